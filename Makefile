@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+# ARGS goes to pytest or to the benchmarks, as in: make bench ARGS="softmax mlp --quick"
+.PHONY: demo test test-full lint bench bench-compile
+
+demo: $(VENV)/.installed-core
+	$(BIN)/python examples/black_scholes.py
+
+test: $(VENV)/.installed-test
+	$(BIN)/python -m pytest -n auto $(ARGS)
+
+test-full: $(VENV)/.installed-test
+	$(BIN)/python -m pytest -n auto -m "full or not full" $(ARGS)
+
+lint: $(VENV)/.installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.installed-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-compile: $(VENV)/.installed-core
+	$(BIN)/python benchmarks/compile_time.py $(ARGS)
+
+# The target is pip, since a venv that failed half way has a python but no pip.
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+# A stamp for each extra, so that the demo doesn't wait for JAX and PyTorch.
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e ".$(if $(filter core,$*),,[$*])"
+	touch $@
