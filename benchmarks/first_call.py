@@ -1,0 +1,43 @@
+"""What Assay's first call of a row costs. Each function needs a fresh process."""
+
+import ctypes
+import re
+import time
+from pathlib import Path
+
+import numpy as np
+
+import assay
+from benchmarks.rows import ROWS
+
+
+def seconds(row_name: str) -> float:
+    row = ROWS[row_name]
+    arguments = row.arguments()
+    start = time.perf_counter()
+    assay.jit(row.program, strict=True)(*arguments)
+    return time.perf_counter() - start
+
+
+def peak_bytes(row_name: str) -> int | None:
+    """Growth of the peak resident size, result included. A later call would hide memory that is reused."""
+    reset_peak = Path("/proc/self/clear_refs")
+    if not reset_peak.exists():
+        return None
+    row = ROWS[row_name]
+    arguments = row.arguments()
+    # Page in the compiler first: its code is no part of the row's memory.
+    assay.jit(lambda x: np.exp(x @ x).sum(axis=0), strict=True)(np.eye(5, dtype=np.float32))
+    # Freed memory that is still resident could be used again without showing.
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+    reset_peak.write_text("5")
+    before = peak_resident_bytes()
+    result = assay.jit(row.program, strict=True)(*arguments)
+    growth = peak_resident_bytes() - before
+    del result
+    return growth
+
+
+def peak_resident_bytes() -> int:
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])

@@ -1,0 +1,45 @@
+"""Takes the measurements of one row, from workers that take turns."""
+
+import statistics
+
+from benchmarks.process import Worker, WorkerError
+from benchmarks.results import Machine, Result
+
+
+def time_row(row: str, workers: dict[str, Worker], rounds: int, seconds: float) -> Result:
+    result = Result(row)
+    samples: dict[str, list[float]] = {}
+    for engine, worker in workers.items():
+        try:
+            prepared = worker.ask("prepare", engine, row)
+        except WorkerError as error:
+            result.errors[engine] = str(error)
+        else:
+            result.forms[engine], result.bytes = prepared["form"], prepared["bytes"]
+            samples[engine] = []
+    # Interleaved, so that a slow spell of the machine falls on every engine alike.
+    for _ in range(rounds):
+        for engine in list(samples):
+            try:
+                samples[engine] += workers[engine].ask("time_prepared", seconds / rounds)
+            except WorkerError as error:
+                result.errors[engine] = str(error)
+                del samples[engine]
+    result.seconds = {engine: statistics.median(times) for engine, times in samples.items()}
+    return result
+
+
+def add_first_call(result: Result) -> None:
+    try:
+        with Worker("benchmarks.first_call") as fresh:
+            result.first_call_seconds = fresh.ask("seconds", result.row)
+        with Worker("benchmarks.first_call") as fresh:
+            result.peak_bytes = fresh.ask("peak_bytes", result.row)
+    except WorkerError as error:
+        result.errors["assay"] = f"in a fresh process: {error}"
+
+
+def probe(machine: Machine, probes: Worker) -> None:
+    """Noise only ever lowers a peak, so keep the best."""
+    machine.fma_peak = max(machine.fma_peak, probes.ask("fma_peak"))
+    machine.bandwidth = max(machine.bandwidth, probes.ask("bandwidth"))
