@@ -1,0 +1,68 @@
+"""Settings from the environment, and the share of the machine that this process may use."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from assay.errors import error
+
+MAX_THREADS = 1024
+
+
+def disabled() -> bool:
+    """Whether `jit` should run every function as plain Python."""
+    return os.environ.get("ASSAY_DISABLE", "").strip().lower() not in ("", "0", "false", "no", "off")
+
+
+def cpu_name() -> str | None:
+    return os.environ.get("ASSAY_CPU", "").strip().lower() or None
+
+
+def dump_dir() -> Path | None:
+    folder = os.environ.get("ASSAY_DUMP_DIR")
+    return Path(folder).expanduser() if folder else None
+
+
+def thread_count() -> int:
+    """`ASSAY_NUM_THREADS`, or else as many cores as the affinity mask and the cgroup quota allow."""
+    setting = os.environ.get("ASSAY_NUM_THREADS", "").strip()
+    if setting:
+        if not setting.isdecimal() or not 1 <= int(setting) <= MAX_THREADS:
+            message = f"ASSAY_NUM_THREADS must be a whole number from 1 to {MAX_THREADS}, not {setting!r}"
+            raise error(ValueError, message)
+        return int(setting)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, cgroup_cores() or cores, MAX_THREADS)
+
+
+def cgroup_cores(
+    mount: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
+) -> int | None:
+    """The tightest CPU quota on this process's cgroup or a parent of it, rounded up to whole cores."""
+    quotas = []
+    for folder in _cgroup_folders(mount, membership):
+        words = _words(folder / "cpu.max")
+        words = words or _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
+        if len(words) == 2 and all(word.isdecimal() and int(word) > 0 for word in words):
+            quotas.append(math.ceil(int(words[0]) / int(words[1])))
+    return min(quotas, default=None)
+
+
+def _cgroup_folders(mount: Path, membership: Path) -> Iterator[Path]:
+    for entry in _words(membership):
+        controllers, _, path = entry.partition(":")[2].partition(":")
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        root = mount / "cpu" if controllers else mount  # version 1 has a tree for each controller
+        group = Path(path.lstrip("/"))
+        yield from (root / folder for folder in (group, *group.parents))
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except (OSError, UnicodeError):
+        return []

@@ -1,0 +1,20 @@
+"""What this process has traced, compiled and fallen back on."""
+
+from __future__ import annotations
+
+import os
+import threading
+
+_counts = dict.fromkeys(("traces", "compiles", "cache_hits", "host_calls", "fallbacks"), 0)
+_lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def count(name: str) -> None:
+    with _lock:
+        _counts[name] += 1
+
+
+def stats() -> dict[str, int]:
+    """Counts for this process: "traces", "compiles", "cache_hits", "host_calls" and "fallbacks"."""
+    return dict(_counts)

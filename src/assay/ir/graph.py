@@ -1,0 +1,221 @@
+"""Values, nodes and graphs, and the protocol that every op follows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Self, TypeAlias
+
+import numpy as np
+
+from assay.errors import Location, error
+from assay.ir.dtypes import DType
+from assay.ir.size import Dim, Shape, Size, Symbol, product, substitute
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+
+
+@dataclass(frozen=True)
+class TensorType:
+    dtype: DType
+    shape: Shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def count(self) -> Dim:
+        return product(self.shape)
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(repr, self.shape))}]" if self.shape else self.dtype.name
+
+
+class Value:
+    """An array that never changes: an input of a graph (`node` is None) or a result of a node."""
+
+    __slots__ = ("node", "type")
+
+    def __init__(self, type: TensorType, node: Node | None = None) -> None:
+        self.type = type
+        self.node = node
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    def __repr__(self) -> str:
+        return f"<{self.node.op.name if self.node else 'input'}: {self.type}>"
+
+
+@dataclass(frozen=True)
+class Op:
+    """An operation and its attributes, which are the fields of a frozen dataclass.
+
+    Equal ops on the same inputs give the same results, unless they have an effect.
+    """
+
+    name: ClassVar[str]
+    registry: ClassVar[dict[str, type[Op]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        if "name" in cls.__dict__:
+            Op.registry[cls.name] = cls
+
+    def infer(self, *inputs: TensorType) -> TensorType | tuple[TensorType, ...]:
+        """The types of the results. Raises if the inputs don't suit the op."""
+        raise NotImplementedError
+
+    def reference(self, *inputs: Array) -> Any:
+        """What the op means, in NumPy. Called with every size in the attributes made concrete."""
+        raise NotImplementedError
+
+    @property
+    def has_effect(self) -> bool:
+        """An op with an effect is never dropped, merged or moved past another such op."""
+        return any(node.op.has_effect for region in self.regions for node in region.nodes)
+
+    @property
+    def defines(self) -> tuple[Symbol, ...]:
+        """Size symbols whose values this op finds at run time."""
+        return ()
+
+    def defined_sizes(self, inputs: Sequence[Array], results: Sequence[Array]) -> dict[Symbol, int]:
+        """The values of `defines`, once the reference has run."""
+        return {}
+
+    @property
+    def regions(self) -> tuple[Graph, ...]:
+        return ()
+
+    @property
+    def label(self) -> str:
+        """The op's name in reports."""
+        return self.name
+
+    def attributes(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def sizes(self) -> Iterator[Size]:
+        """The symbolic sizes among the attributes."""
+        pending = list(self.attributes().values())
+        while pending:
+            item = pending.pop()
+            if isinstance(item, Size):
+                yield item
+            elif isinstance(item, tuple | TensorType):
+                pending += item if isinstance(item, tuple) else item.shape
+
+    def with_sizes(self, values: Mapping[Symbol, Dim]) -> Self:
+        def convert(item: Any) -> Any:
+            if isinstance(item, TensorType):
+                return TensorType(item.dtype, convert(item.shape))
+            if isinstance(item, tuple):
+                return tuple(map(convert, item))
+            return substitute(item, values) if isinstance(item, Size) else item
+
+        if not any(self.sizes()):
+            return self
+        return replace(self, **{name: convert(item) for name, item in self.attributes().items()})
+
+    def require(self, condition: object, problem: str, *inputs: TensorType) -> None:
+        if not condition:
+            raise error(TypeError, f"{self.label}: {problem}; got {', '.join(map(repr, inputs))}")
+
+
+class Node:
+    __slots__ = ("inputs", "location", "op", "outputs")
+
+    def __init__(self, op: Op, inputs: Sequence[Value], location: Location | None = None) -> None:
+        self.op = op
+        self.inputs = tuple(inputs)
+        self.location = location
+        self.outputs = tuple(Value(type, self) for type in result_types(op, self.inputs))
+
+    @property
+    def output(self) -> Value:
+        (only,) = self.outputs
+        return only
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Nodes in the order they run. A region sees its own inputs and the enclosing size symbols."""
+
+    inputs: tuple[Value, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[Value, ...]
+
+
+def result_types(op: Op, inputs: Sequence[Value]) -> tuple[TensorType, ...]:
+    types = op.infer(*(value.type for value in inputs))
+    return types if isinstance(types, tuple) else (types,)
+
+
+class GraphBuilder:
+    """Collects nodes. Each gets the builder's current `location`."""
+
+    def __init__(self) -> None:
+        self.inputs: list[Value] = []
+        self.nodes: list[Node] = []
+        self.location: Location | None = None
+
+    def input(self, type: TensorType) -> Value:
+        self.inputs.append(Value(type))
+        return self.inputs[-1]
+
+    def add_node(self, op: Op, *inputs: Value) -> tuple[Value, ...]:
+        self.nodes.append(Node(op, inputs, self.location))
+        return self.nodes[-1].outputs
+
+    def add(self, op: Op, *inputs: Value) -> Value:
+        (only,) = self.add_node(op, *inputs)
+        return only
+
+    def finish(self, outputs: Sequence[Value]) -> Graph:
+        return Graph(tuple(self.inputs), tuple(self.nodes), tuple(outputs))
+
+
+Rule: TypeAlias = Callable[[GraphBuilder, Node, list[Value]], Value | Sequence[Value] | None]
+
+
+def rewrite(graph: Graph, rule: Rule) -> Graph:
+    """Copy a graph node by node.
+
+    `rule(builder, node, inputs)` gets the old node and its new inputs. It returns what replaces the
+    node's results, or None to keep the node.
+    """
+    builder = GraphBuilder()
+    new = {value: builder.input(value.type) for value in graph.inputs}
+    for node in graph.nodes:
+        builder.location = node.location
+        inputs = [new[value] for value in node.inputs]
+        results = rule(builder, node, inputs)
+        if results is None:
+            results = builder.add_node(node.op, *inputs)
+        new.update(zip(node.outputs, [results] if isinstance(results, Value) else results, strict=True))
+    return builder.finish([new[value] for value in graph.outputs])
+
+
+def map_regions(graph: Graph, transform: Callable[[Graph], Graph]) -> Graph:
+    """Apply `transform` to the regions of a graph's own nodes."""
+
+    def rule(builder: GraphBuilder, node: Node, inputs: list[Value]) -> Sequence[Value] | None:
+        if not node.op.regions:
+            return None
+        changes = {k: transform(v) for k, v in node.op.attributes().items() if isinstance(v, Graph)}
+        return builder.add_node(replace(node.op, **changes), *inputs)
+
+    return rewrite(graph, rule) if any(node.op.regions for node in graph.nodes) else graph
+
+
+def count_uses(graph: Graph) -> dict[Value, int]:
+    uses: dict[Value, int] = {}
+    for value in (*(v for node in graph.nodes for v in node.inputs), *graph.outputs):
+        uses[value] = uses.get(value, 0) + 1
+    return uses

@@ -1,0 +1,107 @@
+"""Turns LLVM text into object code, and links object code into this process."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import llvmlite.binding as llvm
+
+from assay.errors import InternalError
+from assay.target import Host, Target
+
+# llvmlite holds this lock during each call into LLVM. A child forked while another thread had it
+# would wait for ever, or find LLVM's data half changed.
+_LOCK = llvm.ffi.lib._lock
+os.register_at_fork(before=_LOCK.__enter__, after_in_parent=_LOCK.__exit__, after_in_child=_LOCK.__exit__)
+
+
+@functools.cache
+def host() -> Host:
+    try:
+        features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+    except RuntimeError:  # LLVM can't read them on every system
+        features = frozenset()
+    return Host(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def llvm_version() -> str:
+    return ".".join(map(str, llvm.llvm_version_info))
+
+
+@functools.cache
+def _machine(target: Target, optimise: bool = True) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2 if optimise else 0, reloc="pic", codemodel="small"
+    )
+
+
+@contextmanager
+def _module(text: str, machine: llvm.TargetMachine) -> Iterator[llvm.ModuleRef]:
+    """A verified module in a context of its own, so that its types and constants are freed with it."""
+    with _LOCK, llvm.create_context() as context:
+        try:
+            module = llvm.parse_assembly(text, context)
+        except RuntimeError as cause:
+            raise InternalError(f"LLVM can't read the generated code: {cause}") from None
+        with module:
+            try:
+                module.verify()  # code generation aborts the process on an invalid module
+            except RuntimeError as cause:
+                raise InternalError(f"LLVM's verifier refused the generated code: {cause}") from None
+            module.data_layout = str(machine.target_data)
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_sroa_pass()  # variables become registers
+            passes.add_dead_code_elimination_pass()
+            with passes, llvm.create_pipeline_tuning_options() as options:
+                with llvm.create_pass_builder(machine, options) as builder:
+                    passes.run(module, builder)
+            yield module
+
+
+def object_code(text: str, target: Target, *, optimise: bool = True) -> bytes:
+    """`optimise=False` compiles several times sooner, for code that runs once in a call."""
+    machine = _machine(target, optimise)
+    with _module(text, machine) as module:
+        return bytes(machine.emit_object(module))
+
+
+def assembly(text: str, target: Target) -> str:
+    machine = _machine(target)
+    with _module(text, machine) as module:
+        return str(machine.emit_assembly(module))
+
+
+class Library:
+    """Linked code. It is unmapped when this object dies, so keep it for as long as an address is in use."""
+
+    def __init__(
+        self, objects: Sequence[bytes], exports: Iterable[str], imports: Mapping[str, int] | None = None
+    ) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for code in objects:
+            builder.add_object_img(code)
+        for name, address in (imports or {}).items():
+            builder.import_symbol(name, address)
+        for name in exports:
+            builder.export_symbol(name)
+        self._engine = llvm.create_lljit_compiler(suppress_errors=True)
+        try:
+            self._code = builder.link(self._engine, "assay")
+        except RuntimeError as cause:
+            raise InternalError(f"the generated code does not link: {cause}") from None
+
+    def __getitem__(self, name: str) -> int:
+        return int(self._code[name])
+
+    def __del__(self) -> None:
+        # The code must go before the engine that owns it.
+        for part in ("_code", "_engine"):
+            if hasattr(self, part):
+                getattr(self, part).close()

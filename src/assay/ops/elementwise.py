@@ -1,0 +1,134 @@
+"""Ops on each element alone. Nothing is promoted or broadcast here, except that an operand may be 0-d."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from assay.ir.dtypes import BOOL, DType
+from assay.ir.graph import Array, Op, TensorType
+
+
+@dataclass(frozen=True)
+class Function:
+    arity: int
+    kinds: str  # the dtype kinds that it takes
+    reference: Callable[..., Any]
+    cost: int  # roughly, vector instructions; fusion weighs recomputing against storing by it
+    gives_bool: bool = False
+
+
+def _numpy(names: str, kinds: str, cost: int, gives_bool: bool = False) -> dict[str, Function]:
+    ufuncs = {name: getattr(np, name) for name in names.split()}
+    return {name: Function(ufunc.nin, kinds, ufunc, cost, gives_bool) for name, ufunc in ufuncs.items()}
+
+
+def _special(name: str, cost: int) -> dict[str, Function]:
+    def reference(x: Array) -> Any:
+        function = getattr(importlib.import_module("scipy.special"), name)
+        return function(x.astype(np.float64)).astype(x.dtype)
+
+    return {name: Function(1, "f", reference, cost)}
+
+
+def _power(x: Array, y: Array) -> Any:
+    # NumPy takes a square root for a scalar exponent of 0.5, which differs at -0.0 and -inf.
+    # It refuses negative integer exponents; a front end that does too must add a `Require`.
+    shape = np.broadcast_shapes(x.shape, y.shape)
+    exponent = np.array(np.broadcast_to(np.maximum(y, 0) if y.dtype.kind == "i" else y, shape), ndmin=1)
+    return np.power(x, exponent).reshape(shape)
+
+
+# Each function means what the NumPy or SciPy function of its name does.
+FUNCTIONS: dict[str, Function] = {
+    **_numpy("add multiply maximum minimum", "biufc", 1),
+    **_numpy("subtract negative", "iufc", 1),
+    **_numpy("absolute sign", "iuf", 1),
+    **_numpy("divide sqrt", "fc", 6),
+    **_numpy("floor_divide remainder fmod", "iuf", 30),
+    **_numpy("gcd lcm", "iu", 100),
+    **_numpy("bitwise_and bitwise_or bitwise_xor invert", "biu", 1),
+    **_numpy("left_shift right_shift", "iu", 2),
+    **_numpy("equal not_equal less less_equal greater greater_equal", "biufc", 1, gives_bool=True),
+    **_numpy("isnan isinf isfinite", "fc", 1, gives_bool=True),
+    **_numpy("signbit", "f", 1, gives_bool=True),
+    **_numpy("floor ceil trunc rint copysign", "f", 1),
+    **_numpy("fmax fmin heaviside nextafter", "f", 4),
+    **_numpy("exp exp2 expm1 log log2 log10 log1p", "fc", 18),
+    **_numpy("sin cos tan arcsin arccos arctan", "fc", 25),
+    **_numpy("sinh cosh tanh arcsinh arccosh arctanh", "fc", 30),
+    **_numpy("cbrt hypot arctan2 logaddexp logaddexp2", "f", 40),
+    **_special("erf", 25),
+    **_special("erfc", 40),
+    **_special("expit", 25),
+    "power": Function(2, "iufc", _power, 50),  # an integer to a negative power gives 1
+    "where": Function(3, "biufc", np.where, 1),
+    "multiply_add": Function(3, "f", lambda a, b, c: a * b + c, 1),  # rounds once or twice
+}
+
+
+@dataclass(frozen=True)
+class Elementwise(Op):
+    name = "elementwise"
+    function: str
+
+    @property
+    def label(self) -> str:
+        return self.function
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        self.require(self.function in FUNCTIONS, "is not an elementwise function", *inputs)
+        function = FUNCTIONS[self.function]
+        self.require(len(inputs) == function.arity, "wrong number of operands", *inputs)
+        operands = inputs
+        if self.function == "where":
+            self.require(inputs[0].dtype is BOOL, "the condition must be bool", *inputs)
+            operands = inputs[1:]
+        dtype = operands[0].dtype
+        self.require(all(x.dtype is dtype for x in operands), "operands must have one dtype", *inputs)
+        self.require(dtype.kind in function.kinds, "is not defined for this dtype", *inputs)
+        shapes = {x.shape for x in inputs if x.shape}
+        self.require(len(shapes) <= 1, "operands must have one shape, or be 0-d", *inputs)
+        return TensorType(BOOL if function.gives_bool else dtype, shapes.pop() if shapes else ())
+
+    def reference(self, *inputs: Array) -> Any:
+        function = FUNCTIONS[self.function]
+        result = np.asarray(function.reference(*inputs))
+        # ml_dtypes answers in float32 for the functions that it has no bfloat16 loop for.
+        return result if function.gives_bool else result.astype(inputs[-1].dtype, copy=False)
+
+
+@dataclass(frozen=True)
+class Convert(Op):
+    """`astype`. A float that is out of an integer dtype's range gives an unspecified value."""
+
+    name = "convert"
+    dtype: DType
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        (x,) = inputs
+        return TensorType(self.dtype, x.shape)
+
+    def reference(self, *inputs: Array) -> Array:
+        return inputs[0].astype(self.dtype.numpy)
+
+
+@dataclass(frozen=True)
+class Bitcast(Op):
+    """The same bits as another dtype of the same width."""
+
+    name = "bitcast"
+    dtype: DType
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        (x,) = inputs
+        suits = x.dtype.size == self.dtype.size and BOOL not in (x.dtype, self.dtype)
+        self.require(suits, f"can't be read as {self.dtype}", x)
+        return TensorType(self.dtype, x.shape)
+
+    def reference(self, *inputs: Array) -> Array:
+        return inputs[0].view(self.dtype.numpy)

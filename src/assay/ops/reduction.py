@@ -1,0 +1,75 @@
+"""Reductions and scans. They keep their input's dtype; 16-bit floats accumulate in float32."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from assay.ir.dtypes import I64
+from assay.ir.graph import Array, Op, TensorType
+
+_UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+_SEARCHES: dict[str, Any] = {"argmax": np.argmax, "argmin": np.argmin}
+
+
+def widened(x: Array) -> Array:
+    """An array in the dtype that it accumulates in."""
+    return x.astype(np.float32) if x.dtype.name in ("float16", "bfloat16") else x
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """Removes `axes`. On bool, "max" is any and "min" is all; "argmax" and "argmin" take one axis.
+
+    A front end refuses an empty max, min, argmax or argmin, except that of bool max and min.
+    """
+
+    name = "reduce"
+    kind: str
+    axes: tuple[int, ...]
+
+    @property
+    def label(self) -> str:
+        return self.kind
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        (x,) = inputs
+        searches = self.kind in _SEARCHES
+        self.require(self.kind in _UFUNCS or searches, "is not a reduction", x)
+        in_order = list(self.axes) == [axis for axis in range(x.rank) if axis in self.axes]
+        self.require(in_order and (len(self.axes) == 1 or not searches), f"bad axes {self.axes}", x)
+        shape = tuple(dim for axis, dim in enumerate(x.shape) if axis not in self.axes)
+        return TensorType(I64 if searches else x.dtype, shape)
+
+    def reference(self, *inputs: Array) -> Any:
+        x = widened(inputs[0])
+        if self.kind in _SEARCHES:
+            return _SEARCHES[self.kind](x, axis=self.axes[0])
+        ufunc = _UFUNCS[self.kind]
+        if x.dtype == bool:
+            ufunc = np.logical_or if self.kind in ("sum", "max") else np.logical_and
+        return np.asarray(ufunc.reduce(x, axis=self.axes, dtype=x.dtype)).astype(inputs[0].dtype)
+
+
+@dataclass(frozen=True)
+class Scan(Op):
+    """The running "sum", "prod", "max" or "min" along an axis, each element included."""
+
+    name = "scan"
+    kind: str
+    axis: int
+
+    @property
+    def label(self) -> str:
+        return f"cum{self.kind}"
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        (x,) = inputs
+        self.require(self.kind in _UFUNCS and 0 <= self.axis < x.rank, "no such scan or axis", x)
+        return x
+
+    def reference(self, *inputs: Array) -> Array:
+        x = widened(inputs[0])
+        return _UFUNCS[self.kind].accumulate(x, axis=self.axis, dtype=x.dtype).astype(inputs[0].dtype)

@@ -1,0 +1,97 @@
+"""What a CPU offers: vector width, registers and caches. Schedules derive their tiles from this."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from assay.errors import error
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    triple: str
+    cpu: str
+    vector_bytes: int
+    registers: int
+    has_fma: bool
+    has_masks: bool  # masked loads and stores cost about as much as plain ones
+    has_half: bool  # float16 converts to and from float32 in hardware
+    features: str = ""
+    l1_bytes: int = 32 << 10
+    l2_bytes: int = 512 << 10
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+
+@dataclass(frozen=True)
+class Host:
+    """This machine, as LLVM describes it."""
+
+    triple: str
+    cpu: str
+    features: frozenset[str]
+
+
+_X86 = "x86_64-unknown-linux-gnu"
+
+# Best first.
+TARGETS = {
+    "avx512": Target("avx512", _X86, "x86-64-v4", 64, 32, True, True, True),
+    "avx2": Target("avx2", _X86, "x86-64-v3", 32, 16, True, False, True),
+    "x86-64": Target("x86-64", _X86, "x86-64", 16, 16, False, False, False),
+    "neon": Target("neon", "aarch64-unknown-linux-gnu", "generic", 16, 32, True, False, True, "+neon"),
+}
+
+_AVX2_FEATURES = {"avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe"}
+_NEEDED_FEATURES = {
+    "avx512": _AVX2_FEATURES | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"},
+    "avx2": _AVX2_FEATURES,
+}
+_OTHER_NAMES = {"avx-512": "avx512", "x86_64": "x86-64", "sse2": "x86-64", "baseline": "x86-64"}
+_OTHER_NAMES |= {"aarch64": "neon", "arm64": "neon"}
+
+
+def runnable_targets(host: Host) -> list[str]:
+    """Names of the targets whose code this host can run, best first."""
+    machine = host.triple.partition("-")[0].replace("arm64", "aarch64")
+    return [
+        name
+        for name, target in TARGETS.items()
+        if target.triple.startswith(machine + "-") and _NEEDED_FEATURES.get(name, set()) <= host.features
+    ]
+
+
+def choose_target(host: Host, name: str | None = None) -> Target:
+    """The target called `name`, or the best one, with this host's caches."""
+    runnable = runnable_targets(host)
+    if not runnable:
+        raise error(RuntimeError, f"Assay has no target for {host.triple}; it runs on x86-64 and AArch64")
+    name = _OTHER_NAMES.get(name, name) if name else runnable[0]
+    if name not in runnable:
+        problem = "needs instructions that this CPU lacks" if name in TARGETS else "is not a target"
+        raise error(ValueError, f"ASSAY_CPU={name} {problem}; this machine runs {', '.join(runnable)}")
+    target = TARGETS[name]
+    caches = _cache_sizes()
+    return replace(
+        target,
+        triple=host.triple,
+        l1_bytes=caches.get(1, target.l1_bytes),
+        l2_bytes=caches.get(2, target.l2_bytes),
+    )
+
+
+def _cache_sizes() -> dict[int, int]:
+    """Bytes of data cache at each level, where Linux tells."""
+    sizes = {}
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        try:
+            level, kind, size = ((folder / name).read_text().strip() for name in ("level", "type", "size"))
+            if kind != "Instruction" and int(size.removesuffix("K")) > 0:
+                sizes[int(level)] = int(size.removesuffix("K")) << 10
+        except (OSError, ValueError):
+            continue
+    return sizes
