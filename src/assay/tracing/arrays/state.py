@@ -1,0 +1,80 @@
+"""What every part of a trace shares: the running trace, the user's line, and the way to give up."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from assay.errors import Location, error
+
+if TYPE_CHECKING:
+    from assay.tracing.arrays.trace import Trace
+
+# Past this many nodes a function runs as plain Python: compiling would cost more than it saves.
+NODE_LIMIT = 50_000
+
+_LIBRARIES = (
+    os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep,
+    os.path.dirname(np.__file__) + os.sep,
+)
+
+
+class Untraceable(BaseException):
+    """The function must run as plain Python. Not an `Exception`, so that user code seldom catches it.
+
+    `lasting` is False if the cause lies in this call's data (arguments that overlap, a host call that
+    raised), so that another call with the same types and shapes may well trace.
+    """
+
+    def __init__(self, reason: str, location: Location | None = None, *, lasting: bool = True) -> None:
+        super().__init__(f"{reason} (at {location})" if location else reason)
+        self.reason = reason
+        self.location = location
+        self.lasting = lasting
+
+
+class Traced:
+    """Base of traced arrays and traced Python scalars."""
+
+    __slots__ = ()
+
+
+class _Running(threading.local):
+    trace: Trace | None = None
+
+
+running = _Running()
+
+
+def is_traced(value: Any) -> bool:
+    return issubclass(type(value), Traced)
+
+
+def current_trace() -> Trace | None:
+    """The innermost trace that this thread is inside."""
+    return running.trace
+
+
+def user_location() -> Location | None:
+    """The innermost running line that is neither Assay's nor NumPy's."""
+    frame: Any = sys._getframe(1)
+    while frame is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
+        frame = frame.f_back
+    return frame and Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def refuse(reason: str, *, lasting: bool = True) -> NoReturn:
+    """Give up on the running trace, which remembers it in case the user's code catches everything."""
+    failure = Untraceable(reason, user_location(), lasting=lasting)
+    if running.trace is not None and running.trace.failure is None:
+        running.trace.failure = failure
+    raise failure
+
+
+def mistake(kind: type[Exception], message: str) -> Exception:
+    """The error that NumPy would raise, with the user's line."""
+    return error(kind, message, user_location())
