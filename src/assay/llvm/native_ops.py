@@ -2,6 +2,41 @@
 
 from __future__ import annotations
 
-from assay.llvm.instructions import Lowering
+from assay.ir.dtypes import F32, SIGNED
+from assay.llvm.instructions import Lowering, Writer, pair, type_text
+from assay.loops.code import Value
 
-NATIVE_LOWERINGS: dict[str, Lowering] = {}
+
+def _variant(v: Value) -> str:
+    return f"{'ps' if v.dtype is F32 else 'pd'}.{v.lanes * v.dtype.bits}"
+
+
+def _avx512(name: str, *immediates: int) -> Lowering:
+    """An instruction that LLVM has only in a masked form, with every lane on."""
+
+    def lower(w: Writer, v: Value) -> str:
+        type = type_text(v.type)
+        operands = [*(pair(w, arg) for arg in v.args), *(("i32", str(number)) for number in immediates)]
+        operands += [(type, "zeroinitializer"), (f"i{max(v.lanes, 8)}", "-1")]
+        if v.lanes * v.dtype.bits == 512:
+            operands.append(("i32", "4"))  # the current rounding mode
+        return w.intrinsic(f"llvm.x86.avx512.mask.{name}.{_variant(v)}", type, *operands)
+
+    return lower
+
+
+def _lookup(w: Writer, v: Value) -> str:
+    first, index, second = v.args
+    integers = type_text(v.type._replace(dtype=SIGNED[v.dtype.size]))
+    positions = integers, w.temporary(f"bitcast {w.typed(index)} to {integers}")
+    name = f"llvm.x86.avx512.vpermi2var.{_variant(v)}"
+    return w.intrinsic(name, type_text(v.type), pair(w, first), positions, pair(w, second))
+
+
+NATIVE_LOWERINGS: dict[str, Lowering] = {
+    "x86_scale": _avx512("scalef"),
+    "x86_exponent": _avx512("getexp"),
+    "x86_mantissa": _avx512("getmant", 0b1100),  # from 1 to 2, positive, NaN for a negative operand
+    "x86_limit_size": _avx512("range", 0b0010),  # the smaller size, with the sign of the first operand
+    "x86_lookup": _lookup,
+}

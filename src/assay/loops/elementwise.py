@@ -1,0 +1,99 @@
+"""Each function of `assay.ops.FUNCTIONS` in loop IR."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from assay.errors import InternalError
+from assay.ir.dtypes import BOOL, F16, F32, DType
+from assay.loops.conversion import convert
+from assay.loops.maths import (
+    error_function,
+    exact,
+    exponential,
+    hyperbolic,
+    integer,
+    inverse_trigonometric,
+    logarithm,
+    power,
+    remainder,
+    trigonometric,
+)
+
+if TYPE_CHECKING:
+    from assay.loops.builder import Builder
+    from assay.loops.code import Value
+
+    Functions = dict[str, Callable[..., Value]]
+
+_ANY_KIND: Functions = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "invert": operator.invert,
+    "equal": lambda x, y: x.eq(y),
+    "not_equal": lambda x, y: x.ne(y),
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+}
+_BOOL: Functions = {
+    **_ANY_KIND,
+    **dict.fromkeys(("add", "maximum"), operator.or_),
+    **dict.fromkeys(("multiply", "minimum"), operator.and_),
+}
+_INTEGER: Functions = _ANY_KIND | integer.FUNCTIONS
+_FLOAT: Functions = {
+    **_ANY_KIND,
+    **exact.FUNCTIONS,
+    **remainder.FUNCTIONS,
+    **exponential.FUNCTIONS,
+    **logarithm.FUNCTIONS,
+    **power.FUNCTIONS,
+    **trigonometric.FUNCTIONS,
+    **inverse_trigonometric.FUNCTIONS,
+    **hyperbolic.FUNCTIONS,
+    **error_function.FUNCTIONS,
+}
+_BY_KIND = {"b": _BOOL, "i": _INTEGER, "u": _INTEGER, "f": _FLOAT}
+_ON_HALF_BITS: Functions = {
+    "negative": lambda x: x ^ 0x8000,
+    "absolute": lambda x: x & 0x7FFF,
+    "copysign": lambda x, y: (x & 0x7FFF) | (y & 0x8000),
+    "signbit": lambda x: x >= 0x8000,
+}
+
+
+def apply(b: Builder, function: str, dtype: DType, *operands: Value) -> Value:
+    """`function` of scalars and vectors that hold the graph dtype `dtype` (for "where", in the branches).
+
+    A lane's result depends on that lane alone, and no value in a lane can trap or loop for ever.
+    """
+    lanes = max(x.lanes for x in operands)
+    values = [b.splat(x, lanes) for x in operands]
+    if function == "where":
+        return b.select(*values)
+    if function not in _BY_KIND.get(dtype.kind, ()):
+        raise InternalError(f"`{function}` has no loop IR for {dtype}")
+    if dtype.is_half:
+        return _apply_to_halves(b, function, dtype, values)
+    return _BY_KIND[dtype.kind][function](*values)
+
+
+def _apply_to_halves(b: Builder, function: str, dtype: DType, operands: list[Value]) -> Value:
+    if function in _ON_HALF_BITS:
+        return _ON_HALF_BITS[function](*operands)
+    wide = [convert(b, x, dtype, F32) for x in operands]
+    if function == "nextafter":
+        return exact.next_bits(wide[0], wide[1], operands[0], operands[1])
+    if dtype is F16 and function in ("maximum", "minimum", "fmax", "fmin"):
+        wide.reverse()  # of two zeros NumPy takes the first here, and the second for other dtypes
+    result = _FLOAT[function](*wide)
+    return result if result.dtype is BOOL else convert(b, result, F32, dtype)
