@@ -49,23 +49,27 @@ def polynomials(bits: int) -> Entries:
         return (mp.erfc(x) * mp.exp(x * x) * (1 + 2 * x) - 1) * 2 / (1 + t)
 
     r = 0.3467
-    yield entry("exp", 5 if single else 11, -r, r, exp_tail, lambda r: r**2 / mp.exp(r))
-    yield entry("expm1", 5 if single else 11, -r, r, exp_tail, lambda r: r**2 / mp.expm1(r))
+    yield entry("exp", 5 if single else 10, -r, r, exp_tail, lambda r: r**2 / mp.exp(r))
+    yield entry("expm1", 5 if single else 10, -r, r, exp_tail, lambda r: r**2 / mp.expm1(r))
     yield entry("exp2", 6 if single else 11, -0.5, 0.5, lambda r: (2**r - 1) / r, lambda r: r / 2**r)
+    if not single:
+        r /= table_length(bits)
+        yield entry("exp near a point", 6, -r, r, lambda r: mp.expm1(r) / r, lambda r: r)
+        yield "powers of 2", [rounded(2 ** (mp.mpf(i) / 16), bits) for i in range(table_length(bits))]
 
     z, step = 0.02945, 1 / (2 * table_length(bits) - 2)
     if single:
-        yield entry("log", 9, -0.2929, 0.4143, log_tail, lambda f: f**2 / mp.log1p(f))
+        yield entry("log", 8, -0.2929, 0.4143, log_tail, lambda f: f**2 / mp.log1p(f))
+        r = 0.025
+        yield entry("precise log near a point", 3, -r, r, lambda r: (log_tail(r) + 0.5) / r, lambda r: r**2)
     else:
         yield entry("log", 7, 0, z, atanh_tail, lambda z: z / 2)
     yield entry("log near a point", 3 if single else 8, -step, step, log_tail, lambda r: r)
-    terms, r = (3, 0.025) if single else (9, 0.05)
-    yield entry("precise log near a point", terms, -r, r, lambda r: (log_tail(r) + 0.5) / r, lambda r: r**2)
     terms = 3 if single else 8
     yield entry("precise log", terms, 0, z, lambda z: (atanh_tail(z) - mp.mpf(2) / 3) / z, lambda z: z**2 / 2)
     yield entry("cbrt", 6, 0.35, 2.83, mp.cbrt, lambda x: 1 / mp.cbrt(x))
 
-    yield odd("sin", 5 if single else 8, mp.pi / 2 + (0.01 if single else 0.001), mp.sin)
+    yield odd("sin", 4 if single else 8, mp.pi / 2 + (0.01 if single else 0.001), mp.sin)
     yield odd("tan", 7 if single else 14, mp.pi / 4 + (0.01 if single else 0.001), mp.tan)
     yield odd("arcsin", 5 if single else 12, 0.5, mp.asin)
     yield odd("arctan", 6 if single else 13, 0.5625, mp.atan)
@@ -92,6 +96,7 @@ def constants(bits: int) -> Entries:
     yield "ln2 short", two_parts(mp.ln2, shortened(mp.ln2, bits))
     yield "log10(2) short", two_parts(mp.log10(2), shortened(mp.log10(2), bits))
     yield "pi/4 short", two_parts(mp.pi / 4, on_grid(mp.pi / 4, precision - 2))
+    yield "pi/2 short", two_parts(mp.pi / 2, on_grid(mp.pi / 2, 4))
     parts: list[float] = []
     for _ in range(3):  # all positive, so that subtracting 0 times each keeps -0.0
         parts.append(float(mp.fadd(mp.pi - mp.fsum(parts), 0, prec=precision, rounding="d")))
@@ -131,6 +136,8 @@ def log_tables(bits: int) -> Entries:
     inverses = [1.0, *(lucky_float(1 / point, value, bits) for point in points[1:-1]), 0.5]
     yield "log inverses", inverses
     yield "log values", [rounded(value(inverse), bits) for inverse in inverses]
+    if bits == 64:
+        return
 
     inverses = [on_grid(1 / point, count.bit_length()) for point in points]
     highs = [shortened(-mp.log(inverse), bits) for inverse in inverses]
@@ -139,9 +146,12 @@ def log_tables(bits: int) -> Entries:
     yield "precise log lows", [rounded(-mp.log(x) - h, bits) for x, h in zip(inverses, highs, strict=True)]
 
 
-def pieces(name: str, f: Curve, limit: float, offset: float, shift: int, degree: int, slope: int) -> Entries:
+def pieces(function: str, count: int, offset: float, shift: int, degree: int) -> Entries:
     """The tables that `assay.loops.maths.piecewise` reads."""
-    count = table_length(32)
+    f, limit = {"tanh": (mp.tanh, 9.0625), "erf": (mp.erf, 3.9375)}[function]  # from there on it rounds to 1
+    slope = mp.diff(f, 0)
+    slope_error = 0.0 if function == "tanh" else rounded(slope - rounded(slope, 32), 32)
+    name = f"{function} in {count}"
     first, last = (int(np.float32(x).view(np.uint32)) >> shift for x in (offset, offset + limit))
     assert last - first < count
     rows, worst = [[0.0] * (degree + 2)] * count, 0.0
@@ -152,7 +162,7 @@ def pieces(name: str, f: Curve, limit: float, offset: float, shift: int, degree:
         centre = 0.0 if index == first else limit if index == last else lucky_float((low + high) / 2, f, 32)
         value = rounded(f(centre), 32)
         terms, error = fit(
-            lambda d, c=centre: (f(c + d) - f(c)) / d - slope,
+            lambda d, c=centre: (f(c + d) - f(c)) / d - (0 if c else slope_error),
             lambda d, c=centre: d / f(c + d),
             low - centre,
             high - centre,
@@ -160,16 +170,18 @@ def pieces(name: str, f: Curve, limit: float, offset: float, shift: int, degree:
             32,
         )
         rows[index % count], worst = [centre, value, *terms], max(worst, error)
-    print(f"float32 {name} in {last - first + 1} pieces: error {worst:.3f}")
-    yield f"{name} pieces", [limit, offset, shift, degree, slope]
+    print(f"float32 {name} pieces: error {worst:.3f}")
+    yield f"{name} pieces", [limit, offset, shift, degree, slope_error]
     yield f"{name} centres", [row[0] for row in rows]
     for i in range(degree + 1):
         yield f"{name} terms {i}", [row[i + 1] for row in rows]
 
 
 def piecewise_tables() -> Entries:
-    yield from pieces("tanh", mp.tanh, limit=9.125, offset=0.78125, shift=20, degree=4, slope=0)
-    yield from pieces("erf", mp.erf, limit=3.9375, offset=1.53125, shift=19, degree=4, slope=1)
+    yield from pieces("tanh", 32, offset=0.78125, shift=20, degree=4)
+    yield from pieces("erf", 32, offset=1.53125, shift=19, degree=4)
+    yield from pieces("tanh", 8, offset=0.8125, shift=22, degree=7)
+    yield from pieces("erf", 8, offset=1.5, shift=21, degree=6)
 
 
 def wrapped(items: list[str], indent: int) -> list[str]:

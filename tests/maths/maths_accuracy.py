@@ -6,10 +6,11 @@ import sys
 import mpmath
 import numpy as np
 import scipy.special
-from maths_kernels import function_kernel
+from maths_kernels import Kernel, function_kernel
 
-from assay.ir.dtypes import F32, F64
+from assay.ir.dtypes import F32, F64, I32, I64
 from assay.llvm.machine import host
+from assay.loops.elementwise import apply
 from assay.target import runnable_targets
 
 UNARY = [
@@ -111,6 +112,29 @@ def worst_error(target_name, name, dtype, count, seed=0):
     errors = ulp_errors(function_kernel(target_name, name, dtype)(*inputs), exact)
     worst = errors.argmax()
     return errors[worst], [x[worst] for x in inputs]
+
+
+def worst_float32_error(target_name, name):
+    """Over every float32 from 2**-12 to 2**8 in size (2**17 for angles), against the float64 function.
+
+    That oracle is the generated one, which `worst_error` checks: NumPy's would take fifty times as long.
+    """
+    run = 1024  # consecutive floats for each lane
+
+    def worst_in_runs(b, starts):
+        worst = b.variable(b.constant(0.0, F64, starts.lanes))
+        with b.loop(0, run) as i:
+            x = (starts + i.to(I32)).view(F32)
+            actual, exact = apply(b, name, F32, x).to(F64), apply(b, name, F64, x.to(F64))
+            binade = (exact.view(I64) & (0x7FF << 52)).view(F64)
+            error = abs(actual - exact) / b.maximum(binade, 2.0**-126) * 2.0**23
+            same = actual.eq(exact.to(F32).to(F64)) | (actual.ne(actual) & exact.ne(exact))
+            worst.set(b.maximum(b.select(same, 0.5, b.select(error.ne(error), np.inf, error)), worst.get()))
+        return worst.get()
+
+    top = 17 if name in ("sin", "cos", "tan") else 8
+    starts = np.arange((127 - 12) << 23, (127 + top) << 23, run, np.int32)
+    return Kernel(target_name, worst_in_runs, [I32], F64)(np.concatenate([starts, starts | -(1 << 31)])).max()
 
 
 def print_table(count, names):

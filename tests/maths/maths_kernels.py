@@ -2,6 +2,7 @@
 
 import ctypes
 
+import ml_dtypes
 import numpy as np
 
 from assay.ir.dtypes import BOOL, I64, from_numpy
@@ -83,3 +84,16 @@ def assert_same(actual, expected, *inputs, label=""):
         wrong = (actual.view(bits) != expected.view(bits)) & ~((actual != actual) & (expected != expected))
     examples = [(*(x[i] for x in inputs), actual[i], expected[i]) for i in np.flatnonzero(wrong)[:4]]
     assert not examples, f"{label}: {wrong.sum()} wrong, such as (*inputs, actual, expected) = {examples}"
+
+
+def edge_values(dtype):
+    """The values at which functions of that dtype are most often wrong."""
+    if dtype.is_integer:
+        low, high, bits = np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max, dtype.bits
+        numbers = {*range(-9, 10), bits - 1, bits, bits + 1, 39, low, low + 1, high // 2 + 1, high - 1, high}
+        return np.array(sorted(n for n in numbers if low <= n <= high), dtype.numpy)
+    info = ml_dtypes.finfo(dtype.numpy)
+    whole = 2.0**info.nmant
+    sizes = [0, info.smallest_subnormal, info.smallest_normal, 0.1, 0.5 - float(info.eps) / 4, 0.5, 1, 1.5, 2]
+    sizes += [2.5, 3, 7, whole - 0.5, whole, whole + 1, 2 * whole, info.max, np.inf, np.nan]
+    return np.array([sign * float(size) for size in sizes for sign in (1, -1)]).astype(dtype.numpy)

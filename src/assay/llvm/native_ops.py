@@ -26,17 +26,18 @@ def _avx512(name: str, *immediates: int) -> Lowering:
 
 
 def _lookup(w: Writer, v: Value) -> str:
-    first, index, second = v.args
+    index, first, *second = v.args
     integers = type_text(v.type._replace(dtype=SIGNED[v.dtype.size]))
     positions = integers, w.temporary(f"bitcast {w.typed(index)} to {integers}")
+    if not second:
+        return w.intrinsic("llvm.x86.avx2.permps", type_text(v.type), pair(w, first), positions)
     name = f"llvm.x86.avx512.vpermi2var.{_variant(v)}"
-    return w.intrinsic(name, type_text(v.type), pair(w, first), positions, pair(w, second))
+    return w.intrinsic(name, type_text(v.type), pair(w, first), positions, pair(w, second[0]))
 
 
 NATIVE_LOWERINGS: dict[str, Lowering] = {
     "x86_scale": _avx512("scalef"),
     "x86_exponent": _avx512("getexp"),
     "x86_mantissa": _avx512("getmant", 0b1100),  # from 1 to 2, positive, NaN for a negative operand
-    "x86_limit_size": _avx512("range", 0b0010),  # the smaller size, with the sign of the first operand
     "x86_lookup": _lookup,
 }

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from assay.ir.dtypes import BF16, BOOL, F16, F32, F64, I32, SIGNED, U16, U32, DType
+from assay.ir.dtypes import BF16, BOOL, F16, F32, F64, I32, I64, SIGNED, U16, U32, DType
 
 if TYPE_CHECKING:
     from assay.loops.builder import Builder
@@ -27,9 +27,12 @@ def convert(b: Builder, x: Value, old: DType, new: DType) -> Value:
     if old.is_half:
         return (x & 0x7FFF).ne(0) if new is BOOL else convert(b, _widen(b, x, old), F32, new)
     if new is BF16:
-        return _to_bfloat16(b, convert(b, x, old, F32))  # ml_dtypes too goes through float32
+        return _to_bfloat16(b, _float32_rounded_to_odd(b, x, old))
     if new is F16:
-        return _to_float16(b, _round_to_odd(b, x) if old is F64 else convert(b, x, old, F32))
+        # The range is so short that integers convert exactly, and float32's subnormals do not matter.
+        return _to_float16(
+            b, _without_low_bits(x.view(I64), 29).view(F64).to(F32) if old is F64 else x.to(F32)
+        )
     if old.is_float and new.is_integer:
         if new.size < 4:
             return x.to(I32).to(new)
@@ -74,7 +77,18 @@ def _to_float16(b: Builder, x: Value) -> Value:
     return (b.select(x.ne(x), 0x7E00, result) | ((x.view(I32) >> 16) & 0x8000)).to(U16)
 
 
-def _round_to_odd(b: Builder, x: Value) -> Value:
-    """A float32 whose last bit records whether any were dropped, so that rounding it again is harmless."""
-    bits, dropped = x.view(SIGNED[8]), (1 << 29) - 1
-    return ((bits | ((bits & dropped) + dropped)) & ~dropped).view(F64).to(F32)
+def _without_low_bits(x: Value, count: int) -> Value:
+    """Rounds to odd: the last bit kept records whether any were lost, so rounding again is harmless."""
+    lost = (1 << count) - 1
+    return (x | ((x & lost) + lost)) & ~lost
+
+
+def _float32_rounded_to_odd(b: Builder, x: Value, dtype: DType) -> Value:
+    if dtype is F32 or dtype.size < 4:
+        return x.to(F32)
+    if dtype.is_integer and dtype.size == 8:
+        x = b.select(abs(x.to(F64)) < 2.0**53, x, _without_low_bits(x, 11))
+    wide = x.to(F64)
+    nearest = wide.to(F32)
+    toward_zero = nearest.view(U32) - (abs(nearest.to(F64)) > abs(wide)).to(U32)
+    return (toward_zero | nearest.to(F64).ne(wide).to(U32)).view(F32)

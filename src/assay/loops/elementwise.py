@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from assay.errors import InternalError
-from assay.ir.dtypes import BOOL, F16, F32, DType
+from assay.ir.dtypes import BF16, BOOL, F16, F32, DType
 from assay.loops.conversion import convert
 from assay.loops.maths import (
     error_function,
@@ -91,9 +91,13 @@ def _apply_to_halves(b: Builder, function: str, dtype: DType, operands: list[Val
     if function in _ON_HALF_BITS:
         return _ON_HALF_BITS[function](*operands)
     wide = [convert(b, x, dtype, F32) for x in operands]
+    # With zeros, NumPy's float16 and ml_dtypes' bfloat16 each differ a little from the wider floats.
     if function == "nextafter":
-        return exact.next_bits(wide[0], wide[1], operands[0], operands[1])
+        result = exact.next_bits(wide[0], wide[1], operands[0], operands[1])
+        return b.select(wide[0].eq(wide[1]), operands[0], result) if dtype is F16 else result
     if dtype is F16 and function in ("maximum", "minimum", "fmax", "fmin"):
-        wide.reverse()  # of two zeros NumPy takes the first here, and the second for other dtypes
+        wide.reverse()
+    if dtype is BF16 and function == "sign":
+        return convert(b, exact.sign(*wide), F32, dtype) | (operands[0] & 0x8000)
     result = _FLOAT[function](*wide)
     return result if result.dtype is BOOL else convert(b, result, F32, dtype)

@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from assay.ir.dtypes import F64
 from assay.loops.code import Operand, Value
-from assay.loops.maths import avx512
+from assay.loops.maths import x86
 from assay.loops.maths.floats import bits_of, copysign, layout, numbers, polynomial
 from assay.loops.maths.pairs import Pair, fused, ordered_sum
 
@@ -30,8 +31,8 @@ class Exponent(NamedTuple):
     def scale(self, x: Operand) -> Value:
         """`x * 2**n` for an `x` of moderate size, rounded once even if that is subnormal."""
         n = self.value
-        if avx512.available(n):
-            return avx512.scale(n.builder.coerce(x, n.type), n)
+        if x86.has_avx512(n):
+            return x86.scale(n.builder.coerce(x, n.type), n)
         bits, shift = bits_of(self.shifted), layout(n).fraction_bits
         half = bits >> 1
         return (half << shift).view(n.dtype) * x * ((bits - half) << shift).view(n.dtype)
@@ -39,7 +40,7 @@ class Exponent(NamedTuple):
     def power(self) -> Value:
         """`2**n`, if that is a normal number."""
         n = self.value
-        if avx512.available(n):
+        if x86.has_avx512(n):
             return self.scale(1.0)
         return ((bits_of(self.shifted) - layout(n).bias) << layout(n).fraction_bits).view(n.dtype)
 
@@ -54,14 +55,18 @@ def clamp(x: Value, low: float, high: float) -> Value:
     return x.builder.minimum(high, x.builder.maximum(low, x))
 
 
+def _minus_ln2_times(x: Value, n: Value) -> Value:
+    high, low = numbers("ln2 short", x)
+    return x.builder.fma(n, -low, x.builder.fma(n, -high, x))
+
+
 def reduce(x: Value) -> tuple[Exponent, Value]:
     """n and r."""
-    b, n = x.builder, Exponent.nearest(x, 1 / LN2)
-    high, low = numbers("ln2 short", x)
-    return n, b.fma(n.value, -low, b.fma(n.value, -high, x))
+    n = Exponent.nearest(x, 1 / LN2)
+    return n, _minus_ln2_times(x, n.value)
 
 
-def reduce_precisely(x: Value, x_low: Value | None = None) -> tuple[Exponent, Pair]:
+def _reduce_precisely(x: Value, x_low: Value | None = None) -> tuple[Exponent, Pair]:
     """n, and `exp(r) - 1` as a first-order part and the rest, for the argument `x + x_low`."""
     b, n = x.builder, Exponent.nearest(x, 1 / LN2)
     high, low = numbers("ln2 short", x)
@@ -73,17 +78,38 @@ def reduce_precisely(x: Value, x_low: Value | None = None) -> tuple[Exponent, Pa
 
 def exp_pair(x: Value, x_low: Value | None = None) -> tuple[Exponent, Pair]:
     """n and `exp(r)`."""
-    n, (first, rest) = reduce_precisely(x, x_low)
+    n, (first, rest) = _reduce_precisely(x, x_low)
     head = ordered_sum(1.0, first)
     return n, ordered_sum(head.high, head.low + rest)
 
 
+def exp_of_sum(x: Value, x_low: Value | None = None) -> Value:
+    """For arguments within `reach`. A result that is a float comes out exactly."""
+    n, reduced = _reduce_precisely(x, x_low)
+    return n.scale(reduced.rounded() + 1.0)
+
+
 def exp(x: Value) -> Value:
     # The floor is so low that -inf scales straight to 0: a subnormal on the way would stall the CPU.
-    # AVX-512 needs no ceiling, since the polynomial is positive for any r and its scaling saturates.
-    limit = reach(x)
-    n, r = reduce(x.builder.maximum(-limit, x) if avx512.available(x) else clamp(x, -limit, limit))
+    # AVX-512 needs no ceiling: its scaling saturates, and a polynomial of even degree stays positive.
+    b, limit = x.builder, reach(x)
+    x = b.maximum(-limit, x) if x86.has_avx512(x) else clamp(x, -limit, limit)
+    if x86.has_avx512(x) and x.dtype is F64:
+        return _exp_by_table(x)
+    if not b.target.has_fma:  # the plain form would round twice as often
+        return exp_of_sum(x)
+    n, r = reduce(x)
     return n.scale(polynomial(r, (1.0, 1.0, *numbers("exp", x))))
+
+
+def _exp_by_table(x: Value) -> Value:
+    """Here n has a fraction, which picks a power of 2 from a table and leaves a smaller r."""
+    b, powers = x.builder, numbers("powers of 2", x)
+    rounder = layout(x).rounder / len(powers)
+    shifted = b.fma(x, 1 / LN2, rounder)
+    n = shifted - rounder
+    power, r = x86.lookup(powers, shifted), _minus_ln2_times(x, n)
+    return x86.scale(b.fma(power * r, polynomial(r, numbers("exp near a point", x)), power), n)
 
 
 def exp2(x: Value) -> Value:
@@ -95,7 +121,7 @@ def exp2(x: Value) -> Value:
 
 def expm1(x: Value) -> Value:
     b, form = x.builder, layout(x)
-    n, (first, rest) = reduce_precisely(clamp(x, -(form.fraction_bits + 4) * LN2, reach(x)))
+    n, (first, rest) = _reduce_precisely(clamp(x, -(form.fraction_bits + 4) * LN2, reach(x)))
     # 2**n (1 - 2**-n + r + ...), since 2**n alone overflows before the result does.
     inverse = Exponent.nearest(b.maximum(-n.value, -2.0 * form.fraction_bits)).power()
     head = ordered_sum(1.0 - inverse, first)

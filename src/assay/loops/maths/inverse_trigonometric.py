@@ -24,7 +24,7 @@ def _arcsine_parts(size: Value) -> tuple[Value, Value, Value]:
 def arcsin(x: Value) -> Value:
     b, size = x.builder, abs(x)
     root, z, series = _arcsine_parts(size)
-    high, low = numbers("pi/2", x)
+    high, low = numbers("pi/2 short", x)  # so short that `head` is exact whenever the result is below 1
     outer = size > 0.5
     head = b.select(outer, high - root, size)
     tail = b.fma(b.select(outer, -root, size) * z, series, b.select(outer, low, b.coerce(0.0, x.type)))
@@ -67,10 +67,11 @@ def arctan(x: Value) -> Value:
 
 def arctan2(y: Value, x: Value) -> Value:
     b, rise, run = x.builder, abs(y), abs(x)
-    # Equal zeros and infinities have no ratio, and the sum of two large numbers may overflow.
-    both_infinite, large = rise.eq(math.inf) & run.eq(math.inf), (rise > 1) & (run > 1)
-    run = b.select(rise.eq(0) & run.eq(0), 1.0, run)
-    rise, run = (b.select(both_infinite, 1.0, b.select(large, v * 0.5, v)) for v in (rise, run))
+    # Two zeros or infinities have no ratio, large numbers overflow when added, and subnormals compare badly.
+    factor = b.select(rise + run < 1, 2.0**64, b.select((rise > 1) & (run > 1), 0.5, b.coerce(1.0, x.type)))
+    both_infinite = rise.eq(math.inf) & run.eq(math.inf)
+    run = b.select((rise + run).eq(0), 1.0, run)
+    rise, run = (b.select(both_infinite, 1.0, size * factor) for size in (rise, run))
     return copysign(_angle(rise, run, signbit(x)), y)
 
 

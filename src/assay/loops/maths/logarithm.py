@@ -7,22 +7,22 @@ from collections.abc import Callable
 
 from assay.ir.dtypes import F32
 from assay.loops.code import Value
-from assay.loops.maths import avx512
+from assay.loops.maths import x86
 from assay.loops.maths.exponential import LN2, exp, exp2
-from assay.loops.maths.floats import bits_of, copysign, layout, numbers, polynomial
-from assay.loops.maths.pairs import Pair, exact_product, exact_sum, fused, ordered_sum, quotient, times
+from assay.loops.maths.floats import bits_of, copysign, except_where, layout, numbers, polynomial
+from assay.loops.maths.pairs import Pair, exact_product, exact_sum, ordered_sum, quotient, times
 
 
 def split(x: Value) -> tuple[Value, Value]:
-    """e and m, with m between sqrt(1/2) and sqrt(2), for a finite `x` above 0."""
+    """e and m, with m between sqrt(1/2) and sqrt(2). Where `log(x)` is not finite, neither is `e + m`."""
     b, form = x.builder, layout(x)
-    if avx512.available(x):
-        e, m = avx512.exponent(x), avx512.mantissa(x)
+    if x86.has_avx512(x):
+        e, m = x86.exponent(x), x86.mantissa(x)
         upper = m > math.sqrt(2)
         return b.select(upper, e + 1.0, e), b.select(upper, m * 0.5, m)
     subnormal = x < 2.0 ** (1 - form.bias)
     e, m = _split_normal(b.select(subnormal, x * 2.0**form.fraction_bits, x))
-    return b.select(subnormal, e - form.fraction_bits, e), m
+    return _with_special_values(x, b.select(subnormal, e - form.fraction_bits, e)), m
 
 
 def _split_normal(x: Value) -> tuple[Value, Value]:
@@ -47,29 +47,30 @@ def _log_near_one(m: Value) -> Pair:
 
 def _with_special_values(x: Value, result: Value) -> Value:
     b = x.builder
-    return b.select(x > 0, b.select(x < math.inf, result, x), b.select(x.eq(0), -math.inf, _nan(x)))
-
-
-def _nan(x: Value) -> Value:
-    return x.builder.coerce(math.nan, x.type)
+    outside = b.select(x.eq(0), -math.inf, b.coerce(math.nan, x.type))
+    return b.select(x > 0, b.select(x < math.inf, result, x), outside)
 
 
 def _table_index(m: Value) -> Value:
     """Of the nearest of the evenly spaced points from 1 to 2 that fill two registers."""
-    return m.builder.fma(m, 128 // m.dtype.size - 1, layout(m).rounder + 1)
+    return m.builder.fma(m, x86.table_length(m) - 1, layout(m).rounder + 1)
 
 
 def log(x: Value) -> Value:
     b = x.builder
-    if avx512.available(x):
+    if x86.has_avx512(x):
         # Special values need no work: they show in the exponent, or as a NaN mantissa.
-        m = avx512.mantissa(x)
+        m = x86.mantissa(x)
         index = _table_index(m)
-        r = b.fma(m, avx512.lookup(numbers("log inverses", x), index), -1.0)
-        base = b.fma(avx512.exponent(x), LN2, avx512.lookup(numbers("log values", x), index))
+        r = b.fma(m, x86.lookup(numbers("log inverses", x), index), -1.0)
+        base = b.fma(x86.exponent(x), LN2, x86.lookup(numbers("log values", x), index))
         return b.fma(r, polynomial(r, (1.0, *numbers("log near a point", x))), base)
-    e, m = split(x)
-    return _with_special_values(x, fused(e, LN2, _log_near_one(m).rounded()))
+
+    def combine(e: Value, m: Value) -> Value:
+        return b.fma(e, LN2, _log_near_one(m).rounded())
+
+    normal = (x >= 2.0 ** (1 - layout(x).bias)) & (x < math.inf)
+    return except_where(~normal, combine(*_split_normal(x)), lambda: combine(*split(x)))
 
 
 def log_of_sum(x: Pair, doubled: Value | None = None) -> Value:
@@ -106,12 +107,12 @@ def _plus_pair(larger: Value, x: Pair) -> Value:
 
 
 def precise_log(x: Value) -> Pair:
-    """For a finite `x` above 0, with so many extra bits that `exp(y * log(x))` loses none."""
+    """With so many extra bits that `exp(y * log(x))` loses none. NaN where the logarithm is not finite."""
     b = x.builder
-    if avx512.available(x):
-        e, m = avx512.exponent(x), avx512.mantissa(x)
+    if x86.has_avx512(x) and x.dtype is F32:  # registers hold too short a table for float64
+        e, m = x86.exponent(x), x86.mantissa(x)
         inverse, high, low = (
-            avx512.lookup(numbers(f"precise log {name}", x), _table_index(m))
+            x86.lookup(numbers(f"precise log {name}", x), _table_index(m))
             for name in ("inverses", "highs", "lows")
         )
         r = b.fma(m, inverse, -1.0)  # exact, since the inverses have few bits

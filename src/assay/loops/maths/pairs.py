@@ -34,13 +34,13 @@ def exact_product(x: Value, y: Operand) -> Pair:
     b, high = x.builder, x * y
     if b.target.has_fma or x.dtype is F32:
         return Pair(high, fused(x, y, -high))
-    (x1, x2), (y1, y2) = _halves(x), _halves(b.coerce(y, x.type))
+    (x1, x2), (y1, y2) = _halves(x, 1 << 26), _halves(b.coerce(y, x.type), 0)
     return Pair(high, x1 * y1 - high + x1 * y2 + x2 * y1 + x2 * y2)
 
 
-def _halves(x: Value) -> Pair:
-    """Two float64 numbers of 26 bits each, whose products are exact."""
-    high = ((x.view(U64) + (1 << 26)) & -(1 << 27)).view(F64)
+def _halves(x: Value, rounding: int) -> Pair:
+    """26 bits of a float64, and the rest. That has 26 bits too if rounded; if not, it can't overflow."""
+    high = ((x.view(U64) + rounding) & -(1 << 27)).view(F64)
     return Pair(high, x - high)
 
 

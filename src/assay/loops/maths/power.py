@@ -8,7 +8,7 @@ from collections.abc import Callable
 from assay.ir.dtypes import F32
 from assay.loops.code import Value
 from assay.loops.maths.exact import rint, signbit, sqrt
-from assay.loops.maths.exponential import Exponent, reach, reduce_precisely
+from assay.loops.maths.exponential import Exponent, exp2, exp_of_sum, reach
 from assay.loops.maths.floats import copysign, except_where, layout, numbers, polynomial
 from assay.loops.maths.logarithm import precise_log, split
 from assay.loops.maths.pairs import exact_product, fused
@@ -36,19 +36,20 @@ _SHORT_FORMS: dict[float, Callable[[Value], Value]] = {
 def power(x: Value, y: Value) -> Value:
     if y.constant in _SHORT_FORMS:
         return _SHORT_FORMS[y.constant](x)
+    if x.constant == 2:
+        return exp2(y)
     b, size = x.builder, abs(x)
     log = precise_log(size)
     product = exact_product(log.high, y)
-    n, (first, rest) = reduce_precisely(product.high, b.fma(log.low, y, product.low))
-    result = n.scale((first + rest) + 1.0)
-    in_range = (abs(product.high) < reach(x)) & (size < math.inf)
+    result = exp_of_sum(product.high, b.fma(log.low, y, product.low))
+    in_range = abs(product.high) < reach(x)
     if y.constant is not None and y.constant.is_integer():
         # Negative bases are common here, so they stay on the fast path.
-        result = except_where(~(in_range & (size > 0)), result, lambda: _saturated(size, y))
+        result = except_where(~in_range, result, lambda: _saturated(size, y))
         return copysign(result, x) if y.constant % 2 else result
 
     def unusual() -> Value:
-        magnitude = b.select(in_range & (size > 0), result, _saturated(size, y))
+        magnitude = b.select(in_range, result, _saturated(size, y))
         whole = rint(y).eq(y)
         odd = whole & rint(y * 0.5).ne(y * 0.5)
         signed = b.select(odd & signbit(x), -magnitude, magnitude)

@@ -11,16 +11,15 @@ import numpy as np
 from assay.ir.dtypes import F32, F64, I64, U64, DType
 from assay.loops.builder import Builder
 from assay.loops.code import Function, Type, Value
-from assay.loops.maths import avx512
 from assay.loops.maths.coefficients import TURNS_PER_RADIAN
 from assay.loops.maths.exponential import clamp
 from assay.loops.maths.floats import bits_of, call_where, flip_sign, layout, numbers, polynomial
-from assay.loops.maths.pairs import Pair, fused, ordered_sum, quotient, times
+from assay.loops.maths.pairs import Pair, exact_product, exact_sum, fused, ordered_sum, quotient, times
 from assay.target import Target
 
 
 def _is_huge(x: Value) -> Value:
-    """Whether three floats of pi are too few to reduce `x`. Infinity and NaN need no reducing."""
+    """Whether three floats of pi are too few to reduce `x`. NaN needs no reducing."""
     return abs(x) > (1e5 if x.dtype is F32 else 1e12)
 
 
@@ -48,9 +47,9 @@ def tan(x: Value) -> Value:
     shifted = b.fma(x, 2 / math.pi, rounder)
     n = shifted - rounder
     first, second, third = (-part / 2 for part in numbers("pi in three", x))
-    rough = fused(n, first, x)
-    r = fused(n, second, rough)
-    reduced = ordered_sum(r, b.fma(n, third, fused(n, second, rough - r)))
+    product = exact_product(n, second)
+    r = exact_sum(fused(n, first, x), product.high)
+    reduced = exact_sum(r.high, r.low + b.fma(n, third, product.low))
     result = b.select(x.eq(0), x, _reduced_tan(reduced, (bits_of(shifted) & 1).ne(0)))
     return call_where(_is_huge(x), result, _huge_tan(b.target, x.dtype), x)
 
