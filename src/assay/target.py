@@ -16,11 +16,14 @@ class Target:
     vector_bytes: int
     registers: int
     has_fma: bool
-    has_masks: bool  # masked loads and stores cost about as much as plain ones
+    masks_from: int | None  # bytes in the narrowest element that has masked loads and stores
     has_half: bool  # float16 converts to and from float32 in hardware
     features: str = ""
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
+
+    def can_mask(self, element_bytes: int) -> bool:
+        return self.masks_from is not None and element_bytes >= self.masks_from
 
     @property
     def is_x86(self) -> bool:
@@ -40,10 +43,10 @@ _X86 = "x86_64-unknown-linux-gnu"
 
 # Best first.
 TARGETS = {
-    "avx512": Target("avx512", _X86, "x86-64-v4", 64, 32, True, True, True),
-    "avx2": Target("avx2", _X86, "x86-64-v3", 32, 16, True, False, True),
-    "x86-64": Target("x86-64", _X86, "x86-64", 16, 16, False, False, False),
-    "neon": Target("neon", "aarch64-unknown-linux-gnu", "generic", 16, 32, True, False, True, "+neon"),
+    "avx512": Target("avx512", _X86, "x86-64-v4", 64, 32, True, 1, True),
+    "avx2": Target("avx2", _X86, "x86-64-v3", 32, 16, True, 4, True),
+    "x86-64": Target("x86-64", _X86, "x86-64", 16, 16, False, None, False),
+    "neon": Target("neon", "aarch64-unknown-linux-gnu", "generic", 16, 32, True, None, True, "+neon"),
 }
 
 _AVX2_FEATURES = {"avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe"}

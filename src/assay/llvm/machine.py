@@ -14,8 +14,8 @@ from assay.target import Host, Target
 
 # llvmlite holds this lock during each call into LLVM. A child forked while another thread had it
 # would wait for ever, or find LLVM's data half changed.
-_LOCK = llvm.ffi.lib._lock
-os.register_at_fork(before=_LOCK.__enter__, after_in_parent=_LOCK.__exit__, after_in_child=_LOCK.__exit__)
+LOCK = llvm.ffi.lib._lock
+os.register_at_fork(before=LOCK.__enter__, after_in_parent=LOCK.__exit__, after_in_child=LOCK.__exit__)
 
 
 @functools.cache
@@ -43,7 +43,7 @@ def _machine(target: Target, optimise: bool = True) -> llvm.TargetMachine:
 @contextmanager
 def _module(text: str, machine: llvm.TargetMachine) -> Iterator[llvm.ModuleRef]:
     """A verified module in a context of its own, so that its types and constants are freed with it."""
-    with _LOCK, llvm.create_context() as context:
+    with LOCK, llvm.create_context() as context:
         try:
             module = llvm.parse_assembly(text, context)
         except RuntimeError as cause:

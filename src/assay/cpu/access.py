@@ -1,0 +1,187 @@
+"""Vector loads and stores for every way that an element can depend on the vector axis."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from assay.cpu.task import Scope
+from assay.cpu.transpose import WIDEST, transposer
+from assay.ir.dtypes import I64, DType
+from assay.ir.size import Dim, Symbol, ceil_divide, coefficient, substitute
+from assay.kernels.expr import SHORT, Buffer, Element, Expr, Index
+from assay.loops.code import Value
+from assay.loops.conversion import register_dtype
+
+
+class Position(NamedTuple):
+    """`lanes` steps of one loop, from `base + delta` on. In a tail only the first `count` exist."""
+
+    base: Value
+    delta: int = 0
+    lanes: int = 1
+    count: Value | None = None
+
+
+Point: TypeAlias = dict[Symbol, Position]
+
+
+def key(node: Expr, point: Point, without: Symbol | None = None) -> Hashable:
+    """Equal for the points at which an expression has one value."""
+    return node, *(position for axis, position in point.items() if axis in node.axes and axis != without)
+
+
+def is_spaced(step: Dim | None) -> bool:
+    """Whether elements lie so close that whole vectors and shuffles beat a gather."""
+    return isinstance(step, int) and 1 < step <= SHORT
+
+
+class Memory:
+    """The accesses of one stage. Only the buffer `written` changes while they run."""
+
+    def __init__(self, scope: Scope, written: Buffer) -> None:
+        self.scope, self.b, self.written = scope, scope.b, written
+        self.forms: dict[Expr, tuple[dict[Symbol, Dim], Dim]] = {}
+        self.packed: dict[Hashable, tuple[Value, Value]] = {}
+        self.packed_along: dict[Element, Symbol] = {}
+
+    def form(self, leaf: Element | Index) -> tuple[dict[Symbol, Dim], Dim]:
+        """The step for each axis that has a fixed one, and the rest of the offset."""
+        if leaf not in self.forms:
+            steps = {a: step for a in leaf.axes if (step := coefficient(leaf.offset, a)) is not None}
+            self.forms[leaf] = steps, substitute(leaf.offset, dict.fromkeys(steps, 0))
+        return self.forms[leaf]
+
+    def mask(self, position: Position) -> Value | None:
+        return None if position.count is None else self.b.first_lanes(position.count, position.lanes)
+
+    def positions(self, position: Position, dtype: DType = I64) -> Value:
+        lanes = self.b.vector(range(position.delta, position.delta + position.lanes), dtype)
+        return position.base.to(dtype) + lanes
+
+    def index(self, leaf: Element | Index, point: Point) -> Value:
+        """The offset in each lane."""
+        return self.scope.size(leaf.offset, {axis: self.positions(point[axis]) for axis in leaf.axes})
+
+    def address(self, element: Element, point: Point) -> Value:
+        """Where the first lane lies, summed from the outer loops in, so that each part is hoisted."""
+        steps, rest = self.form(element)
+        b, size = self.b, self.scope.size
+        others = {axis: point[axis].base + point[axis].delta for axis in element.axes if axis not in steps}
+        parts = [
+            size(rest, others),
+            *(point[axis].base * size(steps[axis]) for axis in point if axis in steps),
+        ]
+        pointer = self.scope.pointer(element.buffer)
+        for part in sorted(parts, key=lambda value: value.block.depth):
+            pointer = b.offset(pointer, part, element.dtype)
+        return b.offset(pointer, size(sum(point[a].delta * step for a, step in steps.items())), element.dtype)
+
+    def _lanes_of(self, element: Element, point: Point) -> tuple[Position | None, Dim | None]:
+        for axis, position in point.items():
+            if position.lanes > 1 and axis in element.axes:
+                return position, self.form(element)[0].get(axis)
+        return None, 0
+
+    def _pointers(
+        self, element: Element, point: Point, position: Position, step: Dim | None
+    ) -> tuple[Value, Value]:
+        if step is None:
+            return self.scope.pointer(element.buffer), self.index(element, point)
+        return self.address(element, point), self.b.vector(range(position.lanes), I64) * self.scope.size(step)
+
+    def _reversed(self, x: Value) -> Value:
+        return self.b.shuffle(x, x, range(x.lanes - 1, -1, -1))
+
+    def load(self, element: Element, point: Point) -> Value:
+        b, dtype, fixed = self.b, register_dtype(element.dtype), element.buffer is not self.written
+        position, step = self._lanes_of(element, point)
+        if position is None:
+            return b.load(self.address(element, point), 0, dtype, fixed=fixed)
+        lanes, mask = position.lanes, self.mask(position)
+        along = self.packed_along.get(element)
+        if along is not None and (packed := self.packed.get(key(element, point, along))):
+            strip, first = packed
+            row = b.offset(strip, (point[along].base - first) * lanes, dtype)
+            return b.load(row, point[along].delta * lanes, dtype, lanes)
+        if step == 1:
+            return b.load(self.address(element, point), 0, dtype, lanes, mask, fixed=fixed)
+        if step == -1:
+            mask = None if mask is None else self._reversed(mask)
+            return self._reversed(
+                b.load(self.address(element, point), 1 - lanes, dtype, lanes, mask, fixed=fixed)
+            )
+        if mask is not None or not isinstance(step, int) or not is_spaced(step) or step > lanes:
+            return b.load(*self._pointers(element, point, position, step), dtype, mask=mask, fixed=fixed)
+        # The last vector ends on the last element, so nothing past the array is read.
+        starts = [min(part * lanes, (lanes - 1) * (step - 1)) for part in range(step)]
+        vectors = [b.load(self.address(element, point), start, dtype, lanes, fixed=fixed) for start in starts]
+        parts = [lane * step // lanes for lane in range(lanes)]
+        return self._collect(vectors, [(part, lane * step - starts[part]) for lane, part in enumerate(parts)])
+
+    def _collect(self, vectors: Sequence[Value], sources: Sequence[tuple[int, int]]) -> Value:
+        """A vector from (which vector, which lane) pairs."""
+        lanes, result = len(sources), vectors[0]
+        picks = [lane if part == 0 else -1 for part, lane in sources]
+        for current, vector in enumerate(vectors[1:], 1):
+            picks = [
+                lanes + lane if part == current else p for (part, lane), p in zip(sources, picks, strict=True)
+            ]
+            result = self.b.shuffle(result, vector, picks)
+            picks = [lane if pick >= 0 else -1 for lane, pick in enumerate(picks)]
+        return result
+
+    def store(self, element: Element, points: Sequence[Point], values: Sequence[Value]) -> None:
+        b = self.b
+        groups: dict[Hashable, list[Value]] = {}
+        for point, value in zip(points, values, strict=True):
+            position, step = self._lanes_of(element, point)
+            if position is None:
+                b.store(self.address(element, point), 0, value)
+                continue
+            lanes, mask, value = position.lanes, self.mask(position), b.splat(value, position.lanes)
+            between = self._axis_between(element, step)
+            if step == 1:
+                b.store(self.address(element, point), 0, value, mask)
+            elif step == -1:
+                mask = None if mask is None else self._reversed(mask)
+                b.store(self.address(element, point), 1 - lanes, self._reversed(value), mask)
+            elif mask is None and between and len({p[between] for p in points}) == between.extent:
+                group = groups.setdefault(key(element, point, between), [])
+                group.append(value)
+                if len(group) == step:
+                    self._store_interleaved(self.address(element, point), group)
+            else:
+                b.store(*self._pointers(element, point, position, step), value, mask)
+
+    def _axis_between(self, element: Element, step: Dim | None) -> Symbol | None:
+        """A short axis that fills the gaps between the lanes."""
+        steps = self.form(element)[0]
+        return next((a for a in steps if is_spaced(step) and steps[a] == 1 and a.extent == step), None)
+
+    def _store_interleaved(self, last: Value, vectors: Sequence[Value]) -> None:
+        count, lanes = len(vectors), vectors[0].lanes
+        for start in range(0, count * lanes, lanes):
+            sources = [(at % count, at // count) for at in range(start, start + lanes)]
+            self.b.store(last, start + 1 - count, self._collect(vectors, sources))
+
+    def pack(
+        self, element: Element, along: Symbol, point: Point, start: Value, count: Value, most: Dim
+    ) -> None:
+        """Transpose `count` steps `along` an axis into scratch memory, from which `load` then reads."""
+        position, step = self._lanes_of(element, point)
+        if position is None or step is None or key(element, point, along) in self.packed:
+            return
+        b, dtype, lanes = self.b, element.dtype, position.lanes
+        width = min(lanes, WIDEST)
+        strip = self.scope.scratch_at(
+            self.scope.phase.reserve(width * ceil_divide(most, width) * lanes * dtype.size)
+        )
+        source, distance = self.address(element, {**point, along: Position(start)}), self.scope.size(step)
+        rows = b.constant(lanes) if position.count is None else position.count
+        function = transposer(b.target, dtype.size, width)
+        with b.loop(0, rows, width) as row:
+            part = b.offset(source, row * distance, dtype)
+            b.call(function, part, distance, rows - row, count, b.offset(strip, row, dtype), lanes)
+        self.packed_along[element] = along
+        self.packed[key(element, point, along)] = strip, start

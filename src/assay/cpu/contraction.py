@@ -1,0 +1,327 @@
+"""The schedule of a matmul and its epilogue: blocks of panels and rows around the register tile."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from assay.cpu.rows import RowsConfig, emit_subroutine, schedule_rows
+from assay.cpu.task import TASK_COST, Machine, Phase, PhaseBuilder
+from assay.cpu.tile import lanes_of, pack_panel, register_tile
+from assay.ir.size import (
+    Dim,
+    Symbol,
+    ceil_divide,
+    coefficient,
+    dense_strides,
+    dot,
+    estimate,
+    product,
+    substitute,
+)
+from assay.kernels.expr import Apply, Buffer, Element, Expr, Reduction, extent, new_axis, points, postorder
+from assay.kernels.kernel import Kernel
+from assay.kernels.stage import Stage, stride
+from assay.loops.code import Value
+
+# No sum runs longer than this before it is set aside, which bounds its rounding error as a BLAS does.
+_DEEPEST_BLOCK = 512
+_MOST_ROWS = 8  # each takes a pointer register
+_TASKS_FOR_EACH_THREAD = 6
+# A result this small with a sum this long has too few tiles for the threads, so the sum is cut up.
+_SMALL_RESULT, _LONG_SUM, _MOST_PARTS = 128 * 128, 2048, 64
+
+
+@dataclass(frozen=True)
+class TileConfig:
+    rows: int
+    vectors: int
+    depth: int
+
+    def __str__(self) -> str:
+        return f"register tile of {self.rows} rows by {self.vectors} vectors, {self.depth} deep"
+
+
+@dataclass(frozen=True)
+class _Roles:
+    """`a` varies along m and is read in place; `b` varies along n, which fills the lanes."""
+
+    a: Element
+    b: Element
+    m: Symbol
+    n: Symbol
+    k: Symbol
+    batch: tuple[Symbol, ...]
+
+
+def _step(element: Element, axis: Symbol) -> Dim:
+    step = coefficient(element.offset, axis)
+    assert step is not None
+    return step
+
+
+def _roles(stage: Stage, machine: Machine) -> _Roles | None:
+    """None if the contraction does not suit the tile, as when an operand is broadcast."""
+    node = stage.contraction
+    operands = [arg for arg in node.body.args if isinstance(arg, Element)] if node else []
+    if node is None or any(coefficient(x.offset, axis) is None for x in operands for axis in x.axes):
+        return None
+    lanes, hints = lanes_of(machine.target, node.dtype), machine.hints
+    options = []
+    for a, b in (operands, operands[::-1]):
+        own = [[axis for axis in stage.axes if axis in x.axes - y.axes] for x, y in ((a, b), (b, a))]
+        if all(own):
+            m, n = max(own[0], key=lambda axis: points([axis], hints)), own[1][-1]
+            batch = tuple(axis for axis in stage.axes if axis not in (m, n))
+            rows, columns, depth = (max(points([axis], hints), 1) for axis in (m, n, node.over[0]))
+            # For each result: its share of whole vectors, of packing, and of a store that may be transposed.
+            cost = (
+                depth
+                * math.ceil(columns / lanes)
+                * lanes
+                / columns
+                * (1 + (2 if _step(b, n) == 1 else 8) / rows)
+            )
+            cost += 0 if stride(stage.target.offset, n, hints) == 1 else 4 * lanes + depth / 8
+            options.append((cost, _Roles(a, b, m, n, node.over[0], batch)))
+    return min(options, key=lambda option: option[0])[1] if options else None
+
+
+def tile_configs(kernel: Kernel, machine: Machine) -> list[TileConfig]:
+    """Best first; none if the kernel is no contraction for the register tile."""
+    roles = _roles(kernel.stages[0], machine)
+    if roles is None:
+        return []
+    target = machine.target
+    m, n, k = (max(points([axis], machine.hints), 1) for axis in (roles.m, roles.n, roles.k))
+    lanes = lanes_of(target, roles.a.dtype)
+    spare = 1 if target.has_fma else 2  # for the factor from `a`, and for a product
+
+    def cycles(tile: tuple[int, int]) -> float:
+        rows, vectors = tile
+        # Two multiply-adds or two loads start in a cycle, and a sum waits four cycles for its last term.
+        step = max(rows * vectors / 2, (rows + vectors) / 2, 4) + (rows + vectors) / 16
+        return math.ceil(m / rows) * math.ceil(n / (vectors * lanes)) * (step * k + 2 * rows * vectors + 40)
+
+    shapes = [
+        (r, v)
+        for r in range(1, _MOST_ROWS + 1)
+        for v in range(1, 7)
+        if (r + 1) * v + spare <= target.registers
+    ]
+    depth = math.ceil(k / math.ceil(k / _DEEPEST_BLOCK) / lanes) * lanes
+    depth = depth if isinstance(roles.k.extent, int) else _DEEPEST_BLOCK
+    configs = [TileConfig(*shape, depth) for shape in sorted(shapes, key=cycles)[:4]]
+    return [*configs, replace(configs[0], depth=depth // 2)] if depth > 128 else configs
+
+
+def schedule_contraction(kernel: Kernel, machine: Machine, config: TileConfig) -> list[Phase]:
+    (stage,) = kernel.stages
+    roles = _roles(stage, machine)
+    assert roles is not None
+    depth = estimate(extent(roles.k), machine.hints)
+    if depth < _LONG_SUM or points(stage.axes, machine.hints) > _SMALL_RESULT:
+        return [_Blocks(stage, roles, machine, config).phase()]
+
+    length = config.depth * math.ceil(max(depth / _MOST_PARTS, _LONG_SUM / 4) / config.depth)
+    part = new_axis(ceil_divide(extent(roles.k), length))
+    axes = (part, *roles.batch, roles.m, roles.n)
+    shape = tuple(map(extent, axes))
+    partial = Element(Buffer(roles.a.dtype, product(shape)), dot((a.dim for a in axes), dense_strides(shape)))
+    assert stage.contraction is not None
+    first = Stage(axes, partial, stage.contraction)
+    blocks = _Blocks(first, replace(roles, batch=(part, *roles.batch)), machine, config, (part, length))
+    total = _with_product(stage, Reduction("sum", (part,), partial))
+    rows = RowsConfig(4, machine.target.l1_bytes // 2)
+    return [blocks.phase(), *schedule_rows(Kernel((total,), len(total.axes)), machine, rows)]
+
+
+def _with_product(stage: Stage, product: Expr) -> Stage:
+    """The epilogue: the stage with its contraction replaced."""
+    new: dict[Expr, Expr] = {}
+    for node in postorder(stage.value, into_reductions=False):
+        if isinstance(node, Apply):
+            new[node] = Apply(node.op, node.dtype, *(new[arg] for arg in node.args))
+        else:
+            new[node] = product if node is stage.contraction else node
+    return replace(stage, value=new[stage.value])
+
+
+class _Blocks:
+    """One task multiplies a block of rows by a block of panels, for a few matrices of the batch.
+
+    With `parts`, that batch axis selects a part, of that length, of the sum.
+    """
+
+    def __init__(
+        self,
+        stage: Stage,
+        roles: _Roles,
+        machine: Machine,
+        config: TileConfig,
+        parts: tuple[Symbol, int] | None = None,
+    ) -> None:
+        self.stage, self.roles, self.machine, self.config, self.parts = stage, roles, machine, config, parts
+        self.dtype = roles.a.dtype
+        self.width = config.vectors * lanes_of(machine.target, self.dtype)
+        self.builder = PhaseBuilder(machine.target)
+        self.scope = self.builder.main
+        self.b = self.scope.b
+        self.m, self.n, self.k = extent(roles.m), extent(roles.n), extent(roles.k)
+        longest = parts[1] if parts else self.k
+        self.one_pass = isinstance(longest, int) and longest <= config.depth
+        self.choose_blocks(min(estimate(self.k, machine.hints), estimate(longest, machine.hints)))
+
+    def choose_blocks(self, depth: int) -> None:
+        machine, config, size = self.machine, self.config, self.dtype.size
+        tiles = math.ceil(max(estimate(self.m, machine.hints), 1) / config.rows)
+        panels = math.ceil(max(estimate(self.n, machine.hints), 1) / self.width)
+        batch = max(points(self.roles.batch, machine.hints), 1)
+        tile_cost = config.rows * config.vectors * (max(depth, 1) + 8)
+        affordable = batch * tiles * panels * tile_cost // TASK_COST
+        wanted = max(
+            min(_TASKS_FOR_EACH_THREAD * machine.threads if machine.threads > 1 else 1, affordable), 1
+        )
+        # Panels stay in the level 2 cache while the rows pass. Tasks that share panels each pack them, so
+        # the columns are cut first.
+        fitting = max(machine.target.l2_bytes // 2 // (config.depth * self.width * size), 1)
+        self.panels = _even_share(panels, min(fitting, max(panels * batch // wanted, 1)))
+        cuts = batch * math.ceil(panels / self.panels)
+        most = max(tiles * cuts // wanted, min(tiles, 16))
+        if not self.one_pass:
+            most = min(
+                most, max(machine.target.l2_bytes // 4 // (self.panels * self.width * config.rows * size), 16)
+            )
+        self.tiles = _even_share(tiles, most)
+        self.matrices = max(TASK_COST // (tiles * panels * tile_cost), 1)
+        # Few rows don't pay for a packed copy, and rows that are as dense as a panel don't need one.
+        row_step = _step(self.roles.b, self.roles.k)
+        whole = (
+            _step(self.roles.b, self.roles.n) == 1 and isinstance(self.n, int) and self.n % self.width == 0
+        )
+        self.packs = not whole or not (row_step == self.width or (isinstance(self.m, int) and tiles == 1))
+
+    def phase(self) -> Phase:
+        b, scope, roles, size = self.b, self.scope, self.roles, self.scope.size
+        tile_elements = self.config.rows * self.width
+        self.sums = self.builder.add_local(
+            Buffer(self.dtype, tile_elements * (1 if self.one_pass else self.tiles * self.panels))
+        )
+        self.packed = self.builder.add_local(
+            Buffer(self.dtype, self.packs * self.panels * self.width * (self.config.depth + 16))
+        )
+        self.indices = {axis: Symbol(f"_batch{level}") for level, axis in enumerate(roles.batch)}
+        self.prepare_epilogue()
+
+        batch = tuple(map(extent, roles.batch))
+        rows, columns = self.tiles * self.config.rows, self.panels * self.width
+        grid = (
+            ceil_divide(product(batch), self.matrices),
+            ceil_divide(self.n, columns),
+            ceil_divide(self.m, rows),
+        )
+        group, column_block, row_block = scope.unflatten(self.builder.task, grid)
+        row_range, column_range = (
+            (block * length, b.minimum(block * length + length, size(whole)))
+            for block, length, whole in ((row_block, rows, self.m), (column_block, columns, self.n))
+        )
+        first = group * self.matrices
+        with b.loop(first, b.minimum(first + self.matrices, size(product(batch)))) as matrix:
+            scope.values.update(zip(self.indices.values(), scope.unflatten(matrix, batch), strict=True))
+            self.multiply(row_range, column_range)
+        return self.builder.finish(product(grid))
+
+    def prepare_epilogue(self) -> None:
+        roles = self.roles
+        self.corner = row, column, rows, columns, tile = tuple(
+            map(Symbol, ("_row", "_column", "_rows", "_columns", "_tile"))
+        )
+        m = new_axis(_tail_or_whole(self.m, self.config.rows, rows))
+        n = new_axis(_tail_or_whole(self.n, self.width, columns))
+        moves: dict[Symbol, Dim] = {roles.m: row.dim + m.dim, roles.n: column.dim + n.dim}
+        moves |= {axis: index.dim for axis, index in self.indices.items()}
+        stage = _with_product(self.stage, Element(self.sums, tile.dim + m.dim * self.width + n.dim))
+        stage = stage.with_axes(moves, {roles.m: (m,), roles.n: (n,)})
+        machine = replace(
+            self.machine, hints={**self.machine.hints, rows: self.config.rows, columns: self.width}
+        )
+        self.epilogue = emit_subroutine(
+            self.builder, stage, (*self.indices.values(), *self.corner), machine, 4
+        )
+
+    def start_of(self, element: Element, along: Symbol, position: Value, k: Value) -> Value:
+        inside = {along: 0, self.roles.k: 0} | {axis: index.dim for axis, index in self.indices.items()}
+        size = self.scope.size
+        offset = size(substitute(element.offset, inside)) + k * size(_step(element, self.roles.k))
+        return self.b.offset(
+            self.scope.pointer(element.buffer), offset + position * size(_step(element, along)), self.dtype
+        )
+
+    def multiply(self, row_range: tuple[Value, Value], column_range: tuple[Value, Value]) -> None:
+        b, scope, roles, config, size = self.b, self.scope, self.roles, self.config, self.scope.size
+        start, stop = b.constant(0), size(self.k)
+        if self.parts:
+            start = scope.values[self.indices[self.parts[0]]] * self.parts[1]
+            stop = b.minimum(start + self.parts[1], stop)
+        a_step = _step(roles.a, roles.k)
+        tile = register_tile(b.target, self.dtype, config.rows, config.vectors, 1 if a_step == 1 else None)
+        b_steps = size(_step(roles.b, roles.k)), size(_step(roles.b, roles.n))
+
+        def panel_at(column: Value) -> Value:
+            return b.offset(
+                scope.pointer(self.packed), (column - column_range[0]) * (config.depth + 16), self.dtype
+            )
+
+        def count(whole: Dim, first: Value, stop: Value, most: int) -> Value:
+            return (
+                b.constant(most)
+                if isinstance(whole, int) and whole % most == 0
+                else b.minimum(stop - first, most)
+            )
+
+        # An empty sum still takes one pass, which writes the zeros.
+        with b.loop(start, b.maximum(stop, start + 1), config.depth) as k:
+            depth = b.minimum(stop - k, config.depth)
+            if self.packs:
+                with b.loop(*column_range, self.width) as column:
+                    columns = count(self.n, column, column_range[1], self.width)
+                    source = self.start_of(roles.b, roles.n, column, k)
+                    pack_panel(b, self.dtype, source, b_steps, (depth, columns), panel_at(column), self.width)
+            with b.loop(*row_range, config.rows) as row, b.loop(*column_range, self.width) as column:
+                rows = count(self.m, row, row_range[1], config.rows)
+                place = b.constant(0)
+                if not self.one_pass:
+                    place = (row - row_range[0]) * (self.panels * self.width) + (
+                        column - column_range[0]
+                    ) * config.rows
+                left = (
+                    self.start_of(roles.a, roles.m, row, k),
+                    size(_step(roles.a, roles.m)),
+                    size(a_step),
+                    rows,
+                )
+                right = (
+                    (panel_at(column), self.width)
+                    if self.packs
+                    else (self.start_of(roles.b, roles.n, column, k), b_steps[0])
+                )
+                b.call(
+                    tile,
+                    *left,
+                    *right,
+                    depth,
+                    b.offset(scope.pointer(self.sums), place, self.dtype),
+                    k > start,
+                )
+                with b.when(k + config.depth >= stop):
+                    corner = row, column, rows, count(self.n, column, column_range[1], self.width), place
+                    scope.call(self.epilogue, dict(zip(self.corner, corner, strict=True)))
+
+
+def _even_share(total: int, most: int) -> int:
+    """The size of the equal blocks, each at most `most`, that cover `total` in as few as can be."""
+    return math.ceil(total / math.ceil(total / most))
+
+
+def _tail_or_whole(whole: Dim, block: int, tail: Symbol) -> Dim:
+    return min(whole, block) if isinstance(whole, int) and (whole % block == 0 or whole < block) else tail.dim

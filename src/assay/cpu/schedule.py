@@ -1,0 +1,24 @@
+"""The way into the CPU back end: a kernel's candidate configs, and the code for one of them."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+from assay.cpu.contraction import TileConfig, schedule_contraction, tile_configs
+from assay.cpu.rows import RowsConfig, rows_configs, schedule_rows
+from assay.cpu.task import Machine, Phase
+from assay.kernels.kernel import Kernel
+
+Config: TypeAlias = RowsConfig | TileConfig
+
+
+def candidates(kernel: Kernel, machine: Machine) -> list[Config]:
+    """The configs that can run a kernel. The first is the formula's choice."""
+    return [*(tile_configs(kernel, machine) or rows_configs(kernel, machine))]
+
+
+def schedule(kernel: Kernel, machine: Machine, config: Config) -> list[Phase]:
+    """The phases run one after another. Buffers that are not the kernel's own pass results between them."""
+    if isinstance(config, TileConfig):
+        return schedule_contraction(kernel, machine, config)
+    return schedule_rows(kernel, machine, config)

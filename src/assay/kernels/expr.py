@@ -1,0 +1,176 @@
+"""Buffers, and the expressions that give one element from the loop indices."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from assay.ir.dtypes import I64, DType
+from assay.ir.graph import Array
+from assay.ir.size import Dim, Symbol, estimate, product, substitute, symbols
+from assay.ops import FUNCTIONS, Bitcast, Convert, Elementwise
+
+Hints: TypeAlias = Mapping[Symbol, int]
+
+# Loops up to this long are written out, so work that does not depend on them is shared.
+SHORT = 4
+
+_axis_numbers = itertools.count()
+
+
+def new_axis(extent: Dim) -> Symbol:
+    return Symbol(f"_i{next(_axis_numbers)}", extent)
+
+
+def extent(axis: Symbol) -> Dim:
+    assert axis.extent is not None
+    return axis.extent
+
+
+def is_short(size: Dim) -> bool:
+    return isinstance(size, int) and size <= SHORT
+
+
+def points(axes: Iterable[Symbol], hints: Hints) -> int:
+    """How many turns these loops typically take."""
+    total = 1
+    for axis in axes:
+        total *= estimate(extent(axis), hints)
+    return total
+
+
+def axes_in(dim: Dim) -> frozenset[Symbol]:
+    return frozenset(symbol for symbol in symbols(dim) if symbol.extent is not None)
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory for `count` elements."""
+
+    dtype: DType
+    count: Dim
+    data: Array | None = None  # the content of a constant
+    device: str = "cpu"
+
+    @property
+    def size(self) -> Dim:
+        return self.count * self.dtype.size
+
+
+class Expr:
+    """A node of an expression, which may have many users. `axes` are the loops that it depends on."""
+
+    __slots__ = ("args", "axes", "dtype")
+
+    def __init__(self, dtype: DType, axes: frozenset[Symbol], args: tuple[Expr, ...] = ()) -> None:
+        self.dtype = dtype
+        self.axes = axes
+        self.args = args
+
+
+class Literal(Expr):
+    __slots__ = ("value",)
+
+    def __init__(self, value: Array, dtype: DType) -> None:
+        super().__init__(dtype, frozenset())
+        self.value = value
+
+
+class Index(Expr):
+    """An expression of loop indices and sizes, as a number."""
+
+    __slots__ = ("offset",)
+
+    def __init__(self, offset: Dim) -> None:
+        super().__init__(I64, axes_in(offset))
+        self.offset = offset
+
+
+class Element(Expr):
+    """One element of a buffer: read when in an expression, written when the target of a stage."""
+
+    __slots__ = ("buffer", "offset")
+
+    def __init__(self, buffer: Buffer, offset: Dim) -> None:
+        super().__init__(buffer.dtype, axes_in(offset))
+        self.buffer = buffer
+        self.offset = offset
+
+
+class Apply(Expr):
+    __slots__ = ("op",)
+
+    def __init__(self, op: Elementwise | Convert | Bitcast, dtype: DType, *args: Expr) -> None:
+        super().__init__(dtype, frozenset().union(*(arg.axes for arg in args)), args)
+        self.op = op
+
+
+class Reduction(Expr):
+    """`body` combined over loops of its own.
+
+    A `contraction` is the sum over one loop of a product of two elements: it can use the register tile.
+    """
+
+    __slots__ = ("contraction", "kind", "over")
+
+    def __init__(self, kind: str, over: tuple[Symbol, ...], body: Expr, contraction: bool = False) -> None:
+        super().__init__(I64 if kind.startswith("arg") else body.dtype, body.axes.difference(over), (body,))
+        self.kind = kind
+        self.over = over
+        self.contraction = contraction
+
+    @property
+    def body(self) -> Expr:
+        return self.args[0]
+
+    @property
+    def is_short(self) -> bool:
+        return is_short(product(map(extent, self.over)))
+
+
+def op_cost(op: Elementwise | Convert | Bitcast) -> int:
+    return FUNCTIONS[op.function].cost if isinstance(op, Elementwise) else 1
+
+
+def postorder(root: Expr, *, into_reductions: bool = True) -> Iterator[Expr]:
+    """Each node once, after its operands."""
+    seen = set()
+    pending = [(root, False)]
+    while pending:
+        node, ready = pending.pop()
+        if ready:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            pending.append((node, True))
+            if into_reductions or not isinstance(node, Reduction):
+                pending += ((arg, False) for arg in reversed(node.args))
+
+
+def elements(root: Expr) -> list[Element]:
+    return [node for node in postorder(root) if isinstance(node, Element)]
+
+
+def replace_leaves(
+    root: Expr, leaf: Callable[[Element | Index], Expr], loops: Mapping[Symbol, Symbol] | None = None
+) -> Expr:
+    """A copy with each element and index replaced, and the `loops` of its reductions renamed."""
+    new: dict[Expr, Expr] = {}
+    for node in postorder(root):
+        if isinstance(node, Element | Index):
+            new[node] = leaf(node)
+        elif isinstance(node, Apply):
+            new[node] = Apply(node.op, node.dtype, *(new[arg] for arg in node.args))
+        elif isinstance(node, Reduction):
+            over = tuple((loops or {}).get(axis, axis) for axis in node.over)
+            new[node] = Reduction(node.kind, over, new[node.body], node.contraction)
+        else:
+            new[node] = node
+    return new[root]
+
+
+def moved(leaf: Element | Index, values: Mapping[Symbol, Dim]) -> Expr:
+    offset = substitute(leaf.offset, values)
+    return Element(leaf.buffer, offset) if isinstance(leaf, Element) else Index(offset)

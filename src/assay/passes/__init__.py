@@ -1,0 +1,1 @@
+"""The passes, a file each. `pipeline` puts them in order."""

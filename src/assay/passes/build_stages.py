@@ -1,0 +1,327 @@
+"""The second part of fusion: a place in memory for each stored value, and the stages that fill it.
+
+A value is made in the caller's array, or over the value that it updates, whenever nothing still needs what
+is there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from assay.ir.dtypes import U64
+from assay.ir.graph import Graph, Node, TensorType, Value
+from assay.ir.signature import Signature
+from assay.ir.size import Dim, Shape, dense_strides, estimate
+from assay.kernels.expr import Buffer, Element, Expr, Hints, Reduction, extent
+from assay.kernels.stage import Stage, may_reorder, stride, tidy
+from assay.kernels.steps import Branch, Place, Program, Raise, ReadSize, Repeat, RunOnHost, Step
+from assay.ops import (
+    Concatenate,
+    Cond,
+    Constant,
+    DefineSize,
+    HostCall,
+    Require,
+    Reshape,
+    Scan,
+    Slice,
+    Transpose,
+    Update,
+    While,
+)
+from assay.passes.choose_stored import choose_stored, fresh_index
+from assay.passes.inline import Inliner, constant_place
+
+# Gives the stage that puts a value in a place. What it reads there decides whether the place will do.
+Writer = Callable[[Place], Stage]
+
+
+def build_stages(graph: Graph, signature: Signature, hints: Hints) -> Program:
+    inputs = [Place.new(value.type) for value in graph.inputs]
+    inputs = [
+        replace(x, strides=p.strides or x.strides) for x, p in zip(inputs, signature.parameters, strict=True)
+    ]
+    outputs = [
+        Place.new(value.type, result.order) if result.into is None else inputs[result.into]
+        for value, result in zip(graph.outputs, signature.results, strict=True)
+    ]
+    return Program(tuple(inputs), tuple(outputs), _StageBuilder(graph, inputs, outputs, hints).build())
+
+
+def _wanted_places(graph: Graph, outputs: Sequence[Place]) -> dict[Value, Place]:
+    """Where each value that an output is made from, with no arithmetic in between, would best lie."""
+    wanted: dict[Value, Place] = {}
+    for value, place in zip(graph.outputs, outputs, strict=True):
+        while value not in wanted and value.node and not isinstance(op := value.node.op, Constant):
+            wanted[value] = place
+            if isinstance(op, Transpose):
+                place = replace(place, strides=op.source_index(place.strides, place.strides))
+            elif _is_plain_reshape(value.node) and _is_c_order(place, value.shape):
+                place = replace(place, strides=dense_strides(value.node.inputs[0].shape))
+            elif not isinstance(op, Update):
+                break
+            value = value.node.inputs[0]
+    return wanted
+
+
+def _is_plain_reshape(node: Node) -> bool:
+    return isinstance(node.op, Reshape) and node.inputs[0].type.count == node.output.type.count
+
+
+def _is_c_order(place: Place, shape: Shape) -> bool:
+    return all(
+        a == b or dim == 1 for a, b, dim in zip(place.strides, dense_strides(shape), shape, strict=True)
+    )
+
+
+class _StageBuilder:
+    def __init__(self, graph: Graph, inputs: Sequence[Place], outputs: Sequence[Place], hints: Hints) -> None:
+        self.graph, self.outputs, self.hints = graph, outputs, hints
+        self.wanted = _wanted_places(graph, outputs)
+        self.choices = choose_stored(graph, self.wanted, hints)
+        self.places = dict(zip(graph.inputs, inputs, strict=True))
+        self.read_only = {place.buffer for place in inputs} - {place.buffer for place in outputs}
+        self.holders = {place.buffer: value for value, place in self.places.items()}
+        self.steps: list[Step] = []
+        self.position = 0
+
+    def build(self) -> tuple[Step, ...]:
+        for self.position, node in enumerate(self.graph.nodes):
+            if isinstance(node.op, Constant):
+                self.places[node.output] = constant_place(node.op.value, node.output)
+                self.read_only.add(self.places[node.output].buffer)
+            elif isinstance(node.op, HostCall | Cond | While | Require | DefineSize):
+                self.run_whole(node)
+            elif node.output in self.choices.stored:
+                self.store(node)
+        self.deliver()
+        return tuple(self.steps)
+
+    def add(self, stages: Sequence[Stage]) -> None:
+        for stage in stages:
+            if not _is_in_place(stage) and all(axis.extent != 0 for axis in stage.axes):
+                self.steps.append(tidy(stage, self.hints))
+
+    def hold(self, value: Value, place: Place) -> None:
+        self.places[value], self.holders[place.buffer] = place, value
+
+    def inliner(self) -> Inliner:
+        return Inliner(self.places, self.copy)
+
+    def copy(self, value: Value) -> Place:
+        place = Place.new(value.type)
+        self.add([self.writer(value)(place)])
+        return place
+
+    def writer(self, value: Value, window: Slice | None = None, source: Slice | None = None) -> Writer:
+        """Writes a value, or its `source` part, to a place, or to a `window` of one."""
+        axes, index = fresh_index(source.shape if source else value.shape)
+        inliner = self.inliner()
+        element = inliner.element(value, source.source_index(index, ()) if source else index)
+        index = window.source_index(index, ()) if window else index
+        nodes = tuple(inliner.nodes)
+        return lambda place: Stage(axes, place.element(index), element, nodes=nodes)
+
+    # Values made by stages
+
+    def store(self, node: Node) -> None:
+        value, op = node.output, node.op
+        if isinstance(op, Update):
+            self.update(node, op)
+        elif isinstance(op, Concatenate):
+            self.settle(node, [*self.pieces(node, op)])
+        else:
+            axes, index = fresh_index(value.shape)
+            inliner = self.inliner()
+            if isinstance(op, Scan):
+                element = inliner.element(node.inputs[0], index)
+                (scanned,) = (axis for axis in axes if axis.dim == index[op.axis])
+                stage = Stage(axes, _UNSET, element, op.kind, scanned=scanned, nodes=(*inliner.nodes, node))
+            else:
+                element = inliner.compute(node, index)
+                stage = _lift_reduction(Stage(axes, _UNSET, element, nodes=tuple(inliner.nodes)))
+            order = None if value in self.choices.in_c_order else self.order_of_reads(stage, index)
+            self.settle(node, [lambda place: replace(stage, target=place.element(index))], order)
+
+    def order_of_reads(self, stage: Stage, index: Shape) -> list[int] | None:
+        """Lay a value out like the arrays that it is made from, so that no stage has to transpose."""
+        axes = {position: a for a in stage.axes for position, i in enumerate(index) if i == a.dim}
+        orders = [
+            sorted(
+                range(len(index)), key=lambda p: -stride(read.offset, axes[p], self.hints) if p in axes else 0
+            )
+            for read in stage.reads
+            if len(axes) > 1 and read.axes.issuperset(axes.values())
+        ]
+        return min(orders, default=None)
+
+    def pieces(self, node: Node, op: Concatenate) -> Iterator[Writer]:
+        start: Dim = 0
+        for part in node.inputs:
+            starts = tuple(start if axis == op.axis else 0 for axis in range(part.type.rank))
+            yield self.writer(part, Slice(starts, part.shape, (1,) * len(starts)))
+            start = start + part.shape[op.axis]
+
+    def update(self, node: Node, op: Update) -> None:
+        base, part = node.inputs
+        window = op.window(part.shape)
+        write_part = self.writer(part, window)
+        is_large = 2 * estimate(part.type.count, self.hints) > estimate(base.type.count, self.hints)
+        around = _around(window, base.shape) if is_large and set(op.steps) == {1} else None
+        place = self.place_of(base)
+        keeps_order = node.output not in self.choices.in_c_order or (place and _is_c_order(place, base.shape))
+        if place and keeps_order and self.is_free(place.buffer):
+            stages = [write_part(place)]
+            overlaps = not _reads_only_what_it_writes(stages, place.buffer)
+            if overlaps and around is None:
+                stages = [*_through_temporary(stages[0])]
+            if not overlaps or around is None:
+                self.add([replace(stage, nodes=(*stage.nodes, node)) for stage in stages])
+                self.hold(node.output, place)
+                return
+        rest = [self.writer(base)] if around is None else [self.writer(base, box, box) for box in around]
+        order = place and sorted(
+            range(base.type.rank), key=lambda a: -abs(estimate(place.strides[a], self.hints))
+        )
+        self.settle(node, [*rest, write_part], None if node.output in self.choices.in_c_order else order)
+
+    def place_of(self, value: Value) -> Place | None:
+        """Where a value lies, if it is stored, or is all of a stored value in another order or shape."""
+        views = []
+        while value not in self.places:
+            if not value.node or not (isinstance(value.node.op, Transpose) or _is_plain_reshape(value.node)):
+                return None
+            views.append(value.node)
+            value = value.node.inputs[0]
+        place = self.places[value]
+        for view in reversed(views):
+            if isinstance(view.op, Transpose):
+                place = replace(place, strides=tuple(place.strides[axis] for axis in view.op.axes))
+            elif _is_c_order(place, view.inputs[0].shape):
+                place = replace(place, strides=dense_strides(view.output.shape))
+            else:
+                return None
+        return place
+
+    def is_free(self, buffer: Buffer) -> bool:
+        """Whether no node after this one needs what a buffer holds."""
+        holder = self.holders.get(buffer)
+        unread = holder is None or self.choices.last_read.get(holder, 0) <= self.position
+        return unread and buffer not in self.read_only
+
+    def settle(self, node: Node, writers: Sequence[Writer], order: Sequence[int] | None = None) -> None:
+        def stages(place: Place) -> list[Stage]:
+            return [writer(place) for writer in writers]
+
+        place = self.wanted.get(node.output)
+        if (
+            not place
+            or not self.is_free(place.buffer)
+            or not _reads_only_what_it_writes(stages(place), place.buffer)
+        ):
+            place = Place.new(node.output.type, order)
+        self.add([s if node in s.nodes else replace(s, nodes=(*s.nodes, node)) for s in stages(place)])
+        self.hold(node.output, place)
+
+    # Values made by other steps
+
+    def run_whole(self, node: Node) -> None:
+        op = node.op
+        inputs = [self.places[value] for value in node.inputs]
+        outputs = [self.unused_place(value) for value in node.outputs]
+        if isinstance(op, Cond):
+            branches = (
+                _StageBuilder(region, inputs[1:], outputs, self.hints).build() for region in op.regions
+            )
+            self.steps.append(Branch(inputs[0].buffer, *branches))
+        elif isinstance(op, While):
+            for value, place in zip(node.inputs, outputs, strict=False):
+                self.add([self.writer(value)(place)])
+            state, flag = outputs + inputs[len(outputs) :], Place.new(op.test.outputs[0].type)
+            test = _StageBuilder(op.test, state, [flag], self.hints).build()
+            self.steps.append(
+                Repeat(flag.buffer, test, _StageBuilder(op.body, state, outputs, self.hints).build())
+            )
+        elif isinstance(op, Require):
+            self.steps.append(Branch(inputs[0].buffer, (), (Raise(node),)))
+        elif isinstance(op, DefineSize):
+            self.steps.append(ReadSize(op.defines[0], inputs[0].buffer))
+        else:
+            self.steps.append(RunOnHost(node, tuple(inputs), tuple(outputs)))
+
+    def unused_place(self, value: Value) -> Place:
+        place = self.wanted.get(value)
+        if place is None or place.buffer in self.holders:
+            place = Place.new(value.type)
+        self.hold(value, place)
+        return place
+
+    def deliver(self) -> None:
+        """Copy the outputs that could not be made in their places."""
+        copies = [
+            self.writer(value)(place) for value, place in zip(self.graph.outputs, self.outputs, strict=True)
+        ]
+        copies = [stage for stage in copies if not _is_in_place(stage)]
+        overwritten = {stage.target.buffer for stage in copies}
+        last = []
+        for stage in copies:
+            if any(read.buffer in overwritten for read in stage.reads):  # as when two arguments are swapped
+                first, stage = _through_temporary(stage)
+                self.add([first])
+            last.append(stage)
+        self.add(last)
+
+
+_UNSET = Element(Buffer(U64, 0), 0)
+
+
+def _through_temporary(stage: Stage) -> tuple[Stage, Stage]:
+    """Two stages: one computes every element, and only then the other writes them to the target."""
+    aside = Place.new(TensorType(stage.target.dtype, tuple(map(extent, stage.axes))))
+    element = aside.element(tuple(axis.dim for axis in stage.axes))
+    return replace(stage, target=element), Stage(stage.axes, stage.target, element)
+
+
+def _is_in_place(stage: Stage) -> bool:
+    source, target = stage.value, stage.target
+    if stage.combine or not isinstance(source, Element):
+        return False
+    return (source.buffer, source.offset) == (target.buffer, target.offset)
+
+
+def _reads_only_what_it_writes(stages: Sequence[Stage], buffer: Buffer) -> bool:
+    """Whether stages can write to a buffer that they may also read."""
+    return all(
+        len(stages) == 1 and not stage.reduced and read.offset == stage.target.offset
+        for stage in stages
+        for read in stage.reads
+        if read.buffer is buffer
+    )
+
+
+def _lift_reduction(stage: Stage) -> Stage:
+    """Make a reduction's loops the stage's own, so that they can be reordered and shared among threads."""
+    value: Expr = stage.value
+    if not isinstance(value, Reduction) or value.contraction or value.is_short:
+        return stage
+    if value.kind.startswith("arg") or not may_reorder(value.kind, value.dtype):
+        return stage
+    return replace(
+        stage,
+        axes=stage.axes + value.over,
+        value=value.body,
+        combine=value.kind,
+        reduced=frozenset(value.over),
+    )
+
+
+def _around(window: Slice, shape: Shape) -> list[Slice]:
+    """Boxes that cover what a window with unit steps leaves of an array."""
+    boxes = []
+    for axis, (start, count, dim) in enumerate(zip(window.starts, window.shape, shape, strict=True)):
+        for first, length in ((0, start), (start + count, dim - start - count)):
+            starts = (*window.starts[:axis], first, *(0 for _ in shape[axis + 1 :]))
+            if length != 0:
+                boxes.append(Slice(starts, (*window.shape[:axis], length, *shape[axis + 1 :]), window.steps))
+    return boxes

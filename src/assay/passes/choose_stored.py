@@ -1,0 +1,272 @@
+"""The first part of fusion: which values go to memory. All others are computed inside their users' loops.
+
+The walk goes from the outputs back. Each value learns at which indices, and in which loops, it is needed,
+so the cost of recomputing it is known when it is weighed against the cost of storing it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from assay.ir.graph import Graph, Node, Value
+from assay.ir.size import Shape, Symbol, estimate, product, quotients
+from assay.kernels.expr import Hints, axes_in, extent, is_short, new_axis, op_cost, points
+from assay.kernels.steps import Place
+from assay.ops import (
+    Bitcast,
+    Broadcast,
+    Concatenate,
+    Constant,
+    Convert,
+    Elementwise,
+    Iota,
+    Matmul,
+    Reduce,
+    Reshape,
+    Scan,
+    SizeValue,
+    Update,
+    View,
+)
+
+# Costs are in vector instructions.
+_READ_COST = 3  # of an array as large as the result
+_STORE_COST = 5
+_EXPANDED_STORE_COST = 40  # of an array far larger than those it comes from, as in pairwise distances
+_CHEAP_SCALAR = 16
+# These keep the code of one stage, and so LLVM's time for it, bounded.
+_MOST_COPIES = 16
+_MOST_OPS = 64
+_MOST_COST = 600
+_LONGEST_INLINED_REDUCTION = 16
+
+POINTWISE = (Elementwise, Convert, Bitcast)
+LEAVES = (Constant, Iota, SizeValue)
+
+
+@dataclass
+class Choices:
+    stored: set[Value] = field(default_factory=set)
+    in_c_order: set[Value] = field(default_factory=set)
+    last_read: dict[Value, int] = field(default_factory=dict)  # the position of the last node that reads it
+
+
+@dataclass(eq=False)
+class _Loops:
+    """A stage to be."""
+
+    position: int
+    is_map: bool = True
+    ops: int = 0
+    cost: int = 0
+
+
+class _Use(NamedTuple):
+    stage: _Loops
+    index: Shape
+    axes: tuple[Symbol, ...]  # all the loops around it
+    in_reduction: bool = False
+
+
+class _Recipe(NamedTuple):
+    """What computing a value from stored arrays takes."""
+
+    ops: int
+    reads: dict[Value, int]  # the arrays, and how many elements each has
+
+    @property
+    def largest_read(self) -> int:
+        return max(self.reads.values(), default=1)
+
+
+def fresh_index(shape: Shape) -> tuple[tuple[Symbol, ...], Shape]:
+    """New loops over a shape, and the index that they make. An axis of size 1 needs no loop."""
+    axes = [None if dim == 1 else new_axis(dim) for dim in shape]
+    return tuple(axis for axis in axes if axis), tuple(axis.dim if axis else 0 for axis in axes)
+
+
+def reduced_index(op: Reduce, index: Shape, source: Shape) -> tuple[tuple[Symbol, ...], Shape]:
+    """New loops over the reduced axes, and the index into the reduction's input."""
+    axes, inner = fresh_index(tuple(source[axis] for axis in op.axes))
+    inside, outside = iter(inner), iter(index)
+    return axes, tuple(next(inside if axis in op.axes else outside) for axis in range(len(source)))
+
+
+def choose_stored(graph: Graph, wanted: Mapping[Value, Place], hints: Hints) -> Choices:
+    """`wanted` are the values that would best be made in a certain place."""
+    return _Chooser(graph, wanted, hints).choices
+
+
+class _Chooser:
+    def __init__(self, graph: Graph, wanted: Mapping[Value, Place], hints: Hints) -> None:
+        self.hints = hints
+        self.choices = Choices(set(graph.inputs))
+        self.uses: dict[Value, dict[_Use, None]] = defaultdict(dict)
+        self.recipes = {value: self.read(value) for value in graph.inputs}
+        self.updated_at: dict[Value, int] = {}
+        for position, node in enumerate(graph.nodes):
+            self.recipes.update((value, self.recipe(node, value)) for value in node.outputs)
+            if isinstance(node.op, Update):
+                self.updated_at[node.inputs[0]] = position
+
+        end = len(graph.nodes)
+        for value in graph.outputs:
+            # A view of a wanted value is read once more at the end, if that value could not get its place.
+            while value.node and isinstance(value.node.op, View) and value.node.inputs[0] in wanted:
+                value = value.node.inputs[0]
+            self.need_in_memory(value, end)
+        for position in reversed(range(end)):
+            self.visit(graph.nodes[position], position)
+        for value in graph.inputs:
+            self.note_reads(value, self.uses[value])
+
+    def count(self, value: Value) -> int:
+        return max(estimate(value.type.count, self.hints), 1)
+
+    def read(self, value: Value) -> _Recipe:
+        return _Recipe(0, {value: self.count(value)})
+
+    def recipe(self, node: Node, value: Value) -> _Recipe:
+        op = node.op
+        if isinstance(op, LEAVES):
+            return self.read(value) if isinstance(op, Constant) and value.shape else _Recipe(0, {})
+        if isinstance(op, View):
+            return self.recipes[node.inputs[0]]
+        if not isinstance(op, (*POINTWISE, Reduce)):
+            return self.read(value)
+        parts = [self.recipes[x] for x in dict.fromkeys(node.inputs)]
+        reads = dict(sorted((r for part in parts for r in part.reads.items()), key=lambda r: -r[1])[:8])
+        # An operand that is much smaller is hoisted out of the inner loops, or stored.
+        ops = sum(p.ops for p in parts if p.largest_read * 8 > max(reads.values(), default=0))
+        if isinstance(op, Reduce):
+            terms = max(self.count(node.inputs[0]) // self.count(value), 1)
+            recipe = _Recipe(min(terms * (ops + 1), 1000), reads)
+            return recipe if self.may_inline_reduction(node, recipe) else self.read(value)
+        return _Recipe(min(ops + op_cost(op), 1000), reads)
+
+    def may_inline_reduction(self, node: Node, recipe: _Recipe) -> bool:
+        """Storing a result much smaller than its input costs little, and leaves the schedule free."""
+        assert isinstance(node.op, Reduce)
+        terms = product(node.inputs[0].shape[axis] for axis in node.op.axes)
+        few_terms = isinstance(terms, int) and terms <= _LONGEST_INLINED_REDUCTION
+        return few_terms or self.count(node.output) > max(recipe.largest_read // 4, 4096)
+
+    def need_in_memory(self, value: Value, position: int) -> None:
+        self.choices.stored.add(value)
+        self.choices.last_read[value] = max(self.choices.last_read.get(value, 0), position)
+
+    def note_reads(self, value: Value, uses: Iterable[_Use]) -> None:
+        self.need_in_memory(value, max((use.stage.position for use in uses), default=0))
+
+    def use(self, value: Value, use: _Use) -> None:
+        self.uses[value][use if value.shape else use._replace(index=())] = None
+
+    def use_whole(self, value: Value, position: int) -> None:
+        axes, index = fresh_index(value.shape)
+        self.use(value, _Use(_Loops(position), index, axes))
+
+    def visit(self, node: Node, position: int) -> None:
+        op = node.op
+        if not isinstance(op, (*LEAVES, *POINTWISE, View, Reduce, Matmul, Scan, Update, Concatenate)):
+            for value in node.inputs:
+                self.need_in_memory(value, position)
+            for value in node.outputs:
+                self.note_reads(value, self.uses.pop(value, ()))
+            return
+        value = node.output
+        uses = list(self.uses.pop(value, ()))
+        if value in self.choices.stored or not self.inlines(node, position, uses):
+            self.note_reads(value, uses)
+            axes, index = fresh_index(value.shape)
+            uses = [_Use(_Loops(position, is_map=not isinstance(op, Scan)), index, axes)]
+        if isinstance(op, Update | Concatenate):
+            for part in node.inputs:
+                self.use_whole(part, position)
+        else:
+            for use in uses:
+                self.pass_on(node, use)
+
+    def pass_on(self, node: Node, use: _Use) -> None:
+        op = node.op
+        if isinstance(op, View):
+            self.use(node.inputs[0], use._replace(index=op.source_index(use.index, node.inputs[0].shape)))
+            return
+        if isinstance(op, Matmul):
+            use.stage.is_map = False
+            for operand in node.inputs:
+                self.need_strided(operand, use.stage.position)
+            return
+        if isinstance(op, (*POINTWISE, Reduce)):
+            use.stage.ops += 1
+            use.stage.cost += 1 if isinstance(op, Reduce) else op_cost(op)
+        if isinstance(op, Reduce):
+            axes, index = reduced_index(op, use.index, node.inputs[0].shape)
+            use = _Use(use.stage, index, use.axes + axes, True)
+            use.stage.is_map = False
+        for value in node.inputs:
+            self.use(value, use)
+
+    def need_strided(self, value: Value, position: int) -> None:
+        """The register tile reads its operands from memory, with one stride for each axis."""
+        merged = False
+        while value.node and isinstance(op := value.node.op, View):
+            if merged and not isinstance(op, Reshape):
+                break
+            source = value.node.inputs[0]
+            merged = merged or _has_quotient(op.source_index(fresh_index(value.shape)[1], source.shape))
+            self.choices.last_read[value] = max(self.choices.last_read.get(value, 0), position)
+            value = source
+        self.need_in_memory(value, position)
+        if merged:
+            self.choices.in_c_order.add(value)
+
+    def inlines(self, node: Node, position: int, uses: list[_Use]) -> bool:
+        op, value = node.op, node.output
+        if isinstance(op, LEAVES):
+            return True
+        if isinstance(op, Scan | Update | Concatenate):
+            return False
+        if isinstance(op, View):
+            return isinstance(op, Broadcast) or not self.delays_update(node, position, uses)
+        if len(uses) > _MOST_COPIES or any(
+            u.stage.ops >= _MOST_OPS or u.stage.cost > _MOST_COST for u in uses
+        ):
+            return False
+        recipe, count = self.recipes[value], self.count(value)
+        repeats = sum(map(self.evaluations, uses)) / count
+        if isinstance(op, Matmul):
+            use = uses[0] if len(uses) == 1 else None
+            if use is None or use.in_reduction or not use.stage.is_map or _has_quotient(use.index):
+                return False
+            return points(use.axes, self.hints) <= count and all(map(axes_in, use.index[-2:]))
+        if isinstance(op, Reduce):
+            if value in recipe.reads:
+                return False
+            # Copies of a long sum could be scheduled, and so rounded, differently.
+            if not is_short(product(node.inputs[0].shape[axis] for axis in op.axes)):
+                return len(uses) == 1 and repeats <= 1
+        if value.type.count == 1 and recipe.ops <= _CHEAP_SCALAR:
+            return True  # it is hoisted out of every loop
+        cost = recipe.ops + sum(_READ_COST if size * 2 > count else 0.5 for size in recipe.reads.values())
+        store = _EXPANDED_STORE_COST if count > 8 * max(recipe.largest_read, 4096) else _STORE_COST
+        return repeats <= 1 or (repeats - 1) * cost <= store + repeats + (_READ_COST - 1) * min(
+            len(uses), repeats
+        )
+
+    def evaluations(self, use: _Use) -> int:
+        needed = frozenset().union(*map(axes_in, use.index))
+        return points((a for a in use.axes if a in needed or not is_short(extent(a))), self.hints)
+
+    def delays_update(self, node: Node, position: int, uses: list[_Use]) -> bool:
+        """Whether reading a small part late would make an update in between copy the whole array."""
+        (source,) = node.inputs
+        update = self.updated_at.get(source, -1)
+        late = position < update and any(use.stage.position > update for use in uses)
+        return late and 2 * self.count(node.output) <= self.count(source)
+
+
+def _has_quotient(index: Shape) -> bool:
+    return any(any(quotients(position)) for position in index)

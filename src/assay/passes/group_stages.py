@@ -1,0 +1,133 @@
+"""The last part of fusion: stages that work on the same rows become one kernel.
+
+The passes of a softmax or a norm then meet each row while it is in cache, and what only they read never
+needs more room than a few rows.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from assay.ir.size import Dim, coefficient, divide_exactly, never_negative, substitute
+from assay.kernels.expr import Buffer, Element, Hints, extent, points
+from assay.kernels.kernel import Kernel, most_rows
+from assay.kernels.stage import Stage
+from assay.kernels.steps import Program, Step, all_steps, buffers_used, map_blocks
+
+_MOST_STAGES = 12
+# Below this much work everything is in cache anyway, and separate kernels are more often equal to others.
+_LEAST_WORK = 4096
+# With fewer rows than this, threads would go idle.
+_FEWEST_ROWS = 8
+
+
+def group_stages(program: Program, hints: Hints) -> Program:
+    users = Counter(buffer for step in all_steps(program.steps) for buffer in set(buffers_used(step)))
+    users.update(program.callers_buffers)
+
+    def finish(group: _Group) -> Kernel:
+        inside = Counter(buffer for stage in group.stages for buffer in set(buffers_used(stage)))
+        local = frozenset(b for b in group.written if inside[b] == users[b] > 1)
+        return Kernel(tuple(group.stages), group.depth, local)
+
+    def group_block(steps: Sequence[Step]) -> list[Step]:
+        done: list[Step] = []
+        group = None
+        for step in steps:
+            alone = _Group([step], most_rows(step)) if isinstance(step, Stage) else None
+            if group and alone and (joined := _join(group, step, hints)):
+                group = joined
+            elif group and alone and _may_go_first(step, group, hints):
+                done.append(finish(alone))
+            else:
+                done += [finish(group)] if group else []
+                done += [] if alone else [step]
+                group = alone
+        return [*done, finish(group)] if group else done
+
+    return replace(program, steps=map_blocks(program.steps, group_block))
+
+
+@dataclass
+class _Group:
+    stages: list[Stage]
+    depth: int
+
+    @property
+    def written(self) -> set[Buffer]:
+        return {stage.target.buffer for stage in self.stages}
+
+    @property
+    def used(self) -> set[Buffer]:
+        return {buffer for stage in self.stages for buffer in buffers_used(stage)}
+
+
+def _may_go_first(stage: Stage, group: _Group, hints: Hints) -> bool:
+    """A small, independent stage, such as one on weights or scalars, should not end a group."""
+    independent = group.written.isdisjoint(buffers_used(stage)) and stage.target.buffer not in group.used
+    return independent and 4 * stage.work(hints) <= max(other.work(hints) for other in group.stages)
+
+
+def _join(group: _Group, stage: Stage, hints: Hints) -> _Group | None:
+    stages = [*group.stages, stage]
+    if len(stages) > _MOST_STAGES or not stage.axes or any(other.contraction for other in stages):
+        return None
+    used = group.used
+    shares_rows = any(e.buffer in used and stage.axes[0] in e.axes for e in (*stage.reads, stage.target))
+    if not shares_rows or max(other.work(hints) for other in stages) < _LEAST_WORK:
+        return None
+
+    best = None
+    depth, limit = 0, group.depth
+    while depth < min(limit, most_rows(stages[-1])):
+        ours, theirs = (extent(other.axes[depth]) for other in (stages[0], stages[-1]))
+        if ours != theirs:
+            if _is_count(inner := divide_exactly(theirs, ours)):
+                stages = [*stages[:-1], stages[-1].split(stages[-1].axes[depth], ours, inner or 0)]
+            elif _is_count(inner := divide_exactly(ours, theirs)):
+                stages = [*(s.split(s.axes[depth], theirs, inner or 0) for s in stages[:-1]), stages[-1]]
+                limit += 1
+            else:
+                break
+        depth += 1
+        if not _rows_are_independent(stages, depth):
+            break
+        best = _Group(stages, depth)
+    return best if best and points(best.stages[0].axes[: best.depth], hints) >= _FEWEST_ROWS else None
+
+
+def _is_count(quotient: Dim | None) -> bool:
+    return quotient is not None and never_negative(quotient)
+
+
+def _rows_are_independent(stages: Sequence[Stage], depth: int) -> bool:
+    """Whether each row has a part of its own of every buffer that one stage writes and another uses."""
+    accesses: dict[Buffer, list[tuple[Stage, Element]]] = {stage.target.buffer: [] for stage in stages}
+    for stage in stages:
+        for element in (stage.target, *stage.reads):
+            accesses.get(element.buffer, []).append((stage, element))
+    for shared in accesses.values():
+        if len({stage for stage, _ in shared}) > 1:
+            steps = {_row_steps(stage, element, depth) for stage, element in shared}
+            if len(steps) > 1 or None in steps:
+                return False
+    return True
+
+
+def _row_steps(stage: Stage, element: Element, depth: int) -> tuple[Dim, ...] | None:
+    """The distances between rows, if every row stays short of the next."""
+    steps = []
+    inside = element.offset
+    for axis in stage.axes[:depth]:
+        step = coefficient(inside, axis)
+        inside = substitute(inside, {axis: 0})
+        if (
+            not step
+            or not never_negative(inside, stage.axes)
+            or not never_negative(step - 1 - inside, stage.axes)
+        ):
+            return None
+        steps.append(step)
+    return tuple(steps)

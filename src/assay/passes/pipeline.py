@@ -1,0 +1,39 @@
+"""The order of the passes, and the reasons for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from assay.ir.graph import Graph, map_regions
+from assay.passes.contract_multiply_add import contract_multiply_add
+from assay.passes.expand_thin_matmuls import expand_thin_matmuls
+from assay.passes.fold_constants import fold_constants
+from assay.passes.move_complex_to_host import move_complex_to_host
+from assay.passes.remove_dead_code import remove_dead_code
+from assay.passes.share_subexpressions import share_subexpressions
+from assay.passes.simplify import simplify
+from assay.passes.widen_accumulators import widen_accumulators
+
+GRAPH_PASSES: tuple[Callable[[Graph], Graph], ...] = (
+    remove_dead_code,  # first, so that nothing unused is folded
+    fold_constants,  # before simplify, whose rules look for constants
+    widen_accumulators,  # before matmuls are expanded, so that their products are wide too
+    expand_thin_matmuls,
+    simplify,  # clears up the views that the passes above leave
+    share_subexpressions,
+    remove_dead_code,  # contraction counts the uses of each product
+    contract_multiply_add,  # after sharing: two copies of a product must round alike
+    remove_dead_code,
+    move_complex_to_host,  # last, so that only live ops count as host calls
+)
+
+
+def run_passes(graph: Graph) -> Iterator[tuple[str, Graph]]:
+    """The name of each pass, and the graph after it."""
+    for graph_pass in GRAPH_PASSES:
+        graph = _everywhere(graph_pass, graph)
+        yield graph_pass.__name__, graph
+
+
+def _everywhere(graph_pass: Callable[[Graph], Graph], graph: Graph) -> Graph:
+    return graph_pass(map_regions(graph, lambda region: _everywhere(graph_pass, region)))

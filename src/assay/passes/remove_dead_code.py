@@ -1,0 +1,25 @@
+"""Drops the nodes that no output, effect or live size needs."""
+
+from __future__ import annotations
+
+from assay.ir.graph import Graph, Node
+from assay.ir.size import Symbol, symbols
+
+
+def remove_dead_code(graph: Graph) -> Graph:
+    live = set(graph.outputs)
+    live_sizes: set[Symbol] = set()
+    kept = []
+    for node in reversed(graph.nodes):
+        op = node.op
+        if not live.isdisjoint(node.outputs) or op.has_effect or not live_sizes.isdisjoint(op.defines):
+            kept.append(node)
+            live.update(node.inputs)
+            live_sizes |= _sizes_used(node)
+    return Graph(graph.inputs, tuple(reversed(kept)), graph.outputs)
+
+
+def _sizes_used(node: Node) -> set[Symbol]:
+    dims = [*node.op.sizes(), *(dim for value in node.outputs for dim in value.shape)]
+    inner = (_sizes_used(inside) for region in node.op.regions for inside in region.nodes)
+    return set().union(*map(symbols, dims), *inner)

@@ -1,0 +1,83 @@
+"""Runs a program's table of steps. The table is data, so a long program takes no longer to compile.
+
+A row holds a step's function, the rows to go to if that returns 0 and if not, and its operands. Each operand
+is three words: it stands for `frame[first] + frame[second] + third`. The function gets the operands' values.
+"""
+
+from __future__ import annotations
+
+from assay.ir.dtypes import BOOL, I64
+from assay.loops.builder import Builder
+from assay.loops.code import ADDRESS, POINTER, Function
+from assay.runtime import cpython
+from assay.runtime.cpython import WORD, is_null
+from assay.runtime.threads import PARALLEL_FOR
+from assay.target import Target
+
+FUNCTION, IF_ZERO, OTHERWISE, OPERAND_COUNT, OPERANDS = range(5)
+DONE, FAILED = -1, -2  # in place of a row; after FAILED a Python exception is set
+
+# (table, frame, room for the operands) -> DONE or FAILED
+RUN_STEPS = Function("run_steps", (POINTER, POINTER, POINTER), WORD)
+STEP = Function("step", (POINTER,), WORD)
+LAUNCH = "launch_step"  # task function, count of tasks, the task's arguments...
+TEST = "test_step"  # the address of a bool, which it returns
+PYTHON = "python_step"  # a callable, which gets the address of the operands after it
+# Holds the address of the `parallel_for` in use, so that a host's own thread pool can stand in.
+PARALLEL_FOR_POINTER = "parallel_for_pointer"
+
+
+def runner_functions(target: Target) -> list[Function]:
+    def step(name: str) -> Builder:
+        return Builder(target, name, STEP.parameters, WORD)
+
+    return [_run_steps(target), _launch(step(LAUNCH)), _test(step(TEST)), _python(step(PYTHON))]
+
+
+def _run_steps(target: Target) -> Function:
+    b = Builder(target, RUN_STEPS.name, RUN_STEPS.parameters, WORD)
+    table, frame, values = b.arguments
+    position = b.variable(b.load(table, 0, I64))
+    with b.repeat():
+        b.break_if(position.get() < 0)
+        row = b.offset(table, position.get(), I64)
+        with b.loop(0, b.load(row, OPERAND_COUNT, I64)) as number:
+            first, second, third = (b.load(row, 3 * number + (OPERANDS + part), I64) for part in range(3))
+            b.store(values, number, b.load(frame, first, I64) + b.load(frame, second, I64) + third)
+        status = b.call(STEP, values, through=b.load(row, FUNCTION, ADDRESS))
+        position.set(b.load(row, b.select(status.eq(0), IF_ZERO, OTHERWISE), I64))
+    b.ret(position.get())
+    return b.function
+
+
+def _launch(b: Builder) -> Function:
+    (values,) = b.arguments
+    pool = b.load(b.address(PARALLEL_FOR_POINTER), 0, ADDRESS)
+    b.ret(
+        b.call(
+            PARALLEL_FOR,
+            b.load(values, 0, ADDRESS),
+            b.offset(values, 2, I64),
+            b.load(values, 1, I64),
+            through=pool,
+        )
+    )
+    return b.function
+
+
+def _test(b: Builder) -> Function:
+    b.ret(b.load(b.load(b.arguments[0], 0, ADDRESS), 0, BOOL).to(I64))
+    return b.function
+
+
+def _python(b: Builder) -> Function:
+    (values,) = b.arguments
+    held = b.call(cpython.ENSURE_GIL)
+    result = b.variable(b.call(cpython.NEW_INT, b.offset(values, 1, I64).to(I64)))
+    with b.when(~is_null(address := result.get())):
+        result.set(b.call(cpython.CALL, b.load(values, 0, ADDRESS), address))
+        b.call(cpython.DECREF, address)
+    b.call(cpython.DECREF, result.get())
+    b.call(cpython.UNDO_ENSURE_GIL, held)
+    b.ret(is_null(result.get()).to(I64))
+    return b.function

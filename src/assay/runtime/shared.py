@@ -1,0 +1,64 @@
+"""The native code and state that all programs of a process share. Built once, on first use."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from dataclasses import replace
+
+from assay import config
+from assay.llvm.machine import LOCK, Library, host, object_code
+from assay.llvm.module import module_text
+from assay.runtime import cpython
+from assay.runtime.allocator import AllocatorState, allocator_functions
+from assay.runtime.arrays import array_functions
+from assay.runtime.runner import PARALLEL_FOR_POINTER, runner_functions
+from assay.runtime.threads import PARALLEL_FOR, PoolState, parallel_for
+from assay.target import TARGETS, Target, runnable_targets
+
+
+def plain_target() -> Target:
+    """For code without vectors, which must run whatever target the kernels have."""
+    return replace(TARGETS[runnable_targets(host())[-1]], triple=host().triple)
+
+
+class Runtime:
+    def __init__(self) -> None:
+        target = plain_target()
+        self.pool = PoolState(config.thread_count())
+        self.allocator = AllocatorState()
+        self.parallel_for = ctypes.c_size_t()
+        functions = [
+            parallel_for(target),
+            *allocator_functions(target),
+            *array_functions(target),
+            *runner_functions(target),
+        ]
+        imports = cpython.addresses() | self.allocator.addresses
+        imports |= {
+            PoolState.symbol: self.pool.address,
+            PARALLEL_FOR_POINTER: ctypes.addressof(self.parallel_for),
+        }
+        code = object_code(module_text(functions, target), target, optimise=False)
+        self._library = Library([code], [function.name for function in functions], imports)
+        self.addresses = imports | {function.name: self._library[function.name] for function in functions}
+        self.allocator.connect(self._library)
+        self.parallel_for.value = self._library[PARALLEL_FOR.name]
+        cpython.keep_for_ever(self)
+        os.register_at_fork(after_in_child=self._after_fork)
+
+    def _after_fork(self) -> None:
+        self.pool.reset()
+        self.allocator.after_fork()
+        self.parallel_for.value = self._library[PARALLEL_FOR.name]  # a host's pool may not survive a fork
+
+
+_runtime: Runtime | None = None
+
+
+def runtime() -> Runtime:
+    global _runtime
+    if _runtime is None:
+        with LOCK:
+            _runtime = _runtime or Runtime()
+    return _runtime

@@ -1,0 +1,165 @@
+"""The thread pool.
+
+The caller is worker 0. Each worker starts on a range of tasks of its own, so that it meets the same data in
+each kernel, and then takes what is left of the others'. The caller never waits for a worker that has not
+begun, so a pool with too few cores, or with threads that failed to start, is slow but right. A caller that
+finds the pool busy runs its tasks alone.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import time
+
+import numpy as np
+
+from assay.ir.dtypes import I64
+from assay.loops.builder import Builder, null
+from assay.loops.code import ADDRESS, POINTER, Function, Operand, Value
+from assay.runtime.cpython import INT, WORD
+from assay.target import Target
+
+TASK = Function("task", (POINTER, WORD, WORD), WORD)
+# (task function, its arguments, how many tasks) -> 0, or the status of a task that failed.
+PARALLEL_FOR = Function("parallel_for", (POINTER, POINTER, WORD), WORD)
+
+_SPIN_NANOSECONDS = 50_000
+_SPINS_BEFORE_YIELDING = 2000
+
+# The shared state, in words. What threads poll or write has cache lines of its own.
+_LINE = 16
+_BUSY, _GENERATION, _OPEN, _INSIDE, _SLEEPERS, _JOB, _MUTEX, _CONDITION, _RANGES = range(0, 9 * _LINE, _LINE)
+_FUNCTION, _ARGUMENTS, _STATUS, _THREADS, _STARTED = range(_JOB, _JOB + 5)
+
+_LOCK = Function("pthread_mutex_lock", (POINTER,), INT)
+_UNLOCK = Function("pthread_mutex_unlock", (POINTER,), INT)
+_WAIT = Function("pthread_cond_wait", (POINTER, POINTER), INT)
+_WAKE_ALL = Function("pthread_cond_broadcast", (POINTER,), INT)
+_CREATE = Function("pthread_create", (POINTER, POINTER, POINTER, POINTER), INT)
+_YIELD = Function("sched_yield", (), INT)
+_CLOCK = Function("clock_gettime", (INT, POINTER), INT)
+
+
+class PoolState:
+    symbol = "pool_state"
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self._words = np.zeros(_RANGES + _LINE * (threads + 1), np.int64)
+        self._words = self._words[-self._words.ctypes.data // 8 % _LINE :]
+        self.address = self._words.ctypes.data
+        self._libc = ctypes.CDLL(None)
+        self.reset()
+
+    def reset(self) -> None:
+        """No thread has started. A forked child has none of its parent's, so it begins here too."""
+        self._words[:] = 0
+        self._words[_THREADS], self._words[_STARTED] = self.threads, 1
+        self._libc.pthread_mutex_init(ctypes.c_void_p(self.address + 8 * _MUTEX), None)
+        self._libc.pthread_cond_init(ctypes.c_void_p(self.address + 8 * _CONDITION), None)
+
+
+def _word(b: Builder, position: Operand) -> Value:
+    return b.offset(b.address(PoolState.symbol), position, I64)
+
+
+def _read(b: Builder, position: int) -> Value:
+    return b.atomic("load", _word(b, position))
+
+
+def parallel_for(target: Target) -> Function:
+    b = Builder(target, PARALLEL_FOR.name, PARALLEL_FOR.parameters, WORD)
+    function, arguments, count = b.arguments
+    work, threads = _work(target), _read(b, _THREADS)
+    alone = b.variable((count < 2) | (threads < 2))
+    with b.when(~alone.get()):
+        alone.set(b.atomic("exchange", _word(b, _BUSY), 1).ne(0))
+    with b.when(alone.get()):
+        with b.loop(0, count) as task:
+            status = b.call(TASK, arguments, task, 0, through=function)
+            with b.when(status.ne(0)):
+                b.ret(status)
+        b.ret(0)
+
+    with b.loop(_read(b, _STARTED), threads) as worker:
+        b.call(_CREATE, b.local_array(16), null(b), b.address(_worker(target, work)), worker.to(ADDRESS))
+    for position, value in (
+        (_STARTED, threads),
+        (_FUNCTION, function),
+        (_ARGUMENTS, arguments),
+        (_STATUS, b.constant(0)),
+    ):
+        b.store(_word(b, position), 0, value)
+    with b.loop(0, threads) as worker:
+        for end in (0, 1):
+            b.store(
+                _word(b, _RANGES + worker * _LINE), end, (count * (worker + end) + threads - 1) // threads
+            )
+    b.atomic("exchange", _word(b, _OPEN), 1)
+    b.atomic("add", _word(b, _GENERATION), 1)
+    with b.when(_read(b, _SLEEPERS).ne(0)):
+        # With the lock, each sleeper has either yet to look at the generation, or is waiting.
+        b.call(_LOCK, _word(b, _MUTEX))
+        b.call(_UNLOCK, _word(b, _MUTEX))
+        b.call(_WAKE_ALL, _word(b, _CONDITION))
+    b.call(work, 0)
+
+    b.atomic("exchange", _word(b, _OPEN), 0)
+    spins = b.variable(0)
+    with b.repeat():
+        b.break_if(_read(b, _INSIDE).eq(0))
+        spins.set(spins.get() + 1)
+        b.effect("pause", None)
+        with b.when(spins.get() > _SPINS_BEFORE_YIELDING):  # the worker may be waiting for this very core
+            b.call(_YIELD)
+    status = _read(b, _STATUS)
+    b.atomic("exchange", _word(b, _BUSY), 0)
+    b.ret(status)
+    return b.function
+
+
+def _work(target: Target) -> Function:
+    b = Builder(target, "work", (WORD,))
+    (worker,) = b.arguments
+    function, arguments = (b.load(_word(b, position), 0, ADDRESS) for position in (_FUNCTION, _ARGUMENTS))
+    threads = _read(b, _THREADS)
+    with b.loop(0, threads) as turn:
+        tasks = _word(b, _RANGES + (worker + turn) % threads * _LINE)
+        with b.repeat():
+            task = b.atomic("add", tasks, 1)
+            b.break_if(task >= b.load(tasks, 1, I64))
+            status = b.call(TASK, arguments, task, worker, through=function)
+            with b.when(status.ne(0), rare=True):
+                b.atomic("exchange", _word(b, _STATUS), status)
+    return b.function
+
+
+def _worker(target: Target, work: Function) -> Function:
+    b = Builder(target, "worker", (POINTER,), POINTER)
+    clock = b.local_array(16)
+
+    def now() -> Value:
+        b.call(_CLOCK, time.CLOCK_MONOTONIC, clock)
+        return b.load(clock, 0, I64) * 10**9 + b.load(clock, 1, I64)
+
+    with b.repeat():
+        seen = _read(b, _GENERATION)
+        # The caller closes a job and then waits for those inside, so the job can't change under us.
+        b.atomic("add", _word(b, _INSIDE), 1)
+        with b.when(_read(b, _OPEN).ne(0)):
+            b.call(work, b.arguments[0].to(I64))
+        b.atomic("add", _word(b, _INSIDE), -1)
+
+        deadline = now() + _SPIN_NANOSECONDS
+        with b.repeat():
+            b.break_if(_read(b, _GENERATION).ne(seen) | (now() > deadline))
+            b.effect("pause", None)
+        with b.when(_read(b, _GENERATION).eq(seen)):
+            b.call(_LOCK, _word(b, _MUTEX))
+            b.atomic("add", _word(b, _SLEEPERS), 1)
+            with b.repeat():
+                b.break_if(_read(b, _GENERATION).ne(seen))
+                b.call(_WAIT, _word(b, _CONDITION), _word(b, _MUTEX))
+            b.atomic("add", _word(b, _SLEEPERS), -1)
+            b.call(_UNLOCK, _word(b, _MUTEX))
+    return b.function
