@@ -50,7 +50,7 @@ def polynomials(bits: int) -> Entries:
 
     r = 0.3467
     yield entry("exp", 5 if single else 10, -r, r, exp_tail, lambda r: r**2 / mp.exp(r))
-    yield entry("expm1", 5 if single else 10, -r, r, exp_tail, lambda r: r**2 / mp.expm1(r))
+    yield entry("expm1", 5 if single else 11, -r, r, exp_tail, lambda r: r**2 / mp.expm1(r))
     yield entry("exp2", 6 if single else 11, -0.5, 0.5, lambda r: (2**r - 1) / r, lambda r: r / 2**r)
     if not single:
         r /= table_length(bits)
@@ -180,7 +180,7 @@ def pieces(function: str, count: int, offset: float, shift: int, degree: int) ->
 def piecewise_tables() -> Entries:
     yield from pieces("tanh", 32, offset=0.78125, shift=20, degree=4)
     yield from pieces("erf", 32, offset=1.53125, shift=19, degree=4)
-    yield from pieces("tanh", 8, offset=0.8125, shift=22, degree=7)
+    yield from pieces("tanh", 8, offset=0.75, shift=22, degree=7)
     yield from pieces("erf", 8, offset=1.5, shift=21, degree=6)
 
 

@@ -1,4 +1,4 @@
-"""Samples and oracles for the elementary functions. As a script, prints the table of docs/accuracy.md."""
+"""Samples and oracles for the elementary functions. As a script, prints the figures of docs/accuracy.md."""
 
 import functools
 import sys
@@ -147,4 +147,8 @@ def print_table(count, names):
 
 
 if __name__ == "__main__":
-    print_table(int(sys.argv[1]), sys.argv[2:] or UNARY + BINARY)
+    if sys.argv[1] == "sweep":
+        for name in sys.argv[3:] or UNARY:
+            print(f"{name} {worst_float32_error(sys.argv[2], name):.4f}", flush=True)
+    else:
+        print_table(int(sys.argv[1]), sys.argv[2:] or UNARY + BINARY)

@@ -1,6 +1,7 @@
 """Runs elementwise loop IR over arrays, without the rest of the compiler."""
 
 import ctypes
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -26,11 +27,17 @@ def map_text(target, compute, dtypes, lanes):
     return module_text([b.function], target)
 
 
+def _target(name):
+    if name == "narrow":  # takes the same paths through the maths as NEON does, on x86
+        return replace(choose_target(host(), "avx2"), vector_bytes=16)
+    return choose_target(host(), name)
+
+
 class Kernel:
     """By default, its vectors fill a register."""
 
     def __init__(self, target_name, compute, dtypes, result, lanes=None):
-        target = choose_target(host(), target_name)
+        target = _target(target_name)
         self.lanes = lanes or target.vector_bytes // max(d.size for d in (*dtypes, result))
         self.dtypes, self.result = dtypes, result
         self.library = Library([object_code(map_text(target, compute, dtypes, self.lanes), target)], ["run"])

@@ -37,6 +37,12 @@ def test_error_is_within_2_ulp(name, dtype, count):
         assert error <= 2, (target, inputs)
 
 
+@pytest.mark.skipif("avx2" not in TARGETS, reason="needs FMA on x86")
+@pytest.mark.parametrize("name", ["tanh", "erf"])
+def test_forms_with_fma_but_no_tables(name):
+    assert worst_error("narrow", name, F32, 100_000)[0] <= 2
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("name", UNARY)
 def test_every_float32_of_moderate_size(each_target, name):

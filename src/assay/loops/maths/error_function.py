@@ -30,7 +30,7 @@ def erfc(x: Value) -> Value:
     square = exact_product(size, size)
     n, gaussian = exp_pair(-square.high, -square.low)
     t = quotient(*exact_sum(size, -3.0), exact_sum(size, 3.0)).rounded()
-    # p is 0 at t = -1. With that factor taken from x itself, it stays accurate there.
+    # p has the factor (1 + t) / 2. Computed from x instead, that keeps its digits near 0.
     correction = size / (size + 3.0) * polynomial(t, numbers("erfc", x), 3)
     scaled = quotient(*ordered_sum(1.0, correction), exact_sum(size + size, 1.0))
     result = n.scale(times(gaussian, *scaled).rounded())

@@ -83,8 +83,8 @@ def exp_pair(x: Value, x_low: Value | None = None) -> tuple[Exponent, Pair]:
     return n, ordered_sum(head.high, head.low + rest)
 
 
-def exp_of_sum(x: Value, x_low: Value | None = None) -> Value:
-    """For arguments within `reach`. A result that is a float comes out exactly."""
+def exp_of_sum(x: Value, x_low: Value) -> Value:
+    """`exp(x + x_low)` within `reach`. A result that is a float comes out exactly."""
     n, reduced = _reduce_precisely(x, x_low)
     return n.scale(reduced.rounded() + 1.0)
 
@@ -96,8 +96,9 @@ def exp(x: Value) -> Value:
     x = b.maximum(-limit, x) if x86.has_avx512(x) else clamp(x, -limit, limit)
     if x86.has_avx512(x) and x.dtype is F64:
         return _exp_by_table(x)
-    if not b.target.has_fma:  # the plain form would round twice as often
-        return exp_of_sum(x)
+    if x.dtype is F64 and not b.target.has_fma:  # the plain form would then miss e at 1
+        n, value = exp_pair(x)
+        return n.scale(value.high)
     n, r = reduce(x)
     return n.scale(polynomial(r, (1.0, 1.0, *numbers("exp", x))))
 

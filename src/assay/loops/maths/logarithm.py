@@ -52,7 +52,7 @@ def _with_special_values(x: Value, result: Value) -> Value:
 
 
 def _table_index(m: Value) -> Value:
-    """Of the nearest of the evenly spaced points from 1 to 2 that fill two registers."""
+    """A table has evenly spaced points from 1 to 2. This has the position of the nearest in its low bits."""
     return m.builder.fma(m, x86.table_length(m) - 1, layout(m).rounder + 1)
 
 
