@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from assay import config
@@ -14,7 +15,7 @@ from assay.dump import Dump
 from assay.errors import Location
 from assay.ir.graph import Graph
 from assay.ir.signature import Signature
-from assay.ir.size import Symbol, estimate, symbols
+from assay.ir.size import Symbol, as_symbol, estimate, symbols
 from assay.ir.text import format_graph
 from assay.ir.verify import verify
 from assay.kernels.steps import Program, RunOnHost, all_steps
@@ -23,13 +24,13 @@ from assay.llvm.module import module_text
 from assay.ops import HostCall
 from assay.passes.build_stages import build_stages
 from assay.passes.group_stages import group_stages
-from assay.passes.pipeline import run_passes
+from assay.passes.pipeline import GRAPH_PASSES, run_pass
 from assay.passes.plan_memory import plan_memory
 from assay.runtime.load import load
 from assay.runtime.shared import runtime
 from assay.target import choose_target
 
-# A size that has changed once may well grow, so it is not planned for as a tiny one.
+# An axis that has changed once may well grow, so it is not planned for as a tiny one.
 _LEAST_HINT = 32
 # One module for all kernels would need memory in proportion to the program.
 _KERNELS_IN_MODULE = 32
@@ -68,16 +69,18 @@ def compile_graph(
 ) -> Compiled:
     """`choose` picks among each kernel's candidate configs, in place of the formula."""
     signature = signature or Signature.plain(graph)
-    hints = {symbol: max(size, _LEAST_HINT) for symbol, size in signature.hints.items()}
+    lengths = {as_symbol(dim) for value in graph.inputs for dim in value.shape}
+    hints = {s: max(size, _LEAST_HINT) if s in lengths else size for s, size in signature.hints.items()}
     machine = Machine(choose_target(host(), config.cpu_name()), runtime().pool.threads, hints)
     known = _given_sizes(graph, signature)
     dump = Dump(name)
 
     verify(graph, known)
-    dump.write("traced.txt", lambda: format_graph(graph, brief=True))
-    for pass_name, graph in run_passes(graph):  # noqa: B020
+    dump.write("traced.txt", partial(format_graph, graph, brief=True))
+    for graph_pass in GRAPH_PASSES:
+        graph, pass_name = run_pass(graph_pass, graph), graph_pass.__name__
         verify(graph, known, pass_name)
-        dump.write(f"{pass_name}.txt", lambda: format_graph(graph, brief=True))
+        dump.write(f"{pass_name}.txt", partial(format_graph, graph, brief=True))
 
     program = group_stages(build_stages(graph, signature, hints), hints)
     program, uses = make_launches(program, machine, choose)
@@ -106,9 +109,9 @@ def _generate(uses: Sequence[KernelUse], machine: Machine, dump: Dump) -> list[b
             phase.function for code in codes[start : start + _KERNELS_IN_MODULE] for phase in code.phases
         ]
         text = module_text(functions, machine.target)
-        dump.write("kernels.ll", lambda: text)  # noqa: B023
+        dump.write("kernels.ll", partial(str, text))
         objects.append(object_code(text, machine.target))
-        dump.write("kernels.s", lambda: assembly(text, machine.target))  # noqa: B023
+        dump.write("kernels.s", partial(assembly, text, machine.target))
     return objects
 
 

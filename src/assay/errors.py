@@ -31,7 +31,8 @@ class Location(NamedTuple):
 
 def error(kind: type[Exception], message: str, location: Location | None = None) -> Exception:
     """Make an exception that is both an `AssayError` and a `kind`, and names the user's line."""
-    return _error_class(kind)(f"{message} (at {location})" if location else message)
+    base: type = kind
+    return _error_class(base)(f"{message} (at {location})" if location else message)
 
 
 def warn(message: str, location: Location | None = None) -> None:
@@ -42,7 +43,7 @@ def warn(message: str, location: Location | None = None) -> None:
 
 
 @functools.cache
-def _error_class(kind: type[Exception]) -> type[Exception]:
+def _error_class(kind: type) -> type[Exception]:
     if issubclass(kind, AssayError):
         return kind
     # The class has no importable name, so pickle (and with it multiprocessing) needs a recipe.

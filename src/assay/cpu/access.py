@@ -15,12 +15,12 @@ from assay.loops.conversion import register_dtype
 
 
 class Position(NamedTuple):
-    """`lanes` steps of one loop, from `base + delta` on. In a tail only the first `count` exist."""
+    """`lanes` steps of one loop, from `base + delta` on. In a tail only the first `valid` exist."""
 
     base: Value
     delta: int = 0
     lanes: int = 1
-    count: Value | None = None
+    valid: Value | None = None
 
 
 Point: TypeAlias = dict[Symbol, Position]
@@ -53,7 +53,7 @@ class Memory:
         return self.forms[leaf]
 
     def mask(self, position: Position) -> Value | None:
-        return None if position.count is None else self.b.first_lanes(position.count, position.lanes)
+        return None if position.valid is None else self.b.first_lanes(position.valid, position.lanes)
 
     def positions(self, position: Position, dtype: DType = I64) -> Value:
         lanes = self.b.vector(range(position.delta, position.delta + position.lanes), dtype)
@@ -178,7 +178,7 @@ class Memory:
             self.scope.phase.reserve(width * ceil_divide(most, width) * lanes * dtype.size)
         )
         source, distance = self.address(element, {**point, along: Position(start)}), self.scope.size(step)
-        rows = b.constant(lanes) if position.count is None else position.count
+        rows = b.constant(lanes) if position.valid is None else position.valid
         function = transposer(b.target, dtype.size, width)
         with b.loop(0, rows, width) as row:
             part = b.offset(source, row * distance, dtype)

@@ -73,7 +73,7 @@ def _roles(stage: Stage, machine: Machine) -> _Roles | None:
         if all(own):
             m, n = max(own[0], key=lambda axis: points([axis], hints)), own[1][-1]
             batch = tuple(axis for axis in stage.axes if axis not in (m, n))
-            rows, columns, depth = (max(points([axis], hints), 1) for axis in (m, n, node.over[0]))
+            rows, columns, depth = (points([axis], hints) for axis in (m, n, node.over[0]))
             # For each result: its share of whole vectors, of packing, and of a store that may be transposed.
             cost = (
                 depth
@@ -93,7 +93,7 @@ def tile_configs(kernel: Kernel, machine: Machine) -> list[TileConfig]:
     if roles is None:
         return []
     target = machine.target
-    m, n, k = (max(points([axis], machine.hints), 1) for axis in (roles.m, roles.n, roles.k))
+    m, n, k = (points([axis], machine.hints) for axis in (roles.m, roles.n, roles.k))
     lanes = lanes_of(target, roles.a.dtype)
     spare = 1 if target.has_fma else 2  # for the factor from `a`, and for a product
 
@@ -174,9 +174,9 @@ class _Blocks:
 
     def choose_blocks(self, depth: int) -> None:
         machine, config, size = self.machine, self.config, self.dtype.size
-        tiles = math.ceil(max(estimate(self.m, machine.hints), 1) / config.rows)
-        panels = math.ceil(max(estimate(self.n, machine.hints), 1) / self.width)
-        batch = max(points(self.roles.batch, machine.hints), 1)
+        tiles = math.ceil(estimate(self.m, machine.hints) / config.rows)
+        panels = math.ceil(estimate(self.n, machine.hints) / self.width)
+        batch = points(self.roles.batch, machine.hints)
         tile_cost = config.rows * config.vectors * (max(depth, 1) + 8)
         affordable = batch * tiles * panels * tile_cost // TASK_COST
         wanted = max(

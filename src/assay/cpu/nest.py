@@ -230,7 +230,7 @@ class _Nest:
 
 
 class _LongReduction:
-    """The loops of one reduction, with a few accumulators for each point so that no step waits for the last."""
+    """The loops of one reduction, with a few accumulators for each point so that steps overlap."""
 
     def __init__(self, nest: _Nest, node: Reduction, combiner: Combiner, points: list[Point]) -> None:
         self.nest, self.b, self.node, self.combiner, self.points = nest, nest.b, node, combiner, points
@@ -254,7 +254,7 @@ class _LongReduction:
 
     def emit(self) -> list[State]:
         self.emit_outer(self.outer, self.points)
-        states = [(total.result(),) for total in self.totals] or self.merged()
+        states: list[State] = [(total.result(),) for total in self.totals] or self.merged()
         return [self.combiner.merge_lanes(state) for state in states] if self.own_lanes > 1 else states
 
     def emit_outer(self, axes: Sequence[Symbol], points: list[Point]) -> None:
@@ -291,8 +291,8 @@ class _LongReduction:
             old = [tuple(variable.get() for variable in state) for state in variables]
             new = self.nest.steps(self.node, self.combiner, old, _at(points, self.axis, positions))
             for state, before, after, position in zip(variables, old, new, itertools.cycle(positions)):
-                if position.count is not None or position.lanes < self.own_lanes:
-                    mask = self.b.first_lanes(1 if position.count is None else position.count, self.own_lanes)
+                if position.valid is not None or position.lanes < self.own_lanes:
+                    mask = self.b.first_lanes(1 if position.valid is None else position.valid, self.own_lanes)
                     after = self.combiner.choose(mask, after, before)
                 for variable, value in zip(state, after, strict=True):
                     variable.set(value)

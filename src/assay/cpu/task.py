@@ -68,7 +68,8 @@ class PhaseBuilder:
     def subroutine(self, name: str, symbols: Sequence[Symbol]) -> Scope:
         """A new function, whose caller gives values to these symbols."""
         b = Builder(self.target, name, (POINTER, POINTER, *(INDEX for _ in symbols)))
-        return Scope(self, b, *b.arguments[:2], dict(zip(symbols, b.arguments[2:], strict=True)))
+        arguments, scratch, *values = b.arguments
+        return Scope(self, b, arguments, scratch, dict(zip(symbols, values, strict=True)))
 
     def finish(self, tasks: Dim) -> Phase:
         self.main.b.ret(0)

@@ -158,7 +158,7 @@ class _Planner:
         depth = max((depth for depth, axis in enumerate(loops, 1) if axis in axes), default=0)
         total = 1.0
         for axis in {*loops[:depth], *axes}:
-            count = max(estimate(extent(axis), self.hints), 1)
+            count = estimate(extent(axis), self.hints)
             if axis == vector:
                 whole, rest = divmod(count, self.lanes)
                 count = whole + (min(rest, 1) if self.masked else rest)
@@ -174,7 +174,7 @@ class _Planner:
             if isinstance(node, Reduction):
                 total.add(self.reduction(node, loops, vector, packs))
             elif isinstance(node, Element) and node in packs:
-                length = max(estimate(extent(packs[node]), self.hints), 1)
+                length = estimate(extent(packs[node]), self.hints)
                 strips = self.turns(node.axes - {packs[node]}, loops, vector)
                 total.cost += turns + strips * _TRANSPOSE_COST * self.lanes * math.ceil(length / self.lanes)
             elif isinstance(node, Element | Index):

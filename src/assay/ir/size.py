@@ -205,7 +205,7 @@ def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
         term: Dim = factor
         for atom in monomial:
             if isinstance(atom, Symbol):
-                term = term * (values[atom] if atom in values else atom.dim)
+                term = term * values.get(atom, atom.dim)
             else:
                 divisor = substitute(atom.divisor, values)
                 term = term * _floor_divide(substitute(atom.numerator, values), divisor)
@@ -218,8 +218,8 @@ def evaluate(dim: Dim, values: Mapping[Symbol, int]) -> int:
 
 
 def estimate(dim: Dim, hints: Mapping[Symbol, int]) -> int:
-    """A typical value, for cost models. Nothing about correctness may depend on it."""
-    return _evaluate(dim, lambda s: hints.get(s, 256))
+    """A typical magnitude, for cost models: at least 1, unless `dim` is always 0. It may be far off."""
+    return abs(_evaluate(dim, lambda s: hints.get(s, 256))) or int(dim != 0)
 
 
 def _evaluate(dim: Dim, value_of: Callable[[Symbol], int]) -> int:

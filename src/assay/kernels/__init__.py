@@ -1,1 +1,1 @@
-"""What fusion makes of a graph: kernels over flat buffers, and the steps of a program. No target shows here."""
+"""What fusion makes of a graph: kernels over flat buffers, and the steps of a program."""

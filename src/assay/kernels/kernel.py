@@ -129,7 +129,8 @@ class _Printer:
         if isinstance(node, Apply):
             return f"{node.op.function if isinstance(node.op, Elementwise) else node.op.name}({operands})"
         if isinstance(node, Reduction):
-            return f"{'contraction' if node.contraction else node.kind} of {operands} for {self.loops(node.over)}"
+            kind = "contraction" if node.contraction else node.kind
+            return f"{kind} of {operands} for {self.loops(node.over)}"
         if isinstance(node, Literal):
             return f"{node.value.item()} (0x{node.value.tobytes().hex()})"
         assert isinstance(node, Index)

@@ -108,7 +108,7 @@ def stride(offset: Dim, axis: Symbol, hints: Hints) -> int:
     step = coefficient(offset, axis)
     if step is None:
         step = substitute(offset, first | {axis: 1}) - substitute(offset, first)
-    return abs(estimate(step, hints))
+    return estimate(step, hints)
 
 
 def tidy(stage: Stage, hints: Hints) -> Stage:

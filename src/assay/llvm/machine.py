@@ -57,9 +57,9 @@ def _module(text: str, machine: llvm.TargetMachine) -> Iterator[llvm.ModuleRef]:
             passes = llvm.create_new_module_pass_manager()
             passes.add_sroa_pass()  # variables become registers
             passes.add_dead_code_elimination_pass()
-            with passes, llvm.create_pipeline_tuning_options() as options:
-                with llvm.create_pass_builder(machine, options) as builder:
-                    passes.run(module, builder)
+            options = llvm.create_pipeline_tuning_options()
+            with passes, options, llvm.create_pass_builder(machine, options) as builder:
+                passes.run(module, builder)
             yield module
 
 

@@ -44,8 +44,9 @@ class _ModuleWriter:
             for data, name in self.tables.items()
         ]
         bits = 8 * self.target.vector_bytes
+        widths = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
         footer = [
-            f'attributes #0 = {{ nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}',
+            f"attributes #0 = {{ nounwind {widths} }}",
             '!0 = !{!"branch_weights", i32 1, i32 2000}',
         ]
         header = f'target triple = "{self.target.triple}"'

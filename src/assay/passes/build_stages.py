@@ -87,7 +87,8 @@ class _StageBuilder:
         self.position = 0
 
     def build(self) -> tuple[Step, ...]:
-        for self.position, node in enumerate(self.graph.nodes):
+        for position, node in enumerate(self.graph.nodes):
+            self.position = position
             if isinstance(node.op, Constant):
                 self.places[node.output] = constant_place(node.op.value, node.output)
                 self.read_only.add(self.places[node.output].buffer)
@@ -181,10 +182,10 @@ class _StageBuilder:
                 self.hold(node.output, place)
                 return
         rest = [self.writer(base)] if around is None else [self.writer(base, box, box) for box in around]
-        order = place and sorted(
-            range(base.type.rank), key=lambda a: -abs(estimate(place.strides[a], self.hints))
-        )
-        self.settle(node, [*rest, write_part], None if node.output in self.choices.in_c_order else order)
+        order = None
+        if place and node.output not in self.choices.in_c_order:
+            order = sorted(range(base.type.rank), key=lambda a: -estimate(place.strides[a], self.hints))
+        self.settle(node, [*rest, write_part], order)
 
     def place_of(self, value: Value) -> Place | None:
         """Where a value lies, if it is stored, or is all of a stored value in another order or shape."""

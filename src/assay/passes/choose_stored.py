@@ -66,7 +66,7 @@ class _Loops:
 
 class _Use(NamedTuple):
     stage: _Loops
-    index: Shape
+    at: Shape
     axes: tuple[Symbol, ...]  # all the loops around it
     in_reduction: bool = False
 
@@ -124,7 +124,7 @@ class _Chooser:
             self.note_reads(value, self.uses[value])
 
     def count(self, value: Value) -> int:
-        return max(estimate(value.type.count, self.hints), 1)
+        return estimate(value.type.count, self.hints)
 
     def read(self, value: Value) -> _Recipe:
         return _Recipe(0, {value: self.count(value)})
@@ -162,7 +162,7 @@ class _Chooser:
         self.need_in_memory(value, max((use.stage.position for use in uses), default=0))
 
     def use(self, value: Value, use: _Use) -> None:
-        self.uses[value][use if value.shape else use._replace(index=())] = None
+        self.uses[value][use if value.shape else use._replace(at=())] = None
 
     def use_whole(self, value: Value, position: int) -> None:
         axes, index = fresh_index(value.shape)
@@ -192,7 +192,7 @@ class _Chooser:
     def pass_on(self, node: Node, use: _Use) -> None:
         op = node.op
         if isinstance(op, View):
-            self.use(node.inputs[0], use._replace(index=op.source_index(use.index, node.inputs[0].shape)))
+            self.use(node.inputs[0], use._replace(at=op.source_index(use.at, node.inputs[0].shape)))
             return
         if isinstance(op, Matmul):
             use.stage.is_map = False
@@ -203,7 +203,7 @@ class _Chooser:
             use.stage.ops += 1
             use.stage.cost += 1 if isinstance(op, Reduce) else op_cost(op)
         if isinstance(op, Reduce):
-            axes, index = reduced_index(op, use.index, node.inputs[0].shape)
+            axes, index = reduced_index(op, use.at, node.inputs[0].shape)
             use = _Use(use.stage, index, use.axes + axes, True)
             use.stage.is_map = False
         for value in node.inputs:
@@ -239,9 +239,9 @@ class _Chooser:
         repeats = sum(map(self.evaluations, uses)) / count
         if isinstance(op, Matmul):
             use = uses[0] if len(uses) == 1 else None
-            if use is None or use.in_reduction or not use.stage.is_map or _has_quotient(use.index):
+            if use is None or use.in_reduction or not use.stage.is_map or _has_quotient(use.at):
                 return False
-            return points(use.axes, self.hints) <= count and all(map(axes_in, use.index[-2:]))
+            return points(use.axes, self.hints) <= count and all(map(axes_in, use.at[-2:]))
         if isinstance(op, Reduce):
             if value in recipe.reads:
                 return False
@@ -257,7 +257,7 @@ class _Chooser:
         )
 
     def evaluations(self, use: _Use) -> int:
-        needed = frozenset().union(*map(axes_in, use.index))
+        needed = frozenset().union(*map(axes_in, use.at))
         return points((a for a in use.axes if a in needed or not is_short(extent(a))), self.hints)
 
     def delays_update(self, node: Node, position: int, uses: list[_Use]) -> bool:

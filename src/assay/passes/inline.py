@@ -39,7 +39,8 @@ class Inliner:
     def element(self, value: Value, index: Shape) -> Expr:
         while value not in self.places and value.node and isinstance(value.node.op, View):
             source = value.node.inputs[0]
-            value, index = source, value.node.op.source_index(index, source.shape)
+            index = value.node.op.source_index(index, source.shape)
+            value = source
         if (value, index) not in self.known:
             data = None if value.shape else constant_of(value)
             if data is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from assay.ir.graph import Graph, map_regions
 from assay.passes.contract_multiply_add import contract_multiply_add
@@ -28,12 +28,6 @@ GRAPH_PASSES: tuple[Callable[[Graph], Graph], ...] = (
 )
 
 
-def run_passes(graph: Graph) -> Iterator[tuple[str, Graph]]:
-    """The name of each pass, and the graph after it."""
-    for graph_pass in GRAPH_PASSES:
-        graph = _everywhere(graph_pass, graph)
-        yield graph_pass.__name__, graph
-
-
-def _everywhere(graph_pass: Callable[[Graph], Graph], graph: Graph) -> Graph:
-    return graph_pass(map_regions(graph, lambda region: _everywhere(graph_pass, region)))
+def run_pass(graph_pass: Callable[[Graph], Graph], graph: Graph) -> Graph:
+    """Run a pass on a graph and on each region in it."""
+    return graph_pass(map_regions(graph, lambda region: run_pass(graph_pass, region)))

@@ -153,7 +153,7 @@ def _with_constant(builder: GraphBuilder, function: str, operands: list[Value]) 
     if len(operands) != 2 or dtype.kind not in "iuf":
         return None
     for side in (1, 0) if function in ("add", "multiply") else (1,):
-        if numbers[side] is not None and _changes_nothing(function, numbers[side], dtype):
+        if (number := numbers[side]) is not None and _changes_nothing(function, number, dtype):
             return operands[1 - side]
     if function == "divide" and numbers[1] is not None and (inverse := _exact_inverse(numbers[1], dtype)):
         return builder.add(Elementwise("multiply"), operands[0], builder.add(Constant.scalar(inverse, dtype)))

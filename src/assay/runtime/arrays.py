@@ -12,7 +12,8 @@ from assay.target import Target
 
 # (object, dtype, rank, flags) -> 1 if it is exactly an ndarray of that kind with those flags set
 IS_ARRAY = Function("is_array", (POINTER, POINTER, WORD, WORD), WORD)
-# (arguments, (position, item size) pairs, how many, how many of the first are written, room for two words each)
+# (arguments, (position, item size) pairs, how many, how many of the first are written, room for as many
+# pairs) -> 1 if a written array shares a range of memory with another
 OVERLAP = Function("overlap", (POINTER, POINTER, WORD, WORD, POINTER), WORD)
 # (dtype, rank, shape, strides in bytes, whether to take it from the pool) -> an array, or NULL with an error
 NEW_ARRAY = Function("new_array", (POINTER, WORD, POINTER, POINTER, WORD), POINTER)
