@@ -23,10 +23,18 @@ so that libraries take their usual branches. Ask `is_traced` first, or look at `
 - `constant(array)`, `is_constant(array)`: data that may be folded. See `Trace.constant`.
 """
 
+from assay.tracing.arrays.builtin_forms import BUILTINS
 from assay.tracing.arrays.constants import constant, is_constant
 from assay.tracing.arrays.recipe import Recipe
-from assay.tracing.arrays.stand_ins import BUILTINS, numpy_proxy, original, stand_in, wrap_callable
-from assay.tracing.arrays.state import NODE_LIMIT, Untraceable, current_trace, is_traced, user_location
+from assay.tracing.arrays.stand_ins import numpy_proxy, stand_in, wrap_callable
+from assay.tracing.arrays.state import (
+    NODE_LIMIT,
+    Untraceable,
+    current_trace,
+    is_traced,
+    original,
+    user_location,
+)
 from assay.tracing.arrays.trace import Trace
 from assay.tracing.arrays.traced_array import TracedArray
 from assay.tracing.arrays.traced_scalar import TracedScalar, concrete

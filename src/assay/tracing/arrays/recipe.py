@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,11 @@ class Recipe:
     guarded: frozenset[int]  # the scalar inputs on which a guard depends, by its value or by a comparison
     pinned: frozenset[int]  # those of them that are held to one value
     written: frozenset[int]  # the array inputs that a call updates
+    # The rest is source, in which input 0 is called `_t_in0`.
+    prelude: tuple[tuple[str, str | None], ...]  # each expression, and its variable or None for a guard
+    arguments: tuple[str, ...]
+    rebuilding: tuple[str, ...]  # statements that follow the call, whose results are in `_t_out`
+    leaves: tuple[str, ...]
 
     def source(self, inputs: Sequence[str], call: str, miss: str) -> tuple[list[str], list[str]]:
         """Lines for the body of a function, and then an expression for each result leaf.
@@ -26,8 +32,18 @@ class Recipe:
         is a one-line statement that leaves, such as "return MISS". It is reached, before anything has had
         an effect, if the inputs don't fit. Indent all lines alike. Evaluate each expression at most once.
         """
-        raise NotImplementedError
+        lines = [
+            f"{variable} = {expression.strip()}" if variable else f"if not ({expression}): {miss}"
+            for expression, variable in self.prelude
+        ]
+        # Before the call has checked the inputs' types, anything can go wrong with them. If the user's own
+        # arithmetic raises, the trace that follows the miss raises it again.
+        if lines:
+            lines = ["try:", *(f"    {line}" for line in lines), f"except _t_Exception: {miss}"]
+        lines.append(f"_t_out = {call}({', '.join(self.arguments)})")
+        lines += [f"if _t_out is _t_NotImplemented: {miss}", *self.rebuilding]
 
-    def function(self, call: Callable[..., Any]) -> Callable[..., Any]:
-        """The source as a function from the inputs to a tuple of leaves, or to NotImplemented on a miss."""
-        raise NotImplementedError
+        def renamed(texts: Sequence[str]) -> list[str]:
+            return [re.sub(r"\b_t_in(\d+)", lambda found: inputs[int(found[1])], text) for text in texts]
+
+        return renamed(lines), renamed(self.leaves)

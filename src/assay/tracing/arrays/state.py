@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from assay.errors import Location, error
+from assay.errors import AssayError, Location, error
 
 if TYPE_CHECKING:
     from assay.tracing.arrays.trace import Trace
@@ -37,10 +37,25 @@ class Untraceable(BaseException):
         self.lasting = lasting
 
 
+class NoLowering(Exception):
+    """This use of a function can't be built from ops, so it becomes a host call. Holds the reason."""
+
+
 class Traced:
     """Base of traced arrays and traced Python scalars."""
 
     __slots__ = ()
+
+
+class StandIn:
+    """Base of the tracing forms of modules, functions and classes."""
+
+    __wrapped__: Any
+
+
+def original(value: Any) -> Any:
+    """The real thing for a stand-in, and anything else itself."""
+    return value.__wrapped__ if issubclass(type(value), StandIn) else value
 
 
 class _Running(threading.local):
@@ -75,6 +90,33 @@ def refuse(reason: str, *, lasting: bool = True) -> NoReturn:
     raise failure
 
 
+def active(owner: Trace | None = None) -> Trace:
+    """The running trace, which must be the `owner` of the traced value in hand, if there is one."""
+    trace = running.trace
+    if trace is not None and (owner is None or owner is trace):
+        return trace
+    if owner is not None and owner.is_open:
+        owner.failure = owner.failure or Untraceable(
+            "a traced value was used in another thread or another trace", user_location()
+        )
+        raise owner.failure
+    raise error(
+        RuntimeError,
+        "a traced value was used after the jitted function that made it had returned; "
+        "return it from the function instead of storing it",
+        user_location(),
+    )
+
+
 def mistake(kind: type[Exception], message: str) -> Exception:
-    """The error that NumPy would raise, with the user's line."""
+    """The error that NumPy or Python would raise, with the user's line."""
     return error(kind, message, user_location())
+
+
+def located(cause: Exception, location: Location | None) -> Exception:
+    """An error of NumPy's as an `AssayError` of the same class that names the user's line."""
+    if isinstance(cause, AssayError):
+        return cause
+    # NumPy's private classes can't be made from a message alone, and pose as their public bases.
+    kind = next(base for base in type(cause).__mro__ if not base.__qualname__.startswith("_"))
+    return error(kind, str(cause), location)

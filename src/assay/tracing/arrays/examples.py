@@ -1,0 +1,143 @@
+"""What the values of a trace are for the example arguments, computed only when somebody asks."""
+
+from __future__ import annotations
+
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from assay.interpret import run_node
+from assay.ir.graph import Array, GraphBuilder, Node, Value
+from assay.ir.size import Symbol, evaluate
+from assay.tracing.arrays.sizes import FOUND, Sizes, mentions
+
+# What a value depends on, at most.
+NOTHING, SCALARS, DATA = range(3)
+
+# Recent results are kept so that a loop with a host call in it does not start from the inputs each turn.
+_KEPT_BYTES = 256 << 20
+
+
+class Examples:
+    def __init__(self, builder: GraphBuilder, sizes: Sizes) -> None:
+        self.builder = builder
+        self.sizes = sizes
+        self._made_up: set[Value] = set()
+        self._given: dict[Value, Array] = {}
+        self._pins: dict[Value, Callable[[], object]] = {}
+        self._recent: OrderedDict[Value, Array] = OrderedDict()
+        self._recent_bytes = 0
+        self._dependence: dict[Value, int] = {}
+        self._definers: dict[Symbol, Node] = {}
+        self._found: dict[Symbol, int] = {}
+        self._scanned = 0
+
+    def give(self, value: Value, example: Array, pin: Callable[[], object] | None = None) -> None:
+        self._given[value] = example.view()
+        self._given[value].flags.writeable = False
+        self._dependence[value] = SCALARS if pin else DATA
+        if pin:
+            self._pins[value] = pin
+
+    def make_up(self, value: Value) -> None:
+        """Give the result of an effect, which must not run while tracing, an example of the right type."""
+        self._made_up.add(value)
+
+    @property
+    def has_made_up(self) -> bool:
+        return bool(self._made_up)
+
+    def dependence(self, value: Value) -> int:
+        for node in self.builder.nodes[self._scanned :]:
+            levels = [DATA if mentions(size, FOUND) else SCALARS for size in node.op.sizes()]
+            levels += [self._dependence[x] for x in node.inputs]
+            level = DATA if node.op.has_effect else max(levels, default=NOTHING)
+            self._dependence.update(dict.fromkeys(node.outputs, level))
+            self._definers.update(dict.fromkeys(node.op.defines, node))
+        self._scanned = len(self.builder.nodes)
+        return self._dependence[value]
+
+    def known(self, value: Value) -> Array | None:
+        """The value in every call, after guarding the scalars and sizes that it depends on.
+
+        None if it depends on an array argument.
+        """
+        if self.dependence(value) == DATA:
+            return None
+        pending = [value]
+        while pending:
+            current = pending.pop()
+            if self._dependence[current] == NOTHING:
+                continue
+            self._dependence[current] = NOTHING
+            if current.node is None:
+                self._pins[current]()
+                continue
+            pending += current.node.inputs
+            for size in current.node.op.sizes():
+                self.sizes.pin(size)
+        return self.evaluate([value])[0]
+
+    def evaluate(self, values: Sequence[Value]) -> list[Array]:
+        if values:
+            self.dependence(values[0])  # brings the definers up to date
+        arrays: dict[Value, Array] = {}
+        nodes = self._needed(values, arrays)
+        uses = Counter([*values, *(x for node in nodes for x in node.inputs)])
+        sizes = {**self.sizes.examples, **self._found}
+        for node in nodes:
+            if node.outputs and node.outputs[0] in self._made_up:
+                shape = [evaluate(dim, sizes) for dim in node.output.shape]
+                results = [np.random.default_rng(0).random(shape).astype(node.output.dtype.numpy)]
+            else:
+                results = run_node(node, [arrays[x] for x in node.inputs], sizes)
+            self._found.update({symbol: sizes[symbol] for symbol in node.op.defines})
+            for output, result in zip(node.outputs, results, strict=True):
+                arrays[output] = self.remember(output, result)
+            for x in node.inputs:
+                uses[x] -= 1
+                if not uses[x]:
+                    del arrays[x]
+        return [arrays[value] for value in values]
+
+    def remember(self, value: Value, example: Array) -> Array:
+        example = self._recent[value] = example.view()
+        example.flags.writeable = False
+        self._recent_bytes += example.nbytes
+        while self._recent_bytes > _KEPT_BYTES and len(self._recent) > 8:
+            self._recent_bytes -= self._recent.popitem(last=False)[1].nbytes
+        return example
+
+    def found(self, symbol: Symbol, size: int) -> None:
+        self._found[symbol] = size
+
+    def forget(self) -> None:
+        self._given.clear()
+        self._recent.clear()
+        self._pins.clear()
+
+    def _needed(self, values: Sequence[Value], arrays: dict[Value, Array]) -> list[Node]:
+        """The nodes to run, in order. Puts the examples that they start from in `arrays`."""
+
+        def producers(wanted: Sequence[Value]) -> list[tuple[Node, bool]]:
+            for value in wanted:
+                if (example := self._given.get(value, self._recent.get(value))) is not None:
+                    arrays[value] = example
+            return [(value.node, False) for value in wanted if value.node and value not in arrays]
+
+        ordered: list[Node] = []
+        seen: set[Node] = set()
+        pending = producers(values)
+        while pending:
+            node, is_ready = pending.pop()
+            if is_ready:
+                ordered.append(node)
+            elif node not in seen:
+                seen.add(node)
+                pending += [(node, True), *producers(node.inputs)]
+                if self._definers:
+                    used = {symbol for size in node.op.sizes() for symbol in size.symbols}
+                    missing = (used - self._found.keys()) & self._definers.keys()
+                    pending += [(self._definers[symbol], False) for symbol in missing]
+        return ordered

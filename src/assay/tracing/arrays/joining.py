@@ -1,0 +1,217 @@
+"""Joining, splitting and padding."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from assay.ops import Concatenate
+from assay.tracing.arrays.creation import full
+from assay.tracing.arrays.indexing import along, setitem
+from assay.tracing.arrays.layout import common_layout, named_layout, resolved_order
+from assay.tracing.arrays.operands import (
+    as_array,
+    as_axis,
+    as_dim,
+    common_type,
+    deliver,
+    element_type,
+    is_sequence,
+    require_cast,
+)
+from assay.tracing.arrays.shapes import atleast_1d, atleast_2d, atleast_3d, expand_dims, flatten
+from assay.tracing.arrays.state import NoLowering, active
+from assay.tracing.arrays.table import implements
+from assay.tracing.arrays.traced_array import TracedArray, new_array
+from assay.tracing.arrays.traced_scalar import from_dim, is_python_number
+
+
+def _arrays(sequence: Any) -> list[TracedArray]:
+    if not hasattr(sequence, "__getitem__"):
+        raise TypeError('arrays to stack must be passed as a "sequence" type such as list or tuple.')
+    return [as_array(item) for item in sequence]
+
+
+@implements(np.concatenate)
+def concatenate(
+    arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> TracedArray:
+    trace, parts = active(), _arrays(arrays)
+    if not parts:
+        raise ValueError("need at least one array to concatenate")
+    if axis is None:
+        if any(map(is_python_number, arrays)):
+            raise NoLowering("it has no lowering for Python numbers")
+        parts, axis = [flatten(part) for part in parts], 0
+    first = parts[0].dims
+    if not first:
+        raise ValueError("zero-dimensional arrays cannot be concatenated")
+    axis = as_axis(axis, len(first))
+    element = common_type(parts) if dtype is None else element_type(dtype)
+    values = []
+    for number, part in enumerate(parts):
+        if part.ndim != len(first):
+            raise ValueError(
+                "all the input arrays must have same number of dimensions, but the array at index 0 has "
+                f"{len(first)} dimension(s) and the array at index {number} has {part.ndim} dimension(s)"
+            )
+        dims = (*first[:axis], part.dims[axis], *first[axis + 1 :])
+        if not trace.sizes.same_shape(part.dims, dims):
+            raise ValueError(
+                "all the input array dimensions except for the concatenation axis must match exactly, but "
+                f"the arrays at index 0 and {number} have shapes {trace.sizes.show(first)} "
+                f"and {trace.sizes.show(part.dims)}"
+            )
+        require_cast(part, element, casting)
+        values.append(trace.reshape(trace.convert(part.read(), element), dims))
+    values = [value for value in values if value.shape[axis] != 0] or values[:1]
+    order, is_sure = common_layout(parts, len(first))
+    # Unlike a ufunc, this counts a stride of 0 as the smallest.
+    is_sure &= not any(
+        s == 0 and d != 1 for x in parts for s, d in zip(x.view_strides or (), x.dims, strict=False)
+    )
+    joined = values[0] if len(values) == 1 else trace.add(Concatenate(axis), *values)
+    return deliver(new_array(joined, order, is_sure and order in (None, tuple(range(len(first))))), out)
+
+
+@implements(np.stack)
+def stack(
+    arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> TracedArray:
+    parts = _arrays(arrays)
+    if not parts:
+        raise ValueError("need at least one array to stack")
+    if not all(active().sizes.same_shape(part.dims, parts[0].dims) for part in parts):
+        raise ValueError("all input arrays must have the same shape")
+    axis = as_axis(axis, parts[0].ndim + 1)
+    return concatenate([expand_dims(part, axis) for part in parts], axis, out, dtype=dtype, casting=casting)
+
+
+@implements(np.hstack)
+def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> TracedArray:
+    parts = [atleast_1d(part) for part in _arrays(tup)]
+    return concatenate(parts, 0 if parts and parts[0].ndim == 1 else 1, dtype=dtype, casting=casting)
+
+
+@implements(np.vstack)
+def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> TracedArray:
+    return concatenate([atleast_2d(part) for part in _arrays(tup)], 0, dtype=dtype, casting=casting)
+
+
+@implements(np.dstack)
+def dstack(tup: Any) -> TracedArray:
+    return concatenate([atleast_3d(part) for part in _arrays(tup)], 2)
+
+
+@implements(np.column_stack)
+def column_stack(tup: Any) -> TracedArray:
+    return concatenate([atleast_2d(part).T if part.ndim < 2 else part for part in _arrays(tup)], 1)
+
+
+def _split(ary: Any, indices_or_sections: Any, axis: Any, even: bool = False) -> list[TracedArray]:
+    x, sizes = as_array(ary), active().sizes
+    axis = range(x.ndim)[axis]
+    size = x.dims[axis]
+    if is_sequence(indices_or_sections):
+        cuts = [None, *indices_or_sections, None]
+    else:
+        sections = int(indices_or_sections)
+        if sections <= 0:
+            raise (ValueError if sections or not even else ZeroDivisionError)(
+                "number sections must be larger than 0."
+            )
+        if even and not sizes.equal(size % sections, 0):
+            raise ValueError("array split does not result in an equal division")
+        longer = 0 if even else sizes.pin(size % sections)
+        cuts = [
+            from_dim(active(), part * (size // sections) + min(part, longer)) for part in range(sections + 1)
+        ]
+    return [along(x, axis, start, stop) for start, stop in itertools.pairwise(cuts)]
+
+
+implements(np.array_split)(lambda ary, indices_or_sections, axis=0: _split(ary, indices_or_sections, axis))
+implements(np.split)(
+    lambda ary, indices_or_sections, axis=0: _split(ary, indices_or_sections, axis, even=True)
+)
+
+
+def _pairs(given: Any, rank: int) -> list[tuple[Any, Any]]:
+    """A (before, after) pair for each axis, from one number, one pair, or a list of them."""
+
+    def items(item: Any) -> list[Any] | None:
+        return list(item) if is_sequence(item) else None
+
+    outer = items(given)
+    nested = bool(outer) and all(items(row) is not None for row in outer or ())
+    rows = [items(row) or [] for row in outer or ()] if nested else [[given] if outer is None else outer]
+    fits = len(rows) in (1, rank) and {len(row) for row in rows} in ({1}, {2})
+    if not fits or any(items(item) is not None or isinstance(item, dict) for row in rows for item in row):
+        raise NoLowering("it has no lowering with these arguments")
+    return [(row[0], row[-1]) for row in rows * (rank if len(rows) == 1 else 1)]
+
+
+@implements(np.pad)
+def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = None) -> TracedArray:
+    trace, x = active(), as_array(array)
+    if not x.dims or mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
+        raise NoLowering("it has no lowering for this mode")
+    if constant_values is not None and mode != "constant":
+        raise ValueError(f"unsupported keyword arguments for mode '{mode}': {{'constant_values'}}")
+    widths = [(as_dim(before), as_dim(after)) for before, after in _pairs(pad_width, x.ndim)]
+    for width in itertools.chain(*widths):
+        trace.require_size(width, 0, ValueError, "index can't contain negative values")
+    layout = (
+        named_layout(resolved_order(x, "A"), x.ndim)
+        if x.storage.is_sure and x.view_strides is None
+        else (None, False)
+    )
+    if mode != "constant":
+        for axis, (before, after) in enumerate(widths):
+            x = _extended(x, axis, before, after, mode)
+        return new_array(x.read(), *layout)
+    dims = tuple(before + dim + after for dim, (before, after) in zip(x.dims, widths, strict=True))
+    fills = _pairs(0 if constant_values is None else constant_values, x.ndim)
+    result = full(tuple(from_dim(trace, dim) for dim in dims), 0, x.dtype)
+    edges = [
+        (from_dim(trace, before), from_dim(trace, before + dim))
+        for dim, (before, _) in zip(x.dims, widths, strict=True)
+    ]
+    if all(fill is fills[0][0] for pair in fills for fill in pair):
+        setitem(result, ..., as_array(fills[0][0])[()])
+    else:
+        for axis, ((start, stop), (low, high)) in enumerate(zip(edges, fills, strict=True)):
+            setitem(along(result, axis, None, start), ..., as_array(low)[()])
+            setitem(along(result, axis, stop, None), ..., as_array(high)[()])
+    setitem(result, tuple(itertools.starmap(slice, edges)), x)
+    return new_array(result.read(), *layout)
+
+
+def _extended(x: TracedArray, axis: int, before: Any, after: Any, mode: str) -> TracedArray:
+    trace, size = active(), x.dims[axis]
+    if before == 0 and after == 0:
+        return x
+    skip = int(mode == "reflect")  # the edge is not repeated
+    if not all(
+        trace.sizes.at_least(size, needed)
+        for needed in ((1,) if mode == "edge" else (before + skip, after + skip))
+    ):
+        raise NoLowering("the padding is wider than the array")
+
+    def part(start: Any, count: Any) -> TracedArray:
+        return along(x, axis, from_dim(trace, start), from_dim(trace, start + count))
+
+    def repeated(edge: TracedArray, count: Any) -> TracedArray:
+        return new_array(trace.broadcast(edge.read(), (*x.dims[:axis], count, *x.dims[axis + 1 :])))
+
+    if mode == "edge":
+        sides = [repeated(part(0, 1), before), repeated(part(size - 1, 1), after)]
+    elif mode == "wrap":
+        sides = [part(size - before, before), part(0, after)]
+    else:
+        sides = [
+            along(side, axis, None, None, -1)
+            for side in (part(skip, before), part(size - skip - after, after))
+        ]
+    return concatenate([sides[0], x, sides[1]], axis)

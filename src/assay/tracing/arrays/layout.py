@@ -1,0 +1,143 @@
+"""NumPy's rules for the memory order of new arrays, and for when a reshape is a view."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from assay.ir.size import Dim, Shape, dense_strides, evaluate, symbols
+from assay.tracing.arrays.sizes import STRIDE, mentions
+from assay.tracing.arrays.state import active, refuse
+from assay.tracing.arrays.storage import Order
+from assay.tracing.arrays.traced_array import TracedArray
+
+Layout: TypeAlias = tuple[Order | None, bool]  # the order (None for C), and whether NumPy's is known to be it
+Equal: TypeAlias = Callable[[Dim, Dim], bool]
+
+C_LAYOUT: Layout = (None, True)
+
+
+def _is_plain(array: TracedArray) -> bool:
+    storage = array.storage
+    return len(array.dims) < 2 or (array.view_strides is None and storage.order is None and storage.is_sure)
+
+
+def _magnitudes(array: TracedArray) -> list[int | None]:
+    """Each axis's stride at sizes so large that no two tie by chance; None for an axis of size 1."""
+    sizes = active().sizes
+    result: list[int | None] = []
+    for dim, stride in zip(sizes.resolve_all(array.dims), array.element_strides(), strict=True):
+        values = {s: sizes.hints[s] if s.name[0] == STRIDE else 1 << 20 for s in symbols(stride)}
+        result.append(None if dim == 1 else abs(evaluate(stride, values)))
+    return result
+
+
+def _is_sure(array: TracedArray) -> bool:
+    if sum(dim != 1 for dim in array.dims) < 2:
+        return True
+    return array.storage.is_sure and not any(mentions(s, STRIDE) for s in array.element_strides())
+
+
+def common_layout(arrays: Sequence[TracedArray], rank: int) -> Layout:
+    """The layout of an elementwise result: the order that the operands agree on, and else C order."""
+    if all(map(_is_plain, arrays)):
+        return C_LAYOUT
+    rows = [[0] * (rank - x.ndim) + [stride or 0 for stride in _magnitudes(x)] for x in arrays]
+    # The insertion sort of NumPy's iterator, innermost axis first.
+    axes = list(reversed(range(rank)))
+    for position in range(1, rank):
+        axis, place = axes[position], position
+        for earlier in reversed(range(position)):
+            votes = [row[axes[earlier]] > row[axis] for row in rows if row[axis] and row[axes[earlier]]]
+            if votes and not all(votes):
+                break
+            place = earlier if votes else place
+        axes.insert(place, axes.pop(position))
+    # Where operands disagree, NumPy's answer also depends on whether it reuses a large temporary.
+    ranked = [[row[axis] for axis in axes if row[axis]] for row in rows]
+    agree = all(strides == sorted(strides) for strides in ranked)
+    return tuple(reversed(axes)), agree and all(map(_is_sure, arrays))
+
+
+def copy_layout(array: TracedArray, order: Any = "K") -> Layout:
+    """The layout of a copy, or of an array made like this one."""
+    order = order_letter(order, "K")
+    if order in "CF" or _is_plain(array):
+        return named_layout("F" if order == "F" else "C", array.ndim)
+    if order == "A":
+        return named_layout(resolved_order(array, order), array.ndim)
+    strides = _magnitudes(array)
+    # An axis of size 1 may go anywhere, so it stays where it is.
+    moving = iter(
+        sorted((a for a, s in enumerate(strides) if s is not None), key=lambda a: -(strides[a] or 0))
+    )
+    return tuple(a if s is None else next(moving) for a, s in enumerate(strides)), _is_sure(array)
+
+
+def named_layout(order: Any, rank: int) -> Layout:
+    letter = order_letter(order, "C")
+    if letter not in "CF":
+        raise ValueError("only 'C' or 'F' order is permitted")
+    return (tuple(reversed(range(rank))), True) if letter == "F" else C_LAYOUT
+
+
+def order_letter(order: Any, default: str) -> str:
+    if order is None:
+        return default
+    if not isinstance(order, str):
+        raise TypeError(f"order must be str, not {type(order).__name__}")
+    if order.upper() not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    return order.upper()
+
+
+def resolved_order(array: TracedArray, order: str) -> str:
+    """ "C" or "F" for any of those and "A", which means "F" for an array that is only F-contiguous."""
+    if order != "A":
+        return order
+    if _is_plain(array):
+        return "C"
+    if not array.storage.is_sure:
+        refuse("order='A' depends on a memory layout that is not known")
+    dims, strides, equal = array.dims, array.element_strides(), active().sizes.equal
+    fortran = is_contiguous(dims[::-1], strides[::-1], equal) and not is_contiguous(dims, strides, equal)
+    return "F" if fortran else "C"
+
+
+def without_axes(layout: Layout, axes: Sequence[int]) -> Layout:
+    order, is_sure = layout
+    if order is None:
+        return layout
+    return tuple(axis - sum(a < axis for a in axes) for axis in order if axis not in axes), is_sure
+
+
+def is_contiguous(dims: Shape, strides: Shape, equal: Equal = operator.eq) -> bool:
+    pairs = zip(dims, strides, dense_strides(dims), strict=True)
+    return 0 in dims or all(
+        stride == dense or equal(dim, 1) or equal(stride, dense) for dim, stride, dense in pairs
+    )
+
+
+def reshaped_strides(
+    dims: Shape, strides: Shape, new: Shape, equal: Equal, may_join: bool = True
+) -> Shape | None:
+    """The strides of a view with the shape `new`, or None if NumPy must copy."""
+    if 0 in dims:
+        return dense_strides(new)
+    runs: list[tuple[Dim, Dim]] = []  # the count and stride of evenly spaced elements, innermost first
+    for dim, stride in zip(reversed(dims), reversed(strides), strict=True):
+        if equal(dim, 1):
+            continue
+        if runs and may_join and equal(stride, runs[-1][0] * runs[-1][1]):
+            runs[-1] = (runs[-1][0] * dim, runs[-1][1])
+        else:
+            runs.append((dim, stride))
+    result: list[Dim] = []
+    covered: Dim = 1
+    for dim in reversed(new):
+        if len(runs) > 1 and equal(covered, runs[0][0]):
+            runs, covered = runs[1:], 1
+        result.append(covered * runs[0][1] if runs else 1)
+        covered = covered * dim
+    return tuple(reversed(result)) if len(runs) <= 1 else None

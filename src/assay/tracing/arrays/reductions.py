@@ -1,0 +1,304 @@
+"""Reductions, running totals and norms."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from assay.ir.dtypes import BOOL, F32, F64, DType
+from assay.ir.graph import Value
+from assay.ir.size import product
+from assay.ops import Reduce, Scan
+from assay.tracing.arrays import formulas
+from assay.tracing.arrays.layout import C_LAYOUT, Layout, common_layout, without_axes
+from assay.tracing.arrays.operands import (
+    as_array,
+    as_axes,
+    as_axis,
+    assigned_value,
+    deliver,
+    element_type,
+    integer_range,
+    is_sequence,
+    numpy_type,
+    operand,
+    spread,
+    stretches_to,
+    value_of,
+)
+from assay.tracing.arrays.shapes import flatten
+from assay.tracing.arrays.state import NoLowering, active
+from assay.tracing.arrays.table import implements
+from assay.tracing.arrays.traced_array import TracedArray, new_array
+from assay.tracing.arrays.traced_scalar import concrete
+
+_UNSUPPORTED = "it has no lowering with these arguments"
+_ABSENT: Any = np._NoValue  # type: ignore[attr-defined]
+_KINDS: dict[np.ufunc, str] = {
+    **{np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"},
+    **{np.logical_or: "max", np.logical_and: "min"},
+}
+_COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+
+
+@functools.lru_cache(maxsize=256)
+def _accumulator(ufunc: np.ufunc, given: DType, asked: DType | None) -> np.dtype[Any]:
+    return ufunc.reduce(np.zeros(1, (asked or given).numpy), dtype=numpy_type(asked)).dtype
+
+
+def _operand(ufunc: np.ufunc, x: TracedArray, dtype: Any) -> Value:
+    """The array in the dtype that the ufunc reduces it in."""
+    if ufunc not in _KINDS:
+        raise NoLowering("it has no lowering")
+    element = element_type(_accumulator(ufunc, x.element, None if dtype is None else element_type(dtype)))
+    return active().convert(x.read(), element)
+
+
+def _axes(axis: Any, rank: int) -> tuple[int, ...]:
+    if isinstance(axis, list):
+        raise TypeError("'list' object cannot be interpreted as an integer")
+    return tuple(range(rank)) if axis is None else tuple(sorted(as_axes(axis, rank)))
+
+
+def _reduced(kind: str, value: Value, axes: tuple[int, ...]) -> Value:
+    return active().add(Reduce(kind, axes), value) if axes else value
+
+
+def _kept(value: Value, x: TracedArray, axes: tuple[int, ...]) -> Value:
+    return active().reshape(value, tuple(1 if axis in axes else dim for axis, dim in enumerate(x.dims)))
+
+
+def _result(
+    value: Value, x: TracedArray, axes: tuple[int, ...], keepdims: Any, layout: Layout | None = None
+) -> TracedArray:
+    layout = layout or common_layout([x], x.ndim)
+    if keepdims is not _ABSENT and keepdims:
+        return new_array(_kept(value, x, axes), *layout, is_scalar=True)
+    return new_array(value, *without_axes(layout, axes), is_scalar=True)
+
+
+def _neutral(kind: str, dtype: DType) -> Value:
+    if kind in ("sum", "prod"):
+        return active().literal(int(kind == "prod"), dtype)
+    ends = (
+        (False, True)
+        if dtype is BOOL
+        else integer_range(dtype)
+        if dtype.is_integer
+        else (-math.inf, math.inf)
+    )
+    return active().literal(ends[kind == "min"], dtype)
+
+
+@implements(np.ufunc.reduce)
+def reduce(
+    ufunc: np.ufunc,
+    /,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = _ABSENT,
+    where: Any = True,
+) -> TracedArray:
+    trace, x = active(), as_array(array)
+    value, kind = _operand(ufunc, x, dtype), _KINDS[ufunc]
+    axes = () if not x.dims and type(axis) is int and axis in (0, -1) else _axes(axis, x.ndim)
+    needs_elements = ufunc.identity is None
+    layout = common_layout([x], x.ndim)
+    if initial is None or (needs_elements and value.dtype.kind == "c"):
+        raise NoLowering(_UNSUPPORTED)
+    if where is not True:
+        mask = as_array(where)
+        if (
+            mask.element is not BOOL
+            or not stretches_to(mask.dims, x.dims)
+            or (needs_elements and initial is _ABSENT)
+        ):
+            raise NoLowering(_UNSUPPORTED)
+        value = trace.apply("where", spread(mask.read(), x.dims), value, _neutral(kind, value.dtype))
+        layout = common_layout([x, mask], x.ndim)
+    for dim in (x.dims[axis] for axis in axes if needs_elements):
+        if initial is _ABSENT:
+            problem = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
+            trace.require_size(dim, 1, ValueError, problem)
+        elif not trace.sizes.at_least(dim, 1):
+            raise NoLowering("the array is empty")
+    result = _reduced(kind, value, axes)
+    if initial is not _ABSENT:
+        start = assigned_value(initial, result.dtype)
+        if start.shape:
+            raise NoLowering(_UNSUPPORTED)
+        result = trace.apply(_COMBINERS[kind], start, result)
+    return deliver(_result(result, x, axes, keepdims, layout), out)
+
+
+def _define_total(ufunc: np.ufunc, *functions: Any) -> None:
+    @implements(*functions)
+    def total(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = _ABSENT,
+        where: Any = True,
+    ) -> TracedArray:
+        return reduce(ufunc, a, axis, dtype, out, keepdims, initial, where)
+
+
+def _define_extreme(ufunc: np.ufunc, *functions: Any) -> None:
+    @implements(*functions)
+    def extreme(
+        a: Any,
+        axis: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = _ABSENT,
+        where: Any = True,
+    ) -> TracedArray:
+        return reduce(ufunc, a, axis, None, out, keepdims, initial, where)
+
+
+def _define_search(kind: str, *functions: Any) -> None:
+    @implements(*functions)
+    def search(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> TracedArray:
+        trace, x = active(), as_array(a)
+        source, place = _one_axis(x, axis)
+        trace.require_size(source.dims[place], 1, ValueError, f"attempt to get {kind} of an empty sequence")
+        axes = (place,) if source is x else tuple(range(x.ndim))
+        return deliver(_result(_reduced(kind, source.read(), (place,)), x, axes, keepdims, C_LAYOUT), out)
+
+
+def _one_axis(x: TracedArray, axis: Any) -> tuple[TracedArray, int]:
+    """For a function that works along one axis, or else on the flattened array."""
+    source = flatten(x) if axis is None or not x.dims else x
+    return source, 0 if axis is None else as_axis(axis, source.ndim)
+
+
+@implements(np.ufunc.accumulate)
+def accumulate(
+    ufunc: np.ufunc, /, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None
+) -> TracedArray:
+    x = as_array(array)
+    if not x.dims or axis is None or isinstance(axis, tuple):
+        raise NoLowering(_UNSUPPORTED)
+    value = _operand(ufunc, x, dtype)
+    kind = (
+        {"sum": "max", "prod": "min"}.get(_KINDS[ufunc], _KINDS[ufunc])
+        if value.dtype is BOOL
+        else _KINDS[ufunc]
+    )
+    return deliver(
+        new_array(active().add(Scan(kind, as_axis(axis, x.ndim)), value), *common_layout([x], x.ndim)), out
+    )
+
+
+def _define_running(ufunc: np.ufunc, *functions: Any) -> None:
+    @implements(*functions)
+    def running(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> TracedArray:
+        return accumulate(ufunc, *_one_axis(as_array(a), axis), dtype, out)
+
+
+_define_total(np.add, np.sum, np.ndarray.sum)
+_define_total(np.multiply, np.prod, np.ndarray.prod)
+_define_extreme(np.maximum, np.max, np.amax, np.ndarray.max)
+_define_extreme(np.minimum, np.min, np.amin, np.ndarray.min)
+_define_extreme(np.logical_or, np.any, np.ndarray.any)
+_define_extreme(np.logical_and, np.all, np.ndarray.all)
+_define_search("argmax", np.argmax, np.ndarray.argmax)
+_define_search("argmin", np.argmin, np.ndarray.argmin)
+_define_running(np.add, np.cumsum, np.ndarray.cumsum)
+_define_running(np.multiply, np.cumprod, np.ndarray.cumprod)
+
+
+def _float_operand(x: TracedArray, dtype: Any) -> Value:
+    element = element_type(dtype) if dtype is not None else x.element if x.element.kind in "fc" else F64
+    if element.kind not in "fc":
+        raise NoLowering("it has no lowering for an integer result")
+    return active().convert(x.read(), element)
+
+
+def _widened(value: Value) -> Value:
+    return active().convert(value, F32) if value.dtype.is_half else value
+
+
+def _count(x: TracedArray, axes: tuple[int, ...], dtype: DType) -> Value:
+    return active().size_value(product(x.dims[axis] for axis in axes), dtype)
+
+
+@implements(np.mean, np.ndarray.mean)
+def mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False) -> TracedArray:
+    trace, x = active(), as_array(a)
+    value, axes = _float_operand(x, dtype), _axes(axis, x.ndim)
+    total = _reduced("sum", _widened(value), axes)
+    result = trace.apply("divide", total, _count(x, axes, total.dtype))
+    return deliver(_result(trace.convert(result, value.dtype), x, axes, keepdims), out)
+
+
+def _define_spread(finish: Callable[[Value], Value], *functions: Any) -> None:
+    @implements(*functions)
+    def variance(
+        a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: Any = 0, keepdims: Any = False
+    ) -> TracedArray:
+        trace, x = active(), as_array(a)
+        given, axes = _float_operand(x, dtype), _axes(axis, x.ndim)
+        narrows = dtype is not None and not np.can_cast(x.dtype, given.dtype.numpy)
+        if given.dtype.kind == "c" or narrows or is_sequence(ddof):
+            raise NoLowering(_UNSUPPORTED)
+        value = _widened(given)
+        count = _count(x, axes, value.dtype)
+        centre = _kept(trace.apply("divide", _reduced("sum", value, axes), count), x, axes)
+        deviation = trace.apply("subtract", value, spread(centre, x.dims))
+        if type(ddof) is not int or ddof:
+            freedom = trace.apply("subtract", _count(x, axes, F64), value_of(operand(ddof), F64))
+            count = trace.convert(trace.apply("maximum", freedom, 0), value.dtype)
+        squares = _reduced("sum", trace.apply("multiply", deviation, deviation), axes)
+        result = trace.convert(finish(trace.apply("divide", squares, count)), given.dtype)
+        return deliver(_result(result, x, axes, keepdims), out)
+
+
+_define_spread(lambda value: value, np.var, np.ndarray.var)
+_define_spread(lambda value: active().apply("sqrt", value), np.std, np.ndarray.std)
+
+
+@implements(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> TracedArray:
+    trace, array, ord = active(), as_array(x), concrete(ord)
+    axes = tuple(range(array.ndim)) if axis is None else as_axes(axis, array.ndim)
+    is_vector, is_whole = len(axes) == 1, axis is None and ord is None
+    if array.element.kind == "c" or array.element.name == "bf16" or not (is_whole or len(axes) in (1, 2)):
+        raise NoLowering(_UNSUPPORTED)
+    value, ordered = _float_operand(array, None), tuple(sorted(axes))
+    if ord is None or ord in ((2,) if is_vector else ("fro", "f")):
+        # As in NumPy nothing is scaled, so the squares may overflow.
+        result = trace.apply("sqrt", _reduced("sum", trace.apply("multiply", value, value), ordered))
+    elif isinstance(ord, str) or not (is_vector or abs(ord) in (1, math.inf)):
+        raise NoLowering("it has no lowering for this order")
+    else:
+        result = _other_norm(trace.apply("absolute", value), float(ord), axes)
+    return _result(result, array, ordered, keepdims)
+
+
+def _other_norm(sizes: Value, order: float, axes: tuple[int, ...]) -> Value:
+    trace = active()
+    if len(axes) == 2:  # the largest or smallest sum of a column, or of a row
+        summed, compared = axes if abs(order) == 1 else axes[::-1]
+        sizes, axes, order = (
+            _reduced("sum", sizes, (summed,)),
+            (compared - (compared > summed),),
+            order * math.inf,
+        )
+    if math.isinf(order):
+        if not trace.sizes.at_least(sizes.shape[axes[0]], 1):
+            raise NoLowering("the array is empty")
+        return _reduced("max" if order > 0 else "min", sizes, axes)
+    if order == 0:
+        return _reduced("sum", trace.convert(trace.convert(sizes, BOOL), sizes.dtype), axes)
+    total = _reduced("sum", formulas.power(sizes, trace.literal(order, sizes.dtype), sizes.shape), axes)
+    return formulas.power(total, trace.literal(1 / order, total.dtype), total.shape)

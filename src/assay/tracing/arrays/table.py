@@ -1,0 +1,48 @@
+"""The table from NumPy's functions and methods to their lowerings, and the one way into it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from assay.tracing.arrays.state import NoLowering, active, located, user_location
+
+Lowering = TypeVar("Lowering", bound=Callable[..., Any])
+
+LOWERINGS: dict[Any, Callable[..., Any]] = {}
+
+
+def implements(*functions: Any) -> Callable[[Lowering], Lowering]:
+    """Register a lowering for functions such as `np.sum`, `np.ndarray.sum` or `np.ufunc.reduce`.
+
+    It takes the arguments that it supports under NumPy's names, and raises NumPy's errors as plain
+    exceptions. Any other argument, or `NoLowering` raised before it has written anything, leads to a host
+    call.
+    """
+
+    def register(lowering: Lowering) -> Lowering:
+        LOWERINGS.update(dict.fromkeys(functions, lowering))
+        return lowering
+
+    return register
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`function(*args, **kwargs)` in the running trace."""
+    active()
+    try:
+        reason = "it has no lowering"
+        if lowering := LOWERINGS.get(function):
+            try:
+                return lowering(*args, **kwargs)
+            except NoLowering as cause:
+                reason = str(cause)
+            except TypeError as cause:
+                if cause.__traceback__ and cause.__traceback__.tb_next:
+                    raise
+                reason = "it has no lowering with these arguments"  # they did not bind
+        from assay.tracing.arrays.host import call_on_host  # which builds on the lowerings
+
+        return call_on_host(function, args, kwargs, reason)
+    except (ArithmeticError, IndexError, TypeError, ValueError) as cause:
+        raise located(cause, user_location()) from None

@@ -1,0 +1,268 @@
+"""Calling a ufunc: promotion, broadcasting, `out` and `where`. `formulas` has what each one computes."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from assay.ir.dtypes import BOOL, F16, I64, U64, DType
+from assay.ir.graph import TensorType, Value
+from assay.ir.size import Shape
+from assay.tracing.arrays import formulas
+from assay.tracing.arrays.host_function import HostFunction
+from assay.tracing.arrays.layout import common_layout, named_layout, order_letter
+from assay.tracing.arrays.operands import (
+    Operand,
+    as_array,
+    broadcast_dims,
+    common_type,
+    dims_of,
+    element_type,
+    integer_range,
+    is_in_range,
+    operand,
+    output_array,
+    spread,
+    stretches_to,
+    truth,
+    value_of,
+    weak_type,
+)
+from assay.tracing.arrays.state import NoLowering, active
+from assay.tracing.arrays.table import LOWERINGS, implements
+from assay.tracing.arrays.traced_array import TracedArray, new_array
+from assay.tracing.arrays.traced_scalar import COMPARISONS, TracedScalar
+
+_COMPARISONS = frozenset(COMPARISONS.values())
+
+
+@functools.lru_cache(maxsize=1024)
+def loop_types(
+    ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any, casting: Any
+) -> tuple[np.dtype[Any], ...]:
+    """The dtypes that NumPy computes in, for inputs and outputs. Raises if a cast is not allowed."""
+    # `kinds` holds names for Python's types, which as keys would be equal to the dtypes of that name.
+    given = tuple(
+        {"int": int, "float": float, "complex": complex}[k[0]] if type(k) is tuple else k for k in kinds
+    )
+    if dtype is None:
+        return ufunc.resolve_dtypes(given, casting=casting)
+    return ufunc.resolve_dtypes(given, signature=(None,) * ufunc.nin + (dtype,) * ufunc.nout, casting=casting)
+
+
+def _kind(value: Operand) -> Any:
+    kind = weak_type(value)
+    return (kind.__name__,) if isinstance(kind, type) else kind
+
+
+@implements(np.ufunc.__call__)
+def call_ufunc(
+    ufunc: np.ufunc,
+    /,
+    *args: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: str = "same_kind",
+    order: Any = "K",
+    subok: bool = True,
+) -> Any:
+    if not ufunc.nin <= len(args) <= ufunc.nargs or (out is not None and len(args) > ufunc.nin) or out is ...:
+        raise NoLowering("it has no lowering with these arguments")
+    outs = args[ufunc.nin :] + (None,) * (ufunc.nargs - len(args))
+    if out is not None:
+        outs = out if type(out) is tuple else (out,)
+    if len(outs) != ufunc.nout:
+        raise ValueError("The 'out' tuple must have exactly one entry per ufunc output")
+    if ufunc.signature is not None:
+        if ufunc not in LOWERINGS or where is not True or order != "K":
+            raise NoLowering("it has no lowering")
+        return LOWERINGS[ufunc](*args[: ufunc.nin], outs[0], dtype, casting)
+
+    trace = active()
+    operands = [operand(x) for x in args[: ufunc.nin]]
+    targets = [None if x is None else output_array(x) for x in outs]
+    mask = None if where is True else as_array(where)
+    if mask is not None and mask.element is not BOOL:
+        if isinstance(where, np.ndarray):
+            raise TypeError(
+                f"Cannot cast array data from {mask.dtype!r} to dtype('bool') according to the rule 'safe'"
+            )
+        mask = new_array(truth(mask))
+    compares_integers = ufunc in _COMPARISONS and all(map(_is_integer, operands))
+    if compares_integers and not any(type(x) is TracedArray for x in operands):
+        operands[0] = as_array(operands[0])
+    kinds = (*map(_kind, operands), *(None if x is None else x.dtype for x in targets))
+    types = [
+        element_type(t) for t in loop_types(ufunc, kinds, None if dtype is None else np.dtype(dtype), casting)
+    ]
+
+    arrays = [x for x in (*operands, mask, *targets) if type(x) is TracedArray]
+    dims = broadcast_dims(
+        [dims_of(x) for x in operands] + [x.dims for x in (mask, *targets) if x is not None]
+    )
+    for target in targets:
+        if target is not None and not stretches_to(dims, target.dims):
+            own, wanted = trace.sizes.show(target.dims), trace.sizes.show(dims)
+            raise ValueError(
+                f"non-broadcastable output operand with shape {own} "
+                f"doesn't match the broadcast shape {wanted}"
+            )
+    if compares_integers:
+        results: Sequence[Value] = [_compare_integers(ufunc, operands, types, dims)]
+    elif ufunc is np.power:
+        if mask is not None and types[0].kind == "i":
+            raise NoLowering("only the exponents that `where` selects may raise")
+        results = [formulas.power(value_of(operands[0], types[0]), value_of(operands[1], types[1]), dims)]
+    else:
+        results = _compute(ufunc, list(map(value_of, operands, types)), types[ufunc.nin :], dims)
+
+    letter = "K" if order == "K" else order_letter(order, "K")
+    layout = named_layout(letter, len(dims)) if letter in "CF" else common_layout(arrays, len(dims))
+    chosen = None if mask is None else spread(mask.read(), dims)
+    returned = []
+    for result, target in zip(results, targets, strict=True):
+        if target is None:
+            is_sure = layout[1] and letter != "A"
+            returned.append(new_array(trace.broadcast(result, dims), layout[0], is_sure, is_scalar=True))
+            continue
+        result = trace.convert(result, target.element)
+        if chosen is not None:
+            result = trace.apply("where", chosen, result, spread(target.read(), dims))
+        target.write(result, "output array")
+        returned.append(target)
+    return returned[0] if ufunc.nout == 1 else tuple(returned)
+
+
+def _compute(ufunc: np.ufunc, values: list[Value], types: list[DType], dims: Shape) -> Sequence[Value]:
+    values = [spread(value, dims) for value in values]
+    results = formulas.lower(ufunc, values)
+    if results is not None and [result.dtype for result in results] == types:
+        return results
+    shape = dims if any(value.shape for value in values) else ()
+    reason = f"it has no lowering for {values[0].dtype.numpy_name}"
+    function = HostFunction(ufunc, [new_array(value) for value in values], {})
+    return function.add_node([TensorType(dtype, shape) for dtype in types], reason)
+
+
+def _is_integer(value: Operand) -> bool:
+    return value.element.is_integer if type(value) is TracedArray else isinstance(value, int)
+
+
+def _compare_integers(ufunc: np.ufunc, operands: list[Any], types: list[DType], dims: Shape) -> Value:
+    """NumPy compares any two integers by value, even if no dtype holds both."""
+    trace = active()
+    is_array = [type(x) is TracedArray for x in operands]
+    for side, number in enumerate(operands):
+        if is_array[side]:
+            continue
+        if type(number) is TracedScalar and is_in_range(number, I64):  # no guard on the narrower range
+            operands[side] = as_array(number)
+            types = [U64 if weak_type(x) == np.uint64 else I64 for x in operands]
+        elif not is_in_range(number, types[side]):
+            sign = 1 if operator.gt(number, 0) else -1
+            return trace.literal(bool(ufunc(0, sign) if side else ufunc(sign, 0)), BOOL)
+    values = [spread(value_of(x, dtype), dims) for x, dtype in zip(operands, types, strict=False)]
+    if types[0] is types[1]:
+        return trace.apply(ufunc.__name__, *values)
+    signed = 0 if types[0] is I64 else 1
+    if_negative = trace.literal(bool(ufunc(0, -1) if signed else ufunc(-1, 0)), BOOL)
+    as_unsigned = trace.apply(ufunc.__name__, *(trace.convert(value, U64) for value in values))
+    return trace.apply("where", trace.apply("less", values[signed], 0), if_negative, as_unsigned)
+
+
+@implements(operator.pow)
+def power_operator(base: Any, exponent: Any, out: Any = None) -> Any:
+    """`**`, which turns to `square` and `sqrt` for arrays, but never does for NumPy scalars."""
+    base, exponent = operand(base), operand(exponent)
+    if type(base) is TracedArray and not base.is_scalar and type(exponent) is not TracedArray:
+        if base.element.kind in "bc" and isinstance(exponent, int) and exponent == 2:
+            return call_ufunc(np.square, base, out=out)
+        if (
+            (base.element is F16 or base.element.kind == "c")
+            and isinstance(exponent, float)
+            and exponent == 0.5
+        ):
+            return call_ufunc(np.sqrt, base, out=out)
+    if all(type(x) is not TracedArray or x.is_scalar for x in (base, exponent)):
+        dtype = element_type(loop_types(np.power, (_kind(base), _kind(exponent), None), None, "same_kind")[0])
+        result = formulas.power(value_of(base, dtype), value_of(exponent, dtype), (), half_is_root=False)
+        return new_array(result, is_scalar=True)
+    return call_ufunc(np.power, base, exponent, out=out)
+
+
+@implements(np.ufunc.outer)
+def outer_ufunc(ufunc: np.ufunc, a: Any, b: Any, /, *, out: Any = None, dtype: Any = None) -> Any:
+    if ufunc.nin != 2 or ufunc.signature is not None:
+        raise NoLowering("it has no lowering")
+    a, b = as_array(a), as_array(b)
+    return call_ufunc(ufunc, a[(..., *[None] * b.ndim)], b, out=out, dtype=dtype)
+
+
+@implements(np.where)
+def where(condition: Any, x: Any, y: Any, /) -> TracedArray:
+    trace = active()
+    operands = [as_array(condition), operand(x), operand(y)]
+    dtype = common_type(operands[1:])
+    dims = broadcast_dims([dims_of(item) for item in operands])
+    # A Python int wraps round here, where a ufunc would raise.
+    choices = [as_array(item) if dtype.is_integer else item for item in operands[1:]]
+    values = [truth(operands[0]), *(value_of(item, dtype) for item in choices)]
+    result = trace.apply("where", *(spread(value, dims) for value in values))
+    return new_array(
+        result, *common_layout([item for item in operands if type(item) is TracedArray], len(dims))
+    )
+
+
+_ABSENT: Any = object()
+
+
+@implements(np.clip)
+def clip(
+    a: Any, a_min: Any = _ABSENT, a_max: Any = _ABSENT, out: Any = None, *, min: Any = None, max: Any = None
+) -> Any:
+    if a_min is _ABSENT and a_max is _ABSENT:
+        return clip_method(a, min, max, out)
+    if a_min is _ABSENT or a_max is _ABSENT or min is not None or max is not None:
+        raise NoLowering("it has no lowering with these arguments")
+    return clip_method(a, a_min, a_max, out)
+
+
+@implements(np.ndarray.clip)
+def clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None) -> Any:
+    a = as_array(a)
+    if a.element.is_integer:
+        low, high = integer_range(a.element)
+        min = None if min.__class__ is int and not is_in_range(min, a.element) and min < low else min
+        max = None if max.__class__ is int and not is_in_range(max, a.element) and max > high else max
+    if min is None and max is None:
+        return call_ufunc(np.positive, a, out=out)
+    if min is None or max is None:
+        return (
+            call_ufunc(np.minimum, a, max, out=out)
+            if min is None
+            else call_ufunc(np.maximum, a, min, out=out)
+        )
+    return call_ufunc(np._core.umath.clip, a, min, max, out=out)  # type: ignore[attr-defined]
+
+
+@implements(np.round, np.around, np.ndarray.round)
+def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
+    a, decimals = as_array(a), operator.index(decimals)
+    if a.element.is_integer and decimals >= 0 and out is None:
+        # Before NumPy 2.4 this is the array itself.
+        probe = np.zeros(1, int)
+        return a if probe.round() is probe else call_ufunc(np.positive, a)
+    if a.element.name not in ("f16", "f32", "f64") or abs(decimals) > 22 or (decimals and out is not None):
+        raise NoLowering("it has no lowering with these arguments")
+    if not decimals:
+        return call_ufunc(np.rint, a, out=out)
+    there, back = (np.multiply, np.divide) if decimals > 0 else (np.divide, np.multiply)
+    scale = 10.0 ** abs(decimals)
+    result = call_ufunc(back, call_ufunc(np.rint, call_ufunc(there, a, scale)), scale)
+    order, is_sure = common_layout([a], a.ndim)
+    return new_array(result.read(), order, is_sure and order is None, is_scalar=True)
