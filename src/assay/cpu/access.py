@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from assay.cpu.task import Scope
+from assay.cpu.task import CACHE_LINE, Scope
 from assay.cpu.transpose import WIDEST, transposer
 from assay.ir.dtypes import I64, DType
 from assay.ir.size import Dim, Symbol, ceil_divide, coefficient, substitute
@@ -26,6 +27,14 @@ class Position(NamedTuple):
 Point: TypeAlias = dict[Symbol, Position]
 
 
+class Prefetch(NamedTuple):
+    """With each vector of `beside` that is used, fetch the elements of `buffer` that are `distance` on."""
+
+    beside: Buffer
+    buffer: Buffer
+    distance: Dim
+
+
 def key(node: Expr, point: Point, without: Symbol | None = None) -> Hashable:
     """Equal for the points at which an expression has one value."""
     return node, *(position for axis, position in point.items() if axis in node.axes and axis != without)
@@ -39,8 +48,12 @@ def is_spaced(step: Dim | None) -> bool:
 class Memory:
     """The accesses of one stage. Only the buffer `written` changes while they run."""
 
-    def __init__(self, scope: Scope, written: Buffer) -> None:
+    def __init__(self, scope: Scope, written: Buffer, prefetches: Sequence[Prefetch]) -> None:
         self.scope, self.b, self.written = scope, scope.b, written
+        self.prefetches: dict[Buffer, list[tuple[Buffer, Dim]]] = defaultdict(list)
+        for prefetch in prefetches:
+            self.prefetches[prefetch.beside].append((prefetch.buffer, prefetch.distance))
+        self.fetched: dict[Element, list[Element]] = {}
         self.forms: dict[Expr, tuple[dict[Symbol, Dim], Dim]] = {}
         self.packed: dict[Hashable, tuple[Value, Value]] = {}
         self.packed_along: dict[Element, Symbol] = {}
@@ -90,6 +103,16 @@ class Memory:
             return self.scope.pointer(element.buffer), self.index(element, point)
         return self.address(element, point), self.b.vector(range(position.lanes), I64) * self.scope.size(step)
 
+    def _prefetch(self, element: Element, point: Point, position: Position) -> None:
+        if element not in self.fetched:
+            wanted = self.prefetches.pop(element.buffer, [])
+            self.fetched[element] = [
+                Element(buffer, element.offset + distance) for buffer, distance in wanted
+            ]
+        for other in self.fetched[element]:
+            if position.delta * other.dtype.size % CACHE_LINE == 0:
+                self.b.prefetch(self.address(other, point), 2)
+
     def _reversed(self, x: Value) -> Value:
         return self.b.shuffle(x, x, range(x.lanes - 1, -1, -1))
 
@@ -105,6 +128,7 @@ class Memory:
             row = b.offset(strip, (point[along].base - first) * lanes, dtype)
             return b.load(row, point[along].delta * lanes, dtype, lanes)
         if step == 1:
+            self._prefetch(element, point, position)
             return b.load(self.address(element, point), 0, dtype, lanes, mask, fixed=fixed)
         if step == -1:
             mask = None if mask is None else self._reversed(mask)
@@ -142,6 +166,7 @@ class Memory:
             lanes, mask, value = position.lanes, self.mask(position), b.splat(value, position.lanes)
             between = self._axis_between(element, step)
             if step == 1:
+                self._prefetch(element, point, position)
                 b.store(self.address(element, point), 0, value, mask)
             elif step == -1:
                 mask = None if mask is None else self._reversed(mask)

@@ -13,13 +13,22 @@ from assay.ir.size import (
     Symbol,
     ceil_divide,
     coefficient,
-    dense_strides,
-    dot,
     estimate,
     product,
     substitute,
 )
-from assay.kernels.expr import Apply, Buffer, Element, Expr, Reduction, extent, new_axis, points, postorder
+from assay.kernels.expr import (
+    Apply,
+    Buffer,
+    Element,
+    Expr,
+    Reduction,
+    dense_element,
+    extent,
+    new_axis,
+    points,
+    postorder,
+)
 from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage, stride
 from assay.loops.code import Value
@@ -126,8 +135,7 @@ def schedule_contraction(kernel: Kernel, machine: Machine, config: TileConfig) -
     length = config.depth * math.ceil(max(depth / _MOST_PARTS, _LONG_SUM / 4) / config.depth)
     part = new_axis(ceil_divide(extent(roles.k), length))
     axes = (part, *roles.batch, roles.m, roles.n)
-    shape = tuple(map(extent, axes))
-    partial = Element(Buffer(roles.a.dtype, product(shape)), dot((a.dim for a in axes), dense_strides(shape)))
+    partial = dense_element(roles.a.dtype, axes)
     assert stage.contraction is not None
     first = Stage(axes, partial, stage.contraction)
     blocks = _Blocks(first, replace(roles, batch=(part, *roles.batch)), machine, config, (part, length))

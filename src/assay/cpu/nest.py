@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
 
-from assay.cpu.access import Memory, Point, Position, key
+from assay.cpu.access import Memory, Point, Position, Prefetch, key
 from assay.cpu.task import Scope
 from assay.cpu.vectorise import Plan, body_cost, copies_that_fit
 from assay.ir.dtypes import I32, I64, U16
@@ -29,14 +29,14 @@ STRIP = 64
 _MULTIPLY = Elementwise("multiply")
 
 
-def emit_stage(scope: Scope, stage: Stage, plan: Plan) -> None:
-    _Nest(scope, stage, plan).emit()
+def emit_stage(scope: Scope, stage: Stage, plan: Plan, prefetches: Sequence[Prefetch] = ()) -> None:
+    _Nest(scope, stage, plan, prefetches).emit()
 
 
 class _Nest:
-    def __init__(self, scope: Scope, stage: Stage, plan: Plan) -> None:
+    def __init__(self, scope: Scope, stage: Stage, plan: Plan, prefetches: Sequence[Prefetch]) -> None:
         self.scope, self.b, self.stage, self.plan = scope, scope.b, stage, plan
-        self.memory = Memory(scope, stage.target.buffer)
+        self.memory = Memory(scope, stage.target.buffer, prefetches)
         self.strips: dict[Symbol, tuple[Value, Value]] = {}
 
     def emit(self) -> None:

@@ -1,21 +1,21 @@
 """The schedule of maps, reductions and scans: tasks of rows, within which the stages take turns on tiles.
 
 A stage that reduces across rows leaves one partial result for each task, and a later phase combines those.
-Tasks are cut by size alone, so the result does not depend on the number of threads.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from assay.cpu.nest import STRIP, emit_stage
-from assay.cpu.task import TASK_COST, Machine, Phase, PhaseBuilder, Scope
+from assay.cpu.access import Prefetch
+from assay.cpu.nest import emit_stage
+from assay.cpu.task import Machine, Phase, PhaseBuilder, Scope
+from assay.cpu.tiling import Tiling, choose_tiling
 from assay.cpu.vectorise import Plan, plan_stage
-from assay.ir.size import Dim, Symbol, coefficient, dense_strides, dot, estimate, product, substitute
+from assay.ir.size import Dim, Symbol, coefficient, estimate, product, substitute
 from assay.kernels.expr import (
     Apply,
     Buffer,
@@ -24,8 +24,8 @@ from assay.kernels.expr import (
     Index,
     Literal,
     Reduction,
-    extent,
-    moved,
+    dense_element,
+    is_short,
     new_axis,
     points,
 )
@@ -34,12 +34,8 @@ from assay.kernels.stage import Stage, merge_axes
 from assay.loops.combine import FUNCTION_OF, identity
 from assay.ops import Elementwise
 
-_BYTES_PER_COST = 12  # streaming this much through memory takes about as long as an instruction
-_ENOUGH_TASKS = 64
 _LEAST_WORK_TO_UNROLL = 1024
-_ROWS_REDUCED_AT_ONCE = 8
-# Partial results are written and read once more for each task, so a task should have this many rows.
-_ROWS_FOR_EACH_PARTIAL = 128
+_FIRST, _COUNT = Symbol("_first"), Symbol("_count")  # the rows of the current tile
 
 
 @dataclass(frozen=True)
@@ -60,16 +56,31 @@ def rows_configs(kernel: Kernel, machine: Machine) -> list[RowsConfig]:
 
 
 def schedule_rows(kernel: Kernel, machine: Machine, config: RowsConfig) -> list[Phase]:
-    return _Rows(kernel, machine, config).phases()
+    plans = [
+        plan_stage(_with_reduction(s), machine.target, machine.hints, config.unroll) for s in kernel.stages
+    ]
+    tiling = choose_tiling(kernel, plans, machine.hints, config.tile_bytes)
+    if tiling.depth == 0:
+        return [_one_task(kernel, machine, config)]
+    tiles = _Tiles(kernel, machine, tiling)
+    phases = [tiles.phase(plans, config.unroll)]
+    for stage in tiles.totals:
+        phases += schedule_rows(Kernel((stage,), len(stage.axes) - len(stage.reduced)), machine, config)
+    return phases
 
 
 def emit_subroutine(
-    phase: PhaseBuilder, stage: Stage, symbols: Sequence[Symbol], machine: Machine, unroll: int
+    phase: PhaseBuilder,
+    stage: Stage,
+    symbols: Sequence[Symbol],
+    machine: Machine,
+    unroll: int,
+    prefetches: Sequence[Prefetch] = (),
 ) -> Scope:
     """A stage as a function of its own, within which all that it only reads is fixed."""
     scope = phase.subroutine("stage", symbols)
     stage = _with_reduction(merge_axes(stage))
-    emit_stage(scope, stage, plan_stage(stage, machine.target, machine.hints, unroll))
+    emit_stage(scope, stage, plan_stage(stage, machine.target, machine.hints, unroll), prefetches)
     return scope
 
 
@@ -82,223 +93,130 @@ def _with_reduction(stage: Stage) -> Stage:
     return Stage(axes, stage.target, Reduction(stage.combine, over, stage.value))
 
 
-class _Rows:
-    def __init__(self, kernel: Kernel, machine: Machine, config: RowsConfig) -> None:
-        self.kernel, self.machine, self.config, self.hints = kernel, machine, config, machine.hints
-        self.stages = kernel.stages
-        self.plans = [
-            plan_stage(_with_reduction(s), machine.target, self.hints, config.unroll) for s in self.stages
-        ]
-        self.costs = [
-            plan.cost + self.traffic(s) / _BYTES_PER_COST
-            for s, plan in zip(self.stages, self.plans, strict=True)
-        ]
-        self.depth = self.choose_depth()
-        self.phase = PhaseBuilder(machine.target)
-
-    # Sizes of tiles and tasks
-
-    def traffic(self, stage: Stage) -> int:
-        sizes = {e.buffer: points(e.axes, self.hints) * e.dtype.size for e in (*stage.reads, stage.target)}
-        return sum(size for buffer, size in sizes.items() if buffer not in self.kernel.local)
-
-    def inner_points(self, stage: Stage, depth: int) -> Dim:
-        """The work in one row, up to a constant factor."""
-        loops = (axis for node in stage.reductions for axis in node.over)
-        longest = max(map(extent, loops), key=lambda dim: estimate(dim, self.hints), default=1)
-        return product(map(extent, stage.axes[depth:])) * longest
-
-    def row_cost(self, depth: int) -> Dim:
-        """In sixteenths, since a row may be one lane of a vector."""
-        total: Dim = 0
-        for stage, cost in zip(self.stages, self.costs, strict=True):
-            inner = self.inner_points(stage, depth)
-            count = max(points(stage.axes[:depth], self.hints) * estimate(inner, self.hints), 1)
-            total = total + math.ceil(16 * cost / count) * inner
-        return total
-
-    def row_bytes(self, depth: int) -> Dim:
-        sizes: dict[Buffer, Dim] = {}
-        for stage in self.stages:
-            rows = stage.axes[:depth]
-            for element in (*stage.reads, stage.target):
-                if rows[-1] in element.axes:
-                    sizes[element.buffer] = element.dtype.size * product(
-                        map(extent, element.axes.difference(rows))
-                    )
-        return sum(sizes.values())
-
-    def choose_depth(self) -> int:
-        """How many outer axes tasks are cut from: none for a small kernel, else as few as give small rows."""
-        whole = self.row_cost(0)
-        if self.kernel.depth == 0 or (isinstance(whole, int) and sum(self.costs) <= 2 * TASK_COST):
-            return 0
-        for depth in range(1, self.kernel.depth):
-            rows = points(self.stages[0].axes[:depth], self.hints)
-            cost = self.row_cost(depth)
-            if any(stage.axes[depth - 1] in plan.packs.values() for stage, plan in self.main_stages()):
-                return depth
-            if any(stage.axes[depth] in stage.reduced for stage in self.stages):
-                # Going deeper costs partial results, so only for want of rows.
-                small_rows = isinstance(cost, int) and cost <= 16 * TASK_COST
-                if small_rows or rows >= (_ENOUGH_TASKS if isinstance(cost, int) else 8):
-                    return depth
-            elif estimate(cost, self.hints) <= 16 * TASK_COST and (isinstance(cost, int) or rows >= 8):
-                fits = estimate(self.row_bytes(depth), self.hints) <= self.config.tile_bytes
-                if fits or len(self.stages) == 1:
-                    return depth
-        return self.kernel.depth
-
-    def main_stages(self) -> list[tuple[Stage, Plan]]:
-        pairs = zip(self.stages, self.plans, self.costs, strict=True)
-        return [(stage, plan) for stage, plan, cost in pairs if 8 * cost >= max(self.costs)]
-
-    def row_multiple(self) -> int:
-        """What the number of rows in a tile should be a multiple of. A power of two."""
-        multiple = 1
-        for stage, plan in self.main_stages():
-            row = stage.axes[self.depth - 1]
-            if row in plan.packs.values() or any(row not in element.axes for element in plan.packs):
-                multiple = max(multiple, STRIP)
-            if row in stage.reduced:
-                multiple = max(
-                    multiple, plan.lanes * plan.unroll if row in plan.vectors else _ROWS_REDUCED_AT_ONCE
-                )
-            multiple = max(multiple, plan.copies.get(row, 1) * (plan.lanes if row in plan.vectors else 1))
-        return multiple
-
-    def tile_and_task(self) -> tuple[Dim, Dim]:
-        """How many rows make a tile, and how many a task."""
-        multiple, rows = self.row_multiple(), self.kernel.rows[self.depth - 1]
-        cost = self.row_cost(self.depth)
-        streamed = any(
-            s.axes[self.depth - 1] in s.reduced and s.axes[-1] not in s.reduced for s in self.stages
-        )
-        if streamed:
-            # Every row of a tile is a stream of its own, and the prefetcher follows only so many.
-            short_rows = self.config.tile_bytes // (multiple * self.row_bytes(self.depth) + 1)
-            tile = multiple * (1 + short_rows)
-            least = min(_ROWS_FOR_EACH_PARTIAL, estimate(rows, self.hints) // 16)
-            return tile, tile * (1 + (16 * TASK_COST + least * cost) // (tile * cost + 1))
-        tile = multiple * (1 + 16 * TASK_COST // (multiple * cost + 1))
-        if len(self.stages) == 1:
-            return tile, tile
-        in_cache = multiple * (1 + self.config.tile_bytes // (multiple * self.row_bytes(self.depth) + 1))
-        if estimate(in_cache, self.hints) >= estimate(tile, self.hints):
-            return tile, tile
-        return in_cache, in_cache * (1 + 16 * TASK_COST // (in_cache * cost + 1))
-
-    # Code
-
-    def phases(self) -> list[Phase]:
-        main, unroll = self.phase.main, self.config.unroll
-        if self.depth == 0:
-            for buffer in dict.fromkeys(
-                s.target.buffer for s in self.stages if s.target.buffer in self.kernel.local
-            ):
-                self.phase.add_local(buffer)
-            for stage in self.stages:
-                worth_unrolling = stage.work(self.hints) >= _LEAST_WORK_TO_UNROLL
-                main.call(
-                    emit_subroutine(self.phase, stage, (), self.machine, unroll if worth_unrolling else 1)
-                )
-            return [self.phase.finish(1)]
-
-        *outer, rows = self.kernel.rows[: self.depth]
-        tile, task = self.tile_and_task()
-        grid = (*outer, (rows + task - 1) // task)
-        tiler = _Tiler(self, grid, tile)
-        self.phase.largest[tiler.count] = tile
-        machine = replace(
-            self.machine,
-            hints={**self.hints, tiler.count: min(estimate(tile, self.hints), estimate(rows, self.hints))},
-        )
-        symbols = (*tiler.task, tiler.first, tiler.count)
-        routines = [
-            emit_subroutine(self.phase, tiler.tiled(stage), symbols, machine, unroll) for stage in self.stages
-        ]
-
-        b = main.b
-        main.values.update(zip(tiler.task, main.unflatten(self.phase.task, grid), strict=True))
-        for stage in tiler.resets:
-            main.call(emit_subroutine(self.phase, stage, tiler.task, machine, 1))
-        start = main.values[tiler.task[-1]] * main.size(task)
-        stop = b.minimum(start + main.size(task), main.size(rows))
-        with b.loop(start, stop, main.size(tile)) as first:
-            for routine in routines:
-                main.call(
-                    routine, {tiler.first: first, tiler.count: b.minimum(stop - first, main.size(tile))}
-                )
-        phases = [self.phase.finish(product(grid))]
-        for stage in tiler.totals:
-            phases += schedule_rows(
-                Kernel((stage,), len(stage.axes) - len(stage.reduced)), self.machine, self.config
-            )
-        return phases
+def _local_buffers(kernel: Kernel) -> dict[Buffer, Stage]:
+    """With a stage that writes each, in an order that is the same in every process."""
+    return {stage.target.buffer: stage for stage in kernel.stages if stage.target.buffer in kernel.local}
 
 
-class _Tiler:
-    """Rewrites stages to work on one tile: `count` rows from `first` on, in the task at `task`."""
+def _one_task(kernel: Kernel, machine: Machine, config: RowsConfig) -> Phase:
+    builder = PhaseBuilder(machine.target)
+    for buffer in _local_buffers(kernel):
+        builder.add_local(buffer)
+    for stage in kernel.stages:
+        unroll = config.unroll if stage.work(machine.hints) >= _LEAST_WORK_TO_UNROLL else 1
+        builder.main.call(emit_subroutine(builder, stage, (), machine, unroll))
+    return builder.finish(1)
 
-    def __init__(self, rows: _Rows, grid: tuple[Dim, ...], tile: Dim) -> None:
-        self.rows, self.grid, self.tile = rows, grid, tile
-        self.task = tuple(Symbol(f"_task{level}") for level in range(len(grid)))
-        self.first, self.count = Symbol("_first"), Symbol("_count")
-        self.scratch: dict[Buffer, Buffer] = {}
+
+class _Tiles:
+    def __init__(self, kernel: Kernel, machine: Machine, tiling: Tiling) -> None:
+        self.kernel, self.depth, self.tiling = kernel, tiling.depth, tiling
+        *outer, self.rows = kernel.rows[: self.depth]
+        self.grid = (*outer, (self.rows + tiling.task - 1) // tiling.task)
+        self.task = tuple(Symbol(f"_task{level}") for level in range(self.depth))
+        self.count: Dim = _COUNT.dim
+        most = tiling.tile
+        if isinstance(self.rows, int) and isinstance(most, int):
+            most = min(self.rows, most)
+            if self.rows % most == 0 and (most == 1 or not is_short(most)):  # a short loop is written out
+                self.count = most
+        typical = min(estimate(most, machine.hints), estimate(self.rows, machine.hints))
+        self.machine = replace(machine, hints={**machine.hints, _COUNT: typical})
+        self.builder = PhaseBuilder(machine.target)
+        self.builder.largest[_COUNT] = most
+        self.scratch = {
+            buffer: self.builder.add_local(Buffer(buffer.dtype, most * (self.row_step(s, s.target) or 0)))
+            for buffer, s in _local_buffers(kernel).items()
+        }
         self.resets: list[Stage] = []  # run at the start of each task
         self.totals: list[Stage] = []  # run after all tasks
 
+    def phase(self, plans: Sequence[Plan], unroll: int) -> Phase:
+        builder, main, b, size = self.builder, self.builder.main, self.builder.main.b, self.builder.main.size
+        symbols = (*self.task, _FIRST, _COUNT)
+        routines = [
+            emit_subroutine(builder, self.tiled(stage), symbols, self.machine, unroll, prefetches)
+            for stage, prefetches in zip(self.kernel.stages, self.prefetches(plans), strict=True)
+        ]
+        main.values.update(zip(self.task, main.unflatten(builder.task, self.grid), strict=True))
+        for stage in self.resets:
+            main.call(emit_subroutine(builder, stage, self.task, self.machine, 1))
+        start = main.values[self.task[-1]] * size(self.tiling.task)
+        stop = b.minimum(start + size(self.tiling.task), size(self.rows))
+        with b.loop(start, stop, size(self.tiling.tile)) as first:
+            for routine in routines:
+                main.call(routine, {_FIRST: first, _COUNT: b.minimum(stop - first, size(self.tiling.tile))})
+        return builder.finish(product(self.grid))
+
+    def row_step(self, stage: Stage, element: Element) -> Dim | None:
+        return coefficient(element.offset, stage.axes[self.depth - 1])
+
+    def in_tile(self, stage: Stage, step: Dim, local: bool = False) -> dict[Symbol, Dim]:
+        """The values of a stage's row axes, `step` rows into the tile."""
+        first = (0,) * self.depth if local else (*(task.dim for task in self.task[:-1]), _FIRST.dim)
+        return dict(zip(stage.axes, (*first[:-1], first[-1] + step), strict=False))
+
+    def moved(self, stage: Stage, element: Element, step: Dim) -> Element:
+        offset = substitute(element.offset, self.in_tile(stage, step, element.buffer in self.scratch))
+        return Element(self.scratch.get(element.buffer, element.buffer), offset)
+
     def tiled(self, stage: Stage) -> Stage:
-        *outer, row = stage.axes[: len(self.grid)]
-        rows, tile = extent(row), self.tile
-        count: Dim = self.count.dim
-        if isinstance(rows, int) and isinstance(tile, int) and (rows % tile == 0 or rows < tile):
-            count = min(rows, tile)
-        inner = new_axis(count)
-        step: Dim = 0 if count == 1 else inner.dim
-        in_tile: dict[Symbol, Dim] = {**dict.fromkeys(outer, 0), row: step}
-        in_whole: dict[Symbol, Dim] = {a: t.dim for a, t in zip(outer, self.task, strict=False)} | {
-            row: self.first.dim + step
-        }
+        inner = new_axis(self.count)
+        step = 0 if self.count == 1 else inner.dim
 
         def leaf(node: Element | Index) -> Expr:
-            if not isinstance(node, Element) or node.buffer not in self.rows.kernel.local:
-                return node
-            if node.buffer not in self.scratch:
-                size = min(rows, tile) if isinstance(rows, int) and isinstance(tile, int) else tile
-                buffer = Buffer(node.dtype, size * (coefficient(node.offset, row) or 0))
-                self.scratch[node.buffer] = self.rows.phase.add_local(buffer)
-            return Element(self.scratch[node.buffer], substitute(node.offset, in_tile))
+            return self.moved(stage, node, step) if isinstance(node, Element) else node
 
-        partial = None if stage.reduced.isdisjoint((*outer, row)) else self.partial(stage)
-        stage = (replace(stage, target=partial) if partial else stage).with_leaves(leaf)
-        stage = stage.with_axes(in_whole, {} if count == 1 else {row: (inner,)})
-        if partial is None:
-            return stage
-        assert stage.combine is not None
+        rows = stage.axes[: self.depth]
+        across_rows = not stage.reduced.isdisjoint(rows)
+        tiled = (replace(stage, target=self.partial(stage)) if across_rows else stage).with_leaves(leaf)
+        tiled = tiled.with_axes(self.in_tile(stage, step), {rows[-1]: (inner,)} if step else {})
+        if not across_rows or stage.combine is None:
+            return tiled
+        tiled = _with_reduction(merge_axes(tiled))
         combine = Elementwise(FUNCTION_OF[stage.combine])
-        stage = _with_reduction(merge_axes(stage))
-        return replace(stage, value=Apply(combine, partial.dtype, stage.target, stage.value))
+        return replace(tiled, value=Apply(combine, tiled.target.dtype, tiled.target, tiled.value))
 
     def partial(self, stage: Stage) -> Element:
         """Where a stage that reduces across rows keeps each task's result."""
         assert stage.combine is not None
-        rows, dtype = stage.axes[: len(self.grid)], stage.target.dtype
-        levels = [level for level, axis in enumerate(rows) if axis in stage.reduced]
+        dtype = stage.target.dtype
+        levels = list(zip(stage.axes, self.grid, self.task, strict=False))
+        parts = {new_axis(count): task.dim for axis, count, task in levels if axis in stage.reduced}
         kept = tuple(axis for axis in stage.axes if axis not in stage.reduced)
-        parts = tuple(new_axis(self.grid[level]) for level in levels)
-        shape = tuple(map(extent, (*parts, *kept)))
-        offset = dot((axis.dim for axis in (*parts, *kept)), dense_strides(shape))
-        everywhere = Element(Buffer(dtype, product(shape)), offset)
-        self.totals.append(Stage((*kept, *parts), stage.target, everywhere, stage.combine, frozenset(parts)))
+        every = dense_element(dtype, (*parts, *kept))
+        self.totals.append(Stage((*kept, *parts), stage.target, every, stage.combine, frozenset(parts)))
 
-        element = moved(
-            everywhere, {part: self.task[level].dim for part, level in zip(parts, levels, strict=True)}
-        )
-        assert isinstance(element, Element)
+        own = Element(every.buffer, substitute(every.offset, parts))
         start = Literal(np.array(identity(stage.combine, dtype)).astype(dtype.numpy), dtype)
-        fixed: dict[Symbol, Dim] = {
-            axis: self.task[level].dim for level, axis in enumerate(rows) if axis in kept
-        }
-        self.resets.append(Stage(kept, element, start).with_axes(fixed, {}))
-        return element
+        fixed = {axis: task.dim for axis, _, task in levels if axis in kept}
+        self.resets.append(Stage(kept, own, start).with_axes(fixed, {}))
+        return own
+
+    def prefetches(self, plans: Sequence[Plan]) -> list[list[Prefetch]]:
+        """Memory would stand idle while a stage works in cache, so that stage fetches what the others need."""
+        stages, hints = self.kernel.stages, self.machine.hints
+        first_uses: dict[Buffer, tuple[int, Element]] = {}
+        for number, stage in enumerate(stages):
+            for element in (*stage.reads, stage.target):
+                first_uses.setdefault(element.buffer, (number, element))
+        loads = [plan.cost for plan in plans]
+        result: list[list[Prefetch]] = [[] for _ in stages]
+        for buffer, (user, element) in first_uses.items():
+            step = self.row_step(stages[user], element)
+            size = points(element.axes, hints) * buffer.dtype.size
+            if buffer in self.scratch or not step or size < self.machine.target.l2_bytes:
+                continue
+            carriers = [
+                (number, other)
+                for number, stage in enumerate(stages)
+                for other in (*stage.reads, stage.target)
+                if number != user and self.row_step(stage, other) == step
+            ]
+            if carriers:
+                number, carrier = max(carriers, key=lambda pair: loads[pair[0]])
+                loads[number] /= 2  # so that the next goes elsewhere, unless this stage is much the longest
+                wanted = self.moved(stages[user], element, 0 if number < user else self.tiling.tile)
+                beside = self.moved(stages[number], carrier, 0)
+                result[number].append(Prefetch(beside.buffer, buffer, wanted.start - beside.start))
+        return result

@@ -11,6 +11,7 @@ from assay.loops.code import POINTER, Function, Value
 from assay.target import Target
 
 WIDEST = 16
+_ROWS_AHEAD = 64
 
 
 @functools.cache
@@ -26,6 +27,8 @@ def transposer(target: Target, element_bytes: int, width: int) -> Function:
     starts = [b.offset(source, b.minimum(row, rows - 1) * source_step, dtype) for row in range(width)]
 
     def block(column: Value, mask: Value | None) -> None:
+        for start in starts:  # the prefetcher can't follow this many streams, and callers go down the rows
+            b.prefetch(b.offset(b.offset(start, _ROWS_AHEAD * source_step, dtype), column, dtype), 2)
         vectors = _transposed(b, [b.load(start, column, dtype, width, mask) for start in starts])
         for row, vector in enumerate(vectors):
             b.store(b.offset(destination, column * destination_step, dtype), row * destination_step, vector)

@@ -85,9 +85,9 @@ class _Planner:
         self.stage, self.hints = stage, hints
         self.unroll = unroll
         varying = [stage.target, *(node for node in stage.expressions if node.axes)]
-        sizes = [node.dtype.size for node in varying if isinstance(node, Element) or node.dtype.is_float]
-        # Indices and other integers that only pass through registers may take two for each vector.
-        widest = max(*sizes, *(node.dtype.size // 2 for node in varying))
+        main = [node for node in varying[1:] if isinstance(node, Element) or node.dtype.is_float] or varying
+        # Indices and other integers that are only made on the way may take two registers for each vector.
+        widest = max(*(node.dtype.size for node in main), *(node.dtype.size // 2 for node in varying))
         widest = max(widest, 4 if any(node.dtype.is_half for node in varying) else 1)
         self.lanes = target.vector_bytes // widest
         self.masked = target.can_mask(min(node.dtype.size for node in varying if isinstance(node, Element)))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from assay.ir.dtypes import I64, DType
 from assay.ir.graph import Array
-from assay.ir.size import Dim, Symbol, estimate, product, substitute, symbols
+from assay.ir.size import Dim, Symbol, dense_strides, dot, estimate, product, substitute, symbols
 from assay.ops import FUNCTIONS, Bitcast, Convert, Elementwise
 
 Hints: TypeAlias = Mapping[Symbol, int]
@@ -98,6 +98,17 @@ class Element(Expr):
         self.buffer = buffer
         self.offset = offset
 
+    @property
+    def start(self) -> Dim:
+        """The offset in the first turn of every loop."""
+        return substitute(self.offset, dict.fromkeys(self.axes, 0))
+
+
+def dense_element(dtype: DType, axes: Sequence[Symbol]) -> Element:
+    """An element of a new buffer that has one for each point of these loops."""
+    shape = tuple(map(extent, axes))
+    return Element(Buffer(dtype, product(shape)), dot((axis.dim for axis in axes), dense_strides(shape)))
+
 
 class Apply(Expr):
     __slots__ = ("op",)
@@ -147,10 +158,6 @@ def postorder(root: Expr, *, into_reductions: bool = True) -> Iterator[Expr]:
             pending.append((node, True))
             if into_reductions or not isinstance(node, Reduction):
                 pending += ((arg, False) for arg in reversed(node.args))
-
-
-def elements(root: Expr) -> list[Element]:
-    return [node for node in postorder(root) if isinstance(node, Element)]
 
 
 def replace_leaves(

@@ -6,7 +6,7 @@ import functools
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from assay.ir.size import Dim, Shape, Symbol, substitute
+from assay.ir.size import Dim, Shape, Symbol
 from assay.kernels.expr import (
     Apply,
     Buffer,
@@ -65,7 +65,7 @@ def abstract(kernel: Kernel) -> tuple[Kernel, dict[Buffer, Element]]:
     Kernels that differ only in where they work, as in an unrolled Python loop, then compile once.
     """
     accesses = [access for stage in kernel.stages for access in (*stage.reads, stage.target)]
-    starts = {access: substitute(access.offset, dict.fromkeys(access.axes, 0)) for access in accesses}
+    starts = {access: access.start for access in accesses}
     places = Counter(buffer for buffer, _ in {(access.buffer, start) for access, start in starts.items()})
     first: dict[Buffer, Dim] = dict.fromkeys(kernel.local, 0)
     parameters: dict[tuple[Buffer, Dim], Buffer] = {}

@@ -152,8 +152,11 @@ class _ModuleWriter:
         label, before = self.fresh("loop"), self.label
         start, stop = self.name(loop.start), self.name(loop.stop)
         index = self.names[loop.index] = f"%{label}.i"
-        enters = self.temporary(f"icmp slt i64 {start}, {stop}")
-        self.lines.append(f"  br i1 {enters}, label %{label}, label %{label}.end")
+        if None not in (loop.start.constant, loop.stop.constant) and loop.start.constant < loop.stop.constant:
+            self.lines.append(f"  br label %{label}")
+        else:
+            enters = self.temporary(f"icmp slt i64 {start}, {stop}")
+            self.lines.append(f"  br i1 {enters}, label %{label}, label %{label}.end")
         self.start(label)
         self.lines.append(f"  {index} = phi i64 [{start}, %{before}], [{index}.next, %{label}.next]")
         self.write_body(loop.body, label, then=f"{label}.next")

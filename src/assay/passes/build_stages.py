@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from assay.ir.dtypes import U64
-from assay.ir.graph import Graph, Node, TensorType, Value
+from assay.ir.graph import Graph, Node, Value
 from assay.ir.signature import Signature
 from assay.ir.size import Dim, Shape, dense_strides, estimate
-from assay.kernels.expr import Buffer, Element, Expr, Hints, Reduction, extent
+from assay.kernels.expr import Buffer, Element, Expr, Hints, Reduction, dense_element
 from assay.kernels.stage import Stage, may_reorder, stride, tidy
 from assay.kernels.steps import Branch, Place, Program, Raise, ReadSize, Repeat, RunOnHost, Step
 from assay.ops import (
@@ -279,8 +279,7 @@ _UNSET = Element(Buffer(U64, 0), 0)
 
 def _through_temporary(stage: Stage) -> tuple[Stage, Stage]:
     """Two stages: one computes every element, and only then the other writes them to the target."""
-    aside = Place.new(TensorType(stage.target.dtype, tuple(map(extent, stage.axes))))
-    element = aside.element(tuple(axis.dim for axis in stage.axes))
+    element = dense_element(stage.target.dtype, stage.axes)
     return replace(stage, target=element), Stage(stage.axes, stage.target, element)
 
 
