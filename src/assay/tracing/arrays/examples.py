@@ -52,7 +52,7 @@ class Examples:
         for node in self.builder.nodes[self._scanned :]:
             levels = [DATA if mentions(size, FOUND) else SCALARS for size in node.op.sizes()]
             levels += [self._dependence[x] for x in node.inputs]
-            level = DATA if node.op.has_effect else max(levels, default=NOTHING)
+            level = max(levels, default=NOTHING) if self._made_up.isdisjoint(node.outputs) else DATA
             self._dependence.update(dict.fromkeys(node.outputs, level))
             self._definers.update(dict.fromkeys(node.op.defines, node))
         self._scanned = len(self.builder.nodes)

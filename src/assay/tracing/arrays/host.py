@@ -11,8 +11,8 @@ import numpy as np
 
 from assay.ir.graph import Array, TensorType
 from assay.ir.size import Dim, Shape, Symbol
-from assay.tracing.arrays.examples import DATA, NOTHING
-from assay.tracing.arrays.host_function import HostFunction, leaves_of, map_leaves, title_of
+from assay.tracing.arrays.examples import DATA
+from assay.tracing.arrays.host_function import HostFunction, fresh_results, leaves_of, map_leaves, title_of
 from assay.tracing.arrays.host_table import CONSTANT_ONLY, DTYPE_ONLY, Traits, traits_of
 from assay.tracing.arrays.operands import as_array, as_axes, element_type, frozen
 from assay.tracing.arrays.shapes import unknown_aliasing
@@ -103,9 +103,8 @@ class _Call:
             self.function, args, map_leaves(self._steering, dict(kwargs)), self.title, self.updated
         )
         inputs, (result, after) = self._run(host)
-        examples = [x for x in leaves_of(result) if x is not None and not any(x is y for y in after)]
-        is_constant = all(trace.values.dependence(value) == NOTHING for value in host.inputs)
-        if is_constant:  # such as `np.eye(3)` or `np.tril(np.ones((4, 4)))`: no call is needed
+        examples = fresh_results(result, after)
+        if host.is_constant:  # such as `np.eye(3)` or `np.tril(np.ones((4, 4)))`: no call is needed
             made = [
                 frozen(np.asarray(x), isinstance(x, np.generic))
                 if isinstance(x, np.ndarray) or (host.inputs and isinstance(x, np.generic))

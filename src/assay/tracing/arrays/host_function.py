@@ -10,6 +10,7 @@ import numpy as np
 from assay.ir.graph import Array, TensorType, Value
 from assay.ir.size import Dim
 from assay.ops import HostCall
+from assay.tracing.arrays.examples import NOTHING
 from assay.tracing.arrays.operands import as_array
 from assay.tracing.arrays.state import active, is_traced, located, original, refuse, user_location
 from assay.tracing.arrays.traced_array import TracedArray
@@ -97,15 +98,13 @@ class Replay:
 
     def __call__(self, *arrays: Array) -> list[Array]:
         result, updated = self.run(arrays)
-        fresh = [
-            np.asarray(x) for x in leaves_of(result) if x is not None and not any(x is y for y in updated)
-        ]
+        results = [np.asarray(x) for x in fresh_results(result, updated)]
         # The inputs are valid only during the call.
-        owned = [
-            x.copy() if not x.flags.owndata and any(np.may_share_memory(x, y) for y in arrays) else x
-            for x in fresh
-        ]
-        return [x.copy() if any(x is y for y in arrays) else x for x in owned] + updated
+        return [x.copy() if any(np.may_share_memory(x, y) for y in arrays) else x for x in results] + updated
+
+
+def fresh_results(result: Any, updated: Sequence[Array]) -> list[Any]:
+    return [x for x in leaves_of(result) if x is not None and not any(x is y for y in updated)]
 
 
 class HostFunction:
@@ -141,14 +140,32 @@ class HostFunction:
             self.arrays.append(array)
         return self._holes[id(array)]
 
+    @property
+    def is_constant(self) -> bool:
+        return all(active().values.dependence(value) == NOTHING for value in self.inputs)
+
     def add_node(
         self,
         results: Sequence[TensorType],
         reason: str,
         new_sizes: Sequence[Dim] = (),
         *,
-        effect: bool = False,
+        effect: bool = True,
     ) -> tuple[Value, ...]:
-        trace = active()
+        """Raising is an effect: an index that is out of range must raise even if the result is not used."""
         op = HostCall(self.replay, self.title, tuple(results), tuple(map(repr, new_sizes)), effect, reason)
-        return trace.add_node(op, *self.inputs)
+        return active().add_node(op, *self.inputs)
+
+    def add_pure(
+        self,
+        results: Sequence[TensorType],
+        reason: str,
+        new_sizes: Sequence[Dim] = (),
+        *,
+        may_raise: bool = True,
+    ) -> tuple[Value, ...]:
+        """Like `add_node`, but a call on nothing but constants is made at once."""
+        trace = active()
+        if self.is_constant and all(isinstance(dim, int) for result in results for dim in result.shape):
+            return tuple(map(trace.data, self.replay(*trace.values.evaluate(self.inputs))))
+        return self.add_node(results, reason, new_sizes, effect=may_raise)

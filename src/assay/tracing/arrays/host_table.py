@@ -59,8 +59,8 @@ _GROUPS: list[tuple[str, Traits]] = [
         Traits("fixed", 2),
     ),
     ("interp select", Traits("fixed", 3)),
-    ("einsum __call__", Traits("fixed", 64)),
-    ("meshgrid broadcast_arrays ix_", Traits("fixed", 64, may_view=True)),
+    ("einsum meshgrid __call__", Traits("fixed", 64)),
+    ("broadcast_arrays ix_", Traits("fixed", 64, may_view=True)),
     ("repeat delete insert", Traits(resized=True)),
     (
         """reshape ravel squeeze diag diagonal rot90 fliplr flipud flip rollaxis split array_split hsplit

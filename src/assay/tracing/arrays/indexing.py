@@ -246,7 +246,7 @@ def _gather(x: TracedArray, parts: list[tuple[Any, range]]) -> TracedArray:
         before = 0
     dims = (*others[:before], *selected, *others[before:])
     function = HostFunction(operator.getitem, (x, _host_key(parts)), {}, "indexing")
-    (result,) = function.add_node([TensorType(x.element, dims)], _REASON, new_sizes)
+    (result,) = function.add_pure([TensorType(x.element, dims)], _REASON, new_sizes)
     masks = [item for item, _ in parts if _is_mask(item)]
     if new_sizes and len(masks) == 1:
         trace.memo["count", masks[0].read()] = new_sizes[0]
@@ -265,7 +265,7 @@ def _index_on_host(x: TracedArray, key: Any, parts: list[tuple[Any, range]], rea
     rank += max((1 if _is_mask(item) else item.ndim for item in arrays), default=0)
     dims = tuple(trace.sizes.new(FOUND, 256) for _ in range(rank))
     function = HostFunction(operator.getitem, (x, tuple(item for item, _ in parts)), {}, "indexing")
-    (value,) = function.add_node([TensorType(x.element, dims)], reason, dims)
+    (value,) = function.add_pure([TensorType(x.element, dims)], reason, dims)
     result = new_array(value, None, False, is_scalar=not _has_ellipsis(key))
     if not arrays and not result.is_scalar:
         result.storage.is_sure = False
@@ -300,7 +300,7 @@ def setitem(x: TracedArray, key: Any, source: Any) -> None:
     function = HostFunction(
         operator.setitem, (target, host_key, source), {}, "item assignment", updated=[target]
     )
-    target.write(function.add_node([TensorType(target.element, target.dims)], reason)[0])
+    target.write(function.add_pure([TensorType(target.element, target.dims)], reason)[0])
 
 
 def _assign(view: TracedArray, source: Any, is_element: bool) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from assay.ops import Concatenate
 from assay.tracing.arrays.creation import full
 from assay.tracing.arrays.indexing import along, setitem
-from assay.tracing.arrays.layout import common_layout, named_layout, resolved_order
+from assay.tracing.arrays.layout import joined_layout, named_layout, resolved_order
 from assay.tracing.arrays.operands import (
     as_array,
     as_axis,
@@ -67,13 +67,8 @@ def concatenate(
         require_cast(part, element, casting)
         values.append(trace.reshape(trace.convert(part.read(), element), dims))
     values = [value for value in values if value.shape[axis] != 0] or values[:1]
-    order, is_sure = common_layout(parts, len(first))
-    # Unlike a ufunc, this counts a stride of 0 as the smallest.
-    is_sure &= not any(
-        s == 0 and d != 1 for x in parts for s, d in zip(x.view_strides or (), x.dims, strict=False)
-    )
     joined = values[0] if len(values) == 1 else trace.add(Concatenate(axis), *values)
-    return deliver(new_array(joined, order, is_sure and order in (None, tuple(range(len(first))))), out)
+    return deliver(new_array(joined, *joined_layout(parts)), out)
 
 
 @implements(np.stack)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from assay.ir.size import Dim, Shape, dense_strides, evaluate, symbols
@@ -44,20 +44,42 @@ def common_layout(arrays: Sequence[TracedArray], rank: int) -> Layout:
     if all(map(_is_plain, arrays)):
         return C_LAYOUT
     rows = [[0] * (rank - x.ndim) + [stride or 0 for stride in _magnitudes(x)] for x in arrays]
-    # The insertion sort of NumPy's iterator, innermost axis first.
-    axes = list(reversed(range(rank)))
-    for position in range(1, rank):
-        axis, place = axes[position], position
-        for earlier in reversed(range(position)):
-            votes = [row[axes[earlier]] > row[axis] for row in rows if row[axis] and row[axes[earlier]]]
-            if votes and not all(votes):
-                break
-            place = earlier if votes else place
-        axes.insert(place, axes.pop(position))
+    # An operand has no say on an axis along which it is broadcast.
+    axes = _sorted_axes(
+        reversed(range(rank)), [[stride or None for stride in row] for row in rows], operator.lt
+    )
     # Where operands disagree, NumPy's answer also depends on whether it reuses a large temporary.
     ranked = [[row[axis] for axis in axes if row[axis]] for row in rows]
     agree = all(strides == sorted(strides) for strides in ranked)
-    return tuple(reversed(axes)), agree and all(map(_is_sure, arrays))
+    return axes[::-1], agree and all(map(_is_sure, arrays))
+
+
+def joined_layout(arrays: Sequence[TracedArray]) -> Layout:
+    """The layout of a concatenation."""
+    if all(map(_is_plain, arrays)):
+        return C_LAYOUT
+    order = _sorted_axes(range(arrays[0].ndim), list(map(_magnitudes, arrays)), operator.gt)
+    # A part whose size turns out to be 1 loses its say on that axis.
+    is_static = all(isinstance(dim, int) for x in arrays for dim in x.dims)
+    is_settled = is_static or all(copy_layout(x)[0] in (None, tuple(range(x.ndim))) for x in arrays)
+    return order, is_settled and all(map(_is_sure, arrays))
+
+
+def _sorted_axes(
+    axes: Iterable[int], rows: list[list[int | None]], precedes: Callable[[Any, Any], bool]
+) -> Order:
+    """NumPy's insertion sort: an axis passes another if all the rows of strides that have both say so."""
+    order: list[int] = []
+    for axis in axes:
+        place = len(order)
+        for earlier in reversed(range(len(order))):
+            pairs = [(row[axis], row[order[earlier]]) for row in rows]
+            votes = [precedes(*pair) for pair in pairs if None not in pair]
+            if not all(votes):
+                break
+            place = earlier if votes else place
+        order.insert(place, axis)
+    return tuple(order)
 
 
 def copy_layout(array: TracedArray, order: Any = "K") -> Layout:

@@ -59,7 +59,7 @@ class _Module(StandIn):
             )
         form = stand_in(member)
         is_plain = member is None or isinstance(member, float | int | str) or member in (np.s_, np.index_exp)
-        if (
+        if member is np.datetime64 or (  # `np.datetime64("now")` reads the clock
             form is member
             and not is_plain
             and not (isinstance(member, type) and issubclass(member, _CLASSES))

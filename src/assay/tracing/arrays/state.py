@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import threading
@@ -117,6 +118,18 @@ def located(cause: Exception, location: Location | None) -> Exception:
     """An error of NumPy's as an `AssayError` of the same class that names the user's line."""
     if isinstance(cause, AssayError):
         return cause
-    # NumPy's private classes can't be made from a message alone, and pose as their public bases.
-    kind = next(base for base in type(cause).__mro__ if not base.__qualname__.startswith("_"))
-    return error(kind, str(cause), location)
+    kind = type(cause)
+    return error(_taking_a_message(kind) if kind.__qualname__.startswith("_") else kind, str(cause), location)
+
+
+@functools.cache
+def _taking_a_message(kind: type[Exception]) -> type[Exception]:
+    """NumPy's private error classes make their messages from dtypes and the like."""
+    public = next(base for base in kind.__mro__ if not base.__qualname__.startswith("_"))
+    members = {
+        "__module__": "assay",
+        "__init__": Exception.__init__,
+        "__str__": Exception.__str__,
+        "__reduce__": lambda self: (error, (public, *self.args)),
+    }
+    return type(kind.__name__, (AssayError, kind), members)

@@ -146,7 +146,7 @@ def _compute(ufunc: np.ufunc, values: list[Value], types: list[DType], dims: Sha
     shape = dims if any(value.shape for value in values) else ()
     reason = f"it has no lowering for {values[0].dtype.numpy_name}"
     function = HostFunction(ufunc, [new_array(value) for value in values], {})
-    return function.add_node([TensorType(dtype, shape) for dtype in types], reason)
+    return function.add_pure([TensorType(dtype, shape) for dtype in types], reason, may_raise=False)
 
 
 def _is_integer(value: Operand) -> bool:
