@@ -1,0 +1,129 @@
+"""The account of how one call of a function would run."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import textwrap
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from assay.compile import Compiled, KernelSummary
+from assay.errors import Location, error
+
+FORMAT_VERSION = 1
+_WIDTH = 100
+_LINES_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One way to run a kernel. Its `status` is "ok" if it was chosen, and otherwise "not_tried"."""
+
+    name: str
+    status: str
+    message: str
+    seconds: float | None
+    scratch_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    ops: list[str]
+    source: list[str]  # the user's lines, each as "file:line: text"
+    chosen: str  # the name of a candidate
+    candidates: list[Candidate]
+
+
+@dataclass(frozen=True)
+class HostCall:
+    name: str
+    reason: str
+    source: str | None
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """The kernels and host calls of a function or, in `fallback`, why it runs as plain Python."""
+
+    name: str
+    kernels: list[Kernel] = field(default_factory=list)
+    host_calls: list[HostCall] = field(default_factory=list)
+    fallback: str | None = None
+    target: str | None = None
+    arena_bytes: int = 0
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, **asdict(self)}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `to_dict()` to a ".json" file."""
+        import json
+
+        file = Path(path)
+        if file.suffix.lower() != ".json":
+            raise error(ValueError, f"save: a report is written as JSON, so {file.name!r} must end in .json")
+        file.write_text(json.dumps(self.to_dict(), indent=2) + "\n", encoding="utf-8")
+
+    def __repr__(self) -> str:
+        if self.fallback is not None:
+            return f"{self.name} runs as plain Python: {self.fallback}"
+        lines = [
+            f"{self.name}: {_several(len(self.kernels), 'kernel')} for {self.target}, "
+            f"{_several(len(self.host_calls), 'host call')}, {self.arena_bytes:,} bytes for intermediates"
+        ]
+        for kernel in self.kernels:
+            lines += ["", f"kernel {kernel.name}", *_field("ops", _tally(kernel.ops))]
+            for candidate in kernel.candidates:
+                if candidate.name == kernel.chosen:
+                    lines += _field("schedule", candidate.message)
+            lines += _quote(kernel.source)
+        for call in self.host_calls:
+            lines += ["", f"host call {call.name}", *_field("reason", call.reason)]
+            lines += _quote([call.source] if call.source else [])
+        return "\n".join(lines)
+
+
+def report_compiled(name: str, compiled: Compiled) -> Report:
+    host_calls = [
+        HostCall(call.name, call.reason, _source_line(call.location) if call.location else None)
+        for call in compiled.host_calls
+    ]
+    kernels = [_kernel(summary) for summary in compiled.kernels]
+    return Report(name, kernels, host_calls, target=compiled.target, arena_bytes=compiled.arena_bytes)
+
+
+def _kernel(summary: KernelSummary) -> Kernel:
+    chosen, *others = summary.configs or (summary.schedule,)
+    candidates = [Candidate(chosen, "ok", summary.schedule, None, summary.scratch_bytes)]
+    candidates += [Candidate(name, "not_tried", "candidates are not timed", None, None) for name in others]
+    source = [_source_line(location) for location in dict.fromkeys(summary.locations)]
+    return Kernel(summary.name, list(summary.ops), source, chosen, candidates)
+
+
+def _source_line(location: Location) -> str:
+    text = linecache.getline(location.file, location.line).strip()
+    return f"{location}: {text}" if text else str(location)
+
+
+def _several(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def _tally(ops: list[str]) -> str:
+    counts = {op: ops.count(op) for op in dict.fromkeys(ops)}
+    return ", ".join(op if count == 1 else f"{op} ({count})" for op, count in counts.items())
+
+
+def _field(title: str, text: str) -> list[str]:
+    return textwrap.wrap(text, _WIDTH, initial_indent=f"  {title:<10}", subsequent_indent=" " * 12)
+
+
+def _quote(source: list[str]) -> list[str]:
+    here = os.getcwd() + os.sep
+    shown = [line.removeprefix(here) for line in source[:_LINES_SHOWN]]
+    if len(source) > _LINES_SHOWN:
+        shown.append(f"and {_several(len(source) - _LINES_SHOWN, 'more line')}")
+    return [f"  {'' if index else 'source':<10}{line}" for index, line in enumerate(shown)]
