@@ -1,0 +1,183 @@
+"""One attempt to trace and compile a call, and the variant that comes of it."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from assay.compile import Compiled, compile_graph
+from assay.counters import count
+from assay.errors import AssayError, InternalError, Location, error
+from assay.tracing.arrays import Untraceable, user_location
+from assay.tracing.functions import is_copy
+from assay.tracing.guards import LEAVE, Source
+from assay.tracing.history import History
+from assay.tracing.jitted import definition_of, name_of
+from assay.tracing.limits import VALUE_LIMIT, BoundedTrace
+from assay.tracing.reader import Reader
+from assay.tracing.results import Results
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a call has no compiled form."""
+
+    reason: str
+    location: Location | None
+    advice: str = "To compile the rest, move that step out and jit the array work on either side of it"
+    raised: Exception | None = None  # by the traced function: perhaps the user's mistake, perhaps not
+    deliberate: bool = False  # it came from the user's `raise`, or from a check that NumPy makes too
+    cause: Exception | None = None  # a fault in the compiler
+    any_value: bool = False  # other values and sizes will fare no better
+
+    @property
+    def site(self) -> tuple[str, Location | None]:
+        """The same for failures that differ only in the names that they quote."""
+        return re.sub("`.*?`", "", self.reason), self.location
+
+    def __str__(self) -> str:
+        where = f" (at {self.location})" if self.location else ""
+        return f"{self.reason}{where}. {self.advice}"
+
+
+class Attempt:
+    """Ends with either `compiled` or `failure`. It has no effect that the user's program could see."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        static: tuple[str, ...],
+        history: History,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> None:
+        self.history = history.copy()  # a call that is a mistake should leave no mark
+        self.compiled: Compiled | None = None
+        self._name = name_of(function)
+        names = [*_positional_names(function, len(args)), *kwargs]
+        for name, value in zip(names, (*args, *kwargs.values()), strict=True):
+            if name in static:
+                _require_hashable(name, value)
+        count("traces")
+        self._reader = Reader(BoundedTrace(), self.history)
+        failure = (
+            self._trace(function, static, names, args, kwargs) or self._count_values() or self._compile()
+        )
+        # Where no line of the function is to blame, its `def` is named in place of the caller's line.
+        if failure and failure.location is None:
+            failure = replace(failure, location=definition_of(function) or user_location())
+        self.failure = failure
+
+    def compiled_variant(self) -> Callable[..., Any]:
+        assert self.compiled is not None
+        reader = self._reader
+        call = reader.guards.constant(self.compiled.call)
+        lines, leaves = self._recipe.source(reader.input_names(), call=call, miss=LEAVE)
+        body = [*reader.preparations, *lines, *self._results.source(leaves)]
+        return reader.guards.function("compiled", body, self._recipe.namespace, self._name)
+
+    def fallback_variant(self, plain: Callable[..., Any], loose: bool) -> Callable[..., Any]:
+        body = ["return plain(args, kwargs)"]
+        return self._reader.guards.function(
+            "loose" if loose else "fallback", body, {"plain": plain}, self._name
+        )
+
+    def _trace(
+        self,
+        function: Callable[..., Any],
+        static: tuple[str, ...],
+        names: list[str],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Failure | None:
+        reader, guards = self._reader, self._reader.guards
+        variables = [f"a{index}" for index in range(len(args))]
+        guards.run(f"[{', '.join(variables)}] = args")
+        # The order of keywords is visible to a function that takes **kwargs.
+        guards.require(f"[*kwargs] == {guards.constant([*kwargs])}" if kwargs else "not kwargs")
+        variables += [guards.variable(f"kwargs[{guards.constant(name)}]") for name in kwargs]
+        try:
+            with reader.trace:
+                values = [
+                    reader.stand_in(value, Source(variable, name, name in static))
+                    for value, variable, name in zip((*args, *kwargs.values()), variables, names, strict=True)
+                ]
+                copy = reader.fixed(function, self._name)
+                result = copy(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True)))
+                self._results = Results(reader, result)
+                reader.finish()
+                self._recipe = reader.trace.finish(self._results.leaves)
+        except Untraceable as refusal:
+            if not refusal.lasting:
+                reader.require_same_overlaps()
+            outside = _origin(refusal)[0] is None and refusal.location == user_location()
+            return Failure(refusal.reason, None if outside else refusal.location)
+        except MemoryError:
+            raise
+        except Exception as raised:
+            location, by_statement = _origin(raised)
+            mirrored = isinstance(raised, AssayError) and not isinstance(raised, InternalError)
+            reason = f"tracing it raised {type(raised).__name__}: {raised}".removesuffix(f" (at {location})")
+            return Failure(reason, location, raised=raised, deliberate=by_statement or mirrored)
+        except SystemExit:
+            return Failure("it exits", None)
+        return None
+
+    def _count_values(self) -> Failure | None:
+        guards = self._reader.guards
+        for key, source, value in self._reader.held_values(self._recipe.pinned):
+            known = self.history.note_value(key, value)
+            if known is not None:
+                guards.require(f"{source.name} not in {guards.constant(known)}")
+                reason = (
+                    f"Python needs the value of `{source.label}`, which has had over {VALUE_LIMIT} values"
+                )
+                advice = "Use it in arithmetic only (np.where in place of `if`), or name it in static="
+                return Failure(reason, None, advice, any_value=True)
+        return None
+
+    def _compile(self) -> Failure | None:
+        try:
+            self.compiled = compile_graph(self._recipe.graph, self._recipe.signature, self._name)
+        except Exception as fault:
+            ours = isinstance(fault, InternalError) or not isinstance(fault, AssayError | MemoryError)
+            if not ours:  # such as a bad setting
+                raise
+            reason = f"the compiler failed with {type(fault).__name__}: {fault}"
+            return Failure(reason, None, "This is a fault in Assay: please report it", cause=fault)
+        return None
+
+
+def _positional_names(function: Callable[..., Any], given: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
+    return (names + [rest] * given)[:given]
+
+
+def _require_hashable(name: str, value: Any) -> None:
+    try:
+        hash(value)
+    except TypeError:
+        problem = f"the static argument {name!r} must be hashable, and this {type(value).__name__} is not"
+        raise error(TypeError, f"jit: {problem}; pass a tuple, or leave it out of static") from None
+
+
+def _origin(raised: BaseException) -> tuple[Location | None, bool]:
+    """The user's innermost line in a traceback, and whether that is a `raise` or an `assert`."""
+    location, by_statement = None, False
+    step = raised.__traceback__
+    while step is not None:
+        if is_copy(step.tb_frame):
+            code = step.tb_frame.f_code
+            location = Location(code.co_filename, step.tb_lineno)
+            by_statement = dis.opname[code.co_code[step.tb_lasti]] == "RAISE_VARARGS"
+        step = step.tb_next
+    return location, by_statement

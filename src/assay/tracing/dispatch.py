@@ -1,0 +1,160 @@
+"""Chooses how each call runs: in a variant that fits, in a new one, or as plain Python."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from assay import config
+from assay.compile import Compiled
+from assay.counters import count
+from assay.errors import AssayError, Location, error, warn
+from assay.tracing.attempt import Attempt, Failure
+from assay.tracing.guards import MISS, on_miss
+from assay.tracing.history import History
+from assay.tracing.jitted import Jitted, Options, definition_of, name_of
+from assay.tracing.limits import VARIANT_LIMIT
+
+
+def make_jitted(function: Callable[..., Any], options: Options) -> Jitted:
+    jitted = Jitted(function, options)
+    jitted.__call__ = Dispatcher(jitted, function, options).call
+    return jitted
+
+
+class _Variant(NamedTuple):
+    run: Callable[..., Any]  # returns MISS if the call doesn't fit
+    front: Callable[..., Any]  # the same code, but hands a call that doesn't fit back to the dispatcher
+
+
+class Dispatcher:
+    """The variants of one function. It sees only the calls that the latest variant turned down."""
+
+    def __init__(self, jitted: Jitted, function: Callable[..., Any], options: Options) -> None:
+        self._jitted = jitted
+        self._function = function
+        self._options = options
+        self._name = name_of(function)
+        self._history = History()
+        # Replaced and never changed, so that calls read them without the lock. Newest first.
+        self._compiled: tuple[_Variant, ...] = ()
+        self._fallbacks: tuple[_Variant, ...] = ()
+        self._warned: set[tuple[str, Location | None]] = set()
+        # By process, because after a fork the parent's lock may be held by a thread that no longer exists.
+        self._locks: dict[int, threading.RLock] = {}
+
+    def call(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._missed(None, args, kwargs)
+
+    def _missed(self, tried: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        # A new variant misses the call that made it only if another thread changes what it reads.
+        for _ in range(3):
+            while True:
+                compiled, fallbacks = self._compiled, self._fallbacks
+                for variant in compiled:
+                    if variant.run is not tried and (result := variant.run(*args, **kwargs)) is not MISS:
+                        self._jitted.__call__ = variant.front
+                        return result
+                for variant in fallbacks:
+                    if variant.run is not tried and (result := variant.run(*args, **kwargs)) is not MISS:
+                        return result
+                if config.disabled():
+                    return self._function(*args, **kwargs)
+                if len(compiled) + len(fallbacks) >= VARIANT_LIMIT:
+                    reason = f"it has reached the limit of {VARIANT_LIMIT} variants"
+                    return self._give_up(reason, args, kwargs)
+                with self._locks.setdefault(os.getpid(), threading.RLock()):
+                    # If another thread added a variant meanwhile, that may well fit.
+                    if compiled is self._compiled and fallbacks is self._fallbacks:
+                        attempt = self._add_variant(args, kwargs)
+                        break
+            if attempt.failure is not None:
+                return self._fall_back(attempt, attempt.failure, args, kwargs)
+        return self._give_up("what it reads changes faster than it can be compiled", args, kwargs)
+
+    def _add_variant(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Attempt:
+        attempt = Attempt(self._function, self._options.static, self._history, args, kwargs)
+        if attempt.compiled is not None:
+            self._announce_host_calls(attempt.compiled)
+            self._history = attempt.history
+            self._compiled = (self._variant(attempt.compiled_variant()), *self._compiled)
+        elif attempt.failure is not None and attempt.failure.raised is None:
+            self._add_fallback(attempt, attempt.failure)
+        return attempt
+
+    def _add_fallback(self, attempt: Attempt, failure: Failure) -> None:
+        # A line that fails twice will fail for other values and sizes too, as `self.count += 1` does.
+        loose = failure.any_value or failure.site in self._warned
+        self._announce_fallback(failure)
+        self._history = attempt.history
+        variant = self._variant(attempt.fallback_variant(self._plain, loose))
+        self._fallbacks = (variant, *self._fallbacks)
+        if not self._compiled:
+            self._jitted.__call__ = variant.front
+
+    def _variant(self, run: Callable[..., Any]) -> _Variant:
+        return _Variant(run, on_miss(run, functools.partial(self._missed, run)))
+
+    def _plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        count("fallbacks")
+        return self._function(*args, **kwargs)
+
+    def _give_up(self, reason: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        advice = "Keep the types of its arguments, and the values that steer it, steady"
+        self._announce_fallback(Failure(reason, definition_of(self._function), advice))
+        return self._plain(args, kwargs)
+
+    def _fall_back(
+        self, attempt: Attempt, failure: Failure, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        traced_error = failure.raised
+        if traced_error is None:
+            return self._plain(args, kwargs)
+        # Only plain Python can tell the user's mistake from an exception that tracing caused, and only it
+        # leaves the arguments as they should be at the line that raises.
+        if self._options.strict and not failure.deliberate:
+            raise self._strict_error(failure) from traced_error
+        try:
+            result = self._function(*args, **kwargs)
+        except Exception as real:
+            if isinstance(traced_error, AssayError) and isinstance(traced_error, type(real)):
+                raise traced_error.with_traceback(real.__traceback__) from None  # it names the line
+            raise
+        with self._locks.setdefault(os.getpid(), threading.RLock()):
+            self._add_fallback(attempt, failure)
+        count("fallbacks")
+        return result
+
+    def _announce_fallback(self, failure: Failure) -> None:
+        if self._options.strict:
+            raise self._strict_error(failure) from failure.cause
+        self._warn_once(f"{self._name} runs as plain Python: {failure}", failure.site)
+
+    def _strict_error(self, failure: Failure) -> Exception:
+        message = f"{self._name} can't be compiled, and strict=True forbids plain Python: {failure}"
+        # It may be the user's own mistake, such as a missing key, so it keeps its built-in kind.
+        for kind in type(failure.raised).__mro__:
+            if (
+                kind.__module__ == "builtins"
+                and issubclass(kind, Exception)
+                and "Unicode" not in kind.__name__
+            ):
+                return error(kind, message)
+        return error(RuntimeError, message)
+
+    def _announce_host_calls(self, compiled: Compiled) -> None:
+        for call in compiled.host_calls:
+            message = f"{self._name} runs {call.name} as a host call, outside compiled code: {call.reason}"
+            if self._options.strict:
+                raise error(RuntimeError, f"{message}; strict=True forbids that", call.location)
+            where = f" (at {call.location})" if call.location else ""
+            advice = "If it is slow, call it outside the jitted function and pass its result in"
+            self._warn_once(f"{message}{where}. {advice}", (message, call.location))
+
+    def _warn_once(self, message: str, site: tuple[str, Location | None]) -> None:
+        if site not in self._warned:
+            self._warned.add(site)
+            warn(message, site[1])

@@ -1,0 +1,37 @@
+"""`explain`: trace and compile a call without making it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import MethodType
+from typing import Any
+
+from assay import config
+from assay.errors import error
+from assay.report import Report, report_compiled
+from assay.tracing.attempt import Attempt
+from assay.tracing.history import History
+from assay.tracing.jitted import Jitted, name_of
+
+
+def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
+    """How `jit` would run `fn(*args, **kwargs)` as a first call: its kernels, host calls or fallback.
+
+    Nothing runs, so the function has no side effects and its arguments stay as they are.
+    """
+    if not callable(fn):
+        raise error(TypeError, f"explain: expected a function, not {type(fn).__name__}")
+    if isinstance(fn, MethodType) and isinstance(fn.__func__, Jitted):
+        args, fn = (fn.__self__, *args), fn.__func__
+    static: tuple[str, ...] = ()
+    if isinstance(fn, Jitted):
+        static, fn = fn._options.static, fn.__wrapped__
+    if config.disabled():
+        return Report(name_of(fn), fallback="ASSAY_DISABLE is set")
+    attempt = Attempt(fn, static, History(), args, kwargs)
+    if attempt.compiled is not None:
+        return report_compiled(name_of(fn), attempt.compiled)
+    failure = attempt.failure
+    if failure is not None and failure.raised is not None and failure.deliberate:
+        raise failure.raised
+    return Report(name_of(fn), fallback=str(failure))

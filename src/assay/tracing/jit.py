@@ -1,0 +1,60 @@
+"""The `jit` decorator and its options."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from assay.errors import error
+from assay.tracing.dispatch import make_jitted
+from assay.tracing.jitted import Options, name_of
+
+
+def jit(
+    fn: Callable[..., Any] | None = None,
+    *,
+    check: str | None = None,
+    tune: bool = False,
+    strict: bool = False,
+    device: str = "cpu",
+    static: str | Iterable[str] = (),
+) -> Callable[..., Any]:
+    """Compile a NumPy function when it is first called. Also `@jit` and `@jit(...)`.
+
+    What can't be compiled runs in NumPy or as plain Python, with one `AssayWarning`; with `strict`, it raises
+    instead. `static` names arguments that are always compile-time constants. `check` accepts None and
+    "off", `tune` False and `device` "cpu".
+    """
+    if check not in (None, "off"):
+        raise error(ValueError, f"jit: this version has no checks, so check is None or 'off', not {check!r}")
+    if tune:
+        raise error(ValueError, "jit: this version has no tuning, so tune must be False")
+    if device != "cpu":
+        raise error(ValueError, f"jit: this version compiles for device 'cpu' only, not {device!r}")
+    names = tuple(static) if isinstance(static, Iterable) and not isinstance(static, str) else (static,)
+    if not all(isinstance(name, str) for name in names):
+        raise error(TypeError, f"jit: static takes the names of arguments, such as ('axis',), not {static!r}")
+    if fn is None:
+        return functools.partial(jit, strict=strict, static=names)
+    if isinstance(fn, staticmethod | classmethod):
+        return type(fn)(jit(fn.__func__, strict=strict, static=names))
+    if not callable(fn):
+        raise error(TypeError, f"jit: expected a function, not {type(fn).__name__}; give options by keyword")
+    if names:
+        _check_parameters(fn, names)
+    return make_jitted(fn, Options(bool(strict), names))
+
+
+def _check_parameters(function: Callable[..., Any], names: tuple[str, ...]) -> None:
+    try:
+        parameters = inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        raise error(ValueError, f"jit: static needs the signature of {name_of(function)}") from None
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return
+    for name in names:
+        if name not in parameters:
+            problem = f"static names {name!r}, which is not a parameter of {name_of(function)}"
+            raise error(ValueError, f"jit: {problem}({', '.join(parameters)})")

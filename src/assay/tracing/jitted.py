@@ -1,0 +1,67 @@
+"""The object that `jit` returns."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FunctionType, MethodType
+from typing import Any
+
+from assay.errors import Location
+
+
+@dataclass(frozen=True)
+class Options:
+    strict: bool = False
+    static: tuple[str, ...] = ()
+
+
+class Jitted:
+    # `__call__` is a slot, so each instance has its own: the generated function of its latest variant.
+    # A call then reaches the guards with no Python frame in between.
+    __slots__ = ("__call__", "__dict__", "__weakref__", "_binds", "_options")
+
+    __call__: Callable[..., Any]
+    __wrapped__: Callable[..., Any]
+
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        self._options = options
+        self._binds: bool = function._binds if type(function) is Jitted else type(function) is FunctionType
+        self.__name__ = self.__qualname__ = name_of(function)
+        # A callable object's attributes are left behind, since copies of them would go stale.
+        functools.update_wrapper(self, function, updated=("__dict__",) if self._binds else ())
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return MethodType(self, instance) if instance is not None and self._binds else self
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        found: Any = sys.modules.get(self.__module__)
+        for part in self.__qualname__.split("."):
+            found = getattr(found, part, None)
+        if found is self:
+            return self.__qualname__
+        from assay.tracing.dispatch import make_jitted
+
+        return make_jitted, (self.__wrapped__, self._options)
+
+    def __repr__(self) -> str:
+        return f"<assay.jit of {self.__wrapped__!r}>"
+
+
+def name_of(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    name = getattr(function, "__qualname__", None)
+    return name if isinstance(name, str) else type(function).__qualname__
+
+
+def definition_of(function: Any) -> Location | None:
+    while isinstance(function, functools.partial):
+        function = function.func
+    if isinstance(function, MethodType):
+        function = function.__func__
+    if not isinstance(function, FunctionType):
+        return None
+    return Location(function.__code__.co_filename, function.__code__.co_firstlineno)

@@ -1,0 +1,241 @@
+"""Turns the user's values into stand-ins, and records the guards that keep a trace from going stale."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Collection, Iterator
+from types import BuiltinMethodType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from assay.tracing import library
+from assay.tracing.arrays import Trace, concrete, is_constant, is_traced, original
+from assay.tracing.containers import DictView, ListView, View
+from assay.tracing.draws import RandomModule, is_generator, traced_draw
+from assay.tracing.functions import Functions
+from assay.tracing.guards import Guards, Source
+from assay.tracing.history import History, Key
+from assay.tracing.limits import READ_LIMIT, USE_LIMIT
+from assay.tracing.objects import Objects
+from assay.tracing.proxy import Handle, handle_of, lookup, make_proxy
+from assay.tracing.substitutes import substitutes
+
+
+class Reader:
+    """The only way from a traced function to the real program."""
+
+    def __init__(self, trace: Trace, history: History) -> None:
+        self.trace = trace
+        self.guards = Guards()
+        self.functions = Functions(self)
+        self.objects = Objects(self)
+        self.identity_matters = False  # the function may have asked whether two objects are one
+        self.preparations: list[str] = []  # statements that run once all guards have passed
+        trace.random = RandomModule(self)
+        self._history = history
+        self._substitutes = substitutes(self)
+        self._uses = 0
+        self._labels: Counter[str] = Counter()
+        self._reads: dict[str, Any] = {}  # stand-ins, by the expression that fetches their real value
+        self._by_real: dict[int, tuple[Any, Source, Any]] = {}  # the real object, its source, its stand-in
+        self._sources: dict[int, Source] = {}  # by the stand-in's id
+        self._inputs: list[tuple[Key, Source, Any]] = []
+        self._held: list[tuple[Key, Source, Any]] = []
+        self._arrays: dict[int, tuple[Any, Source]] = {}
+        self._sets: list[tuple[Any, Any, Source]] = []
+
+    def read(self, value: Any, expression: str, label: str, parent: Source | None = None) -> Any:
+        """The stand-in for `value`, which a later call finds by evaluating `expression`."""
+        self._uses += 1
+        if self._uses > USE_LIMIT:
+            self.trace.refuse(f"its loops use attributes and items over {USE_LIMIT:,} times")
+        if expression not in self._reads:
+            if len(self._reads) >= READ_LIMIT:
+                self.trace.refuse(f"it reads over {READ_LIMIT:,} separate values, such as `{label}`")
+            source = Source(self.guards.variable(expression), label, parent is not None and parent.static)
+            self._reads[expression] = self.stand_in(value, source)
+        return self._reads[expression]
+
+    def has_read(self, expression: str, stand_in: Any) -> bool:
+        return expression in self._reads and self._reads[expression] is stand_in
+
+    def attribute(self, real: Any, source: Source, name: str) -> Any:
+        """An attribute that is known to be plain data, so that fetching it runs none of the user's code."""
+        expression = self.guards.attribute(source.name, name)
+        return self.read(getattr(real, name), expression, f"{source.label}.{name}", source)
+
+    def part(self, wrapper: Any, source: Source, name: str) -> Any:
+        """An attribute, such as a method's function, that the user thinks of as the wrapper itself."""
+        return self.read(getattr(wrapper, name), f"{source.name}.{name}", source.label)
+
+    def item(self, value: Any, container: Source, key_expression: str, key: Any) -> Any:
+        label = f"{container.label}[{repr(key) if type(key) in (str, int) else '...'}]"
+        return self.read(value, f"{container.name}[{key_expression}]", label, container)
+
+    def fixed(self, value: Any, label: str) -> Any:
+        """The stand-in for an object that is the same in every call."""
+        name = self.guards.constant(value)
+        if name not in self._reads:
+            self._reads[name] = self.stand_in(value, Source(name, label))
+        return self._reads[name]
+
+    def is_fixed(self, value: Any, source: Source) -> bool:
+        return self.guards.names(value, source.name)
+
+    def source_of(self, stand_in: Any) -> Source | None:
+        return self._sources.get(id(stand_in))
+
+    def key(self, key: Any) -> tuple[Any, str]:
+        """The real key to look up in a real dict, and an expression for it."""
+        if type(key) is tuple:
+            parts = [self.key(part) for part in key]
+            return tuple(real for real, _ in parts), f"({''.join(text + ', ' for _, text in parts)})"
+        handle = handle_of(key)
+        if handle and handle.source:
+            if lookup(type(handle.real), "__hash__") in (object.__hash__, enum.Enum.__hash__):
+                return handle.real, handle.source.name
+        elif library.is_immutable(real := original(concrete(key) if is_traced(key) else key)):
+            return real, self.guards.constant(real)
+        self.trace.refuse("it looks up a key that is no number, string, tuple, class or function")
+
+    def stand_in(self, value: Any, source: Source) -> Any:
+        kind = type(value)
+        if value is None or kind is bool or value is Ellipsis:
+            self._require_same(value, source)
+            return value
+        if issubclass(kind, np.ndarray):
+            return self._array(value, source)
+        if library.is_scalar(value):
+            return self._scalar(value, source)
+        if id(value) in self._by_real:
+            _, first, found = self._by_real[id(value)]
+            if not self.is_fixed(value, source) or not self.is_fixed(value, first):
+                self.guards.require(f"{source.name} is {first.name}")
+            return found
+        found = self._object(value, source)
+        self._by_real[id(value)] = value, source, found
+        if found is not value:
+            self._sources[id(found)] = source
+        return found
+
+    def require_type(self, value: Any, source: Source, native: bool = False) -> None:
+        self.guards.require(f"type({source.name}) is {self.guards.constant(type(value))}", native=native)
+
+    def require_same_overlaps(self) -> None:
+        """Narrow a fallback to calls whose arrays share memory as this call's do."""
+        test = self.guards.constant(np.may_share_memory)
+        for (a, first), (b, second) in itertools.combinations(self._arrays.values(), 2):
+            if np.may_share_memory(a, b):
+                self.guards.require(f"{test}({first.name}, {second.name})")
+
+    def finish(self) -> None:
+        """Look for changes that could not be refused as they happened, and add the last guards."""
+        self.functions.check_unchanged()
+        for _, _, found in self._by_real.values():
+            if issubclass(type(found), View):
+                found.check_unchanged()
+        for real, copy, source in self._sets:
+            if real != copy:
+                self.objects.refuse_change(source.label)
+        if self.identity_matters:
+            groups = defaultdict(list)
+            for real, source, *_ in (*self._by_real.values(), *self._arrays.values()):
+                if not issubclass(type(real), type):  # a class is held by its identity already
+                    groups[type(real)].append(f"id({source.name})")
+            for ids in groups.values():
+                if len(ids) > 1:
+                    self.guards.require(f"len({{{', '.join(ids)}}}) == {len(ids)}")
+
+    def input_names(self) -> list[str]:
+        return [source.name for _, source, _ in self._inputs]
+
+    def held_values(self, pinned: Collection[int]) -> Iterator[tuple[Key, Source, Any]]:
+        """The scalars that the trace is good for one value of, without those that the user asked for."""
+        yield from self._held
+        yield from (self._inputs[index] for index in sorted(pinned))
+
+    def _require_same(self, value: Any, source: Source) -> None:
+        if not self.is_fixed(value, source):
+            self.guards.require(f"{source.name} is {self.guards.constant(value)}")
+
+    def _history_key(self, source: Source) -> Key:
+        self._labels[source.label] += 1
+        return source.label, self._labels[source.label]
+
+    def _array(self, array: Any, source: Source) -> Any:
+        guards, name, key = self.guards, source.name, self._history_key(source)
+        self.require_type(array, source, native=True)
+        if type(array) is not np.ndarray:
+            self.trace.refuse(f"`{source.label}` is a {type(array).__name__}, not a plain numpy.ndarray")
+        self._arrays.setdefault(id(array), (array, source))
+        # A constant that is a different object in each call is better taken as any other array.
+        if is_constant(array) and not self._history.note_int(key, id(array)):
+            self._require_same(array, source)
+            guards.require(
+                f"{name}.shape == {array.shape} and {name}.dtype == {guards.constant(array.dtype)}"
+            )
+            return self.trace.constant(array)
+        flags = f"{name}.flags.aligned is {array.flags.aligned}"
+        guards.require(f"{name}.dtype == {guards.constant(array.dtype)} and {flags}", native=True)
+        layout = f"{name}.shape == {array.shape} and {name}.strides == {array.strides}"
+        guards.require(
+            f"{layout} and {name}.flags.writeable is {array.flags.writeable}", exact=True, native=True
+        )
+        traced = self.trace.array(array, *self._history.note_array(key, array))
+        self._inputs.append((key, source, array))
+        return traced
+
+    def _scalar(self, value: Any, source: Source) -> Any:
+        guards, kind, key = self.guards, type(value), self._history_key(source)
+        varies = not source.static and (
+            kind is float
+            or issubclass(kind, np.number | np.bool_)
+            or (kind is int and abs(value) < 2**63 and self._history.note_int(key, value))
+        )
+        self.require_type(value, source, native=varies)
+        if kind in (int, str, bytes) or issubclass(kind, np.dtype):
+            same = f"{source.name} == {guards.constant(value)}"
+        else:  # `==` would confuse 0.0 with -0.0, and never match NaN
+            spell, spelled = guards.constant(library.spelling), guards.constant(library.spelling(value))
+            same = f"{spell}({source.name}) == {spelled}"
+        guards.require(same, exact=True, native=varies)
+        if not varies:
+            if not source.static and not issubclass(kind, np.dtype):
+                self._held.append((key, source, value))
+            return value
+        traced = self.trace.scalar(value)
+        self._inputs.append((key, source, value))
+        return traced
+
+    def _object(self, value: Any, source: Source) -> Any:
+        kind = type(value)
+        known = self._substitutes.get(id(value)) or library.tracing_form(value)
+        if known is not None or issubclass(kind, type | enum.Enum):
+            self._require_same(value, source)
+            return make_proxy(Handle(self.objects, value, source)) if known is None else known[0]
+        if kind is not FunctionType or not self.is_fixed(value, source):
+            self.require_type(value, source)
+        if kind is list:
+            return ListView(self, value, source)
+        if kind in (dict, OrderedDict, defaultdict):
+            return DictView(self, value, source)
+        if kind is tuple or (library.is_named_tuple(kind) and library.is_plain_class(kind)):
+            self.guards.require(f"len({source.name}) == {len(value)}", exact=True)
+            return tuple.__new__(kind, [self.item(v, source, str(i), i) for i, v in enumerate(value)])
+        if kind is slice:
+            return slice(*(self.attribute(value, source, name) for name in ("start", "stop", "step")))
+        if kind in (set, frozenset) and all(type(item) in (str, int) for item in value):
+            copy = value.copy()
+            if [*copy] == [*value]:  # a loop over it must go in the same order
+                self.guards.require(f"[*{source.name}] == {self.guards.constant([*value])}", exact=True)
+                self._sets.append((value, copy, source))
+                return copy
+        if kind in (MethodType, BuiltinMethodType) and is_generator(value.__self__):
+            return traced_draw(self, value, source)
+        if kind is MethodType:
+            owner = self.read(value.__self__, f"{source.name}.__self__", "self")
+            return MethodType(self.part(value, source, "__func__"), owner)
+        return make_proxy(Handle(self.objects, value, source))
