@@ -1,0 +1,268 @@
+import functools
+import gc
+import os
+import signal
+import sys
+import threading
+import traceback
+import weakref
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal, assert_equal
+
+import assay
+from assay.errors import InternalError
+from assay.tracing import attempt
+
+X = np.arange(4.0)
+
+
+class Tagged(np.ndarray):
+    pass
+
+
+class Name(str):
+    pass
+
+
+class Diverged(Exception):
+    def __init__(self, step):
+        super().__init__(f"diverged at step {step}")
+
+
+def branches_on_data(x):
+    if x.sum() > 0:
+        return x + 1
+    return -x
+
+
+def test_a_fallback_is_warned_of_once_with_its_line(counted):
+    fast = assay.jit(branches_on_data)
+    with pytest.warns(assay.AssayWarning, match="branches_on_data runs as plain Python") as seen:
+        for size in range(1, 20):
+            assert_array_equal(fast(np.arange(size) - 3.0), branches_on_data(np.arange(size) - 3.0))
+    line = branches_on_data.__code__.co_firstlineno + 1
+    assert [(w.filename, w.lineno) for w in seen] == [(__file__, line)]
+    assert (counted("traces"), counted("fallbacks"), counted("compiles")) == (2, 19, 0)
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        X.view(Tagged),
+        np.ma.masked_array(X, [0, 1, 0, 0]),
+        X.astype(object),
+        X.astype(">f8"),
+        np.zeros(33, np.uint8)[1:].view(np.float64),
+    ],
+    ids=["subclass", "masked", "object", "big-endian", "unaligned"],
+)
+@pytest.mark.parametrize("odd_first", [True, False])
+def test_odd_arrays_run_as_plain_python_and_leave_others_compiled(odd, odd_first, counted):
+    fast = assay.jit(lambda x: x * 2 + 1)
+    with pytest.warns(assay.AssayWarning) as seen:
+        for x in [odd, X] * 3 if odd_first else [X, odd] * 3:
+            assert repr(fast(x)) == repr(x * 2 + 1)
+    assert (len(seen), counted("traces"), counted("fallbacks")) == (1, 2, 3)
+
+
+def test_a_fallback_for_one_flag_leaves_the_other_compiled(capsys, counted):
+    @assay.jit
+    def f(x, verbose):
+        if verbose:
+            print("step")
+        return x + 1
+
+    with pytest.warns(assay.AssayWarning, match="`print`"):
+        for verbose in (True, False) * 3:
+            assert_array_equal(f(X, verbose), X + 1)
+    assert (capsys.readouterr().out.count("step"), counted("fallbacks"), counted("compiles")) == (3, 3, 1)
+
+
+def test_overlapping_arguments(counted):
+    def f(a, b):
+        a += 1
+        return a + b
+
+    fast = assay.jit(f)
+    with pytest.warns(assay.AssayWarning):
+        for start in (4, 1, 1, 4, 1, 4):
+            mine, theirs = np.arange(8.0), np.arange(8.0)
+            assert_equal(fast(mine[:4], mine[start:][:4]), f(theirs[:4], theirs[start:][:4]))
+            assert_equal(mine, theirs)
+    assert (counted("traces"), counted("fallbacks")) == (2, 3)
+
+
+def test_a_cached_property_compiles_once_it_is_filled(counted):
+    class Grid:
+        @functools.cached_property
+        def points(self):
+            return X * 2
+
+    fast, grid = assay.jit(lambda grid: grid.points + 1), Grid()
+    with pytest.warns(assay.AssayWarning, match="cached property"):
+        for _ in range(3):
+            assert_array_equal(fast(grid), X * 2 + 1)
+    assert (counted("fallbacks"), counted("compiles")) == (1, 1)
+
+
+def test_a_handler_sees_errors_that_depend_on_data():
+    @assay.jit
+    def f(x, index):
+        try:
+            return x[index]
+        except IndexError:
+            return -x
+
+    with pytest.warns(assay.AssayWarning, match="`try`"):
+        assert_array_equal(f(X, np.array([1])), [1])
+    assert_array_equal(f(X, np.array([9])), -X)
+
+
+@pytest.mark.parametrize("escape", [lambda x: lambda: x + 1, lambda x: (x + 1 for _ in [0]).__next__])
+def test_nothing_traced_gets_out_in_a_result(escape):
+    with pytest.warns(assay.AssayWarning, match="it returns"):
+        assert type(assay.jit(escape)(X)()) is np.ndarray
+
+
+@pytest.mark.parametrize("loop", ["for _ in range(n):", "while (n := n - 1) >= 0:"])
+def test_long_loops_run_as_plain_python(loop, counted):
+    scope = {}
+    exec(f"def f(x, n):\n    {loop} x = x * 0.5 + 1\n    return x", scope)
+    fast = assay.jit(scope["f"])
+    assert_array_equal(fast(X, 20), scope["f"](X, 20))
+    with pytest.warns(assay.AssayWarning, match="loop"):
+        assert_array_equal(fast(X, 5_000), np.full(4, 2.0))
+    assert counted("compiles") == 1
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize(
+    ("statement", "kind"),
+    [
+        ("x + np.ones(3)", ValueError),
+        ("x[7]", IndexError),
+        ("x << 1", TypeError),
+        ("x.reshape(3)", ValueError),
+        ("raise KeyError('mine')", KeyError),
+        ("raise Diverged(3)", Diverged),
+        ("assert x.ndim == 2", AssertionError),
+    ],
+)
+def test_mistakes_raise_as_in_numpy(statement, kind, strict, counted):
+    scope = {"np": np, "Diverged": Diverged}
+    exec(compile(f"def f(x):\n    x += 1\n    {statement}\n    x += 1", "model.py", "exec"), scope)
+    x = X.copy()
+    with pytest.raises(kind) as caught:
+        assay.jit(scope["f"], strict=strict)(x)
+    assert ("model.py", 3) in [(frame.filename, frame.lineno) for frame in traceback.extract_tb(caught.tb)]
+    assert_array_equal(x, X + 1)
+    assert counted("fallbacks") == 0
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_python_mistakes_keep_their_kind(strict):
+    fast = assay.jit(lambda x, table: x * table["rate"], strict=strict)
+    with pytest.raises(KeyError):
+        fast(X, {})
+    with pytest.raises(TypeError, match="missing 1 required"):
+        fast(X)
+    assert_array_equal(fast(X, {"rate": 2.0}), X * 2)
+
+
+def test_an_exception_that_only_tracing_causes(counted):
+    def f(x):
+        return x + len(str.upper(name))
+
+    name, fast = Name("sixsix"), assay.jit(f)
+    with pytest.warns(assay.AssayWarning, match="tracing it raised TypeError"):
+        for _ in range(3):
+            assert_array_equal(fast(X), X + 6)
+    assert (counted("traces"), counted("fallbacks")) == (1, 3)
+
+
+def fail_to_compile(monkeypatch, fault):
+    def compile_graph(*args):
+        raise fault
+
+    monkeypatch.setattr(attempt, "compile_graph", compile_graph)
+
+
+def test_a_fault_in_the_compiler_falls_back(monkeypatch):
+    fail_to_compile(monkeypatch, InternalError("a pass broke the graph"))
+    with pytest.warns(assay.AssayWarning, match="a pass broke the graph"):
+        assert_array_equal(assay.jit(lambda x: x + 1)(X), X + 1)
+    with pytest.raises(assay.AssayError, match="a pass broke the graph"):
+        assay.jit(lambda x: x + 1, strict=True)(X)
+
+
+@pytest.mark.parametrize("kind", [MemoryError, KeyboardInterrupt])
+def test_memory_errors_and_interrupts_pass_through(kind, monkeypatch):
+    fast = assay.jit(lambda x: x + 1)
+    with monkeypatch.context() as patch, pytest.raises(kind):
+        fail_to_compile(patch, kind())
+        fast(X)
+    assert_array_equal(fast(X), X + 1)
+
+
+def test_arguments_are_not_kept_alive():
+    fast, x = assay.jit(lambda table: table["x"] + 1, strict=True), np.ones(3)
+    fast({"x": x})
+    watched = weakref.ref(x)
+    del x
+    gc.collect()
+    assert watched() is None
+
+
+def test_a_call_that_fits_has_one_python_frame():
+    fast, frames = assay.jit(lambda x, y: x * y + 1, strict=True), []
+    fast(X, X + 1)
+    y = X + 2
+    sys.setprofile(lambda frame, event, _: frames.append(frame.f_code.co_name) if event == "call" else None)
+    try:
+        fast(X, y)
+    finally:
+        sys.setprofile(None)
+    assert frames == ["variant"]
+
+
+def test_racing_threads_compile_once(counted):
+    fast, start, results = assay.jit(lambda x, k: x * k, strict=True), threading.Barrier(6), {}
+
+    def work(k):
+        start.wait()
+        results[k] = all(np.array_equal(fast(X, float(k)), X * k) for _ in range(50))
+
+    threads = [threading.Thread(target=work, args=(k,)) for k in range(6)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert results == dict.fromkeys(range(6), True) and counted("compiles") == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_fork_while_another_thread_compiles(monkeypatch):
+    fast, inside, release = assay.jit(lambda x: x + 1, strict=True), threading.Event(), threading.Event()
+    parent, compile_graph = os.getpid(), attempt.compile_graph
+
+    def slow_compile(*args):
+        if os.getpid() == parent:
+            inside.set()
+            release.wait()
+        return compile_graph(*args)
+
+    monkeypatch.setattr(attempt, "compile_graph", slow_compile)
+    thread = threading.Thread(target=fast, args=(X,))
+    thread.start()
+    assert inside.wait(20)
+    if (child := os.fork()) == 0:
+        try:
+            signal.alarm(20)
+            os._exit(0 if np.array_equal(fast(X), X + 1) else 1)
+        finally:
+            os._exit(2)
+    release.set()
+    thread.join()
+    assert os.waitpid(child, 0)[1] == 0

@@ -1,0 +1,159 @@
+import copy
+import functools
+import inspect
+import pickle
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import assay
+
+X = np.arange(4.0)
+
+
+def plain(x, scale=2.0):
+    """Scales."""
+    return x * scale
+
+
+@assay.jit
+def decorated(x):
+    return x + 1
+
+
+class Model:
+    def __init__(self, gain):
+        self.gain = gain
+
+    def __call__(self, x):
+        return x * self.gain
+
+    @assay.jit(strict=True)
+    def forward(self, x):
+        return x * self.gain
+
+    @assay.jit(strict=True)
+    @staticmethod
+    def double(x):
+        return x * 2
+
+    @classmethod
+    @assay.jit(strict=True)
+    def named(cls, x):
+        return x * len(cls.__name__)
+
+
+def bare(function):
+    signature = inspect.signature(function)
+    parameters = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+    return str(inspect.Signature(parameters))
+
+
+def test_public_names_and_signatures_are_pinned():
+    signatures = {
+        "jit": "(fn=None, *, check=None, tune=False, strict=False, device='cpu', static=())",
+        "constant": "(array)",
+        "explain": "(fn, /, *args, **kwargs)",
+        "stats": "()",
+    }
+    assert sorted(assay.__all__) == sorted([*signatures, "AssayError", "AssayWarning", "__version__"])
+    assert {name: bare(getattr(assay, name)) for name in signatures} == signatures
+    visible = {name for name, value in vars(assay).items() if name[0] != "_" and not inspect.ismodule(value)}
+    assert visible == set(assay.__all__) - {"__version__"}
+    assert set(assay.stats()) == {"traces", "compiles", "cache_hits", "host_calls", "fallbacks"}
+    assert assay.__version__ == metadata.version("assay")
+    page = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
+    assert all(f"assay.{name}" in page for name in assay.__all__)
+
+
+def test_import_loads_nothing_heavy():
+    code = "import sys, assay; print(*{'scipy', 'ml_dtypes', 'rich', 'numpy.random'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
+
+
+@pytest.mark.parametrize(
+    ("options", "kind", "words"),
+    [
+        ({"check": "first"}, ValueError, "no checks"),
+        ({"tune": True}, ValueError, "no tuning"),
+        ({"device": "cuda"}, ValueError, "'cpu' only"),
+        ({"static": ("scales",)}, ValueError, "'scales', which is not a parameter"),
+        ({"static": (1,)}, TypeError, "names of arguments"),
+    ],
+)
+def test_bad_options(options, kind, words):
+    with pytest.raises(kind, match=words) as caught:
+        assay.jit(plain, **options)
+    assert isinstance(caught.value, assay.AssayError)
+
+
+def test_jit_needs_a_callable():
+    with pytest.raises(TypeError, match="expected a function"):
+        assay.jit(3)
+
+
+def test_name_doc_and_signature_are_kept():
+    fast = assay.jit(plain, check="off", device="cpu")
+    assert (fast.__name__, fast.__doc__, fast.__module__) == ("plain", "Scales.", __name__)
+    assert inspect.signature(fast) == inspect.signature(plain)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * 3,
+        functools.partial(plain, scale=3.0),
+        Model(3.0),
+        Model(3.0).__call__,
+        assay.jit(Model(3)),
+    ],
+)
+def test_kinds_of_callable(function):
+    assert_array_equal(assay.jit(function, strict=True)(X), X * 3)
+
+
+def test_a_numpy_function_itself():
+    assert_array_equal(assay.jit(np.negative, strict=True)(X), -X)
+
+
+def test_methods_share_one_variant_between_instances(counted):
+    for gain in (2.0, 3.0):
+        assert_array_equal(Model(gain).forward(X), X * gain)
+    assert counted("compiles") == 1
+    assert_array_equal(Model(1.0).double(X), X * 2)
+    assert_array_equal(Model.named(X), X * 5)
+
+
+def test_an_inner_jitted_function_is_inlined(counted):
+    def outer(x, model):
+        return model.forward(decorated(x)) + assay.jit(strict=True)(lambda y: -y)(x)
+
+    assert_array_equal(assay.jit(outer, strict=True)(X, Model(2.0)), (X + 1) * 2 - X)
+    assert counted("compiles") == 1
+
+
+def test_pickling_and_copying():
+    assert pickle.loads(pickle.dumps(decorated)) is decorated
+    fast = assay.jit(plain, strict=True)
+    fast(X)
+    assert_array_equal(pickle.loads(pickle.dumps(fast))(X), X * 2)
+    assert_array_equal(pickle.loads(pickle.dumps(Model(3.0).forward))(X), X * 3)
+    model = Model(2.0)
+    model.fast = assay.jit(model.__call__, strict=True)
+    twin = copy.deepcopy(model)
+    twin.gain = 5.0
+    assert_array_equal(twin.fast(X), X * 5)
+
+
+def test_disable(monkeypatch, counted):
+    monkeypatch.setenv("ASSAY_DISABLE", "1")
+    seen = []
+    assay.jit(seen.append, strict=True)(X)
+    assert seen[0] is X
+    assert counted("traces") == counted("fallbacks") == 0
+    assert "ASSAY_DISABLE" in assay.explain(plain, X).fallback
