@@ -102,6 +102,15 @@ class RandomGraph:
         same = [value for value in self.values if value.shape == shape]
         if same and self.chance(0.5):
             return self.pick(same)
+        if self.chance(0.15) and all(isinstance(dim, int) for dim in shape):
+            data = (
+                self.rng.integers(0, 4, shape[::-1])
+                .astype(self.dtype.numpy)[(slice(None, None, -1),) * len(shape)]
+                .T
+            )
+            return self.keep(
+                self.builder.add(ops.Constant(np.array(data) if self.chance(0.5) else np.asarray(data))), 3
+            )
         if self.chance(0.15):
             scalar = self.keep(self.builder.add(ops.Constant.scalar(self.rng.integers(4), self.dtype)), 3)
             return self.add(ops.Broadcast(shape), scalar)

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from assay.cpu.rows import RowsConfig, emit_subroutine, schedule_rows
-from assay.cpu.task import TASK_COST, Machine, Phase, PhaseBuilder
+from assay.cpu.task import CACHE_LINE, TASK_COST, Machine, Panels, Phase, PhaseBuilder
 from assay.cpu.tile import lanes_of, pack_panel, register_tile
+from assay.cpu.transpose import WIDEST
 from assay.ir.size import (
     Dim,
     Symbol,
     ceil_divide,
     coefficient,
+    dense_strides,
+    dot,
     estimate,
     product,
     substitute,
@@ -31,12 +35,14 @@ from assay.kernels.expr import (
 )
 from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage, stride
+from assay.loops.builder import Variable
 from assay.loops.code import Value
 
 # No sum runs longer than this before it is set aside, which bounds its rounding error as a BLAS does.
 _DEEPEST_BLOCK = 512
 _MOST_ROWS = 8  # each takes a pointer register
 _TASKS_FOR_EACH_THREAD = 6
+_PANEL_PADDING = WIDEST  # rows; the transposer writes whole squares
 # A result this small with a sum this long has too few tiles for the threads, so the sum is cut up.
 _SMALL_RESULT, _LONG_SUM, _MOST_PARTS = 128 * 128, 2048, 64
 
@@ -144,6 +150,14 @@ def schedule_contraction(kernel: Kernel, machine: Machine, config: TileConfig) -
     return [blocks.phase(), *schedule_rows(Kernel((total,), len(total.axes)), machine, rows)]
 
 
+def _panels_of_constant(roles: _Roles, width: int) -> Panels | None:
+    axes = [*(axis for axis in roles.batch if axis in roles.b.axes), roles.k, roles.n]
+    shape = tuple(size for axis in axes if isinstance(size := extent(axis), int))
+    strides = tuple(step for axis in axes if isinstance(step := _step(roles.b, axis), int))
+    is_fixed = roles.b.buffer.frozen and len(shape) == len(strides) == len(axes) and roles.b.start == 0
+    return Panels(roles.b.buffer, shape, strides, width) if is_fixed else None
+
+
 def _with_product(stage: Stage, product: Expr) -> Stage:
     """The epilogue: the stage with its contraction replaced."""
     new: dict[Expr, Expr] = {}
@@ -176,6 +190,7 @@ class _Blocks:
         self.scope = self.builder.main
         self.b = self.scope.b
         self.m, self.n, self.k = extent(roles.m), extent(roles.n), extent(roles.k)
+        self.prepacked = _panels_of_constant(roles, self.width)
         longest = parts[1] if parts else self.k
         self.one_pass = isinstance(longest, int) and longest <= config.depth
         self.choose_blocks(min(estimate(self.k, machine.hints), estimate(longest, machine.hints)))
@@ -207,7 +222,8 @@ class _Blocks:
         whole = (
             _step(self.roles.b, self.roles.n) == 1 and isinstance(self.n, int) and self.n % self.width == 0
         )
-        self.packs = not whole or not (row_step == self.width or (isinstance(self.m, int) and tiles == 1))
+        in_place = whole and (row_step == self.width or (isinstance(self.m, int) and tiles == 1))
+        self.packs = not in_place and self.prepacked is None
 
     def phase(self) -> Phase:
         b, scope, roles, size = self.b, self.scope, self.roles, self.scope.size
@@ -216,7 +232,7 @@ class _Blocks:
             Buffer(self.dtype, tile_elements * (1 if self.one_pass else self.tiles * self.panels))
         )
         self.packed = self.builder.add_local(
-            Buffer(self.dtype, self.packs * self.panels * self.width * (self.config.depth + 16))
+            Buffer(self.dtype, self.packs * self.panels * self.width * (self.config.depth + _PANEL_PADDING))
         )
         self.indices = {axis: Symbol(f"_batch{level}") for level, axis in enumerate(roles.batch)}
         self.prepare_epilogue()
@@ -229,14 +245,9 @@ class _Blocks:
             ceil_divide(self.m, rows),
         )
         group, column_block, row_block = scope.unflatten(self.builder.task, grid)
-        row_range, column_range = (
-            (block * length, b.minimum(block * length + length, size(whole)))
-            for block, length, whole in ((row_block, rows, self.m), (column_block, columns, self.n))
-        )
-        first = group * self.matrices
-        with b.loop(first, b.minimum(first + self.matrices, size(product(batch)))) as matrix:
+        with b.loop(*_block(group, self.matrices, size(product(batch)))) as matrix:
             scope.values.update(zip(self.indices.values(), scope.unflatten(matrix, batch), strict=True))
-            self.multiply(row_range, column_range)
+            self.multiply(_block(row_block, rows, size(self.m)), _block(column_block, columns, size(self.n)))
         return self.builder.finish(product(grid))
 
     def prepare_epilogue(self) -> None:
@@ -257,73 +268,104 @@ class _Blocks:
             self.builder, stage, (*self.indices.values(), *self.corner), machine, 4
         )
 
+    def step(self, element: Element, axis: Symbol) -> Value:
+        return self.scope.size(_step(element, axis))
+
     def start_of(self, element: Element, along: Symbol, position: Value, k: Value) -> Value:
         inside = {along: 0, self.roles.k: 0} | {axis: index.dim for axis, index in self.indices.items()}
-        size = self.scope.size
-        offset = size(substitute(element.offset, inside)) + k * size(_step(element, self.roles.k))
-        return self.b.offset(
-            self.scope.pointer(element.buffer), offset + position * size(_step(element, along)), self.dtype
-        )
+        offset = self.scope.size(substitute(element.offset, inside)) + k * self.step(element, self.roles.k)
+        offset += position * self.step(element, along)
+        return self.b.offset(self.scope.pointer(element.buffer), offset, self.dtype)
 
-    def multiply(self, row_range: tuple[Value, Value], column_range: tuple[Value, Value]) -> None:
-        b, scope, roles, config, size = self.b, self.scope, self.roles, self.config, self.scope.size
-        start, stop = b.constant(0), size(self.k)
+    def multiply(self, rows: _Range, columns: _Range) -> None:
+        b, scope, roles, config = self.b, self.scope, self.roles, self.config
+        ks = _Range(b.constant(0), scope.size(self.k))
         if self.parts:
-            start = scope.values[self.indices[self.parts[0]]] * self.parts[1]
-            stop = b.minimum(start + self.parts[1], stop)
-        a_step = _step(roles.a, roles.k)
-        tile = register_tile(b.target, self.dtype, config.rows, config.vectors, 1 if a_step == 1 else None)
-        b_steps = size(_step(roles.b, roles.k)), size(_step(roles.b, roles.n))
-
-        def panel_at(column: Value) -> Value:
-            return b.offset(
-                scope.pointer(self.packed), (column - column_range[0]) * (config.depth + 16), self.dtype
-            )
-
-        def count(whole: Dim, first: Value, stop: Value, most: int) -> Value:
-            return (
-                b.constant(most)
-                if isinstance(whole, int) and whole % most == 0
-                else b.minimum(stop - first, most)
-            )
+            ks = _block(scope.values[self.indices[self.parts[0]]], self.parts[1], ks.stop)
+        unit_step = 1 if _step(roles.a, roles.k) == 1 else None
+        tile = register_tile(b.target, self.dtype, config.rows, config.vectors, unit_step)
+        a_steps = self.step(roles.a, roles.m), self.step(roles.a, roles.k)
+        b_steps = self.step(roles.b, roles.k), self.step(roles.b, roles.n)
 
         # An empty sum still takes one pass, which writes the zeros.
-        with b.loop(start, b.maximum(stop, start + 1), config.depth) as k:
-            depth = b.minimum(stop - k, config.depth)
+        with b.loop(ks.start, b.maximum(ks.stop, ks.start + 1), config.depth) as k:
+            depth, is_last = b.minimum(ks.stop - k, config.depth), k + config.depth >= ks.stop
             if self.packs:
-                with b.loop(*column_range, self.width) as column:
-                    columns = count(self.n, column, column_range[1], self.width)
+                with b.loop(*columns, self.width) as column:
+                    size = depth, columns.size_at(column, self.width, self.n)
                     source = self.start_of(roles.b, roles.n, column, k)
-                    pack_panel(b, self.dtype, source, b_steps, (depth, columns), panel_at(column), self.width)
-            with b.loop(*row_range, config.rows) as row, b.loop(*column_range, self.width) as column:
-                rows = count(self.m, row, row_range[1], config.rows)
-                place = b.constant(0)
-                if not self.one_pass:
-                    place = (row - row_range[0]) * (self.panels * self.width) + (
-                        column - column_range[0]
-                    ) * config.rows
-                left = (
-                    self.start_of(roles.a, roles.m, row, k),
-                    size(_step(roles.a, roles.m)),
-                    size(a_step),
-                    rows,
-                )
-                right = (
-                    (panel_at(column), self.width)
-                    if self.packs
-                    else (self.start_of(roles.b, roles.n, column, k), b_steps[0])
-                )
-                b.call(
-                    tile,
-                    *left,
-                    *right,
-                    depth,
-                    b.offset(scope.pointer(self.sums), place, self.dtype),
-                    k > start,
-                )
-                with b.when(k + config.depth >= stop):
-                    corner = row, column, rows, count(self.n, column, column_range[1], self.width), place
-                    scope.call(self.epilogue, dict(zip(self.corner, corner, strict=True)))
+                    pack_panel(
+                        b, self.dtype, source, b_steps, size, self.panel(column, k, columns)[0], self.width
+                    )
+            # The next block of this task, or the first of the task that this thread is likely to get next.
+            next_column, next_k = (
+                b.select(is_last, x, y)
+                for x, y in ((columns.stop, columns.start), (ks.start, k + config.depth))
+            )
+            calls = b.variable(0)
+            with b.loop(*rows, config.rows) as row, b.loop(*columns, self.width) as column:
+                size = rows.size_at(row, config.rows, self.m), columns.size_at(column, self.width, self.n)
+                place = (row - rows.start) * (self.panels * self.width) + (
+                    column - columns.start
+                ) * config.rows
+                place = b.constant(0) if self.one_pass else place
+                left = self.start_of(roles.a, roles.m, row, k), *a_steps, size[0]
+                sums = b.offset(scope.pointer(self.sums), place, self.dtype)
+                later = self.later(next_column, next_k, calls, sums)
+                b.call(tile, *left, *self.panel(column, k, columns), depth, sums, k > ks.start, *later)
+                with b.when(is_last):
+                    scope.call(
+                        self.epilogue, dict(zip(self.corner, (row, column, *size, place), strict=True))
+                    )
+
+    def source(self, column: Value, k: Value) -> tuple[Value, Value]:
+        """Where an element of `b` is before this task packs it, and how far apart the rows are."""
+        b, roles = self.b, self.roles
+        if self.prepacked is None:
+            return self.start_of(roles.b, roles.n, column, k), self.step(roles.b, roles.k)
+        *batch, depth, count = self.prepacked.shape
+        strides = dense_strides((*batch, ceil_divide(count, self.width) * self.width * depth))[:-1]
+        matrix = dot((index.dim for axis, index in self.indices.items() if axis in roles.b.axes), strides)
+        inside = column % self.width
+        offset = self.scope.size(matrix) + (column - inside) * depth + k * self.width + inside
+        return b.offset(self.scope.operand(self.prepacked), offset, self.dtype), b.constant(self.width)
+
+    def panel(self, column: Value, k: Value, columns: _Range) -> tuple[Value, Value]:
+        """Where the register tile reads a panel, and how far apart its rows are."""
+        if not self.packs:
+            return self.source(column, k)
+        offset = (column - columns.start) * (self.config.depth + _PANEL_PADDING)
+        return self.b.offset(self.scope.pointer(self.packed), offset, self.dtype), self.b.constant(self.width)
+
+    def later(self, column: Value, k: Value, calls: Variable, harmless: Value) -> tuple[Value, Value]:
+        """What one tile prefetches: a cache line of every other row of the block that starts there."""
+        b = self.b
+        if self.prepacked is None and _step(self.roles.b, self.roles.n) != 1:
+            return harmless, b.constant(0)
+        call = calls.get()
+        calls.set(call + 1)
+        across = (call >> 1) * (CACHE_LINE // self.dtype.size)
+        start, row_step = self.source(column + across, k + (call & 1))
+        is_needed = across <= self.panels * self.width
+        return b.select(is_needed, start, harmless), b.select(is_needed, 2 * row_step, 0)
+
+
+class _Range(NamedTuple):
+    start: Value
+    stop: Value
+
+    def size_at(self, first: Value, most: int, whole: Dim) -> Value:
+        """The length of the piece from `first` on. A constant, if such pieces divide the `whole` axis."""
+        b = first.builder
+        return (
+            b.constant(most)
+            if isinstance(whole, int) and whole % most == 0
+            else b.minimum(self.stop - first, most)
+        )
+
+
+def _block(number: Value, length: int, end: Value) -> _Range:
+    return _Range(number * length, end.builder.minimum(number * length + length, end))
 
 
 def _even_share(total: int, most: int) -> int:

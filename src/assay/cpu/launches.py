@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from assay.cpu.schedule import Config, candidates, schedule
-from assay.cpu.task import Machine, Phase
+from assay.cpu.task import Argument, Machine, Panels, Phase
+from assay.cpu.tile import pack_constant
 from assay.ir.dtypes import U8
 from assay.ir.graph import Node
 from assay.ir.size import Dim, Symbol
@@ -38,6 +39,7 @@ def make_launches(
     """`choose` picks among each kernel's candidates; without it the formula's choice stands."""
     codes: dict[str, KernelCode] = {}
     uses = []
+    packed: dict[Hashable, Buffer] = {}
 
     def compile_kernel(kernel: Kernel, buffers: Sequence[Buffer]) -> KernelCode:
         name, configs = f"kernel{len(codes)}", candidates(kernel, machine)
@@ -59,14 +61,22 @@ def make_launches(
             KernelUse(code, tuple(dict.fromkeys(node for stage in step.stages for node in stage.nodes)))
         )
         places = dict(zip(code.buffers, outside.values(), strict=True))
-        return [_launch(phase, places, machine.threads) for phase in code.phases]
+        return [_launch(phase, places, packed, machine.threads) for phase in code.phases]
 
     steps = map_blocks(program.steps, lambda block: [launch for step in block for launch in launches(step)])
     return replace(program, steps=steps), uses
 
 
-def _launch(phase: Phase, places: dict[Buffer, Element], threads: int) -> Launch:
-    def operand(item: Buffer | Symbol) -> Element | Dim:
+def _launch(
+    phase: Phase, places: dict[Buffer, Element], packed: dict[Hashable, Buffer], threads: int
+) -> Launch:
+    def operand(item: Argument) -> Element | Dim:
+        if isinstance(item, Panels):
+            source = places[item.source]
+            key = source.buffer, source.offset, item.shape, item.strides, item.width
+            if key not in packed:
+                packed[key] = pack_constant(source, item)
+            return Element(packed[key], 0)
         if isinstance(item, Symbol):
             return item.dim
         return places.setdefault(item, Element(replace(item), 0))  # else it passes results between phases

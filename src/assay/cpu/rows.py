@@ -194,7 +194,7 @@ class _Tiles:
         return own
 
     def prefetches(self, plans: Sequence[Plan]) -> list[list[Prefetch]]:
-        """Memory would stand idle while a stage works in cache, so that stage fetches what the others need."""
+        """Memory would stand idle while a stage works in cache, so it fetches what the others need."""
         stages, hints = self.kernel.stages, self.machine.hints
         first_uses: dict[Buffer, tuple[int, Element]] = {}
         for number, stage in enumerate(stages):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from assay.ir.dtypes import I64
 from assay.ir.size import Dim, Symbol, ceil_divide, substitute
@@ -32,11 +33,28 @@ class Machine:
 
 
 @dataclass(frozen=True)
+class Panels:
+    """A constant matrix, rearranged once into the order in which the register tile reads it.
+
+    The source has this `shape` and these `strides`, ending in (depth, columns). The copy has the shape
+    (..., panel, depth, width), padded with zeros.
+    """
+
+    source: Buffer
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    width: int
+
+
+Argument: TypeAlias = Buffer | Symbol | Panels
+
+
+@dataclass(frozen=True)
 class Phase:
     """One parallel launch. See `Launch` for the arguments that the function gets."""
 
     function: Function
-    operands: tuple[Buffer | Symbol, ...]
+    operands: tuple[Argument, ...]
     tasks: Dim
     scratch_bytes: Dim
 
@@ -44,7 +62,7 @@ class Phase:
 class PhaseBuilder:
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.operands: dict[Buffer | Symbol, int] = {}
+        self.operands: dict[Argument, int] = {}
         self.scratch_bytes: Dim = 0
         self.local: dict[Buffer, Dim] = {}
         self.largest: dict[Symbol, Dim] = {}  # bounds on the sizes that differ from tile to tile
@@ -86,19 +104,19 @@ class Scope:
     scratch: Value
     values: dict[Symbol, Value]
 
-    def _operand(self, operand: Buffer | Symbol) -> Value:
+    def operand(self, operand: Argument) -> Value:
         position = _FIRST_OPERAND + self.phase.operands.setdefault(operand, len(self.phase.operands))
         return self.b.load(
-            self.arguments, position, ADDRESS if isinstance(operand, Buffer) else I64, fixed=True
+            self.arguments, position, I64 if isinstance(operand, Symbol) else ADDRESS, fixed=True
         )
 
     def size(self, dim: Dim, indices: Mapping[Symbol, Value] | None = None) -> Value:
         known = {**self.values, **indices} if indices else self.values
-        return emit_size(self.b, dim, lambda s: known[s] if s in known else self._operand(s))
+        return emit_size(self.b, dim, lambda s: known[s] if s in known else self.operand(s))
 
     def pointer(self, buffer: Buffer) -> Value:
         local = self.phase.local.get(buffer)
-        return self._operand(buffer) if local is None else self.scratch_at(local)
+        return self.operand(buffer) if local is None else self.scratch_at(local)
 
     def scratch_at(self, offset: Dim) -> Value:
         return self.b.offset(self.scratch, self.size(offset))

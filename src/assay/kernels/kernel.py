@@ -77,7 +77,9 @@ def abstract(kernel: Kernel) -> tuple[Kernel, dict[Buffer, Element]]:
             if buffer in kernel.local or places[buffer] > _MOST_POINTERS_INTO_BUFFER:
                 start = first.setdefault(buffer, start)
             if (buffer, start) not in parameters:
-                parameters[buffer, start] = Buffer(buffer.dtype, buffer.count, device=buffer.device)
+                parameters[buffer, start] = replace(
+                    buffer, data=None, frozen=buffer.data is not None and isinstance(start, int)
+                )
             node = Element(parameters[buffer, start], node.offset - start)
         return moved(node, {axis: renamed[axis].dim for axis in node.axes})
 
@@ -124,7 +126,8 @@ class _Printer:
         operands = ", ".join(self.names[arg] for arg in node.args)
         if isinstance(node, Element):
             number = len(self.buffers)
-            name = f"local{number}<{node.buffer.count}>" if node.buffer in self.kernel.local else f"b{number}"
+            name = f"{'constant' if node.buffer.frozen else 'b'}{number}"
+            name = f"local{number}<{node.buffer.count}>" if node.buffer in self.kernel.local else name
             return f"{self.buffers.setdefault(node.buffer, name)}[{node.offset}]"
         if isinstance(node, Apply):
             return f"{node.op.function if isinstance(node.op, Elementwise) else node.op.name}({operands})"
