@@ -293,7 +293,7 @@ def _is_in_place(stage: Stage) -> bool:
 def _reads_only_what_it_writes(stages: Sequence[Stage], buffer: Buffer) -> bool:
     """Whether stages can write to a buffer that they may also read."""
     return all(
-        len(stages) == 1 and not stage.reduced and read.offset == stage.target.offset
+        stage is stages[0] and not stage.reduced and read.offset == stage.target.offset
         for stage in stages
         for read in stage.reads
         if read.buffer is buffer

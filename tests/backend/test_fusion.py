@@ -1,0 +1,130 @@
+"""What is stored and what is not, seen in the number of kernels and the size of the arena."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import assay
+from assay.compile import compile_graph
+from assay.ir.signature import Parameter, Result, Signature
+from assay.ir.text import parse_graph
+
+rng = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return rng.standard_normal(shape).astype(np.float32)
+
+
+def softmax(x):
+    e = np.exp(x - x.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+def group_norm(x):
+    groups = x.reshape(len(x), 4, -1)
+    return ((groups - groups.mean(-1, keepdims=True)) / groups.std(-1, keepdims=True)).reshape(x.shape) * 2
+
+
+def nbody(p, m):
+    d = p[None] - p[:, None]
+    return (d * (m * ((d * d).sum(-1) + 0.1) ** -1.5)[..., None]).sum(1)
+
+
+def nearest(p, c):
+    return ((p[:, None] - c) ** 2).sum(-1).min(1)
+
+
+def two_outputs(x):
+    e = np.tanh(x)
+    return e + 1, e * x
+
+
+def extra_bytes(fn, *args):
+    """Peak memory of a later call, besides its results."""
+    tracemalloc.start()
+    results = fn(*args)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak - sum(x.nbytes for x in (results if isinstance(results, tuple) else (results,)))
+
+
+@pytest.mark.parametrize(
+    ("fn", "shapes"),
+    [
+        (softmax, [(2000, 500)]),
+        (group_norm, [(64, 16, 30, 30)]),
+        (nbody, [(1500, 3), (1500,)]),
+        (nearest, [(20_000, 16), (50, 16)]),
+        (two_outputs, [(1_000_000,)]),
+        (lambda a, x: (a @ x) @ a, [(2000, 500), (500,)]),
+        (lambda x, w, b: np.maximum(x @ w + b, 0).transpose(1, 0, 2), [(8, 500, 30), (30, 250), (250,)]),
+    ],
+)
+def test_one_kernel_and_no_large_intermediate(fn, shapes):
+    args = [normal(*shape) for shape in shapes]
+    compiled = assay.jit(fn, strict=True)
+    expected = np.asarray(fn(*(x.astype(np.float64) for x in args)))
+    np.testing.assert_allclose(compiled(*args), expected, rtol=1e-4, atol=1e-5 * np.abs(expected).max())
+    assert len(assay.explain(fn, *args).kernels) == 1
+    assert extra_bytes(compiled, *args) < 1_000_000  # each intermediate would take 4 MB or more
+
+
+def test_the_memory_measure_sees_a_stored_intermediate():
+    def both_ways(x):
+        y = np.exp(x)
+        return y + y.T
+
+    compiled, x = assay.jit(both_ways, strict=True), normal(1000, 1000)
+    compiled(x)
+    assert extra_bytes(compiled, x) >= x.nbytes
+
+
+def test_chained_stencils_are_not_recomputed_and_share_memory():
+    def smooth(a):
+        for _ in range(12):
+            a = (a[:-2] + a[1:-1] + a[2:]) / 3
+        return a
+
+    compiled, a = assay.jit(smooth, strict=True), normal(500_000)
+    np.testing.assert_allclose(compiled(a), smooth(a), atol=1e-5)
+    assert max(len(kernel.ops) for kernel in assay.explain(smooth, a).kernels) <= 6
+    assert extra_bytes(compiled, a) < 3.1 * a.nbytes
+
+
+def test_updates_in_a_loop_work_in_place_and_share_their_code():
+    def recurrence(x):
+        for i in range(1, 100):
+            x[i] = 0.5 * x[i - 1] + i * x[i]
+
+    x = normal(100, 10_000)
+    expected = x.copy()
+    recurrence(expected)
+    compiled = assay.jit(recurrence, strict=True)
+    compiled(x)
+    np.testing.assert_allclose(x, expected, rtol=1e-4, atol=1e-3)
+    assert len({kernel.name for kernel in assay.explain(recurrence, x).kernels}) <= 10
+    x[...] = 0
+    tracemalloc.start()
+    compiled(x)
+    assert tracemalloc.get_traced_memory()[1] < x.nbytes // 8
+    tracemalloc.stop()
+
+
+def test_an_updated_argument_needs_no_arena():
+    graph = parse_graph("""
+def main(x: f32[n, 100], p: f32[3, 100]):
+    a = elementwise(x, function='negative')
+    b = transpose(a, axes=(1, 0))
+    q = transpose(p, axes=(1, 0))
+    c = update(b, q, starts=(0, 1), steps=(1, 2))
+    d = transpose(c, axes=(1, 0))
+    return d""")
+    compiled = compile_graph(graph, Signature((Parameter(), Parameter()), (Result(into=0),)))
+    x, p = normal(9, 100), normal(3, 100)
+    expected = -x
+    expected[1:7:2] = p
+    assert compiled.call(x, p) == ()
+    np.testing.assert_array_equal(x, expected)
+    assert compiled.arena_bytes == 0
