@@ -143,6 +143,8 @@ def test_errors_that_depend_on_the_data(function):
         (lambda m: np.rot90(m).fill(0), "may or may not be a view"),
         (lambda m: m[:2] if len(m[m > 0]) else m, "depends on the data"),
         (lambda m: m.astype(np.longdouble), "dtype"),
+        (lambda m: (m + 1).resize(9), "can't be traced"),
+        (lambda m: m[np.ix_(m[0] > 0, [0])], "a count or a shape"),
         (lambda m: m.strides, "strides"),
     ],
 )

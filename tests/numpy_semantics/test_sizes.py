@@ -154,6 +154,12 @@ def test_arithmetic_on_python_scalars_is_pythons():
     assert agree_on_all(function, calls, ulps=4) == 2
 
 
+def test_a_size_is_guarded_when_a_function_is_folded():
+    agree_on_all(
+        lambda x: (np.eye(len(x)), np.zeros(len(x), device="cpu")), [(numbers(n),) for n in (2, 3, 4)]
+    )
+
+
 def test_a_branch_on_a_scalar_is_guarded_by_its_outcome():
     calls = [(numbers(3), rate) for rate in (0.1, 0.2, -0.3, 0.4, math.nan, -0.0)]
     assert agree_on_all(lambda x, rate: x * rate if rate > 0 else x - rate, calls) == 2

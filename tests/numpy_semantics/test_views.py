@@ -30,7 +30,15 @@ def test_views_of_an_argument_stay_views(layout):
                 x.reshape(6, 4, order="F"),
                 x.ravel(),
             ),
-            *(x.ravel("F"), x.flatten(), x[0].ravel(), x[0, 0].ravel(), x[:1].squeeze(), x.squeeze()),
+            *(
+                x.ravel("F"),
+                x.T.ravel("K"),
+                x.flatten(),
+                x[0].ravel(),
+                x[0, 0].ravel(),
+                x[:1].squeeze(),
+                x.squeeze(),
+            ),
             *(np.expand_dims(x, (0, -1)), np.broadcast_to(x[:, :1], (2, 2, 5, 4)), x.view(np.int32), x.real),
             *(np.flip(x, 1), np.split(x, 2, -1), np.array_split(x, 3, 2), np.split(x, [1, 9], 1), [*x]),
             *(np.asarray(x), np.array(x), np.ascontiguousarray(x), np.asfortranarray(x), np.atleast_3d(x[0])),
@@ -224,6 +232,7 @@ def assign(x, key, value):
         lambda x: len(x.sum()),
         lambda x: x.no_such_thing,
         lambda x: assign(x, 0, x),
+        lambda x: assign(x, 0, [[1, 2, 3]]),
         lambda x: assign(x, (0, 0), x[0]),
         lambda x: assign(x.sum(), (), 1),
         lambda x: assign(np.broadcast_to(x, (2, 2, 3)), 0, 1),
@@ -240,3 +249,16 @@ def test_a_read_only_argument_is_not_written():
     x = numbers(3)
     x.flags.writeable = False
     raises_alike(lambda x: np.add(x, 1, out=x), x)
+
+
+def test_a_view_is_writable_if_this_calls_argument_is():
+    frozen = numbers(3)
+    frozen.flags.writeable = False
+    agree_on_all(lambda x: x[1:], [(frozen,), (numbers(3),), (frozen,)])
+
+
+def test_views_as_a_dtype_of_another_width():
+    def function(x):
+        return x.view(np.uint8) + 1, (x * 2).view(np.int64), (x > 0).view(np.uint8) * 2
+
+    assert agree_on_all(function, [(numbers(n),) for n in (2, 4, 8)], host=True) == 2

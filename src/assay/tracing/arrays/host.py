@@ -14,6 +14,7 @@ from assay.ir.size import Dim, Shape, Symbol
 from assay.tracing.arrays.examples import DATA
 from assay.tracing.arrays.host_function import HostFunction, fresh_results, leaves_of, map_leaves, title_of
 from assay.tracing.arrays.host_table import CONSTANT_ONLY, DTYPE_ONLY, Traits, traits_of
+from assay.tracing.arrays.layout import is_plain
 from assay.tracing.arrays.operands import as_array, as_axes, element_type, frozen
 from assay.tracing.arrays.shapes import unknown_aliasing
 from assay.tracing.arrays.sizes import FOUND, mentions
@@ -25,33 +26,40 @@ from assay.tracing.arrays.traced_scalar import TracedScalar, concrete
 
 def call_on_host(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:
     title = title_of(function)
-    if title.removeprefix("numpy.") in DTYPE_ONLY:
+    if title in DTYPE_ONLY:
         return function(*map(_sample, args), **{name: _sample(item) for name, item in kwargs.items()})
-    if title.removeprefix("numpy.") in CONSTANT_ONLY:
+    if title in CONSTANT_ONLY:
         return function(*concrete(tuple(args)), **concrete(dict(kwargs)))
     traits = traits_of(title)
     if traits is None:
         refuse(f"it calls {title}, which can't be traced")
     if getattr(function, "__objclass__", None) is np.ufunc:
         ufunc, *args = args
+        if all("O" in loop for loop in ufunc.types):
+            refuse("it calls a ufunc that runs Python code")
         is_call = function.__name__ == "__call__"
         function = ufunc if is_call else getattr(ufunc, function.__name__)
         title = title_of(ufunc) + ("" if is_call else f".{function.__name__}")
         kwargs = {"out": tuple(args[ufunc.nin :]), **kwargs} if is_call and len(args) > ufunc.nin else kwargs
         args = args[: ufunc.nin] if is_call else args
     named = _named(function, args, kwargs)
-    if named.get("overwrite_input") or named.get("order") in ("A", "K") or "like" in named:
-        refuse(f"it calls {title} with arguments that can't be traced")
-    if ("copy" in named and not named["copy"]) or isinstance(named.get("bins"), str):
-        refuse(f"it calls {title} with arguments that can't be traced")
     targets = [
         x for x in leaves_of([named.get("out"), args[:1] if traits.updates else None]) if x is not None
     ]
-    if (traits.updates and not args) or not all(isinstance(x, np.ndarray) for x in targets):
+    can_update = all(isinstance(x, np.ndarray) for x in targets) and (args or not traits.updates)
+    if not can_update or _changes_traits(named):
         refuse(f"it calls {title} with arguments that can't be traced")
     if getattr(function, "__objclass__", None) is np.ndarray:
         function = functools.partial(_call_method, function.__name__)
     return _Call(function, title, traits, [as_array(x) for x in targets]).trace(args, kwargs, named, reason)
+
+
+def _changes_traits(named: dict[str, Any]) -> bool:
+    """Whether an argument makes a function update its input, or makes its result hang on layout or data."""
+    updates = named.get("overwrite_input") or not named.get("copy", True)
+    return bool(
+        updates or named.get("order") in ("A", "K") or isinstance(named.get("bins"), str) or "like" in named
+    )
 
 
 def _call_method(name: str, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -81,6 +89,16 @@ def _named(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[st
     return {**dict(zip(names, args, strict=False)), **kwargs}
 
 
+def _folded(result: Any, host: HostFunction) -> Any:
+    if not isinstance(result, np.ndarray | np.generic) or (
+        isinstance(result, np.generic) and not host.inputs
+    ):
+        return result
+    array = frozen(np.asarray(result), isinstance(result, np.generic))
+    array.storage.is_sure = array.ndim < 2 or all(map(is_plain, host.arrays))  # as the function saw them
+    return array
+
+
 class _Call:
     def __init__(
         self, function: Callable[..., Any], title: str, traits: Traits, updated: list[TracedArray]
@@ -96,21 +114,15 @@ class _Call:
         self, args: Sequence[Any], kwargs: Mapping[str, Any], named: dict[str, Any], reason: str
     ) -> Any:
         trace, count = active(), self.traits.data_arguments
-        if any(x.is_read_only for x in self.updated):
-            raise ValueError("assignment destination is read-only")
+        for target in self.updated:
+            target.require_writable()
         args = [*args[:count], *map_leaves(self._steering, list(args[count:]))]
-        host = HostFunction(
-            self.function, args, map_leaves(self._steering, dict(kwargs)), self.title, self.updated
-        )
+        kwargs = {name: x if name == "where" else map_leaves(self._steering, x) for name, x in kwargs.items()}
+        host = HostFunction(self.function, args, kwargs, self.title, self.updated)
         inputs, (result, after) = self._run(host)
         examples = fresh_results(result, after)
         if host.is_constant:  # such as `np.eye(3)` or `np.tril(np.ones((4, 4)))`: no call is needed
-            made = [
-                frozen(np.asarray(x), isinstance(x, np.generic))
-                if isinstance(x, np.ndarray) or (host.inputs and isinstance(x, np.generic))
-                else x
-                for x in examples
-            ]
+            made = [_folded(x, host) for x in examples]
             contents = [frozen(x).read() for x in after]
         else:
             for example in examples:
@@ -147,12 +159,9 @@ class _Call:
             array is x for x in self.updated
         ):
             return array
-        if array.dims and trace.values.dependence(array.read()) == DATA:
-            if self.traits.resized:
-                self.sizing = "data"
-                return array
-            if array.element.kind == "b":  # a `where` mask
-                return array
+        if self.traits.resized and array.dims and trace.values.dependence(array.read()) == DATA:
+            self.sizing = "data"
+            return array
         array.pin(f"an axis, a count or a shape for {self.title}")
         return array
 
@@ -160,6 +169,8 @@ class _Call:
         values = active().values
         try:
             inputs = values.evaluate(host.inputs)
+            if host.is_constant:
+                inputs = [np.asarray(x, order="C") for x in inputs]
             return inputs, host.replay.run(inputs)
         except Exception as cause:
             if values.has_made_up or "read-only" in str(cause):

@@ -26,6 +26,10 @@ class Traits(NamedTuple):
     may_view: bool = False  # a result may be a view of an argument
 
 
+def _names(text: str) -> frozenset[str]:
+    return frozenset(f"numpy.{name}" for name in text.split())
+
+
 _GROUPS: list[tuple[str, Traits]] = [
     (
         """sort argsort partition argpartition sort_complex roll nan_to_num angle sinc i0 unwrap isneginf
@@ -45,11 +49,11 @@ _GROUPS: list[tuple[str, Traits]] = [
         """tile pad triu tril trace diff ediff1d gradient cov corrcoef diagflat vander packbits unpackbits
         resize concatenate stack hstack vstack dstack column_stack block average trapezoid
         cumulative_sum cumulative_prod lexsort unravel_index ravel_multi_index flatten copy reduce
-        histogram zeros ones empty zeros_like ones_like empty_like full full_like linalg.det
-        linalg.slogdet linalg.pinv linalg.qr linalg.svd linalg.svdvals linalg.eigh linalg.eigvalsh
-        linalg.cond linalg.matrix_rank linalg.matrix_norm linalg.vector_norm linalg.trace
-        linalg.multi_dot fft.fft fft.ifft fft.rfft fft.irfft fft.hfft fft.ihfft fft.fft2 fft.ifft2
-        fft.rfft2 fft.irfft2 fft.fftn fft.ifftn fft.rfftn fft.irfftn""",
+        histogram zeros_like ones_like empty_like full_like linalg.det linalg.slogdet linalg.pinv
+        linalg.qr linalg.svd linalg.svdvals linalg.eigh linalg.eigvalsh linalg.cond linalg.matrix_rank
+        linalg.matrix_norm linalg.vector_norm linalg.trace linalg.multi_dot fft.fft fft.ifft fft.rfft
+        fft.irfft fft.hfft fft.ihfft fft.fft2 fft.ifft2 fft.rfft2 fft.irfft2 fft.fftn fft.ifftn
+        fft.rfftn fft.irfftn""",
         Traits(),
     ),
     (
@@ -60,11 +64,11 @@ _GROUPS: list[tuple[str, Traits]] = [
     ),
     ("interp select", Traits("fixed", 3)),
     ("einsum meshgrid __call__", Traits("fixed", 64)),
-    ("broadcast_arrays ix_", Traits("fixed", 64, may_view=True)),
+    ("broadcast_arrays", Traits("fixed", 64, may_view=True)),
     ("repeat delete insert", Traits(resized=True)),
     (
         """reshape ravel squeeze diag diagonal rot90 fliplr flipud flip rollaxis split array_split hsplit
-        vsplit dsplit unstack view broadcast_to linalg.diagonal linalg.matrix_power
+        vsplit dsplit unstack broadcast_to linalg.diagonal linalg.matrix_power
         lib.stride_tricks.sliding_window_view""",
         Traits(may_view=True),
     ),
@@ -79,42 +83,25 @@ _GROUPS: list[tuple[str, Traits]] = [
     ("copyto ndarray.sort ndarray.partition", Traits("fixed", 2, updates=True)),
     (
         """eye identity tri indices tril_indices triu_indices diag_indices hanning hamming blackman
-        bartlett kaiser arange fft.fftfreq fft.rfftfreq""",
+        bartlett kaiser arange fft.fftfreq fft.rfftfreq ix_ zeros ones empty full""",
         Traits("fixed", 0),
     ),
 ]
 _TRAITS = {name: traits for names, traits in _GROUPS for name in names.split()}
 
 # These give Python values. They can run only if no argument depends on an array's data.
-CONSTANT_ONLY = frozenset(
-    [
-        "allclose",
-        "array_equal",
-        "array_equiv",
-        "broadcast_shapes",
-        "min_scalar_type",
-        "base_repr",
-        "binary_repr",
-    ]
-)
+CONSTANT_ONLY = _names("allclose array_equal array_equiv broadcast_shapes min_scalar_type binary_repr")
 
 # These look at nothing but their arguments' dtypes and types.
-DTYPE_ONLY = frozenset(
-    [
-        "result_type",
-        "promote_types",
-        "can_cast",
-        "issubdtype",
-        "isdtype",
-        "iscomplexobj",
-        "isrealobj",
-        "isscalar",
-        "common_type",
-    ]
+DTYPE_ONLY = _names(
+    """result_type promote_types can_cast issubdtype isdtype iscomplexobj isrealobj isscalar iterable
+    common_type"""
 )
 
 
 def traits_of(title: str) -> Traits | None:
     """For a name such as "numpy.linalg.inv". A method is like the function of its name, unless listed."""
     name = title.removeprefix("numpy.")
+    if name == "ndarray.resize":  # unlike the function, it changes the array's shape in place
+        return None
     return _TRAITS.get(name) or _TRAITS.get(name.removeprefix("ndarray.").removeprefix("ufunc."))

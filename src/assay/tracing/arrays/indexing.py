@@ -278,8 +278,7 @@ def setitem(x: TracedArray, key: Any, source: Any) -> None:
     trace = active()
     if x.is_scalar:
         raise TypeError(f"'numpy.{x.dtype}' object does not support item assignment")
-    if x.is_read_only:
-        raise ValueError("assignment destination is read-only")
+    x.require_writable()
     parts = _parse(x, key)
     try:
         if not any(_is_index_array(item) for item, _ in parts):
@@ -307,7 +306,8 @@ def _assign(view: TracedArray, source: Any, is_element: bool) -> None:
     if type(source) is TracedArray and source.storage is view.storage and source.steps == view.steps:
         return  # the last step of `x[key] += y`
     value = assigned_value(source, view.element)
-    if value.shape and is_element and not view.dims:
+    is_strict = (is_element and not view.dims) or not isinstance(source, np.ndarray)
+    if is_strict and len(value.shape) > view.ndim:  # only an array may have spare axes of size 1
         raise ValueError("setting an array element with a sequence.")
     store(view, value)
 

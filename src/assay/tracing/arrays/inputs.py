@@ -76,7 +76,7 @@ def array_input(
     strides = None if example.flags.c_contiguous else gaps or dense_strides(dims, order)
     value = trace.parameter(TensorType(element, dims), Parameter("array", strides), name, example)
     traced = _root(trace, value, order, gaps, name)
-    traced.is_read_only = not example.flags.writeable
+    traced.storage.is_read_only = not example.flags.writeable
     return ArrayInput(number, example, traced, value)
 
 
@@ -85,5 +85,5 @@ def constant_array(trace: Trace, array: Array) -> TracedArray:
     gaps = tuple(stride // element.size for stride in array.strides) if order is None else None
     # A view of its own, since the user can still assign to the constant's `shape`.
     traced = _root(trace, trace.data(array.view()), order, gaps, trace.prelude.name(array))
-    traced.is_read_only = True
+    traced.storage.is_read_only = True
     return traced

@@ -18,7 +18,8 @@ Equal: TypeAlias = Callable[[Dim, Dim], bool]
 C_LAYOUT: Layout = (None, True)
 
 
-def _is_plain(array: TracedArray) -> bool:
+def is_plain(array: TracedArray) -> bool:
+    """A quick test for what most arrays are: in C order, or without two axes to order."""
     storage = array.storage
     return len(array.dims) < 2 or (array.view_strides is None and storage.order is None and storage.is_sure)
 
@@ -41,7 +42,7 @@ def _is_sure(array: TracedArray) -> bool:
 
 def common_layout(arrays: Sequence[TracedArray], rank: int) -> Layout:
     """The layout of an elementwise result: the order that the operands agree on, and else C order."""
-    if all(map(_is_plain, arrays)):
+    if all(map(is_plain, arrays)):
         return C_LAYOUT
     rows = [[0] * (rank - x.ndim) + [stride or 0 for stride in _magnitudes(x)] for x in arrays]
     # An operand has no say on an axis along which it is broadcast.
@@ -56,7 +57,7 @@ def common_layout(arrays: Sequence[TracedArray], rank: int) -> Layout:
 
 def joined_layout(arrays: Sequence[TracedArray]) -> Layout:
     """The layout of a concatenation."""
-    if all(map(_is_plain, arrays)):
+    if all(map(is_plain, arrays)):
         return C_LAYOUT
     order = _sorted_axes(range(arrays[0].ndim), list(map(_magnitudes, arrays)), operator.gt)
     # A part whose size turns out to be 1 loses its say on that axis.
@@ -85,7 +86,7 @@ def _sorted_axes(
 def copy_layout(array: TracedArray, order: Any = "K") -> Layout:
     """The layout of a copy, or of an array made like this one."""
     order = order_letter(order, "K")
-    if order in "CF" or _is_plain(array):
+    if order in "CF" or is_plain(array):
         return named_layout("F" if order == "F" else "C", array.ndim)
     if order == "A":
         return named_layout(resolved_order(array, order), array.ndim)
@@ -118,7 +119,7 @@ def resolved_order(array: TracedArray, order: str) -> str:
     """ "C" or "F" for any of those and "A", which means "F" for an array that is only F-contiguous."""
     if order != "A":
         return order
-    if _is_plain(array):
+    if is_plain(array):
         return "C"
     if not array.storage.is_sure:
         refuse("order='A' depends on a memory layout that is not known")

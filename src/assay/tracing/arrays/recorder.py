@@ -69,7 +69,7 @@ class Recorder:
 
     def literal(self, number: Any, dtype: DType) -> Value:
         """A 0-d constant. Raises as NumPy does if a Python number is out of an integer dtype's range."""
-        key = (repr(number) if number != number or not number else number, type(number), dtype)
+        key = (repr(number) if not number or isinstance(number, complex) else number, type(number), dtype)
         value = self.memo.get(key) if number == number else None  # a NaN's sign is not in its key
         if value is None:
             with np.errstate(all="ignore"):

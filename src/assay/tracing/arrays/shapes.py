@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from assay.ir.dtypes import BOOL, U8
+from assay.ir.dtypes import BOOL, U8, DType
+from assay.ir.graph import TensorType
 from assay.ir.size import Shape, dense_strides, divide_exactly, product
 from assay.ops import Bitcast, Broadcast, Reshape, Transpose
+from assay.tracing.arrays.host_function import HostFunction
 from assay.tracing.arrays.layout import (
     Equal,
     copy_layout,
@@ -29,7 +31,7 @@ from assay.tracing.arrays.operands import (
     stretches_to,
 )
 from assay.tracing.arrays.sizes import FOUND, mentions
-from assay.tracing.arrays.state import NoLowering, active, refuse
+from assay.tracing.arrays.state import active, refuse
 from assay.tracing.arrays.table import call, implements
 from assay.tracing.arrays.traced_array import TracedArray, new_array
 
@@ -139,9 +141,10 @@ def _in_reading_order(x: TracedArray, order: Any) -> TracedArray:
     order = resolved_order(x, order_letter(order, "C"))
     if order != "K":
         return transposed(x) if order == "F" else x
-    if x.view_strides is not None or not x.storage.is_sure:
+    axes, is_sure = copy_layout(x)
+    if not is_sure or any(s == 0 and d != 1 for s, d in zip(x.element_strides(), x.dims, strict=True)):
         refuse("order='K' depends on a memory layout that is not known")
-    return transposed(x, copy_layout(x)[0] or tuple(range(x.ndim)))
+    return transposed(x, axes or tuple(range(x.ndim)))
 
 
 @implements(np.ravel, np.ndarray.ravel)
@@ -265,9 +268,9 @@ atleast_3d = _at_least(np.atleast_3d, {0: (0, 1, 2), 1: (0, 2), 2: (2,)})
 
 @implements(np.ndarray.view)
 def view(x: TracedArray, dtype: Any = None) -> TracedArray:
-    if isinstance(dtype, type) and issubclass(dtype, np.ndarray):
-        refuse("it views an array as a subclass")
-    element = x.element if dtype is None else element_type(dtype)
+    if isinstance(dtype, type) and issubclass(dtype, np.ndarray) and (dtype is not np.ndarray or x.is_scalar):
+        refuse("it views an array as another class")
+    element = x.element if dtype is None or dtype is np.ndarray else element_type(dtype)
     if element is x.element:
         return _like(x, x.derive(None, x.dims, x.element_strides()))
     if x.element is BOOL and element.size == 1:  # the bytes of a bool array are 0 and 1
@@ -277,17 +280,28 @@ def view(x: TracedArray, dtype: Any = None) -> TracedArray:
         copy.storage.may_be(x.storage, unknown_aliasing("view"))
         return copy
     if element.size != x.element.size or element is BOOL or "c" in (element.kind, x.element.kind):
-        if (
-            not x.storage.is_sure
-            or x.view_strides is not None
-            or x.storage.order is not None
-            or element is BOOL
-        ):
-            refuse(f"it views strided {x.dtype} data as {element.numpy_name}")
-        raise NoLowering("the dtypes differ in width or kind")
+        return _view_on_host(x, element)
     result = x.derive(Bitcast(element), x.dims, x.element_strides())
     result.element = element
     return new_array(result.read(), is_scalar=True) if x.is_scalar else result
+
+
+def _view_on_host(x: TracedArray, element: DType) -> TracedArray:
+    sizes, dtype = active().sizes, element.numpy
+    is_dense = x.storage.is_sure and is_contiguous(x.dims, x.element_strides(), sizes.always_equal)
+    if (
+        not (x.dims and is_dense)
+        or element is BOOL
+        or not sizes.equal(x.dims[-1] * x.itemsize % element.size, 0)
+    ):
+        refuse(f"it views this {x.dtype} array as {dtype}")
+    result = TensorType(element, (*x.dims[:-1], x.dims[-1] * x.itemsize // element.size))
+    function = HostFunction(
+        lambda data: np.ascontiguousarray(data).view(dtype), [x], {}, "numpy.ndarray.view"
+    )
+    copy = new_array(function.add_pure([result], "the dtypes differ in width or kind", may_raise=False)[0])
+    copy.storage.may_be(x.storage, unknown_aliasing("view"))
+    return copy
 
 
 @implements(np.real, np.ndarray.real)

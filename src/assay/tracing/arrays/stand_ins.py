@@ -58,7 +58,11 @@ class _Module(StandIn):
                 functools.partial(_make_scalar, member) if frame.f_lasti in _callees(frame.f_code) else member
             )
         form = stand_in(member)
-        is_plain = member is None or isinstance(member, float | int | str) or member in (np.s_, np.index_exp)
+        is_plain = (
+            member is None
+            or isinstance(member, float | int | str | np.bool_)
+            or member in (np.s_, np.index_exp)
+        )
         if member is np.datetime64 or (  # `np.datetime64("now")` reads the clock
             form is member
             and not is_plain

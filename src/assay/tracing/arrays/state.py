@@ -118,12 +118,12 @@ def located(cause: Exception, location: Location | None) -> Exception:
     """An error of NumPy's as an `AssayError` of the same class that names the user's line."""
     if isinstance(cause, AssayError):
         return cause
-    kind = type(cause)
+    kind: Any = type(cause)
     return error(_taking_a_message(kind) if kind.__qualname__.startswith("_") else kind, str(cause), location)
 
 
 @functools.cache
-def _taking_a_message(kind: type[Exception]) -> type[Exception]:
+def _taking_a_message(kind: Any) -> type[Exception]:
     """NumPy's private error classes make their messages from dtypes and the like."""
     public = next(base for base in kind.__mro__ if not base.__qualname__.startswith("_"))
     members = {

@@ -55,7 +55,17 @@ class Doubt:
 
 
 class Storage:
-    __slots__ = ("__weakref__", "doubt", "is_sure", "order", "source", "trace", "value", "written_at")
+    __slots__ = (
+        "__weakref__",
+        "doubt",
+        "is_read_only",
+        "is_sure",
+        "order",
+        "source",
+        "trace",
+        "value",
+        "written_at",
+    )
 
     def __init__(self, trace: Trace, value: Value, order: Order | None = None, is_sure: bool = True) -> None:
         self.trace = trace
@@ -63,6 +73,7 @@ class Storage:
         self.order = order  # None for C order
         self.is_sure = is_sure  # whether NumPy is known to lay it out so
         self.source = ""  # the name of the real array, for an input or a constant
+        self.is_read_only = False
         self.written_at: Location | None = None
         self.doubt: Doubt | None = None
 

@@ -31,8 +31,8 @@ class Trace(Recorder):
     Tracing changes no real array. Leaving the block raises `failure`, if there is one, in place of whatever
     else happened; after it, a traced value raises an error when it is used.
 
-    Each call of `array` or `scalar`, before or during the run, adds one *input*, numbered from 0 as in
-    `examples`. The recipe checks all that it needs of its inputs (type, dtype, shape, strides, overlap,
+    Each call of `array` or `scalar`, before or during the run, adds one *input*, numbered from 0 in
+    that order. The recipe checks all that it needs of its inputs (type, dtype, shape, strides, overlap,
     identity, guarded values), so it may be offered any objects.
     """
 
@@ -63,7 +63,8 @@ class Trace(Recorder):
         self.is_open = False
         # Traced values refer to the trace and it to them, so the user's arrays would wait for the collector.
         self.values.forget()
-        self.array_inputs.clear()
+        for references in (self.examples, self.array_inputs, self.constants, self.integer_inputs):
+            references.clear()
         if self.failure and raised is not self.failure and not isinstance(raised, KeyboardInterrupt):
             raise self.failure
 

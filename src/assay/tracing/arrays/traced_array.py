@@ -28,7 +28,7 @@ class TracedArray(Traced):
         self.element: DType = storage.value.dtype
         self.view_strides: Shape | None = None  # None while it is dense in its storage's order
         self.is_scalar = is_scalar  # a NumPy scalar, which can't change, rather than a 0-d array
-        self.is_read_only = False
+        self.is_read_only = False  # even if its storage is writable, as a broadcast view is
 
     def read(self) -> Value:
         active(self.storage.trace)
@@ -37,9 +37,12 @@ class TracedArray(Traced):
     def write(self, value: Value, role: str = "assignment destination") -> None:
         """Replace the contents by a value of this dtype that is known to broadcast to this shape."""
         trace = active(self.storage.trace)
-        if self.is_read_only:
-            raise ValueError(f"{role} is read-only")
+        self.require_writable(role)
         self.storage.write(self.steps, trace.broadcast(value, self.dims))
+
+    def require_writable(self, role: str = "assignment destination") -> None:
+        if self.is_read_only or self.storage.is_read_only:
+            raise ValueError(f"{role} is read-only")
 
     def derive(self, step: Step | None, dims: Shape, strides: Shape) -> TracedArray:
         """A view. That of a scalar has memory of its own."""
@@ -220,6 +223,8 @@ def _operator(ufunc: np.ufunc, form: str) -> Callable[..., Any]:
 
     def method(self: TracedArray, *others: Any) -> Any:
         active(self.storage.trace)
+        if len(others) > 1:  # `pow` with a modulus
+            return NotImplemented
         if others:
             other = others[0]
             repeats = self.is_scalar and ufunc is np.multiply and isinstance(other, list | tuple | str)

@@ -305,7 +305,10 @@ def _define(name: str, ufunc: np.ufunc, is_comparison: bool = False) -> None:
             return NotImplemented
         return function(self.pin(), other) if left is self else function(other, self.pin())
 
-    setattr(TracedScalar, f"__{name}__", lambda self, other: apply(self, other, self, other))
+    def plain(self: TracedScalar, other: Any, modulus: Any = None) -> Any:
+        return apply(self, other, self, other) if modulus is None else compute(pow, self, other, modulus)
+
+    setattr(TracedScalar, f"__{name}__", plain)
     if not is_comparison:
         setattr(TracedScalar, f"__r{name}__", lambda self, other: apply(self, other, other, self))
 
