@@ -44,6 +44,11 @@ def test_sizes_stay_symbolic_where_the_rule_is_known():
     assert agree_on_all(function, calls, **HOST) == 2
 
 
+def test_the_length_of_a_list_of_indices_stays_symbolic():
+    calls = [(numbers(9, 2), list(range(n, 0, -1))) for n in (2, 3, 5, 1)]
+    assert agree_on_all(lambda table, ids: table[ids] + table[range(len(ids))], calls, **HOST) == 2
+
+
 def test_array_indices():
     def function(x, i):
         return (

@@ -73,6 +73,9 @@ class _FunctionForm(StandIn):
 
 
 def _len(sized: Any, /) -> Any:
+    # A list of numbers from outside is a run-time array, so its length may be symbolic too.
+    if hasattr(type(sized), "__traced_array__") and (whole := sized.__traced_array__()) is not None:
+        sized = whole
     return sized.shape[0] if type(sized) is TracedArray and sized.dims else len(sized)
 
 
