@@ -23,7 +23,7 @@ class RandomGraph:
         self.most_elements = most_elements if self.chance(0.5) else 3000
         self.builder = GraphBuilder()
         self.sizes = {}
-        self.symbolic = self.chance(0.3)
+        self.symbolic = self.chance(0.4)
         self.parameters, self.layouts = [], []
         self.dtype = self.pick(DTYPES)
         self.bounds = {}  # the largest magnitude that each value can have
@@ -38,7 +38,18 @@ class RandomGraph:
             self.search,
             self.select,
             self.pairwise,
+            self.stack,
         ]
+        if self.chance(0.25):  # index arithmetic goes wrong in long chains of views
+            moves = [
+                self.transpose,
+                self.reshape,
+                self.reshape,
+                self.slice,
+                self.update,
+                self.binary,
+                self.scan,
+            ]
         for _ in range(self.rng.integers(1, 9)):
             self.pick(moves)(self.values[-1] if self.chance(0.7) else self.pick(self.values))
         self.finish()
@@ -242,6 +253,11 @@ class RandomGraph:
             axis = self.axes(x)[0]
             other = self.like(tuple(self.pick([1, 3, d]) if a == axis else d for a, d in enumerate(x.shape)))
             self.add(ops.Concatenate(axis), *self.pick([(x, other), (other, x, other)]))
+
+    def stack(self, x):
+        if self.now(x.type.count) <= self.most_elements // 2:
+            parts = [x, *(self.like(x.shape) for _ in range(self.pick([1, 2, 3])))]
+            self.add(ops.Concatenate(x.type.rank), *(self.add(ops.Reshape((*x.shape, 1)), p) for p in parts))
 
     def finish(self):
         outputs = [self.values[-1], *(self.pick(self.values) for _ in range(self.pick([0, 0, 1, 2])))]

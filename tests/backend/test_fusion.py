@@ -128,3 +128,17 @@ def main(x: f32[n, 100], p: f32[3, 100]):
     assert compiled.call(x, p) == ()
     np.testing.assert_array_equal(x, expected)
     assert compiled.arena_bytes == 0
+
+
+def test_a_reversed_view_of_merged_symbolic_axes():
+    compiled = assay.jit(lambda x: (x.T.reshape(-1)[::-1] * 2)[::-1].cumsum()[::-1], strict=True)
+    for rows in (3, 5, 40):
+        x = np.arange(4 * rows).reshape(rows, 2, 2)
+        np.testing.assert_array_equal(compiled(x), (x.T.reshape(-1) * 2).cumsum()[::-1])
+    graph = parse_graph("""
+def main(x: i64[n, 2, 2]):
+    y = transpose(x, axes=(2, 1, 0))
+    z = reshape(y, shape=(4 * n,))
+    w = slice(z, starts=(4 * n - 1,), shape=(4 * n,), steps=(-1,))
+    return w""")
+    np.testing.assert_array_equal(compile_graph(graph).call(x)[0], x.ravel("F")[::-1])

@@ -72,6 +72,17 @@ def test_constant_weights(each_target, layout):
         np.testing.assert_array_equal(compiled(x), x @ w)
 
 
+@pytest.mark.parametrize("shape", [(2, 300, 201), (1, 5000, 128), (1, 130, 700)])
+def test_a_matrix_times_its_own_transpose(each_target, shape):
+    def grams(x):
+        return x.swapaxes(1, 2) @ x + x[:, :1], x[:, :400] @ x[:, :400].swapaxes(1, 2)
+
+    compiled = assay.jit(grams, strict=True)
+    for x in (whole(shape), whole((shape[0], shape[1] + 3, shape[2] + 1))):
+        for result, expected in zip(compiled(x), grams(x), strict=True):
+            np.testing.assert_array_equal(result, expected)
+
+
 def test_a_product_is_added_to_an_argument_in_place():
     def accumulate(c, a, b):
         c += a @ b

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from assay.cpu.task import CACHE_LINE, Scope
 from assay.cpu.transpose import WIDEST, transposer
-from assay.ir.dtypes import I64, DType
+from assay.ir.dtypes import BOOL, I64, DType
 from assay.ir.size import Dim, Symbol, ceil_divide, coefficient, substitute
 from assay.kernels.expr import SHORT, Buffer, Element, Expr, Index
 from assay.loops.code import Value
@@ -43,6 +43,11 @@ def key(node: Expr, point: Point, without: Symbol | None = None) -> Hashable:
 def is_spaced(step: Dim | None) -> bool:
     """Whether elements lie so close that whole vectors and shuffles beat a gather."""
     return isinstance(step, int) and 1 < step <= SHORT
+
+
+def _spaced_starts(step: int, lanes: int) -> list[int]:
+    """Vectors that cover spaced elements. The last ends on the last element, so none leaves the array."""
+    return [min(part * lanes, (lanes - 1) * (step - 1)) for part in range(step)]
 
 
 class Memory:
@@ -124,8 +129,8 @@ class Memory:
         lanes, mask = position.lanes, self.mask(position)
         along = self.packed_along.get(element)
         if along is not None and (packed := self.packed.get(key(element, point, along))):
-            strip, first = packed
-            row = b.offset(strip, (point[along].base - first) * lanes, dtype)
+            strip, start = packed
+            row = b.offset(strip, (point[along].base - start) * lanes, dtype)
             return b.load(row, point[along].delta * lanes, dtype, lanes)
         if step == 1:
             self._prefetch(element, point, position)
@@ -137,11 +142,15 @@ class Memory:
             )
         if mask is not None or not isinstance(step, int) or not is_spaced(step) or step > lanes:
             return b.load(*self._pointers(element, point, position, step), dtype, mask=mask, fixed=fixed)
-        # The last vector ends on the last element, so nothing past the array is read.
-        starts = [min(part * lanes, (lanes - 1) * (step - 1)) for part in range(step)]
-        vectors = [b.load(self.address(element, point), start, dtype, lanes, fixed=fixed) for start in starts]
-        parts = [lane * step // lanes for lane in range(lanes)]
-        return self._collect(vectors, [(part, lane * step - starts[part]) for lane, part in enumerate(parts)])
+        between = self._axis_between(element, step)
+        if between and point[between].base.constant == 0:  # all steps of that axis share the same vectors
+            first, starts = point[between].delta, list(range(0, step * lanes, lanes))
+            point = {**point, between: point[between]._replace(delta=0)}
+        else:
+            first, starts = 0, _spaced_starts(step, lanes)
+        vectors = [b.load(self.address(element, point), at, dtype, lanes, fixed=fixed) for at in starts]
+        places = range(first, step * lanes, step)
+        return self._collect(vectors, [(at // lanes, at - starts[at // lanes]) for at in places])
 
     def _collect(self, vectors: Sequence[Value], sources: Sequence[tuple[int, int]]) -> Value:
         """A vector from (which vector, which lane) pairs."""
@@ -176,6 +185,13 @@ class Memory:
                 group.append(value)
                 if len(group) == step:
                     self._store_interleaved(self.address(element, point), group)
+            elif (
+                mask is None
+                and isinstance(step, int)
+                and is_spaced(step)
+                and b.target.can_mask(element.dtype.size)
+            ):
+                self._store_spaced(self.address(element, point), value, step)
             else:
                 b.store(*self._pointers(element, point, position, step), value, mask)
 
@@ -183,6 +199,13 @@ class Memory:
         """A short axis that fills the gaps between the lanes."""
         steps = self.form(element)[0]
         return next((a for a in steps if is_spaced(step) and steps[a] == 1 and a.extent == step), None)
+
+    def _store_spaced(self, first: Value, value: Value, step: int) -> None:
+        lanes = value.lanes
+        for start in _spaced_starts(step, lanes):
+            picks = [-1 if at % step else at // step for at in range(start, start + lanes)]
+            mask = self.b.vector([pick >= 0 for pick in picks], BOOL)
+            self.b.store(first, start, self.b.shuffle(value, value, picks), mask)
 
     def _store_interleaved(self, last: Value, vectors: Sequence[Value]) -> None:
         count, lanes = len(vectors), vectors[0].lanes

@@ -1,81 +1,45 @@
-"""The schedule of a matmul and its epilogue: blocks of panels and rows around the register tile."""
+"""The schedule of a matmul: the roles of its axes, the shape of its register tile, and its phases."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
 
-from assay.cpu.rows import RowsConfig, emit_subroutine, schedule_rows
-from assay.cpu.task import CACHE_LINE, TASK_COST, Machine, Panels, Phase, PhaseBuilder
-from assay.cpu.tile import lanes_of, pack_panel, register_tile
-from assay.cpu.transpose import WIDEST
+from assay.cpu.blocks import Blocks, Roles, TileConfig, step_of, with_product
+from assay.cpu.rows import rows_configs, schedule_rows
+from assay.cpu.task import Machine, Phase
+from assay.cpu.tile import lanes_of
+from assay.ir.dtypes import BOOL
 from assay.ir.size import (
-    Dim,
     Symbol,
     ceil_divide,
     coefficient,
-    dense_strides,
-    dot,
-    estimate,
-    product,
     substitute,
 )
 from assay.kernels.expr import (
     Apply,
-    Buffer,
     Element,
     Expr,
+    Index,
     Reduction,
     dense_element,
     extent,
     new_axis,
     points,
-    postorder,
 )
 from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage, stride
-from assay.loops.builder import Variable
-from assay.loops.code import Value
+from assay.ops import Elementwise
 
 # No sum runs longer than this before it is set aside, which bounds its rounding error as a BLAS does.
 _DEEPEST_BLOCK = 512
 _MOST_ROWS = 8  # each takes a pointer register
-_TASKS_FOR_EACH_THREAD = 6
-_PANEL_PADDING = WIDEST  # rows; the transposer writes whole squares
 # A result this small with a sum this long has too few tiles for the threads, so the sum is cut up.
 _SMALL_RESULT, _LONG_SUM, _MOST_PARTS = 128 * 128, 2048, 64
+_LEAST_MIRRORED = 128  # rows and depth from which half of a symmetric product is worth a second pass
 
 
-@dataclass(frozen=True)
-class TileConfig:
-    rows: int
-    vectors: int
-    depth: int
-
-    def __str__(self) -> str:
-        return f"register tile of {self.rows} rows by {self.vectors} vectors, {self.depth} deep"
-
-
-@dataclass(frozen=True)
-class _Roles:
-    """`a` varies along m and is read in place; `b` varies along n, which fills the lanes."""
-
-    a: Element
-    b: Element
-    m: Symbol
-    n: Symbol
-    k: Symbol
-    batch: tuple[Symbol, ...]
-
-
-def _step(element: Element, axis: Symbol) -> Dim:
-    step = coefficient(element.offset, axis)
-    assert step is not None
-    return step
-
-
-def _roles(stage: Stage, machine: Machine) -> _Roles | None:
+def _roles(stage: Stage, machine: Machine) -> Roles | None:
     """None if the contraction does not suit the tile, as when an operand is broadcast."""
     node = stage.contraction
     operands = [arg for arg in node.body.args if isinstance(arg, Element)] if node else []
@@ -95,10 +59,10 @@ def _roles(stage: Stage, machine: Machine) -> _Roles | None:
                 * math.ceil(columns / lanes)
                 * lanes
                 / columns
-                * (1 + (2 if _step(b, n) == 1 else 8) / rows)
+                * (1 + (2 if step_of(b, n) == 1 else 8) / rows)
             )
             cost += 0 if stride(stage.target.offset, n, hints) == 1 else 4 * lanes + depth / 8
-            options.append((cost, _Roles(a, b, m, n, node.over[0], batch)))
+            options.append((cost, Roles(a, b, m, n, node.over[0], batch)))
     return min(options, key=lambda option: option[0])[1] if options else None
 
 
@@ -132,246 +96,36 @@ def tile_configs(kernel: Kernel, machine: Machine) -> list[TileConfig]:
 
 def schedule_contraction(kernel: Kernel, machine: Machine, config: TileConfig) -> list[Phase]:
     (stage,) = kernel.stages
-    roles = _roles(stage, machine)
-    assert roles is not None
-    depth = estimate(extent(roles.k), machine.hints)
-    if depth < _LONG_SUM or points(stage.axes, machine.hints) > _SMALL_RESULT:
-        return [_Blocks(stage, roles, machine, config).phase()]
+    roles, hints = _roles(stage, machine), machine.hints
+    assert roles is not None and stage.contraction is not None
+    depth = points([roles.k], hints)
+    is_split = depth >= _LONG_SUM and points(stage.axes, hints) <= _SMALL_RESULT
+    is_mirrored = _is_symmetric(roles) and min(depth, points([roles.m], hints)) >= _LEAST_MIRRORED
+    if not is_split and not is_mirrored:
+        return [Blocks(stage, roles, machine, config).phase()]
 
+    # The tiles go to a buffer, from which a second phase completes the product and applies the epilogue.
     length = config.depth * math.ceil(max(depth / _MOST_PARTS, _LONG_SUM / 4) / config.depth)
-    part = new_axis(ceil_divide(extent(roles.k), length))
-    axes = (part, *roles.batch, roles.m, roles.n)
-    partial = dense_element(roles.a.dtype, axes)
-    assert stage.contraction is not None
-    first = Stage(axes, partial, stage.contraction)
-    blocks = _Blocks(first, replace(roles, batch=(part, *roles.batch)), machine, config, (part, length))
-    total = _with_product(stage, Reduction("sum", (part,), partial))
-    rows = RowsConfig(4, machine.target.l1_bytes // 2)
-    return [blocks.phase(), *schedule_rows(Kernel((total,), len(total.axes)), machine, rows)]
+    parts = (new_axis(ceil_divide(extent(roles.k), length)), length) if is_split else None
+    roles = replace(roles, batch=(parts[0], *roles.batch)) if parts else roles
+    axes = (*roles.batch, roles.m, roles.n)
+    tiles = dense_element(roles.a.dtype, axes)
+    blocks = Blocks(Stage(axes, tiles, stage.contraction), roles, machine, config, parts, is_mirrored)
+    whole = _mirrored(tiles, roles.m, roles.n) if is_mirrored else tiles
+    rest = Kernel(
+        (with_product(stage, Reduction("sum", parts[:1], whole) if parts else whole),), len(stage.axes)
+    )
+    return [blocks.phase(), *schedule_rows(rest, machine, rows_configs(rest, machine)[0])]
 
 
-def _panels_of_constant(roles: _Roles, width: int) -> Panels | None:
-    axes = [*(axis for axis in roles.batch if axis in roles.b.axes), roles.k, roles.n]
-    shape = tuple(size for axis in axes if isinstance(size := extent(axis), int))
-    strides = tuple(step for axis in axes if isinstance(step := _step(roles.b, axis), int))
-    is_fixed = roles.b.buffer.frozen and len(shape) == len(strides) == len(axes) and roles.b.start == 0
-    return Panels(roles.b.buffer, shape, strides, width) if is_fixed else None
+def _is_symmetric(roles: Roles) -> bool:
+    """Whether the product is that of a matrix with its own transpose."""
+    a, b = roles.a, roles.b
+    swapped = substitute(a.offset, {roles.m: roles.n.dim})
+    return a.buffer is b.buffer and roles.m.extent == roles.n.extent and swapped == b.offset
 
 
-def _with_product(stage: Stage, product: Expr) -> Stage:
-    """The epilogue: the stage with its contraction replaced."""
-    new: dict[Expr, Expr] = {}
-    for node in postorder(stage.value, into_reductions=False):
-        if isinstance(node, Apply):
-            new[node] = Apply(node.op, node.dtype, *(new[arg] for arg in node.args))
-        else:
-            new[node] = product if node is stage.contraction else node
-    return replace(stage, value=new[stage.value])
-
-
-class _Blocks:
-    """One task multiplies a block of rows by a block of panels, for a few matrices of the batch.
-
-    With `parts`, that batch axis selects a part, of that length, of the sum.
-    """
-
-    def __init__(
-        self,
-        stage: Stage,
-        roles: _Roles,
-        machine: Machine,
-        config: TileConfig,
-        parts: tuple[Symbol, int] | None = None,
-    ) -> None:
-        self.stage, self.roles, self.machine, self.config, self.parts = stage, roles, machine, config, parts
-        self.dtype = roles.a.dtype
-        self.width = config.vectors * lanes_of(machine.target, self.dtype)
-        self.builder = PhaseBuilder(machine.target)
-        self.scope = self.builder.main
-        self.b = self.scope.b
-        self.m, self.n, self.k = extent(roles.m), extent(roles.n), extent(roles.k)
-        self.prepacked = _panels_of_constant(roles, self.width)
-        longest = parts[1] if parts else self.k
-        self.one_pass = isinstance(longest, int) and longest <= config.depth
-        self.choose_blocks(min(estimate(self.k, machine.hints), estimate(longest, machine.hints)))
-
-    def choose_blocks(self, depth: int) -> None:
-        machine, config, size = self.machine, self.config, self.dtype.size
-        tiles = math.ceil(estimate(self.m, machine.hints) / config.rows)
-        panels = math.ceil(estimate(self.n, machine.hints) / self.width)
-        batch = points(self.roles.batch, machine.hints)
-        tile_cost = config.rows * config.vectors * (max(depth, 1) + 8)
-        affordable = batch * tiles * panels * tile_cost // TASK_COST
-        wanted = max(
-            min(_TASKS_FOR_EACH_THREAD * machine.threads if machine.threads > 1 else 1, affordable), 1
-        )
-        # Panels stay in the level 2 cache while the rows pass. Tasks that share panels each pack them, so
-        # the columns are cut first.
-        fitting = max(machine.target.l2_bytes // 2 // (config.depth * self.width * size), 1)
-        self.panels = _even_share(panels, min(fitting, max(panels * batch // wanted, 1)))
-        cuts = batch * math.ceil(panels / self.panels)
-        most = max(tiles * cuts // wanted, min(tiles, 16))
-        if not self.one_pass:
-            most = min(
-                most, max(machine.target.l2_bytes // 4 // (self.panels * self.width * config.rows * size), 16)
-            )
-        self.tiles = _even_share(tiles, most)
-        self.matrices = max(TASK_COST // (tiles * panels * tile_cost), 1)
-        # Few rows don't pay for a packed copy, and rows that are as dense as a panel don't need one.
-        row_step = _step(self.roles.b, self.roles.k)
-        whole = (
-            _step(self.roles.b, self.roles.n) == 1 and isinstance(self.n, int) and self.n % self.width == 0
-        )
-        in_place = whole and (row_step == self.width or (isinstance(self.m, int) and tiles == 1))
-        self.packs = not in_place and self.prepacked is None
-
-    def phase(self) -> Phase:
-        b, scope, roles, size = self.b, self.scope, self.roles, self.scope.size
-        tile_elements = self.config.rows * self.width
-        self.sums = self.builder.add_local(
-            Buffer(self.dtype, tile_elements * (1 if self.one_pass else self.tiles * self.panels))
-        )
-        self.packed = self.builder.add_local(
-            Buffer(self.dtype, self.packs * self.panels * self.width * (self.config.depth + _PANEL_PADDING))
-        )
-        self.indices = {axis: Symbol(f"_batch{level}") for level, axis in enumerate(roles.batch)}
-        self.prepare_epilogue()
-
-        batch = tuple(map(extent, roles.batch))
-        rows, columns = self.tiles * self.config.rows, self.panels * self.width
-        grid = (
-            ceil_divide(product(batch), self.matrices),
-            ceil_divide(self.n, columns),
-            ceil_divide(self.m, rows),
-        )
-        group, column_block, row_block = scope.unflatten(self.builder.task, grid)
-        with b.loop(*_block(group, self.matrices, size(product(batch)))) as matrix:
-            scope.values.update(zip(self.indices.values(), scope.unflatten(matrix, batch), strict=True))
-            self.multiply(_block(row_block, rows, size(self.m)), _block(column_block, columns, size(self.n)))
-        return self.builder.finish(product(grid))
-
-    def prepare_epilogue(self) -> None:
-        roles = self.roles
-        self.corner = row, column, rows, columns, tile = tuple(
-            map(Symbol, ("_row", "_column", "_rows", "_columns", "_tile"))
-        )
-        m = new_axis(_tail_or_whole(self.m, self.config.rows, rows))
-        n = new_axis(_tail_or_whole(self.n, self.width, columns))
-        moves: dict[Symbol, Dim] = {roles.m: row.dim + m.dim, roles.n: column.dim + n.dim}
-        moves |= {axis: index.dim for axis, index in self.indices.items()}
-        stage = _with_product(self.stage, Element(self.sums, tile.dim + m.dim * self.width + n.dim))
-        stage = stage.with_axes(moves, {roles.m: (m,), roles.n: (n,)})
-        machine = replace(
-            self.machine, hints={**self.machine.hints, rows: self.config.rows, columns: self.width}
-        )
-        self.epilogue = emit_subroutine(
-            self.builder, stage, (*self.indices.values(), *self.corner), machine, 4
-        )
-
-    def step(self, element: Element, axis: Symbol) -> Value:
-        return self.scope.size(_step(element, axis))
-
-    def start_of(self, element: Element, along: Symbol, position: Value, k: Value) -> Value:
-        inside = {along: 0, self.roles.k: 0} | {axis: index.dim for axis, index in self.indices.items()}
-        offset = self.scope.size(substitute(element.offset, inside)) + k * self.step(element, self.roles.k)
-        offset += position * self.step(element, along)
-        return self.b.offset(self.scope.pointer(element.buffer), offset, self.dtype)
-
-    def multiply(self, rows: _Range, columns: _Range) -> None:
-        b, scope, roles, config = self.b, self.scope, self.roles, self.config
-        ks = _Range(b.constant(0), scope.size(self.k))
-        if self.parts:
-            ks = _block(scope.values[self.indices[self.parts[0]]], self.parts[1], ks.stop)
-        unit_step = 1 if _step(roles.a, roles.k) == 1 else None
-        tile = register_tile(b.target, self.dtype, config.rows, config.vectors, unit_step)
-        a_steps = self.step(roles.a, roles.m), self.step(roles.a, roles.k)
-        b_steps = self.step(roles.b, roles.k), self.step(roles.b, roles.n)
-
-        # An empty sum still takes one pass, which writes the zeros.
-        with b.loop(ks.start, b.maximum(ks.stop, ks.start + 1), config.depth) as k:
-            depth, is_last = b.minimum(ks.stop - k, config.depth), k + config.depth >= ks.stop
-            if self.packs:
-                with b.loop(*columns, self.width) as column:
-                    size = depth, columns.size_at(column, self.width, self.n)
-                    source = self.start_of(roles.b, roles.n, column, k)
-                    pack_panel(
-                        b, self.dtype, source, b_steps, size, self.panel(column, k, columns)[0], self.width
-                    )
-            # The next block of this task, or the first of the task that this thread is likely to get next.
-            next_column, next_k = (
-                b.select(is_last, x, y)
-                for x, y in ((columns.stop, columns.start), (ks.start, k + config.depth))
-            )
-            calls = b.variable(0)
-            with b.loop(*rows, config.rows) as row, b.loop(*columns, self.width) as column:
-                size = rows.size_at(row, config.rows, self.m), columns.size_at(column, self.width, self.n)
-                place = (row - rows.start) * (self.panels * self.width) + (
-                    column - columns.start
-                ) * config.rows
-                place = b.constant(0) if self.one_pass else place
-                left = self.start_of(roles.a, roles.m, row, k), *a_steps, size[0]
-                sums = b.offset(scope.pointer(self.sums), place, self.dtype)
-                later = self.later(next_column, next_k, calls, sums)
-                b.call(tile, *left, *self.panel(column, k, columns), depth, sums, k > ks.start, *later)
-                with b.when(is_last):
-                    scope.call(
-                        self.epilogue, dict(zip(self.corner, (row, column, *size, place), strict=True))
-                    )
-
-    def source(self, column: Value, k: Value) -> tuple[Value, Value]:
-        """Where an element of `b` is before this task packs it, and how far apart the rows are."""
-        b, roles = self.b, self.roles
-        if self.prepacked is None:
-            return self.start_of(roles.b, roles.n, column, k), self.step(roles.b, roles.k)
-        *batch, depth, count = self.prepacked.shape
-        strides = dense_strides((*batch, ceil_divide(count, self.width) * self.width * depth))[:-1]
-        matrix = dot((index.dim for axis, index in self.indices.items() if axis in roles.b.axes), strides)
-        inside = column % self.width
-        offset = self.scope.size(matrix) + (column - inside) * depth + k * self.width + inside
-        return b.offset(self.scope.operand(self.prepacked), offset, self.dtype), b.constant(self.width)
-
-    def panel(self, column: Value, k: Value, columns: _Range) -> tuple[Value, Value]:
-        """Where the register tile reads a panel, and how far apart its rows are."""
-        if not self.packs:
-            return self.source(column, k)
-        offset = (column - columns.start) * (self.config.depth + _PANEL_PADDING)
-        return self.b.offset(self.scope.pointer(self.packed), offset, self.dtype), self.b.constant(self.width)
-
-    def later(self, column: Value, k: Value, calls: Variable, harmless: Value) -> tuple[Value, Value]:
-        """What one tile prefetches: a cache line of every other row of the block that starts there."""
-        b = self.b
-        if self.prepacked is None and _step(self.roles.b, self.roles.n) != 1:
-            return harmless, b.constant(0)
-        call = calls.get()
-        calls.set(call + 1)
-        across = (call >> 1) * (CACHE_LINE // self.dtype.size)
-        start, row_step = self.source(column + across, k + (call & 1))
-        is_needed = across <= self.panels * self.width
-        return b.select(is_needed, start, harmless), b.select(is_needed, 2 * row_step, 0)
-
-
-class _Range(NamedTuple):
-    start: Value
-    stop: Value
-
-    def size_at(self, first: Value, most: int, whole: Dim) -> Value:
-        """The length of the piece from `first` on. A constant, if such pieces divide the `whole` axis."""
-        b = first.builder
-        return (
-            b.constant(most)
-            if isinstance(whole, int) and whole % most == 0
-            else b.minimum(self.stop - first, most)
-        )
-
-
-def _block(number: Value, length: int, end: Value) -> _Range:
-    return _Range(number * length, end.builder.minimum(number * length + length, end))
-
-
-def _even_share(total: int, most: int) -> int:
-    """The size of the equal blocks, each at most `most`, that cover `total` in as few as can be."""
-    return math.ceil(total / math.ceil(total / most))
-
-
-def _tail_or_whole(whole: Dim, block: int, tail: Symbol) -> Dim:
-    return min(whole, block) if isinstance(whole, int) and (whole % block == 0 or whole < block) else tail.dim
+def _mirrored(upper: Element, m: Symbol, n: Symbol) -> Expr:
+    lower = Element(upper.buffer, substitute(upper.offset, {m: n.dim, n: m.dim}))
+    is_upper = Apply(Elementwise("less_equal"), BOOL, Index(m.dim), Index(n.dim))
+    return Apply(Elementwise("where"), upper.dtype, is_upper, upper, lower)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
-from assay.cpu.contraction import TileConfig, schedule_contraction, tile_configs
+from assay.cpu.blocks import TileConfig
+from assay.cpu.contraction import schedule_contraction, tile_configs
 from assay.cpu.rows import RowsConfig, rows_configs, schedule_rows
 from assay.cpu.task import Machine, Phase
 from assay.kernels.kernel import Kernel

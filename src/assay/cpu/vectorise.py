@@ -82,7 +82,7 @@ def plan_stage(stage: Stage, target: Target, hints: Hints, unroll: int) -> Plan:
 
 class _Planner:
     def __init__(self, stage: Stage, target: Target, hints: Hints, unroll: int) -> None:
-        self.stage, self.hints = stage, hints
+        self.stage, self.hints, self.target = stage, hints, target
         self.unroll = unroll
         varying = [stage.target, *(node for node in stage.expressions if node.axes)]
         main = [node for node in varying[1:] if isinstance(node, Element) or node.dtype.is_float] or varying
@@ -222,6 +222,6 @@ class _Planner:
         )
         step = 0 if vector is None else coefficient(stage.target.offset, vector)
         interleaves = any(a.extent == step and coefficient(stage.target.offset, a) == 1 for a in written_out)
-        return scan + (
-            self.access_cost(stage.target, vector) if step in (0, 1, -1) or interleaves else 3 * self.lanes
-        )
+        is_masked = is_spaced(step) and self.target.can_mask(stage.target.dtype.size)
+        shuffles = step in (0, 1, -1) or interleaves or is_masked
+        return scan + (self.access_cost(stage.target, vector) if shuffles else 3 * self.lanes)

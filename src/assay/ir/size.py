@@ -331,8 +331,11 @@ def _floor_divide(numerator: Dim, divisor: Dim) -> Dim:
     if isinstance(divisor, int):
         carried = terms(rest).get((), 0) // divisor
         whole, rest = whole + carried, rest - carried * divisor
-    if rest == 0 or (never_negative(rest) and never_negative(divisor - 1 - rest)):
+    if rest == 0:
         return whole
+    for carry in (0, -1):  # a reversed index leaves a negative rest
+        if never_negative(rest - carry * divisor) and never_negative((carry + 1) * divisor - 1 - rest):
+            return whole + carry
     return whole + Size({(Quotient(rest, divisor),): 1})
 
 

@@ -8,7 +8,16 @@ from dataclasses import dataclass, replace
 
 from assay.ir.dtypes import DType
 from assay.ir.graph import Node
-from assay.ir.size import Dim, Symbol, coefficient, divide_exactly, estimate, quotients, substitute
+from assay.ir.size import (
+    Dim,
+    Symbol,
+    coefficient,
+    divide_exactly,
+    estimate,
+    never_negative,
+    quotients,
+    substitute,
+)
 from assay.kernels.expr import (
     Element,
     Expr,
@@ -149,11 +158,12 @@ def _split_for_quotient(stage: Stage) -> Stage | None:
     for quotient in (q for offset in stage.offsets for q in quotients(offset)):
         for axis in stage.axes:
             step = coefficient(quotient.numerator, axis)
-            inner = divide_exactly(quotient.divisor, step) if step and axis != stage.scanned else None
-            if inner is None or (isinstance(inner, int) and inner <= 1):
+            if not step or axis == stage.scanned:
                 continue
-            outer = divide_exactly(extent(axis), inner)
-            if outer is not None and outer != 1:
+            distance = next((size for size in (step, -step) if never_negative(size, stage.axes)), 0)
+            inner = divide_exactly(quotient.divisor, distance)
+            outer = divide_exactly(extent(axis), inner or 0)
+            if inner and outer and 1 not in (inner, outer):
                 return stage.split(axis, outer, inner)
     return None
 

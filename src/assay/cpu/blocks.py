@@ -1,0 +1,302 @@
+"""The loops of a matmul around the register tile: blocks of panels and rows, and then the epilogue."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from assay.cpu.rows import emit_subroutine
+from assay.cpu.task import CACHE_LINE, TASK_COST, Machine, Panels, Phase, PhaseBuilder
+from assay.cpu.tile import lanes_of, pack_panel, register_tile
+from assay.cpu.transpose import WIDEST
+from assay.ir.size import (
+    Dim,
+    Symbol,
+    ceil_divide,
+    coefficient,
+    dense_strides,
+    dot,
+    estimate,
+    product,
+    substitute,
+)
+from assay.kernels.expr import (
+    Apply,
+    Buffer,
+    Element,
+    Expr,
+    extent,
+    new_axis,
+    points,
+    postorder,
+)
+from assay.kernels.stage import Stage
+from assay.loops.builder import Variable
+from assay.loops.code import Value
+
+_TASKS_FOR_EACH_THREAD = 6
+_PANEL_PADDING = WIDEST  # rows; the transposer writes whole squares
+
+
+@dataclass(frozen=True)
+class TileConfig:
+    rows: int
+    vectors: int
+    depth: int
+
+    def __str__(self) -> str:
+        return f"register tile of {self.rows} rows by {self.vectors} vectors, {self.depth} deep"
+
+
+@dataclass(frozen=True)
+class Roles:
+    """`a` varies along m and is read in place; `b` varies along n, which fills the lanes."""
+
+    a: Element
+    b: Element
+    m: Symbol
+    n: Symbol
+    k: Symbol
+    batch: tuple[Symbol, ...]
+
+
+def step_of(element: Element, axis: Symbol) -> Dim:
+    step = coefficient(element.offset, axis)
+    assert step is not None
+    return step
+
+
+def _panels_of_constant(roles: Roles, width: int) -> Panels | None:
+    axes = [*(axis for axis in roles.batch if axis in roles.b.axes), roles.k, roles.n]
+    shape = tuple(size for axis in axes if isinstance(size := extent(axis), int))
+    strides = tuple(step for axis in axes if isinstance(step := step_of(roles.b, axis), int))
+    is_fixed = roles.b.buffer.frozen and len(shape) == len(strides) == len(axes) and roles.b.start == 0
+    return Panels(roles.b.buffer, shape, strides, width) if is_fixed else None
+
+
+def with_product(stage: Stage, product: Expr) -> Stage:
+    """The epilogue: the stage with its contraction replaced."""
+    new: dict[Expr, Expr] = {}
+    for node in postorder(stage.value, into_reductions=False):
+        if isinstance(node, Apply):
+            new[node] = Apply(node.op, node.dtype, *(new[arg] for arg in node.args))
+        else:
+            new[node] = product if node is stage.contraction else node
+    return replace(stage, value=new[stage.value])
+
+
+class Blocks:
+    """One task multiplies a block of rows by a block of panels, for a few matrices of the batch.
+
+    With `parts`, that batch axis selects a part, of that length, of the sum. With `upper`, tiles that lie
+    wholly below the diagonal are left out.
+    """
+
+    def __init__(
+        self,
+        stage: Stage,
+        roles: Roles,
+        machine: Machine,
+        config: TileConfig,
+        parts: tuple[Symbol, int] | None = None,
+        upper: bool = False,
+    ) -> None:
+        self.stage, self.roles, self.machine, self.config, self.parts = stage, roles, machine, config, parts
+        self.dtype, self.upper = roles.a.dtype, upper
+        self.width = config.vectors * lanes_of(machine.target, self.dtype)
+        self.builder = PhaseBuilder(machine.target)
+        self.scope = self.builder.main
+        self.b = self.scope.b
+        self.m, self.n, self.k = extent(roles.m), extent(roles.n), extent(roles.k)
+        self.prepacked = _panels_of_constant(roles, self.width)
+        longest = parts[1] if parts else self.k
+        self.one_pass = isinstance(longest, int) and longest <= config.depth
+        self.choose_blocks(min(estimate(self.k, machine.hints), estimate(longest, machine.hints)))
+
+    def choose_blocks(self, depth: int) -> None:
+        machine, config, size = self.machine, self.config, self.dtype.size
+        tiles = math.ceil(estimate(self.m, machine.hints) / config.rows)
+        panels = math.ceil(estimate(self.n, machine.hints) / self.width)
+        batch = points(self.roles.batch, machine.hints)
+        tile_cost = config.rows * config.vectors * (max(depth, 1) + 8)
+        affordable = batch * tiles * panels * tile_cost // TASK_COST
+        wanted = max(
+            min(_TASKS_FOR_EACH_THREAD * machine.threads if machine.threads > 1 else 1, affordable), 1
+        )
+        # Panels stay in the level 2 cache while the rows pass. Tasks that share panels each pack them, so
+        # the columns are cut first.
+        fitting = max(machine.target.l2_bytes // 2 // (config.depth * self.width * size), 1)
+        self.panels = _even_share(panels, min(fitting, max(panels * batch // wanted, 1)))
+        cuts = batch * math.ceil(panels / self.panels)
+        most = max(tiles * cuts // wanted, min(tiles, 16))
+        if not self.one_pass:
+            most = min(
+                most, max(machine.target.l2_bytes // 4 // (self.panels * self.width * config.rows * size), 16)
+            )
+        self.tiles = _even_share(tiles, most)
+        self.matrices = max(TASK_COST // (tiles * panels * tile_cost), 1)
+        # Few rows don't pay for a packed copy, and rows that are as dense as a panel don't need one.
+        row_step = step_of(self.roles.b, self.roles.k)
+        whole = (
+            step_of(self.roles.b, self.roles.n) == 1 and isinstance(self.n, int) and self.n % self.width == 0
+        )
+        in_place = whole and (row_step == self.width or (isinstance(self.m, int) and tiles == 1))
+        self.packs = not in_place and self.prepacked is None
+
+    def phase(self) -> Phase:
+        b, scope, roles, size = self.b, self.scope, self.roles, self.scope.size
+        tile_elements = self.config.rows * self.width
+        self.sums = self.builder.add_local(
+            Buffer(self.dtype, tile_elements * (1 if self.one_pass else self.tiles * self.panels))
+        )
+        self.packed = self.builder.add_local(
+            Buffer(self.dtype, self.packs * self.panels * self.width * (self.config.depth + _PANEL_PADDING))
+        )
+        self.indices = {axis: Symbol(f"_batch{level}") for level, axis in enumerate(roles.batch)}
+        self.prepare_epilogue()
+
+        batch = tuple(map(extent, roles.batch))
+        rows, columns = self.tiles * self.config.rows, self.panels * self.width
+        grid = (
+            ceil_divide(product(batch), self.matrices),
+            ceil_divide(self.n, columns),
+            ceil_divide(self.m, rows),
+        )
+        group, column_block, row_block = scope.unflatten(self.builder.task, grid)
+        with b.loop(*_block(group, self.matrices, size(product(batch)))) as matrix:
+            scope.values.update(zip(self.indices.values(), scope.unflatten(matrix, batch), strict=True))
+            self.multiply(_block(row_block, rows, size(self.m)), _block(column_block, columns, size(self.n)))
+        return self.builder.finish(product(grid))
+
+    def prepare_epilogue(self) -> None:
+        roles = self.roles
+        self.corner = row, column, rows, columns, tile = tuple(
+            map(Symbol, ("_row", "_column", "_rows", "_columns", "_tile"))
+        )
+        m = new_axis(_tail_or_whole(self.m, self.config.rows, rows))
+        n = new_axis(_tail_or_whole(self.n, self.width, columns))
+        moves: dict[Symbol, Dim] = {roles.m: row.dim + m.dim, roles.n: column.dim + n.dim}
+        moves |= {axis: index.dim for axis, index in self.indices.items()}
+        stage = with_product(self.stage, Element(self.sums, tile.dim + m.dim * self.width + n.dim))
+        stage = stage.with_axes(moves, {roles.m: (m,), roles.n: (n,)})
+        machine = replace(
+            self.machine, hints={**self.machine.hints, rows: self.config.rows, columns: self.width}
+        )
+        self.epilogue = emit_subroutine(
+            self.builder, stage, (*self.indices.values(), *self.corner), machine, 4
+        )
+
+    def step(self, element: Element, axis: Symbol) -> Value:
+        return self.scope.size(step_of(element, axis))
+
+    def start_of(self, element: Element, along: Symbol, position: Value, k: Value) -> Value:
+        inside = {along: 0, self.roles.k: 0} | {axis: index.dim for axis, index in self.indices.items()}
+        offset = self.scope.size(substitute(element.offset, inside)) + k * self.step(element, self.roles.k)
+        offset += position * self.step(element, along)
+        return self.b.offset(self.scope.pointer(element.buffer), offset, self.dtype)
+
+    def multiply(self, rows: _Range, columns: _Range) -> None:
+        b, scope, roles, config = self.b, self.scope, self.roles, self.config
+        ks = _Range(b.constant(0), scope.size(self.k))
+        if self.parts:
+            ks = _block(scope.values[self.indices[self.parts[0]]], self.parts[1], ks.stop)
+        unit_step = 1 if step_of(roles.a, roles.k) == 1 else None
+        tile = register_tile(b.target, self.dtype, config.rows, config.vectors, unit_step)
+        a_steps = self.step(roles.a, roles.m), self.step(roles.a, roles.k)
+        b_steps = self.step(roles.b, roles.k), self.step(roles.b, roles.n)
+
+        def first_column(row: Value) -> Value:
+            return b.maximum(columns.start, row - row % self.width) if self.upper else columns.start
+
+        # An empty sum still takes one pass, which writes the zeros.
+        with b.loop(ks.start, b.maximum(ks.stop, ks.start + 1), config.depth) as k:
+            depth, is_last = b.minimum(ks.stop - k, config.depth), k + config.depth >= ks.stop
+            if self.packs:
+                with b.loop(*columns, self.width) as column:
+                    size = depth, columns.size_at(column, self.width, self.n)
+                    source = self.start_of(roles.b, roles.n, column, k)
+                    pack_panel(
+                        b, self.dtype, source, b_steps, size, self.panel(column, k, columns)[0], self.width
+                    )
+            # The next block of this task, or the first of the task that this thread is likely to get next.
+            next_column, next_k = (
+                b.select(is_last, x, y)
+                for x, y in ((columns.stop, columns.start), (ks.start, k + config.depth))
+            )
+            calls = b.variable(0)
+            with (
+                b.loop(*rows, config.rows) as row,
+                b.loop(first_column(row), columns.stop, self.width) as column,
+            ):
+                size = rows.size_at(row, config.rows, self.m), columns.size_at(column, self.width, self.n)
+                place = (row - rows.start) * (self.panels * self.width) + (
+                    column - columns.start
+                ) * config.rows
+                place = b.constant(0) if self.one_pass else place
+                left = self.start_of(roles.a, roles.m, row, k), *a_steps, size[0]
+                sums = b.offset(scope.pointer(self.sums), place, self.dtype)
+                later = self.later(next_column, next_k, calls, sums)
+                b.call(tile, *left, *self.panel(column, k, columns), depth, sums, k > ks.start, *later)
+                with b.when(is_last):
+                    scope.call(
+                        self.epilogue, dict(zip(self.corner, (row, column, *size, place), strict=True))
+                    )
+
+    def source(self, column: Value, k: Value) -> tuple[Value, Value]:
+        """Where an element of `b` is before this task packs it, and how far apart the rows are."""
+        b, roles = self.b, self.roles
+        if self.prepacked is None:
+            return self.start_of(roles.b, roles.n, column, k), self.step(roles.b, roles.k)
+        *batch, depth, count = self.prepacked.shape
+        strides = dense_strides((*batch, ceil_divide(count, self.width) * self.width * depth))[:-1]
+        matrix = dot((index.dim for axis, index in self.indices.items() if axis in roles.b.axes), strides)
+        inside = column % self.width
+        offset = self.scope.size(matrix) + (column - inside) * depth + k * self.width + inside
+        return b.offset(self.scope.operand(self.prepacked), offset, self.dtype), b.constant(self.width)
+
+    def panel(self, column: Value, k: Value, columns: _Range) -> tuple[Value, Value]:
+        """Where the register tile reads a panel, and how far apart its rows are."""
+        if not self.packs:
+            return self.source(column, k)
+        offset = (column - columns.start) * (self.config.depth + _PANEL_PADDING)
+        return self.b.offset(self.scope.pointer(self.packed), offset, self.dtype), self.b.constant(self.width)
+
+    def later(self, column: Value, k: Value, calls: Variable, harmless: Value) -> tuple[Value, Value]:
+        """What one tile prefetches: a cache line of every other row of the block that starts there."""
+        b = self.b
+        if self.prepacked is None and step_of(self.roles.b, self.roles.n) != 1:
+            return harmless, b.constant(0)
+        call = calls.get()
+        calls.set(call + 1)
+        across = (call >> 1) * (CACHE_LINE // self.dtype.size)
+        start, row_step = self.source(column + across, k + (call & 1))
+        is_needed = across <= self.panels * self.width
+        return b.select(is_needed, start, harmless), b.select(is_needed, 2 * row_step, 0)
+
+
+class _Range(NamedTuple):
+    start: Value
+    stop: Value
+
+    def size_at(self, first: Value, most: int, whole: Dim) -> Value:
+        """The length of the piece from `first` on. A constant, if such pieces divide the `whole` axis."""
+        b = first.builder
+        return (
+            b.constant(most)
+            if isinstance(whole, int) and whole % most == 0
+            else b.minimum(self.stop - first, most)
+        )
+
+
+def _block(number: Value, length: int, end: Value) -> _Range:
+    return _Range(number * length, end.builder.minimum(number * length + length, end))
+
+
+def _even_share(total: int, most: int) -> int:
+    """The size of the equal blocks, each at most `most`, that cover `total` in as few as can be."""
+    return math.ceil(total / math.ceil(total / most))
+
+
+def _tail_or_whole(whole: Dim, block: int, tail: Symbol) -> Dim:
+    return min(whole, block) if isinstance(whole, int) and (whole % block == 0 or whole < block) else tail.dim
