@@ -74,10 +74,11 @@ _GROUPS: list[tuple[str, Traits]] = [
     ),
     ("real imag", Traits("same", may_view=True)),
     (
-        """nonzero flatnonzero argwhere where unique unique_values unique_counts unique_inverse unique_all""",
+        """nonzero flatnonzero argwhere unique unique_values unique_counts unique_inverse unique_all""",
         Traits("data"),
     ),
     ("bincount compress extract intersect1d union1d setdiff1d setxor1d linalg.lstsq", Traits("data", 2)),
+    ("where", Traits("data", 3)),
     ("trim_zeros", Traits("data", may_view=True)),
     ("put place putmask put_along_axis fill_diagonal at", Traits("fixed", 3, updates=True)),
     ("copyto ndarray.sort ndarray.partition", Traits("fixed", 2, updates=True)),
