@@ -47,3 +47,14 @@ def test_a_dump_that_cannot_be_written_only_warns(tmp_path, monkeypatch):
     monkeypatch.setenv("ASSAY_DUMP_DIR", str(tmp_path / "file"))
     with pytest.warns(assay.AssayWarning, match="can't write to ASSAY_DUMP_DIR"):
         assert assay.jit(lambda x: x + 1, strict=True)(np.ones(3)).sum() == 6
+
+
+@pytest.mark.parametrize("length", [9, 17, 33, 65])
+def test_a_narrowed_tail_of_one_lane_writes_nothing_past_it(each_target, length):
+    def narrow(x, *outputs):
+        for out in outputs:
+            out[:length] = x
+
+    outputs = [np.full(length + 8, 7, dtype) for dtype in (np.int8, np.int16, np.int32)]
+    assay.jit(narrow, strict=True, check="off")(np.arange(length), *outputs)
+    np.testing.assert_array_equal(outputs, [[*range(length), *[7] * 8]] * 3)

@@ -280,6 +280,10 @@ class Builder:
     def store(self, pointer: Value, position: Operand, value: Value, mask: Value | None = None) -> None:
         value = value.to(U8) if value.dtype is BOOL else value
         address = self.offset(pointer, position, value.dtype)
+        if mask is not None and mask.op == "vector" and sum(mask.attribute) == 1 and address.lanes == 1:
+            # LLVM 22 makes this a scalar store too, but if the value was narrowed it writes the wide one.
+            lane = mask.attribute.index(True)
+            address, value, mask = self.offset(address, lane, value.dtype), self.lane(value, lane), None
         self.effect("store", None, address, value, *(() if mask is None else (mask,)))
 
     def prefetch(self, pointer: Value, level: int = 1) -> None:
