@@ -1,0 +1,1 @@
+"""Compares generated code with a reference before its results are used."""

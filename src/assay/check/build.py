@@ -1,0 +1,63 @@
+"""What the driver hands to the program check, and how that asks for another build."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from assay.errors import Location
+from assay.ir.graph import Graph
+from assay.target import Target
+
+
+@dataclass(frozen=True)
+class Avoid:
+    """The parts of the compiler that a build must do without."""
+
+    passes: frozenset[str] = frozenset()
+    kernels: frozenset[str] = frozenset()  # by name; their references run in their place
+    fusion: bool = False  # if so, nothing is generated: every op runs its reference
+
+
+@dataclass(frozen=True)
+class CandidateSummary:
+    name: str
+    status: str  # "ok", "not_tried", "wrong_result" or "redzone_modified"
+    message: str
+
+
+@dataclass(frozen=True)
+class KernelSummary:
+    name: str
+    ops: tuple[str, ...]
+    locations: tuple[Location, ...]
+    chosen: str  # the name of a candidate
+    candidates: tuple[CandidateSummary, ...]
+    scratch_bytes: int
+    verdict: str  # "passed", "inconclusive", "replaced" or "unchecked"
+    how: str  # "whole" or "at a smaller size", with details
+
+    @property
+    def title(self) -> str:
+        ops = list(dict.fromkeys(self.ops))
+        return f"{self.name} ({', '.join(ops[:6])}{', ...' if len(ops) > 6 else ''})"
+
+
+@dataclass(frozen=True)
+class HostCallSummary:
+    name: str
+    reason: str
+    location: Location | None
+
+
+@dataclass(frozen=True)
+class Build:
+    # Takes the arguments that the signature describes, and gives a tuple of the results that are not written
+    # into an input. If the arguments don't fit, it does nothing and gives NotImplemented.
+    call: Callable[..., Any]
+    target: Target
+    graphs: tuple[tuple[str, Graph], ...]  # after each pass that ran, with its name
+    kernels: tuple[KernelSummary, ...]  # one for each use, so a name may come again
+    host_calls: tuple[HostCallSummary, ...]
+    arena_bytes: int  # memory for intermediates, at the hinted sizes

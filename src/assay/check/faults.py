@@ -1,0 +1,101 @@
+"""What a failed check found, and how the user is told."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from assay import config
+from assay.errors import AssayError, Location, warn
+from assay.ir.graph import Array
+from assay.llvm.machine import llvm_version
+from assay.target import Target
+
+
+class CheckError(AssayError, RuntimeError):
+    """A failed check under `strict=True`."""
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """The first wrong element."""
+
+    index: tuple[int, ...]
+    got: Any
+    expected: Any
+    where: str = "the result"
+    pattern: str | None = None
+
+    def __str__(self) -> str:
+        index = self.index[0] if len(self.index) == 1 else self.index
+        text = f"{self.where} holds {self.got!s} at index {index}, where {self.expected!s} is right"
+        return f"{text}; wrong are {self.pattern}" if self.pattern else text
+
+
+@dataclass(frozen=True)
+class Fault:
+    subject: str  # such as "kernel0 (exp, add)", "float32 exp" or "the pass simplify"
+    location: Location | None
+    target: Target
+    mismatch: Mismatch
+    remedy: str  # what runs in its place, as a sentence
+    script: Callable[[], str]  # the source of a program that shows the fault, and then exits with status 1
+
+
+def announce(faults: list[Fault], function: str, strict: bool) -> None:
+    """One warning for all that went wrong in one call or, if `strict`, an error."""
+    if not faults:
+        return
+    parts = []
+    for fault in faults:
+        where = f" at {fault.location}" if fault.location else ""
+        parts.append(
+            f"{fault.subject}{where} failed its check on {fault.target.name} with LLVM {llvm_version()}: "
+            f"{fault.mismatch}. {'' if strict else fault.remedy + ' '}{_save(fault.script())}"
+        )
+    message = f"{function}: " + "\n".join(parts)
+    if strict:
+        raise CheckError(f"{message}\nWithout strict=True, Assay would work round this and give the right answer.")
+    warn(message, faults[0].location)
+
+
+def _save(script: str) -> str:
+    try:
+        if folder := config.dump_dir():
+            folder.mkdir(parents=True, exist_ok=True)
+        handle, path = tempfile.mkstemp(".py", "assay-fault-", folder)
+        with os.fdopen(handle, "w", encoding="utf-8") as file:
+            file.write(script)
+    except OSError as cause:
+        return f"A script that reproduces it could not be written ({cause})."
+    return f"Please report it with the script {path}."
+
+
+def lane_pattern(wrong: Array, lanes: int, judged: Array | None = None) -> str | None:
+    """Which elements are wrong, in words, if they follow the vectors along the last axis.
+
+    `judged` marks the elements that were compared.
+    """
+    wrong = np.atleast_1d(wrong)
+    length = wrong.shape[-1]
+    judged = np.ones(wrong.shape, bool) if judged is None else np.atleast_1d(judged)
+    columns = np.flatnonzero(wrong.reshape(-1, length).any(axis=0))
+    if 2 * wrong.sum() > judged.sum() > 1 and (lanes < 2 or len(set(columns % lanes)) == min(lanes, length)):
+        return "all elements" if wrong.sum() == judged.sum() else "most elements"
+    if lanes < 2 or not len(columns):
+        return None
+    if length > lanes and columns[0] >= length - length % lanes:
+        return "only the tail"
+    affected = sorted({int(lane) for lane in columns % lanes})
+    suspects = judged & np.isin(np.arange(length) % lanes, affected)
+    if len(affected) == min(lanes, length) or wrong.sum() < 2 or 2 * wrong.sum() < suspects.sum():
+        return None
+    if len(affected) == 1:
+        return f"lane {affected[0]} of {lanes}"
+    is_run = affected == list(range(affected[0], affected[-1] + 1))
+    return f"lanes {f'{affected[0]}-{affected[-1]}' if is_run else ', '.join(map(str, affected))} of {lanes}"
