@@ -138,6 +138,8 @@ def einsum(
         view = transposed(arrays[0], tuple(map(inputs[0].index, output)))
         return view if view.dims else new_array(view.read(), is_scalar=True)
     element = common_type(arrays) if dtype is None or only_moves else element_type(dtype)
+    if element.name == "bf16" and not only_moves:
+        raise TypeError("invalid data type for einsum")
     for x in arrays:
         require_cast(x, element, casting)
     values = [

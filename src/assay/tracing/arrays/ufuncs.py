@@ -19,7 +19,6 @@ from assay.tracing.arrays.operands import (
     Operand,
     as_array,
     broadcast_dims,
-    common_type,
     dims_of,
     element_type,
     integer_range,
@@ -207,7 +206,11 @@ def outer_ufunc(ufunc: np.ufunc, a: Any, b: Any, /, *, out: Any = None, dtype: A
 def where(condition: Any, x: Any, y: Any, /) -> TracedArray:
     trace = active()
     operands = [as_array(condition), operand(x), operand(y)]
-    dtype = common_type(operands[1:])
+    # Not `result_type`: here a Python float widens a bfloat16 array that follows it, so NumPy is asked.
+    kinds = map(weak_type, operands[1:])
+    dtype = element_type(
+        np.where(True, *(k() if isinstance(k, type) else np.zeros(1, k) for k in kinds)).dtype
+    )
     dims = broadcast_dims([dims_of(item) for item in operands])
     # A Python int wraps round here, where a ufunc would raise.
     choices = [as_array(item) if dtype.is_integer else item for item in operands[1:]]

@@ -1,0 +1,22 @@
+"""Faults that random programs have shown, each cut down to a line or two."""
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+import assay
+
+
+def test_einsum_computes_nothing_in_bfloat16():
+    with pytest.raises(TypeError, match="invalid data type for einsum"):
+        assay.jit(lambda x: np.einsum("ij->", x), strict=True)(np.ones((2, 2), bfloat16))
+
+
+@pytest.mark.parametrize("number", [0.1, 3, True])
+def test_where_promotes_bfloat16_as_numpy_does(number):
+    def function(x, number):
+        return np.where(x, number, x), np.where(x, x, number), np.where(x, number, x[0])
+
+    x = np.array([0, 2], bfloat16)
+    for got, expected in zip(assay.jit(function, strict=True)(x, number), function(x, number), strict=True):
+        assert (got.dtype, got.tolist()) == (expected.dtype, expected.tolist())
