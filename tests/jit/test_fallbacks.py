@@ -80,7 +80,7 @@ def test_a_fallback_for_one_flag_leaves_the_other_compiled(capsys, counted):
     assert (capsys.readouterr().out.count("step"), counted("fallbacks"), counted("compiles")) == (3, 3, 1)
 
 
-def test_overlapping_arguments(counted):
+def test_overlapping_arguments_of_two_dtypes(counted):
     def f(a, b):
         a += 1
         return a + b
@@ -89,7 +89,8 @@ def test_overlapping_arguments(counted):
     with pytest.warns(assay.AssayWarning):
         for start in (4, 1, 1, 4, 1, 4):
             mine, theirs = np.arange(8.0), np.arange(8.0)
-            assert_equal(fast(mine[:4], mine[start:][:4]), f(theirs[:4], theirs[start:][:4]))
+            got = fast(mine[:4], mine.view(np.int64)[start:][:4])
+            assert_equal(got, f(theirs[:4], theirs.view(np.int64)[start:][:4]))
             assert_equal(mine, theirs)
     assert (counted("traces"), counted("fallbacks")) == (2, 3)
 
@@ -183,7 +184,7 @@ def test_an_exception_that_only_tracing_causes(counted):
 
 
 def fail_to_compile(monkeypatch, fault):
-    def compile_graph(*args):
+    def compile_graph(*args, **options):
         raise fault
 
     monkeypatch.setattr(attempt, "compile_graph", compile_graph)
@@ -247,11 +248,11 @@ def test_fork_while_another_thread_compiles(monkeypatch):
     fast, inside, release = assay.jit(lambda x: x + 1, strict=True), threading.Event(), threading.Event()
     parent, compile_graph = os.getpid(), attempt.compile_graph
 
-    def slow_compile(*args):
+    def slow_compile(*args, **options):
         if os.getpid() == parent:
             inside.set()
             release.wait()
-        return compile_graph(*args)
+        return compile_graph(*args, **options)
 
     monkeypatch.setattr(attempt, "compile_graph", slow_compile)
     thread = threading.Thread(target=fast, args=(X,))

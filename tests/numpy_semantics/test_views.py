@@ -136,7 +136,7 @@ def test_overlapping_arguments():
 
     x = numbers(5)
     agree(lambda a, b: a * b, x[1:], x[:-1])
-    falls_back(function, x[1:], x[:-1], reason="overlap")
+    falls_back(function, x[1:], x[:-1].view(np.int32), reason="overlap")
 
 
 def test_an_updated_argument_that_overlaps_itself():

@@ -9,14 +9,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from assay import config
 from assay.compile import Compiled, compile_graph
 from assay.counters import count
 from assay.errors import AssayError, InternalError, Location, error
-from assay.tracing.arrays import Untraceable, user_location
+from assay.tracing.arrays import Overlap, Untraceable, user_location
 from assay.tracing.functions import is_copy
 from assay.tracing.guards import LEAVE, Source
 from assay.tracing.history import History
-from assay.tracing.jitted import definition_of, name_of
+from assay.tracing.jitted import Options, definition_of, name_of
 from assay.tracing.limits import VALUE_LIMIT, BoundedTrace
 from assay.tracing.reader import Reader
 from assay.tracing.results import Results
@@ -33,6 +34,7 @@ class Failure:
     deliberate: bool = False  # it came from the user's `raise`, or from a check that NumPy makes too
     cause: Exception | None = None  # a fault in the compiler
     any_value: bool = False  # other values and sizes will fare no better
+    bases: frozenset[int] = frozenset()  # ids of arrays whose views overlap
 
     @property
     def site(self) -> tuple[str, Location | None]:
@@ -50,23 +52,25 @@ class Attempt:
     def __init__(
         self,
         function: Callable[..., Any],
-        static: tuple[str, ...],
+        options: Options,
         history: History,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> None:
         self.history = history.copy()  # a call that is a mistake should leave no mark
         self.compiled: Compiled | None = None
-        self._name = name_of(function)
+        self._name, self._options, static = name_of(function), options, options.static
         names = [*_positional_names(function, len(args)), *kwargs]
         for name, value in zip(names, (*args, *kwargs.values()), strict=True):
             if name in static:
                 _require_hashable(name, value)
         count("traces")
         self._reader = Reader(BoundedTrace(), self.history)
-        failure = (
-            self._trace(function, static, names, args, kwargs) or self._count_values() or self._compile()
-        )
+        failure = self._trace(function, static, names, args, kwargs)
+        if failure and failure.bases:
+            self._reader = Reader(BoundedTrace(), self.history, failure.bases)
+            failure = self._trace(function, static, names, args, kwargs)
+        failure = failure or self._count_values() or self._compile()
         # Where no line of the function is to blame, its `def` is named in place of the caller's line.
         if failure and failure.location is None:
             failure = replace(failure, location=definition_of(function) or user_location())
@@ -115,7 +119,10 @@ class Attempt:
             if not refusal.lasting:
                 reader.require_same_overlaps()
             outside = _origin(refusal)[0] is None and refusal.location == user_location()
-            return Failure(refusal.reason, None if outside else refusal.location)
+            failure = Failure(refusal.reason, None if outside else refusal.location)
+            if isinstance(refusal, Overlap):
+                return replace(failure, advice="Pass a copy of one of them", bases=refusal.bases)
+            return failure
         except MemoryError:
             raise
         except Exception as raised:
@@ -141,11 +148,14 @@ class Attempt:
         return None
 
     def _compile(self) -> Failure | None:
+        recipe, check, strict = self._recipe, config.check_mode(self._options.check), self._options.strict
         try:
-            self.compiled = compile_graph(self._recipe.graph, self._recipe.signature, self._name)
+            self.compiled = compile_graph(
+                recipe.graph, recipe.signature, self._name, check=check, strict=strict
+            )
         except Exception as fault:
             ours = isinstance(fault, InternalError) or not isinstance(fault, AssayError | MemoryError)
-            if not ours:  # such as a bad setting
+            if not ours:  # such as a bad setting, or a failed check under `strict`
                 raise
             reason = f"the compiler failed with {type(fault).__name__}: {fault}"
             return Failure(reason, None, "This is a fault in Assay: please report it", cause=fault)

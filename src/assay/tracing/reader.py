@@ -20,6 +20,7 @@ from assay.tracing.guards import Guards, Source
 from assay.tracing.history import History, Key
 from assay.tracing.limits import READ_LIMIT, USE_LIMIT
 from assay.tracing.objects import Objects
+from assay.tracing.overlaps import traced_view
 from assay.tracing.proxy import Handle, handle_of, lookup, make_proxy
 from assay.tracing.substitutes import substitutes
 
@@ -27,7 +28,8 @@ from assay.tracing.substitutes import substitutes
 class Reader:
     """The only way from a traced function to the real program."""
 
-    def __init__(self, trace: Trace, history: History) -> None:
+    def __init__(self, trace: Trace, history: History, bases: Collection[int] = ()) -> None:
+        """Views of the arrays whose ids are in `bases` are traced as parts of those."""
         self.trace = trace
         self.guards = Guards()
         self.functions = Functions(self)
@@ -36,6 +38,8 @@ class Reader:
         self.preparations: list[str] = []  # statements that run once all guards have passed
         trace.random = RandomModule(self)
         self._history = history
+        self._bases = bases
+        self._views: dict[int, Any] = {}  # the stand-ins for views of those bases, by the real view's id
         self._substitutes = substitutes(self)
         self._uses = 0
         self._labels: Counter[str] = Counter()
@@ -171,6 +175,8 @@ class Reader:
         if type(array) is not np.ndarray:
             self.trace.refuse(f"`{source.label}` is a {type(array).__name__}, not a plain numpy.ndarray")
         self._arrays.setdefault(id(array), (array, source))
+        if id(array.base) in self._bases and (view := self._view(array, source)) is not None:
+            return view
         # A constant that is a different object in each call is better taken as any other array.
         if is_constant(array) and not self._history.note_int(key, id(array)):
             self._require_same(array, source)
@@ -187,6 +193,13 @@ class Reader:
         traced = self.trace.array(array, *self._history.note_array(key, array))
         self._inputs.append((key, source, array))
         return traced
+
+    def _view(self, array: Any, source: Source) -> Any:
+        if id(array) in self._views:
+            self.guards.require(f"{source.name} is {self._arrays[id(array)][1].name}")
+        elif (view := traced_view(self, array, source)) is not None:
+            self._views[id(array)], self._sources[id(view)] = view, source
+        return self._views.get(id(array))
 
     def _scalar(self, value: Any, source: Source) -> Any:
         guards, kind, key = self.guards, type(value), self._history_key(source)

@@ -38,11 +38,11 @@ class Results:
 
     def _build(self, value: Any) -> str:
         kind = type(value)
+        if (source := self._reader.source_of(value)) is not None:
+            return source.name
         if is_traced(value) or kind is np.ndarray:
             self.leaves.append(value)
             return f"leaf{len(self.leaves) - 1}"
-        if (source := self._reader.source_of(value)) is not None:
-            return source.name
         if kind is tuple:
             return self._assign(f"({self._listed(value)})")
         if kind is list:

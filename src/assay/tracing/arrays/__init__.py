@@ -29,6 +29,7 @@ from assay.tracing.arrays.recipe import Recipe
 from assay.tracing.arrays.stand_ins import numpy_proxy, stand_in, wrap_callable
 from assay.tracing.arrays.state import (
     NODE_LIMIT,
+    Overlap,
     Untraceable,
     current_trace,
     is_traced,
@@ -42,6 +43,7 @@ from assay.tracing.arrays.traced_scalar import TracedScalar, concrete
 __all__ = [
     "BUILTINS",
     "NODE_LIMIT",
+    "Overlap",
     "Recipe",
     "Trace",
     "TracedArray",

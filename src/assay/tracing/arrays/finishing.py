@@ -18,7 +18,7 @@ from assay.tracing.arrays.layout import copy_layout
 from assay.tracing.arrays.prelude import input_name
 from assay.tracing.arrays.recipe import Recipe
 from assay.tracing.arrays.sizes import FOUND, STRIDE, Sizes, mentions
-from assay.tracing.arrays.state import Untraceable, active, is_traced, original
+from assay.tracing.arrays.state import Overlap, Untraceable, active, is_traced, original
 from assay.tracing.arrays.storage import Order, Step, Storage
 from assay.tracing.arrays.traced_array import TracedArray
 from assay.tracing.arrays.traced_range import TracedRange
@@ -119,8 +119,9 @@ def finish(trace: Trace, leaves: Sequence[Any]) -> Recipe:
 
     written = [given for given in inputs if given.traced.storage.written_at]
     places = {value: place for place, value in enumerate(trace.builder.inputs)}
+    _check_apart(written, inputs)
     for given in written:
-        _check_alone(trace, given, inputs)
+        _check_distinct(trace, given)
         outputs.values.append(given.traced.storage.value)
         outputs.results.append(Result(into=places[given.initial]))
 
@@ -154,13 +155,20 @@ def _members(mask: int) -> frozenset[int]:
     return frozenset(index for index, bit in enumerate(reversed(bin(mask))) if bit == "1")
 
 
-def _check_alone(trace: Trace, given: ArrayInput, inputs: list[ArrayInput]) -> None:
-    """An updated input must share no memory. In later calls the compiled code checks the others."""
+def _check_apart(written: list[ArrayInput], inputs: list[ArrayInput]) -> None:
+    """An updated input must share no memory with another. In later calls the compiled code checks that."""
+    sharing = [
+        given
+        for given in written
+        if any(other is not given and np.may_share_memory(given.example, other.example) for other in inputs)
+    ]
+    if sharing:
+        owners = (given.example if given.example.base is None else given.example.base for given in sharing)
+        raise Overlap(frozenset(map(id, owners)), sharing[0].traced.storage.written_at)
+
+
+def _check_distinct(trace: Trace, given: ArrayInput) -> None:
     location = given.traced.storage.written_at
-    if any(other is not given and np.may_share_memory(given.example, other.example) for other in inputs):
-        raise Untraceable(
-            "it updates an array that may overlap another of its arrays", location, lasting=False
-        )
     if given.traced.view_strides is not None:
         if not has_distinct_elements(given.example):
             raise Untraceable("it updates an array whose elements overlap", location, lasting=False)

@@ -38,6 +38,15 @@ class Untraceable(BaseException):
         self.lasting = lasting
 
 
+class Overlap(Untraceable):
+    """An updated input overlaps another. A trace that takes them as views of their bases may succeed."""
+
+    def __init__(self, bases: frozenset[int], location: Location | None) -> None:
+        reason = "it updates an array that may overlap another of its arrays, and not as slices of one array"
+        super().__init__(reason, location, lasting=False)
+        self.bases = bases  # by id
+
+
 class NoLowering(Exception):
     """This use of a function can't be built from ops, so it becomes a host call. Holds the reason."""
 
