@@ -1,29 +1,36 @@
-"""The driver: a graph in, a callable out."""
+"""The driver: a graph in, a checked callable out."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from assay import config
+from assay.check.build import Avoid, Build, HostCallSummary, KernelSummary
+from assay.check.faults import Fault, announce
+from assay.check.program import CheckedProgram
+from assay.check.selftest import trusted_target
 from assay.counters import count
-from assay.cpu.launches import Chooser, KernelUse, make_launches
+from assay.cpu.launches import make_launches
 from assay.cpu.task import Machine
 from assay.dump import Dump
 from assay.errors import Location
-from assay.ir.graph import Graph
+from assay.generate import Chooser, Generated, generate
+from assay.ir.dtypes import DType
+from assay.ir.graph import Graph, Node
 from assay.ir.signature import Signature
 from assay.ir.size import Symbol, as_symbol, estimate, symbols
 from assay.ir.text import format_graph
 from assay.ir.verify import verify
-from assay.kernels.steps import Program, RunOnHost, all_steps
-from assay.llvm.machine import assembly, host, object_code
-from assay.llvm.module import module_text
-from assay.ops import HostCall
+from assay.kernels.distinct import Use, find_distinct
+from assay.kernels.steps import RunOnHost, all_steps
+from assay.llvm.machine import host
+from assay.ops import Elementwise, HostCall
 from assay.passes.build_stages import build_stages
 from assay.passes.group_stages import group_stages
+from assay.passes.move_to_host import move_everything_to_host
 from assay.passes.pipeline import GRAPH_PASSES, run_pass
 from assay.passes.plan_memory import plan_memory
 from assay.runtime.load import load
@@ -32,65 +39,82 @@ from assay.target import choose_target
 
 # An axis that has changed once may well grow, so it is not planned for as a tiny one.
 _LEAST_HINT = 32
-# One module for all kernels would need memory in proportion to the program.
-_KERNELS_IN_MODULE = 32
-
-
-@dataclass(frozen=True)
-class KernelSummary:
-    name: str
-    ops: tuple[str, ...]
-    locations: tuple[Location, ...]
-    schedule: str  # the chosen config, in words
-    configs: tuple[str, ...]  # every candidate config, the chosen one first
-    scratch_bytes: int
-
-
-@dataclass(frozen=True)
-class HostCallSummary:
-    name: str
-    reason: str
-    location: Location | None
 
 
 @dataclass(frozen=True)
 class Compiled:
-    # Takes the arguments that the signature describes, and gives a tuple of the results that are not written
-    # into an input. If the arguments don't fit, it does nothing and gives NotImplemented.
-    call: Callable[..., Any]
-    kernels: tuple[KernelSummary, ...]
-    host_calls: tuple[HostCallSummary, ...]
-    target: str
-    arena_bytes: int  # memory for intermediates, at the hinted sizes
+    call: Callable[..., Any]  # as `Build.call`; while a program check is due, it is a `CheckedProgram`
+    build: Build
 
 
 def compile_graph(
-    graph: Graph, signature: Signature | None = None, name: str = "main", choose: Chooser | None = None
+    graph: Graph,
+    signature: Signature | None = None,
+    name: str = "main",
+    *,
+    check: str = "off",
+    strict: bool = False,
+    choose: Chooser | None = None,
 ) -> Compiled:
-    """`choose` picks among each kernel's candidate configs, in place of the formula."""
+    """`check` is "first", "always" or "off". `choose` picks among each kernel's candidate configs."""
     signature = signature or Signature.plain(graph)
-    lengths = {as_symbol(dim) for value in graph.inputs for dim in value.shape}
-    hints = {s: max(size, _LEAST_HINT) if s in lengths else size for s, size in signature.hints.items()}
-    machine = Machine(choose_target(host(), config.cpu_name()), runtime().pool.threads, hints)
-    known = _given_sizes(graph, signature)
-    dump = Dump(name)
+    told: set[str] = set()  # the program check may build again, and so meet a fault again
 
+    def make_build(graph: Graph, avoid: Avoid) -> Build:
+        build, faults = _build(graph, signature, Dump(name), avoid, check != "off", choose)
+        announce([fault for fault in faults if fault.subject not in told], name, strict)
+        told.update(fault.subject for fault in faults)
+        return build
+
+    if check == "off":
+        build = make_build(graph, Avoid())
+        compiled = Compiled(build.call, build)
+    else:
+        checked = CheckedProgram(
+            graph, signature, make_build, name=name, strict=strict, always=check == "always"
+        )
+        compiled = Compiled(checked, checked.build)
+    count("compiles")
+    return compiled
+
+
+def _build(
+    graph: Graph, signature: Signature, dump: Dump, avoid: Avoid, check: bool, choose: Chooser | None
+) -> tuple[Build, list[Fault]]:
+    known, hints = _given_sizes(graph, signature), _hints(graph, signature)
     verify(graph, known)
     dump.write("traced.txt", partial(format_graph, graph, brief=True))
-    for graph_pass in GRAPH_PASSES:
-        graph, pass_name = run_pass(graph_pass, graph), graph_pass.__name__
-        verify(graph, known, pass_name)
-        dump.write(f"{pass_name}.txt", partial(format_graph, graph, brief=True))
+    graphs = []
+    for graph_pass in (*GRAPH_PASSES, *([move_everything_to_host] if avoid.fusion else [])):
+        if (name := graph_pass.__name__) not in avoid.passes:
+            graph = run_pass(graph_pass, graph)
+            verify(graph, known, name)
+            dump.write(f"{name}.txt", partial(format_graph, graph, brief=True))
+            graphs.append((name, graph))
 
-    program = group_stages(build_stages(graph, signature, hints), hints)
-    program, uses = make_launches(program, machine, choose)
-    program, memory = plan_memory(program, known)
-    call = load(graph, signature, program, memory, _generate(uses, machine, dump))
-    count("compiles")
-    kernels = tuple(_summary(use, signature) for use in uses)
-    return Compiled(
-        call, kernels, _host_calls(program), machine.target.name, estimate(memory.size, signature.hints)
+    target = choose_target(host(), config.cpu_name())
+    target, faults = trusted_target(target, dict(_functions_used(graph))) if check else (target, [])
+    machine = Machine(target, runtime().pool.threads, hints)
+    program, kernels = find_distinct(group_stages(build_stages(graph, signature, hints), hints), hints)
+    uses = [step for step in all_steps(program.steps) if isinstance(step, Use)]
+    avoided = [kernel.name for kernel in kernels] if avoid.fusion else avoid.kernels
+    generated, objects = generate(kernels, machine, dump, check=check, avoid=avoided, choose=choose)
+    program = make_launches(
+        program, {code.distinct: code.implementation for code in generated}, machine.threads
     )
+    program, memory = plan_memory(program, known)
+    call = load(graph, signature, program, memory, objects)
+
+    by_kernel = {code.distinct: code for code in generated}
+    summaries = tuple(_summary(use.nodes, by_kernel[use.distinct]) for use in uses)
+    faults += _kernel_faults(generated, summaries)
+    on_host = [step.node for step in all_steps(program.steps) if isinstance(step, RunOnHost)]
+    host_calls = tuple(
+        HostCallSummary(n.op.title, n.op.reason, n.location) for n in on_host if isinstance(n.op, HostCall)
+    )
+    return Build(
+        call, target, tuple(graphs), summaries, host_calls, estimate(memory.size, signature.hints)
+    ), faults
 
 
 def _given_sizes(graph: Graph, signature: Signature) -> set[Symbol]:
@@ -98,37 +122,48 @@ def _given_sizes(graph: Graph, signature: Signature) -> set[Symbol]:
     return {*signature.sizes, *(symbol for shape in shapes for dim in shape for symbol in symbols(dim))}
 
 
-def _generate(uses: Sequence[KernelUse], machine: Machine, dump: Dump) -> list[bytes]:
-    codes = list({use.code.name: use.code for use in uses}.values())
-    dump.write(
-        "kernels.txt", lambda: "".join(f"{c.name}: {c.configs[0]}\n{c.kernel.text}\n\n" for c in codes)
-    )
-    objects = []
-    for start in range(0, len(codes), _KERNELS_IN_MODULE):
-        functions = [
-            phase.function for code in codes[start : start + _KERNELS_IN_MODULE] for phase in code.phases
-        ]
-        text = module_text(functions, machine.target)
-        dump.write("kernels.ll", partial(str, text))
-        objects.append(object_code(text, machine.target))
-        dump.write("kernels.s", partial(assembly, text, machine.target))
-    return objects
+def _hints(graph: Graph, signature: Signature) -> dict[Symbol, int]:
+    lengths = {as_symbol(dim) for value in graph.inputs for dim in value.shape}
+    return {s: max(size, _LEAST_HINT) if s in lengths else size for s, size in signature.hints.items()}
 
 
-def _summary(use: KernelUse, signature: Signature) -> KernelSummary:
-    configs = tuple(map(str, use.code.configs))
+def _functions_used(graph: Graph) -> Iterator[tuple[tuple[str, DType], Location | None]]:
+    """Last use first, so that in a dict the first line wins."""
+    for node in reversed(graph.nodes):
+        if isinstance(node.op, Elementwise):
+            yield (node.op.function, node.inputs[-1].dtype), node.location
+        for region in node.op.regions:
+            yield from _functions_used(region)
+
+
+def _summary(nodes: Sequence[Node], code: Generated) -> KernelSummary:
     return KernelSummary(
-        use.code.name,
-        tuple(node.op.label for node in use.nodes) or ("copy",),
-        tuple(dict.fromkeys(node.location for node in use.nodes if node.location)),
-        configs[0],
-        configs,
-        max(estimate(phase.scratch_bytes, signature.hints) for phase in use.code.phases),
+        code.distinct.name,
+        tuple(node.op.label for node in nodes) or ("copy",),
+        tuple(dict.fromkeys(node.location for node in nodes if node.location)),
+        code.chosen,
+        code.candidates,
+        max((estimate(phase.scratch_bytes, code.machine.hints) for phase in code.phases), default=0),
+        code.outcome.verdict,
+        code.outcome.how,
     )
 
 
-def _host_calls(program: Program) -> tuple[HostCallSummary, ...]:
-    nodes = [step.node for step in all_steps(program.steps) if isinstance(step, RunOnHost)]
-    return tuple(
-        HostCallSummary(n.op.title, n.op.reason, n.location) for n in nodes if isinstance(n.op, HostCall)
-    )
+def _kernel_faults(generated: Sequence[Generated], summaries: Sequence[KernelSummary]) -> Iterator[Fault]:
+    first_uses = {summary.name: summary for summary in reversed(summaries)}
+    for code in (code for code in generated if code.rejected):
+        summary, (_, finding, text) = first_uses[code.distinct.name], code.rejected[0]
+        remedy = (
+            f"The candidate `{code.config}` passed, and runs"
+            if code.config
+            else "No candidate passed, so NumPy runs"
+        )
+        location = next(iter(summary.locations), None)
+        yield Fault(
+            summary.title,
+            location,
+            code.machine.target,
+            finding.mismatch,
+            f"{remedy} in its place.",
+            partial(finding.script, text),
+        )

@@ -17,6 +17,15 @@ def disabled() -> bool:
     return os.environ.get("ASSAY_DISABLE", "").strip().lower() not in ("", "0", "false", "no", "off")
 
 
+def check_mode(given: str | None) -> str:
+    """`given`, or else `ASSAY_CHECK`, or else "first"."""
+    mode = os.environ.get("ASSAY_CHECK", "").strip().lower() or "first" if given is None else given
+    if mode not in ("first", "always", "off"):
+        source = "ASSAY_CHECK" if given is None else "jit: check"
+        raise error(ValueError, f"{source} must be 'first', 'always' or 'off', not {mode!r}")
+    return mode
+
+
 def cpu_name() -> str | None:
     return os.environ.get("ASSAY_CPU", "").strip().lower() or None
 

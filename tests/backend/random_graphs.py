@@ -287,10 +287,10 @@ class RandomGraph:
         return views, wholes
 
 
-def check_random_graph(seed, choose=None):
+def check_random_graph(seed, choose=None, check="off"):
     case = RandomGraph(seed)
     text = f"seed {seed}\n{format_graph(case.graph)}{case.signature}"
-    compiled = compile_graph(case.graph, case.signature, choose=choose)
+    compiled = compile_graph(case.graph, case.signature, check=check, strict=True, choose=choose)
     others = {symbol: int(case.rng.integers(5, size + size // 4 + 2)) for symbol, size in case.sizes.items()}
     for sizes in [case.sizes, others] if case.sizes else [{}]:
         arguments, wholes = case.arguments(sizes)

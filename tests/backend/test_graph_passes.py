@@ -9,7 +9,7 @@ from assay.ir.verify import verify
 from assay.passes.contract_multiply_add import contract_multiply_add
 from assay.passes.expand_thin_matmuls import expand_thin_matmuls
 from assay.passes.fold_constants import fold_constants
-from assay.passes.move_complex_to_host import move_complex_to_host
+from assay.passes.move_to_host import move_complex_to_host
 from assay.passes.remove_dead_code import remove_dead_code
 from assay.passes.share_subexpressions import share_subexpressions
 from assay.passes.simplify import simplify

@@ -79,7 +79,7 @@ def test_import_loads_nothing_heavy():
 @pytest.mark.parametrize(
     ("options", "kind", "words"),
     [
-        ({"check": "first"}, ValueError, "no checks"),
+        ({"check": "sometimes"}, ValueError, "check must be"),
         ({"tune": True}, ValueError, "no tuning"),
         ({"device": "cuda"}, ValueError, "'cpu' only"),
         ({"static": ("scales",)}, ValueError, "'scales', which is not a parameter"),

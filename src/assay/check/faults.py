@@ -60,7 +60,9 @@ def announce(faults: list[Fault], function: str, strict: bool) -> None:
         )
     message = f"{function}: " + "\n".join(parts)
     if strict:
-        raise CheckError(f"{message}\nWithout strict=True, Assay would work round this and give the right answer.")
+        raise CheckError(
+            f"{message}\nWithout strict=True, Assay would work round this and give the right answer."
+        )
     warn(message, faults[0].location)
 
 

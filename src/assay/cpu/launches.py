@@ -1,88 +1,59 @@
-"""Turns each kernel of a program into launches. Equal kernels share their code."""
+"""Turns each use of a kernel into the steps that run its code."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 
-from assay.cpu.schedule import Config, candidates, schedule
-from assay.cpu.task import Argument, Machine, Panels, Phase
+from assay.cpu.task import Argument, Panels, Phase
 from assay.cpu.tile import pack_constant
 from assay.ir.dtypes import U8
-from assay.ir.graph import Node
-from assay.ir.size import Dim, Symbol
+from assay.ir.size import Dim, Symbol, substitute
+from assay.kernels.distinct import Distinct, Use
 from assay.kernels.expr import Buffer, Element
-from assay.kernels.kernel import Kernel, abstract
-from assay.kernels.steps import Launch, Program, Step, map_blocks
+from assay.kernels.steps import CallPython, Launch, Program, Step, map_blocks
 
-Chooser = Callable[[Sequence[Config]], Config]
-
-
-@dataclass(frozen=True)
-class KernelCode:
-    name: str
-    kernel: Kernel
-    buffers: tuple[Buffer, ...]  # the kernel's own, in the order that `abstract` gives
-    configs: tuple[Config, ...]  # the chosen one first
-    phases: tuple[Phase, ...]
+# A kernel's phases, or a Python function of its buffers' addresses and its sizes that stands in for it.
+Implementation = Sequence[Phase] | Callable[..., None]
 
 
-@dataclass(frozen=True)
-class KernelUse:
-    code: KernelCode
-    nodes: tuple[Node, ...]
-
-
-def make_launches(
-    program: Program, machine: Machine, choose: Chooser | None = None
-) -> tuple[Program, list[KernelUse]]:
-    """`choose` picks among each kernel's candidates; without it the formula's choice stands."""
-    codes: dict[str, KernelCode] = {}
-    uses = []
+def make_launches(program: Program, code: Mapping[Distinct, Implementation], threads: int) -> Program:
     packed: dict[Hashable, Buffer] = {}
 
-    def compile_kernel(kernel: Kernel, buffers: Sequence[Buffer]) -> KernelCode:
-        name, configs = f"kernel{len(codes)}", candidates(kernel, machine)
-        chosen = choose(configs) if choose else configs[0]
-        phases = schedule(kernel, machine, chosen)
-        for number, phase in enumerate(phases):
-            phase.function.name = f"{name}_{number}" if number else name
-        others = (config for config in configs if config != chosen)
-        return KernelCode(name, kernel, tuple(buffers), (chosen, *others), tuple(phases))
-
-    def launches(step: Step) -> list[Step]:
-        if not isinstance(step, Kernel):
+    def steps_of(step: Step) -> list[Step]:
+        if not isinstance(step, Use):
             return [step]
-        kernel, outside = abstract(step)
-        if kernel.text not in codes:
-            codes[kernel.text] = compile_kernel(kernel, [*outside])
-        code = codes[kernel.text]
-        uses.append(
-            KernelUse(code, tuple(dict.fromkeys(node for stage in step.stages for node in stage.nodes)))
-        )
-        places = dict(zip(code.buffers, outside.values(), strict=True))
-        return [_launch(phase, places, packed, machine.threads) for phase in code.phases]
+        distinct, implementation = step.distinct, code[step.distinct]
+        if callable(implementation):
+            sizes = (distinct.fixed.get(symbol, symbol.dim) for symbol in distinct.kernel.sizes)
+            return [CallPython(implementation, (*step.places, *sizes))]
+        places = dict(zip(distinct.buffers, step.places, strict=True))
+        return [_launch(phase, places, distinct.fixed, packed, threads) for phase in implementation]
 
-    steps = map_blocks(program.steps, lambda block: [launch for step in block for launch in launches(step)])
-    return replace(program, steps=steps), uses
+    steps = map_blocks(program.steps, lambda block: [new for step in block for new in steps_of(step)])
+    return replace(program, steps=steps)
 
 
 def _launch(
-    phase: Phase, places: dict[Buffer, Element], packed: dict[Hashable, Buffer], threads: int
+    phase: Phase,
+    places: dict[Buffer, Element],
+    fixed: Mapping[Symbol, int],
+    packed: dict[Hashable, Buffer],
+    threads: int,
 ) -> Launch:
     def operand(item: Argument) -> Element | Dim:
+        if isinstance(item, Symbol):
+            return fixed.get(item, item.dim)
         if isinstance(item, Panels):
             source = places[item.source]
             key = source.buffer, source.offset, item.shape, item.strides, item.width
             if key not in packed:
                 packed[key] = pack_constant(source, item)
             return Element(packed[key], 0)
-        if isinstance(item, Symbol):
-            return item.dim
-        return places.setdefault(item, Element(replace(item), 0))  # else it passes results between phases
+        if item not in places:  # it passes results from one phase to the next
+            places[item] = Element(Buffer(item.dtype, substitute(item.count, fixed)), 0)
+        return places[item]
 
-    workers = 1 if phase.tasks == 1 else threads
-    scratch = Buffer(U8, phase.scratch_bytes * workers) if phase.scratch_bytes != 0 else None
-    return Launch(
-        phase.function.name, tuple(map(operand, phase.operands)), phase.tasks, scratch, phase.scratch_bytes
-    )
+    tasks, share = substitute(phase.tasks, fixed), substitute(phase.scratch_bytes, fixed)
+    scratch = Buffer(U8, share * (1 if tasks == 1 else threads)) if share != 0 else None
+    return Launch(phase.function.name, tuple(map(operand, phase.operands)), tasks, scratch, share)

@@ -42,23 +42,31 @@ _FIRST, _COUNT = Symbol("_first"), Symbol("_count")  # the rows of the current t
 class RowsConfig:
     unroll: int  # how many vectors a loop may work on side by side
     tile_bytes: int  # how much the stages touch before they move on to the next rows
+    vector_bytes: int  # 1 for no vectors
 
     def __str__(self) -> str:
-        return f"rows, unroll {self.unroll}, tiles of {self.tile_bytes >> 10} KiB"
+        width = f"vectors of {self.vector_bytes} bytes" if self.vector_bytes > 1 else "no vectors"
+        return f"rows, {width}, unroll {self.unroll}, tiles of {self.tile_bytes >> 10} KiB"
 
 
 def rows_configs(kernel: Kernel, machine: Machine) -> list[RowsConfig]:
-    best = RowsConfig(4, machine.target.l1_bytes // 2)
+    best = RowsConfig(4, machine.target.l1_bytes // 2, machine.target.vector_bytes)
     others = [replace(best, unroll=unroll) for unroll in (8, 2, 1)]
     if len(kernel.stages) > 1:
         others.append(replace(best, tile_bytes=machine.target.l2_bytes // 4))
-    return [best, *others]
+    # These are there for when the instructions of the full width are miscompiled.
+    narrow = [width for width in (32, 16) if width < best.vector_bytes]
+    return [
+        best,
+        *others,
+        *(replace(best, vector_bytes=width) for width in narrow),
+        replace(best, unroll=1, vector_bytes=1),
+    ]
 
 
 def schedule_rows(kernel: Kernel, machine: Machine, config: RowsConfig) -> list[Phase]:
-    plans = [
-        plan_stage(_with_reduction(s), machine.target, machine.hints, config.unroll) for s in kernel.stages
-    ]
+    machine = replace(machine, vector_bytes=config.vector_bytes)
+    plans = [plan_stage(_with_reduction(s), machine, config.unroll) for s in kernel.stages]
     tiling = choose_tiling(kernel, plans, machine.hints, config.tile_bytes)
     if tiling.depth == 0:
         return [_one_task(kernel, machine, config)]
@@ -80,7 +88,7 @@ def emit_subroutine(
     """A stage as a function of its own, within which all that it only reads is fixed."""
     scope = phase.subroutine("stage", symbols)
     stage = _with_reduction(merge_axes(stage))
-    emit_stage(scope, stage, plan_stage(stage, machine.target, machine.hints, unroll), prefetches)
+    emit_stage(scope, stage, plan_stage(stage, machine, unroll), prefetches)
     return scope
 
 

@@ -15,7 +15,8 @@ Config: TypeAlias = RowsConfig | TileConfig
 
 def candidates(kernel: Kernel, machine: Machine) -> list[Config]:
     """The configs that can run a kernel. The first is the formula's choice."""
-    return [*(tile_configs(kernel, machine) or rows_configs(kernel, machine))]
+    tiles, rows = tile_configs(kernel, machine), rows_configs(kernel, machine)
+    return [*tiles, rows[0], rows[-1]] if tiles else [*rows]
 
 
 def schedule(kernel: Kernel, machine: Machine, config: Config) -> list[Phase]:

@@ -30,6 +30,7 @@ class Machine:
     target: Target
     threads: int
     hints: Hints
+    vector_bytes: int | None = None  # less than the target has, if a config asks for that
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from assay.cpu.access import is_spaced
+from assay.cpu.task import Machine
 from assay.ir.size import Symbol, coefficient, estimate
 from assay.kernels.expr import (
     Apply,
     Element,
     Expr,
-    Hints,
     Index,
     Reduction,
     extent,
@@ -22,7 +22,6 @@ from assay.kernels.expr import (
     postorder,
 )
 from assay.kernels.stage import Stage, may_reorder
-from assay.target import Target
 
 # Costs are in instructions.
 _TRANSPOSE_COST = 7  # for each vector that passes through it
@@ -72,25 +71,28 @@ def copies_that_fit(cost: int, most: int) -> int:
     return 1 << (max(min(most, _MOST_UNROLLED_COST // cost), 1).bit_length() - 1)
 
 
-def plan_stage(stage: Stage, target: Target, hints: Hints, unroll: int) -> Plan:
+def plan_stage(stage: Stage, machine: Machine, unroll: int) -> Plan:
     """For a stage whose reductions are all expressions."""
-    planner = _Planner(stage, target, hints, unroll)
+    planner = _Planner(stage, machine, unroll)
     in_order = stage.combine is not None and not may_reorder(stage.combine, stage.value.dtype)
     axes = [axis for axis in reversed(stage.axes) if not (in_order and axis == stage.scanned)]
+    axes = axes if planner.lanes > 1 else []
     return min((planner.plan(vector) for vector in (*axes, None)), key=lambda plan: plan.cost)
 
 
 class _Planner:
-    def __init__(self, stage: Stage, target: Target, hints: Hints, unroll: int) -> None:
-        self.stage, self.hints, self.target = stage, hints, target
+    def __init__(self, stage: Stage, machine: Machine, unroll: int) -> None:
+        self.stage, self.hints, self.target = stage, machine.hints, machine.target
         self.unroll = unroll
         varying = [stage.target, *(node for node in stage.expressions if node.axes)]
         main = [node for node in varying[1:] if isinstance(node, Element) or node.dtype.is_float] or varying
         # Indices and other integers that are only made on the way may take two registers for each vector.
         widest = max(*(node.dtype.size for node in main), *(node.dtype.size // 2 for node in varying))
         widest = max(widest, 4 if any(node.dtype.is_half for node in varying) else 1)
-        self.lanes = target.vector_bytes // widest
-        self.masked = target.can_mask(min(node.dtype.size for node in varying if isinstance(node, Element)))
+        self.lanes = max((machine.vector_bytes or self.target.vector_bytes) // widest, 1)
+        self.masked = self.target.can_mask(
+            min(node.dtype.size for node in varying if isinstance(node, Element))
+        )
         self.cost_of_body = body_cost(stage.value)
 
     def plan(self, vector: Symbol | None) -> Plan:
@@ -191,7 +193,9 @@ class _Planner:
             total.cost += self.turns(node.axes | set(node.over), loops, vector)
             return total
         options = []
-        own = node.over if vector is None and may_reorder(node.kind, node.body.dtype) else ()
+        own = (
+            node.over if vector is None and self.lanes > 1 and may_reorder(node.kind, node.body.dtype) else ()
+        )
         for lanes_along in (*reversed(own), vector):
             nest = loops + sorted(node.over, key=lambda axis: axis == lanes_along)
             inner = self.packs(node.body, lanes_along, ()) if lanes_along in own else packs

@@ -53,7 +53,7 @@ class Buffer:
     count: Dim
     data: Array | None = None  # the content of a constant
     device: str = "cpu"
-    frozen: bool = False  # stands for a constant, whose content is known by the time the program is loaded
+    frozen: bool = False  # a constant, or a kernel's own buffer that stands for one
 
     @property
     def size(self) -> Dim:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from assay.ir.size import Dim, Shape, Symbol
+from assay.ir.size import Dim, Shape, Symbol, symbols
 from assay.kernels.expr import (
     Apply,
     Buffer,
@@ -44,6 +45,17 @@ class Kernel:
         return tuple(map(extent, self.stages[0].axes[: self.depth]))
 
     @functools.cached_property
+    def sizes(self) -> tuple[Symbol, ...]:
+        """The size symbols that it needs a value for."""
+        dims = [buffer.count for buffer in self.local]
+        for stage in self.stages:
+            leaves = (
+                node for node in (stage.target, *stage.expressions) if isinstance(node, Element | Index)
+            )
+            dims += [*map(extent, stage.all_axes), *(leaf.offset for leaf in leaves)]
+        return tuple(sorted({s for dim in dims for s in symbols(dim) if s.extent is None}, key=repr))
+
+    @functools.cached_property
     def text(self) -> str:
         """Equal for two kernels from `abstract` only if they do the same."""
         return _Printer(self).text()
@@ -59,10 +71,11 @@ def most_rows(stage: Stage) -> int:
     return len(stage.axes)
 
 
-def abstract(kernel: Kernel) -> tuple[Kernel, dict[Buffer, Element]]:
+def abstract(kernel: Kernel, loose: Mapping[Symbol, Symbol]) -> tuple[Kernel, dict[Buffer, Element]]:
     """The kernel over buffers of its own, and where each of those starts in the program's buffers.
 
     Kernels that differ only in where they work, as in an unrolled Python loop, then compile once.
+    `loose` gives the axes whose extent becomes a symbol.
     """
     accesses = [access for stage in kernel.stages for access in (*stage.reads, stage.target)]
     starts = {access: access.start for access in accesses}
@@ -78,15 +91,17 @@ def abstract(kernel: Kernel) -> tuple[Kernel, dict[Buffer, Element]]:
                 start = first.setdefault(buffer, start)
             if (buffer, start) not in parameters:
                 parameters[buffer, start] = replace(
-                    buffer, data=None, frozen=buffer.data is not None and isinstance(start, int)
+                    buffer, data=None, frozen=buffer.frozen and isinstance(start, int)
                 )
             node = Element(parameters[buffer, start], node.offset - start)
         return moved(node, {axis: renamed[axis].dim for axis in node.axes})
 
     stages = []
     for stage in kernel.stages:
-        for axis in (*stage.axes, *(axis for node in stage.reductions for axis in node.over)):
-            renamed.setdefault(axis, Symbol(f"_a{len(renamed)}", axis.extent))
+        for axis in stage.all_axes:
+            renamed.setdefault(
+                axis, Symbol(f"_a{len(renamed)}", loose[axis].dim if axis in loose else axis.extent)
+            )
         value, target = replace_leaves(stage.value, leaf, renamed), leaf(stage.target)
         assert isinstance(target, Element)
         axes, reduced = (tuple(renamed[axis] for axis in group) for group in (stage.axes, stage.reduced))

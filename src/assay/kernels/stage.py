@@ -71,13 +71,21 @@ class Stage:
     def reductions(self) -> list[Reduction]:
         return [node for node in self.expressions if isinstance(node, Reduction)]
 
+    @functools.cached_property
+    def all_axes(self) -> tuple[Symbol, ...]:
+        """Its own axes, and then those of the reductions in its expression."""
+        return (*self.axes, *(axis for node in reversed(self.reductions) for axis in node.over))
+
     @property
     def contraction(self) -> Reduction | None:
         return next((node for node in self.reductions if node.contraction), None)
 
     def work(self, hints: Hints) -> int:
         """How many times the innermost expression typically runs."""
-        return points({*self.axes, *(axis for node in self.reductions for axis in node.over)}, hints)
+        inner = (
+            points((node.axes | set(node.over)).difference(self.axes), hints) for node in self.reductions
+        )
+        return points(self.axes, hints) * max(inner, default=1)
 
     def with_leaves(self, leaf: Callable[[Element | Index], Expr]) -> Stage:
         target = leaf(self.target)

@@ -52,6 +52,14 @@ class RunOnHost:
 
 
 @dataclass(frozen=True)
+class CallPython:
+    """Calls a function with an integer for each operand: the address of an element, or a size."""
+
+    function: Callable[..., None]
+    operands: tuple[Element | Dim, ...]
+
+
+@dataclass(frozen=True)
 class Raise:
     """Ends the call with the error of a `Require` node."""
 
@@ -130,9 +138,9 @@ def buffers_used(step: Step) -> list[Buffer]:
     match step:
         case Stage():
             return [element.buffer for element in (*step.reads, step.target)]
-        case Launch():
+        case Launch() | CallPython():
             buffers = [operand.buffer for operand in step.operands if isinstance(operand, Element)]
-            return [*buffers, step.scratch] if step.scratch else buffers
+            return [*buffers, step.scratch] if isinstance(step, Launch) and step.scratch else buffers
         case RunOnHost():
             return [place.buffer for place in (*step.inputs, *step.outputs)]
         case Branch(flag=buffer) | Repeat(flag=buffer) | ReadSize(source=buffer) | Allocate(buffer=buffer):

@@ -20,11 +20,12 @@ class Function:
     reference: Callable[..., Any]
     cost: int  # roughly, vector instructions; fusion weighs recomputing against storing by it
     gives_bool: bool = False
+    is_elementary: bool = False  # within 2 ULP for floats, where the others are correctly rounded
 
 
-def _numpy(names: str, kinds: str, cost: int, gives_bool: bool = False) -> dict[str, Function]:
+def _numpy(names: str, kinds: str, cost: int, **traits: bool) -> dict[str, Function]:
     ufuncs = {name: getattr(np, name) for name in names.split()}
-    return {name: Function(ufunc.nin, kinds, ufunc, cost, gives_bool) for name, ufunc in ufuncs.items()}
+    return {name: Function(ufunc.nin, kinds, ufunc, cost, **traits) for name, ufunc in ufuncs.items()}
 
 
 def _special(name: str, cost: int) -> dict[str, Function]:
@@ -32,7 +33,7 @@ def _special(name: str, cost: int) -> dict[str, Function]:
         function = getattr(importlib.import_module("scipy.special"), name)
         return function(x.astype(np.float64)).astype(x.dtype)
 
-    return {name: Function(1, "f", reference, cost)}
+    return {name: Function(1, "f", reference, cost, is_elementary=True)}
 
 
 def _power(x: Array, y: Array) -> Any:
@@ -58,14 +59,14 @@ FUNCTIONS: dict[str, Function] = {
     **_numpy("signbit", "f", 1, gives_bool=True),
     **_numpy("floor ceil trunc rint copysign", "f", 1),
     **_numpy("fmax fmin heaviside nextafter", "f", 4),
-    **_numpy("exp exp2 expm1 log log2 log10 log1p", "fc", 18),
-    **_numpy("sin cos tan arcsin arccos arctan", "fc", 25),
-    **_numpy("sinh cosh tanh arcsinh arccosh arctanh", "fc", 30),
-    **_numpy("cbrt hypot arctan2 logaddexp logaddexp2", "f", 40),
+    **_numpy("exp exp2 expm1 log log2 log10 log1p", "fc", 18, is_elementary=True),
+    **_numpy("sin cos tan arcsin arccos arctan", "fc", 25, is_elementary=True),
+    **_numpy("sinh cosh tanh arcsinh arccosh arctanh", "fc", 30, is_elementary=True),
+    **_numpy("cbrt hypot arctan2 logaddexp logaddexp2", "f", 40, is_elementary=True),
     **_special("erf", 25),
     **_special("erfc", 40),
     **_special("expit", 25),
-    "power": Function(2, "iufc", _power, 50),  # an integer to a negative power gives 1
+    "power": Function(2, "iufc", _power, 50, is_elementary=True),  # an integer to a negative power is 1
     "where": Function(3, "biufc", np.where, 1),
     "multiply_add": Function(3, "f", lambda a, b, c: a * b + c, 1),  # rounds once or twice
 }

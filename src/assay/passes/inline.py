@@ -24,7 +24,9 @@ _BLIND_TO_CONSTANTS = {
 def constant_place(data: Array, value: Value) -> Place:
     if not data.flags.aligned or any(stride % data.itemsize for stride in data.strides):
         data = np.array(data)
-    return Place(Buffer(value.dtype, data.size, data), tuple(s // data.itemsize for s in data.strides))
+    return Place(
+        Buffer(value.dtype, data.size, data, frozen=True), tuple(s // data.itemsize for s in data.strides)
+    )
 
 
 class Inliner:

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from assay.compile import Compiled, KernelSummary
+from assay.check.build import Build, KernelSummary
 from assay.errors import Location, error
 
 FORMAT_VERSION = 1
@@ -19,7 +19,7 @@ _LINES_SHOWN = 12
 
 @dataclass(frozen=True)
 class Candidate:
-    """One way to run a kernel. Its `status` is "ok" if it was chosen, and otherwise "not_tried"."""
+    """One way to run a kernel. Its `status` is "ok", "not_tried", "wrong_result" or "redzone_modified"."""
 
     name: str
     status: str
@@ -35,6 +35,8 @@ class Kernel:
     source: list[str]  # the user's lines, each as "file:line: text"
     chosen: str  # the name of a candidate
     candidates: list[Candidate]
+    verdict: str  # "passed", "inconclusive", "replaced" or "unchecked"
+    checked: str  # how
 
 
 @dataclass(frozen=True)
@@ -77,8 +79,12 @@ class Report:
         for kernel in self.kernels:
             lines += ["", f"kernel {kernel.name}", *_field("ops", _tally(kernel.ops))]
             for candidate in kernel.candidates:
-                if candidate.name == kernel.chosen:
-                    lines += _field("schedule", candidate.message)
+                if candidate.status not in ("ok", "not_tried"):
+                    lines += _field("rejected", f"{candidate.name}: {candidate.message}")
+            lines += [
+                *_field("schedule", kernel.chosen),
+                *_field("check", f"{kernel.verdict}, {kernel.checked}"),
+            ]
             lines += _quote(kernel.source)
         for call in self.host_calls:
             lines += ["", f"host call {call.name}", *_field("reason", call.reason)]
@@ -86,21 +92,24 @@ class Report:
         return "\n".join(lines)
 
 
-def report_compiled(name: str, compiled: Compiled) -> Report:
+def report_compiled(name: str, build: Build) -> Report:
     host_calls = [
         HostCall(call.name, call.reason, _source_line(call.location) if call.location else None)
-        for call in compiled.host_calls
+        for call in build.host_calls
     ]
-    kernels = [_kernel(summary) for summary in compiled.kernels]
-    return Report(name, kernels, host_calls, target=compiled.target, arena_bytes=compiled.arena_bytes)
+    kernels = [_kernel(summary) for summary in build.kernels]
+    return Report(name, kernels, host_calls, target=build.target.name, arena_bytes=build.arena_bytes)
 
 
 def _kernel(summary: KernelSummary) -> Kernel:
-    chosen, *others = summary.configs or (summary.schedule,)
-    candidates = [Candidate(chosen, "ok", summary.schedule, None, summary.scratch_bytes)]
-    candidates += [Candidate(name, "not_tried", "candidates are not timed", None, None) for name in others]
+    candidates = [
+        Candidate(c.name, c.status, c.message, None, summary.scratch_bytes if c.status == "ok" else None)
+        for c in summary.candidates
+    ]
     source = [_source_line(location) for location in dict.fromkeys(summary.locations)]
-    return Kernel(summary.name, list(summary.ops), source, chosen, candidates)
+    return Kernel(
+        summary.name, list(summary.ops), source, summary.chosen, candidates, summary.verdict, summary.how
+    )
 
 
 def _source_line(location: Location) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 from assay.ir.size import Dim, Size, as_symbol, terms
 from assay.kernels.expr import Buffer, Element
@@ -40,6 +40,9 @@ class Frame:
         if buffer.data is not None:
             return 0, slot, constant + buffer.data.ctypes.data
         return self.slot(self.home(buffer)), slot, constant
+
+    def operands(self, items: Iterable[Element | Dim]) -> list[Operand]:
+        return [self.address(item) if isinstance(item, Element) else self.size(item) for item in items]
 
     def derived_sizes(self) -> list[Size]:
         """The sizes that are computed from symbols."""

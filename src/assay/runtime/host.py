@@ -14,7 +14,7 @@ from assay.interpret import run_node
 from assay.ir.graph import Array, Graph, TensorType
 from assay.ir.size import Symbol, evaluate, symbols
 from assay.kernels.expr import Buffer, Element
-from assay.kernels.steps import Allocate, Place, Program, Raise, RunOnHost, Step
+from assay.kernels.steps import Allocate, CallPython, Place, Program, Raise, RunOnHost, Step
 from assay.ops import Require
 from assay.runtime.frame import HELD, Frame
 
@@ -28,7 +28,7 @@ class _Memory:
 
 
 class HostSteps:
-    """Called with the address of two words: the number of a step, and the address of the frame."""
+    """Called with the address of some words: the number of a step, the frame's address, and its operands."""
 
     def __init__(self, graph: Graph, program: Program, frame: Frame) -> None:
         self.frame = frame
@@ -69,6 +69,9 @@ class HostSteps:
             raise step.node.op.failure(step.node.location)
         if isinstance(step, Allocate):
             call.allocate(step.buffer)
+        elif isinstance(step, CallPython):
+            count("host_calls")
+            step.function(*(ctypes.c_int64 * len(step.operands)).from_address(operands + 16))
         else:
             call.run(step)
 

@@ -10,7 +10,7 @@ import numpy as np
 from assay.ir.dtypes import I64
 from assay.ir.size import Symbol
 from assay.kernels.expr import Element
-from assay.kernels.steps import Branch, Launch, ReadSize, Repeat, RunOnHost, Step
+from assay.kernels.steps import Branch, CallPython, Launch, ReadSize, Repeat, RunOnHost, Step
 from assay.loops.builder import Builder
 from assay.loops.code import ADDRESS, Function
 from assay.loops.sizes import emit_size
@@ -59,8 +59,11 @@ class Table:
         match step:
             case Launch():
                 scratch = frame.address(Element(step.scratch, 0)) if step.scratch else frame.size(0)
-                rest = (frame.address(x) if isinstance(x, Element) else frame.size(x) for x in step.operands)
-                operands = [frame.size(step.tasks), scratch, frame.size(step.scratch_bytes), *rest]
+                operands = [
+                    frame.size(step.tasks),
+                    scratch,
+                    *frame.operands((step.scratch_bytes, *step.operands)),
+                ]
                 return self._row(runner.LAUNCH, [step.function, *operands], then)
             case Branch():
                 branches = self._block(step.if_false, then), self._block(step.if_true, then)
@@ -76,6 +79,7 @@ class Table:
             case RunOnHost() if step.node.op.defines:
                 then = self._define(step.node.op.defines, [], then)
         operands = [(frame.slot(SELF), 0, 0), frame.size(self.host.add(step)), (frame.slot(FRAME), 0, 0)]
+        operands += frame.operands(step.operands if isinstance(step, CallPython) else ())
         return self._row(runner.PYTHON, operands, then)
 
     def _define(self, symbols: tuple[Symbol, ...], source: list[Operand], then: _Row | int) -> _Row:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from assay import config
+from assay.check.program import CheckedProgram
 from assay.compile import Compiled
 from assay.counters import count
 from assay.errors import AssayError, Location, error, warn
@@ -28,6 +29,13 @@ def make_jitted(function: Callable[..., Any], options: Options) -> Jitted:
 class _Variant(NamedTuple):
     run: Callable[..., Any]  # returns MISS if the call doesn't fit
     front: Callable[..., Any]  # the same code, but hands a call that doesn't fit back to the dispatcher
+
+
+def _rebind(variant: _Variant, old: object, new: object) -> None:
+    """Once a program is checked, its variant calls the native code directly."""
+    for function in variant:
+        scope = function.__globals__
+        scope.update({name: new for name, value in scope.items() if value is old})
 
 
 class Dispatcher:
@@ -76,11 +84,14 @@ class Dispatcher:
         return self._give_up("what it reads changes faster than it can be compiled", args, kwargs)
 
     def _add_variant(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Attempt:
-        attempt = Attempt(self._function, self._options.static, self._history, args, kwargs)
+        attempt = Attempt(self._function, self._options, self._history, args, kwargs)
         if attempt.compiled is not None:
             self._announce_host_calls(attempt.compiled)
             self._history = attempt.history
-            self._compiled = (self._variant(attempt.compiled_variant()), *self._compiled)
+            variant = self._variant(attempt.compiled_variant())
+            if isinstance(checked := attempt.compiled.call, CheckedProgram):
+                checked.settled = functools.partial(_rebind, variant, checked)
+            self._compiled = (variant, *self._compiled)
         elif attempt.failure is not None and attempt.failure.raised is None:
             self._add_fallback(attempt, attempt.failure)
         return attempt
@@ -146,7 +157,7 @@ class Dispatcher:
         return error(RuntimeError, message)
 
     def _announce_host_calls(self, compiled: Compiled) -> None:
-        for call in compiled.host_calls:
+        for call in compiled.build.host_calls:
             message = f"{self._name} runs {call.name} as a host call, outside compiled code: {call.reason}"
             if self._options.strict:
                 raise error(RuntimeError, f"{message}; strict=True forbids that", call.location)

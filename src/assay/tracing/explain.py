@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from types import MethodType
 from typing import Any
 
@@ -11,26 +12,27 @@ from assay.errors import error
 from assay.report import Report, report_compiled
 from assay.tracing.attempt import Attempt
 from assay.tracing.history import History
-from assay.tracing.jitted import Jitted, name_of
+from assay.tracing.jitted import Jitted, Options, name_of
 
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     """How `jit` would run `fn(*args, **kwargs)` as a first call: its kernels, host calls or fallback.
 
-    Nothing runs, so the function has no side effects and its arguments stay as they are.
+    The kernels are checked, but the call is not made: it has no side effects, and its arguments stay as they
+    are.
     """
     if not callable(fn):
         raise error(TypeError, f"explain: expected a function, not {type(fn).__name__}")
     if isinstance(fn, MethodType) and isinstance(fn.__func__, Jitted):
         args, fn = (fn.__self__, *args), fn.__func__
-    static: tuple[str, ...] = ()
+    options = Options()
     if isinstance(fn, Jitted):
-        static, fn = fn._options.static, fn.__wrapped__
+        options, fn = replace(fn._options, strict=False), fn.__wrapped__
     if config.disabled():
         return Report(name_of(fn), fallback="ASSAY_DISABLE is set")
-    attempt = Attempt(fn, static, History(), args, kwargs)
+    attempt = Attempt(fn, options, History(), args, kwargs)
     if attempt.compiled is not None:
-        return report_compiled(name_of(fn), attempt.compiled)
+        return report_compiled(name_of(fn), attempt.compiled.build)
     failure = attempt.failure
     if failure is not None and failure.raised is not None and failure.deliberate:
         raise failure.raised

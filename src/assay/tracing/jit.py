@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from assay import config
 from assay.errors import error
 from assay.tracing.dispatch import make_jitted
 from assay.tracing.jitted import Options, name_of
@@ -24,11 +25,11 @@ def jit(
     """Compile a NumPy function when it is first called. Also `@jit` and `@jit(...)`.
 
     What can't be compiled runs in NumPy or as plain Python, with one `AssayWarning`; with `strict`, it raises
-    instead. `static` names arguments that are always compile-time constants. `check` accepts None and
-    "off", `tune` False and `device` "cpu".
+    instead. `static` names arguments that are always compile-time constants. `check` is "first", "always"
+    or "off"; None reads ASSAY_CHECK, and else means "first". `tune` accepts False and `device` "cpu".
     """
-    if check not in (None, "off"):
-        raise error(ValueError, f"jit: this version has no checks, so check is None or 'off', not {check!r}")
+    if check is not None:
+        config.check_mode(check)
     if tune:
         raise error(ValueError, "jit: this version has no tuning, so tune must be False")
     if device != "cpu":
@@ -37,14 +38,14 @@ def jit(
     if not all(isinstance(name, str) for name in names):
         raise error(TypeError, f"jit: static takes the names of arguments, such as ('axis',), not {static!r}")
     if fn is None:
-        return functools.partial(jit, strict=strict, static=names)
+        return functools.partial(jit, check=check, strict=strict, static=names)
     if isinstance(fn, staticmethod | classmethod):
-        return type(fn)(jit(fn.__func__, strict=strict, static=names))
+        return type(fn)(jit(fn.__func__, check=check, strict=strict, static=names))
     if not callable(fn):
         raise error(TypeError, f"jit: expected a function, not {type(fn).__name__}; give options by keyword")
     if names:
         _check_parameters(fn, names)
-    return make_jitted(fn, Options(bool(strict), names))
+    return make_jitted(fn, Options(bool(strict), names, check))
 
 
 def _check_parameters(function: Callable[..., Any], names: tuple[str, ...]) -> None:

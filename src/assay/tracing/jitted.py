@@ -16,6 +16,7 @@ from assay.errors import Location
 class Options:
     strict: bool = False
     static: tuple[str, ...] = ()
+    check: str | None = None
 
 
 class Jitted:

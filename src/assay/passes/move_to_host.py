@@ -1,7 +1,8 @@
-"""Turns each op on complex numbers into a host call of its NumPy reference."""
+"""Turns ops into host calls of their NumPy references."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from assay.ir.graph import Array, Graph, GraphBuilder, Node, Op, Value, rewrite
@@ -23,14 +24,27 @@ class _Reference:
 
 
 def move_complex_to_host(graph: Graph) -> Graph:
+    def is_complex(node: Node) -> bool:
+        return any(value.dtype.kind == "c" for value in (*node.inputs, *node.outputs))
+
+    return _move(graph, is_complex, "complex numbers are not compiled")
+
+
+def move_everything_to_host(graph: Graph) -> Graph:
+    return _move(graph, lambda node: True, "the compiled program failed its check")
+
+
+def _move(graph: Graph, wanted: Callable[[Node], bool], reason: str) -> Graph:
     def rule(builder: GraphBuilder, node: Node, inputs: list[Value]) -> Value | None:
         op = node.op
-        if isinstance(op, Constant | HostCall) or op.regions:
-            return None
-        if not any(value.dtype.kind == "c" for value in (*inputs, *node.outputs)):
+        if (
+            isinstance(op, Constant | HostCall | SizeValue)
+            or op.regions
+            or not node.outputs
+            or not wanted(node)
+        ):
             return None
         sizes = tuple(sorted({symbol for size in op.sizes() for symbol in size.symbols}, key=repr))
-        reason = "complex numbers are not compiled"
         call = HostCall(_Reference(op, sizes), op.label, (node.output.type,), reason=reason)
         return builder.add(call, *inputs, *(builder.add(SizeValue(symbol.dim)) for symbol in sizes))
 

@@ -1,0 +1,107 @@
+"""Reductions, scans and contractions in the reference's arithmetic. All work along the first axis."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from assay.check.bounds import SLACK, Bounded, format_of, is_whole, rounded, unknown_where, wide
+from assay.ir.dtypes import DType
+from assay.ir.graph import Array
+from assay.ops import Reduce, Scan
+
+
+def combine(kind: str, x: Bounded, dtype: DType, whole_numbers: bool, running: bool = False) -> Bounded:
+    def along(function: np.ufunc, terms: Array, **options: Any) -> Array:
+        return np.asarray((function.accumulate if running else function.reduce)(terms, axis=0, **options))
+
+    if kind.startswith("arg"):
+        return _position(kind, x, dtype)
+    if not len(x.value) and kind in ("max", "min"):  # no front end asks for it
+        return Bounded(np.zeros(x.value.shape[not running :], dtype.numpy), np.array(np.inf))
+    if kind == "sum" and dtype.is_float:
+        terms = wide(x.value)
+        total = along(np.add, terms, dtype=np.longdouble if dtype.size == 8 else None).astype(dtype.numpy)
+        count = len(terms)
+        return _bounded_sum(
+            total,
+            dtype,
+            along(np.add, np.where(np.isfinite(terms), np.abs(terms), 0.0)),
+            min(count, 64) + 8 * math.log2(max(count, 1)),
+            whole_numbers and along(np.logical_and, is_whole(terms)),
+            None if x.error is None else along(np.add, x.error),
+        )
+    value = np.asarray((Scan(kind, 0) if running else Reduce(kind, (0,))).reference(x.value))
+    if not dtype.is_float:
+        return Bounded(value, None if x.error is None else unknown_where(along(np.logical_or, x.error > 0)))
+    roundoff, tiny, largest = format_of(dtype)
+    if kind != "prod":
+        worst = 0.0 if x.error is None else along(np.maximum, x.error)
+        return Bounded(value, np.asarray(worst + (value == 0) * tiny))  # a zero may have either sign
+    # A product keeps its order, so it is exact if its factors are.
+    if x.error is None:
+        return Bounded(value)
+    steps = np.abs(wide(np.multiply.accumulate(x.value, axis=0)))
+    in_range = along(np.logical_and, (steps > tiny / roundoff) & (steps < largest / 2))
+    share = along(np.add, x.error / np.abs(wide(x.value)) + 2 * roundoff)
+    error = np.where(in_range & (share < 1 / 64), 2 * share * np.abs(wide(value)), np.inf)
+    return Bounded(value, np.where(along(np.logical_or, x.error > 0), error, 0.0))
+
+
+def _bounded_sum(
+    total: Array, dtype: DType, magnitude: Array, chain: float, whole: Any, carried: Array | None
+) -> Bounded:
+    """`magnitude` sums the sizes of the finite terms, and `chain` is the most additions in a row."""
+    roundoff, tiny, largest = format_of(dtype)
+    own = roundoff * (2 + chain / 8) * magnitude + chain * tiny
+    is_exact = (whole & (magnitude * roundoff < 1)) | ~np.isfinite(total)
+    own = np.where(magnitude < largest / 2, np.where(is_exact, 0.0, own), np.inf)
+    return rounded(total, dtype, carried, own)
+
+
+def _position(kind: str, x: Bounded, dtype: DType) -> Bounded:
+    if not len(x.value):
+        return Bounded(np.zeros(x.value.shape[1:], np.int64), np.array(np.inf))
+    found = np.asarray(Reduce(kind, (0,)).reference(x.value))
+    if x.error is None:
+        return Bounded(found)
+    doubt = (x.error == np.inf).any(axis=0)
+    if dtype.is_float:
+        best, best_error = (np.take_along_axis(array, found[None], 0) for array in (wide(x.value), x.error))
+        margin = SLACK * (x.error + best_error)
+        is_near = (margin > 0) & (np.abs(wide(x.value) - best) <= margin)
+        np.put_along_axis(is_near, found[None], False, 0)
+        doubt |= is_near.any(axis=0)
+    return Bounded(found, unknown_where(doubt))
+
+
+def contract(a: Array, b: Array, dtype: DType, whole_numbers: bool) -> Bounded:
+    """The sum of `a * b`, which broadcast, without the products ever being stored."""
+    if not dtype.is_float:
+        return Bounded(_matmul(a, b))
+    whole = whole_numbers and bool(is_whole(a).all() and is_whole(b).all())
+    a, b = wide(a), wide(b)
+    if not (np.isfinite(a).all() and np.isfinite(b).all()):
+        # A BLAS may skip the zeros of one side, and with them the NaN of 0 * inf.
+        total = np.einsum("k...,k...->...", a, b)
+        a, b = (np.where(np.isfinite(x), x, 0.0) for x in (a, b))
+    else:
+        total = _matmul(a, b) + 0.0
+    magnitude = _matmul(np.abs(a), np.abs(b))
+    return _bounded_sum(
+        np.asarray(total).astype(dtype.numpy), dtype, magnitude, min(len(a), 512), whole, None
+    )
+
+
+def _matmul(a: Array, b: Array) -> Array:
+    shape = np.broadcast_shapes(a.shape, b.shape)
+    axes = range(1, len(shape))
+    rows, columns = ([i for i in axes if x.shape[i] != 1 and y.shape[i] == 1] for x, y in ((a, b), (b, a)))
+    batch = [axis for axis in axes if axis not in rows + columns]
+    count, m, n = (math.prod(shape[axis] for axis in group) for group in (batch, rows, columns))
+    left = a.transpose(*batch, *rows, 0, *columns).reshape(count, m, len(a))
+    right = b.transpose(*batch, 0, *columns, *rows).reshape(count, len(b), n)
+    order = batch + rows + columns
+    return np.asarray((left @ right).reshape([shape[axis] for axis in order]).transpose(np.argsort(order)))

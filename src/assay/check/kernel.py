@@ -1,0 +1,214 @@
+"""The kernel check: runs generated code on seeded data between guard zones, beside the kernel's reference."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from assay.check.bounds import SLACK, Arithmetic, Bounded, agrees, wide
+from assay.check.faults import Mismatch, lane_pattern
+from assay.check.kernel_memory import POISON, TrialBuffer, TrialMemory, lazy_zeros
+from assay.check.kernel_reference import Grid, run_stages
+from assay.check.kernel_script import Call, Region, kernel_script
+from assay.check.kernel_trials import Trial, can_run, trials
+from assay.cpu.task import CACHE_LINE, Argument, Panels, Phase
+from assay.cpu.tile import pack_constant
+from assay.ir.graph import Array
+from assay.ir.size import Symbol, evaluate
+from assay.kernels.expr import Buffer, Element, Hints
+from assay.kernels.kernel import Kernel
+from assay.target import Target
+
+_TASK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+_WORKERS = 2
+_GUARD_BYTES = 4096
+_MOST_POISONED_BYTES = 4 << 20
+_LEAST_INFORMATIVE = 0.01  # the share of results that must have digits left, for a verdict
+
+# Runs calls on regions of memory. The default runs them in this process.
+Runner = Callable[[Sequence[Call], Sequence[Array]], None]
+
+
+class Finding(NamedTuple):
+    status: str  # "wrong_result" or "redzone_modified"
+    mismatch: Mismatch
+    script: Callable[[str], str]  # from the LLVM text to a program that shows the fault
+
+
+@dataclass(frozen=True)
+class Outcome:
+    verdict: str  # "passed", "inconclusive" or "failed"
+    how: str
+    finding: Finding | None = None
+
+
+def run_here(address_of: Callable[[str], int], calls: Sequence[Call], regions: Sequence[Array]) -> None:
+    for call in calls:
+        words = [x if isinstance(x, int) else regions[x[0]].ctypes.data + x[1] for x in call.arguments]
+        arguments, function = (ctypes.c_int64 * len(words))(*words), _TASK(address_of(call.function))
+        for task in reversed(range(call.tasks)):  # so that a task that writes into the next is seen
+            function(arguments, task, task % _WORKERS)
+
+
+def check_kernel(
+    kernel: Kernel,
+    phases: Sequence[Phase],
+    target: Target,
+    run: Runner,
+    hints: Hints,
+    fixed: Mapping[Symbol, int],
+) -> Outcome:
+    """`fixed` are the kernel's sizes that have one value in the program."""
+    count = compared = informative = 0
+    for trial in trials(kernel, phases, hints, fixed):
+        if not can_run(kernel, trial.sizes):
+            continue
+        attempt = _Attempt(kernel, phases, target, trial)
+        run(attempt.calls, attempt.regions)
+        # NumPy's own vector maths may be what is wrong, so a mismatch is put to higher precision.
+        finding = attempt.compare(precise=False) and attempt.compare(precise=True)
+        if finding:
+            return Outcome("failed", f"on {trial.data} numbers", finding)
+        count, compared, informative = (
+            count + 1,
+            compared + attempt.compared,
+            informative + attempt.informative,
+        )
+    extent = "at a smaller size" if fixed else "at other sizes" if kernel.sizes else "whole"
+    how = f"{extent}: {compared:,} results in {count} trials"
+    return Outcome("passed" if informative > _LEAST_INFORMATIVE * compared else "inconclusive", how)
+
+
+class _Attempt:
+    def __init__(self, kernel: Kernel, phases: Sequence[Phase], target: Target, trial: Trial) -> None:
+        self.kernel, self.target, self.trial = kernel, target, trial
+        self.memory = TrialMemory(kernel, trial)
+        self.regions: list[Array] = []
+        self.recipes: list[Region] = []  # how a script makes each region
+        self.places: dict[Argument, tuple[int, int]] = {}
+        self.guarded: list[tuple[int, int, int]] = []  # a region, and the bytes of it that are the kernel's
+        self.compared = self.informative = 0
+        for buffer, memory in self.memory.buffers.items():
+            if buffer not in kernel.local:
+                memory.make_real()
+                recipe = Region(memory.real.nbytes, memory.content.tobytes())
+                self.places[buffer] = self.add(memory.real, recipe), memory.origin * buffer.dtype.size
+        self.calls = [self.call(phase) for phase in phases]
+
+    def add(self, array: Array, recipe: Region) -> int:
+        self.regions.append(array.reshape(-1).view(np.uint8))
+        self.recipes.append(recipe)
+        return len(self.regions) - 1
+
+    def workspace(self, size: int) -> tuple[int, int]:
+        """Memory of the kernel's own, full of NaN between guard zones."""
+        room = lazy_zeros(size + 2 * _GUARD_BYTES + CACHE_LINE, np.dtype(np.uint8))
+        room = room[-room.ctypes.data % CACHE_LINE :][: size + 2 * _GUARD_BYTES]
+        room[:_MOST_POISONED_BYTES] = room[-_GUARD_BYTES:] = 0xFF
+        number = self.add(room, Region(len(room), b"\xff"))
+        self.guarded.append((number, _GUARD_BYTES, _GUARD_BYTES + size))
+        return number, _GUARD_BYTES
+
+    def argument(self, item: Argument) -> int | tuple[int, int]:
+        if isinstance(item, Symbol):
+            return self.trial.sizes[item]
+        if item not in self.places and isinstance(item, Panels):
+            source = self.memory.buffers[item.source]
+            data = pack_constant(Element(Buffer(source.dtype, 0, source.real), source.origin), item).data
+            assert data is not None
+            packing = *self.places[item.source], source.dtype.size, item.shape, item.strides, item.width
+            self.places[item] = self.add(data, Region(data.nbytes, b"", packing)), 0
+        elif item not in self.places and isinstance(item, Buffer):
+            self.places[item] = self.workspace(evaluate(item.size, self.trial.sizes))
+        return self.places[item]
+
+    def call(self, phase: Phase) -> Call:
+        share = evaluate(phase.scratch_bytes, self.trial.sizes)
+        tasks = evaluate(phase.tasks, self.trial.sizes)
+        scratch = self.workspace(share * min(tasks, _WORKERS))
+        return Call(phase.function.name, tasks, (scratch, share, *map(self.argument, phase.operands)))
+
+    def finding(
+        self, status: str, mismatch: Mismatch, region: int, byte: int, expected: Array, tolerance: float = 0
+    ) -> Finding:
+        script = functools.partial(
+            kernel_script, self.target, self.recipes, self.calls, (region, byte), expected, tolerance
+        )
+        return Finding(status, mismatch, script)
+
+    def compare(self, precise: bool) -> Finding | None:
+        for number, start, stop in self.guarded:
+            region = self.regions[number]
+            changed = [*np.flatnonzero(region[:start] != 0xFF), *np.flatnonzero(region[stop:] != 0xFF) + stop]
+            if changed:
+                byte = int(changed[0])
+                mismatch = Mismatch((byte - start,), region[byte], 0xFF, "the guard of its scratch memory")
+                return self.finding("redzone_modified", mismatch, number, byte, np.array(0xFF, np.uint8))
+        self.memory.reset()
+        run_stages(
+            self.kernel, self.trial.sizes, self.memory, Arithmetic(precise, self.trial.data == "whole")
+        )
+        self.compared = self.informative = 0
+        with np.errstate(all="ignore"):
+            for buffer, memory in self.memory.buffers.items():
+                if buffer not in self.kernel.local and (finding := self.compare_buffer(buffer, memory)):
+                    return finding
+        return None
+
+    def compare_buffer(self, buffer: Buffer, memory: TrialBuffer) -> Finding | None:
+        got = memory.observed()
+        wrong = ~agrees(got, Bounded(memory.expected, memory.error), buffer.dtype)
+        error = np.zeros(1) if memory.error is None else memory.error
+        status, where, pattern, index = "redzone_modified", "an input", None, None
+        first = int(wrong.argmax())
+        for stage in (stage for stage in self.kernel.stages if stage.target.buffer is buffer):
+            grid = Grid.whole(self.trial.sizes, [axis for axis in stage.axes if axis not in stage.reduced])
+            if 0 in grid.shape:
+                continue
+            where = "the memory around its result"
+            bounds = 0.0 if memory.error is None else memory.pick(error, stage.target, grid)
+            values = wide(memory.pick(memory.expected, stage.target, grid))
+            self.compared += values.size
+            self.informative += np.count_nonzero(
+                np.broadcast_to(bounds == 0, values.shape) | (16 * SLACK * bounds < np.abs(values))
+            )
+            if wrong[first] and (own := memory.pick(wrong, stage.target, grid)).any():
+                index = np.unravel_index(own.argmax(), own.shape)
+                first = int(memory.pick(np.arange(len(wrong)), stage.target, grid)[index])
+                lanes = self.target.vector_bytes // max(
+                    buffer.dtype.size, *(read.dtype.size for read in stage.reads), 1
+                )
+                status, where, pattern = (
+                    "wrong_result",
+                    "its result",
+                    lane_pattern(own, lanes, np.broadcast_to(bounds < np.inf, own.shape)),
+                )
+                break
+        if not wrong[first]:
+            return None
+        position = int(memory.positions()[first])
+        is_unwritten = (
+            status == "wrong_result"
+            and got[first : first + 1].tobytes() == bytes([POISON]) * buffer.dtype.size
+        )
+        mismatch = Mismatch(
+            (position - memory.origin,) if index is None else tuple(map(int, index)),
+            "nothing new" if is_unwritten else got[first],
+            memory.expected[first],
+            f"on seeded data, {where}",
+            pattern,
+        )
+        tolerance = SLACK * float(error[first % len(error)])
+        return self.finding(
+            status,
+            mismatch,
+            self.places[buffer][0],
+            position * buffer.dtype.size,
+            memory.expected[first : first + 1],
+            tolerance,
+        )

@@ -1,0 +1,101 @@
+"""A program that shows a kernel's fault with NumPy and llvmlite alone, on the check's data."""
+
+from __future__ import annotations
+
+import base64
+import zlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from assay.ir.graph import Array
+from assay.llvm.machine import llvm_version
+from assay.target import Target
+
+
+class Call(NamedTuple):
+    function: str
+    tasks: int
+    arguments: tuple[int | tuple[int, int], ...]  # a number, or a region and a byte in it
+
+
+class Region(NamedTuple):
+    size: int
+    content: bytes  # repeated to fill it
+    packing: tuple[Any, ...] | None = None  # or else the source and the layout of a packed matrix
+
+
+_TEMPLATE = '''\
+"""Exits with 1 if this kernel from Assay gives the wrong result that was seen with LLVM {version}."""
+import base64, ctypes, sys, zlib
+import llvmlite.binding as llvm
+import numpy as np
+
+TRIPLE, CPU, FEATURES = {machine!r}
+CALLS = {calls!r}
+REGION, BYTE = {place!r}
+DTYPE, EXPECTED, TOLERANCE = {dtype!r}, {expected!r}, float({tolerance!r})
+REGIONS = {regions!r}
+CODE = {code}
+
+regions = []
+for size, content, packing in REGIONS:
+    if packing:
+        source, start, item, shape, strides, width = packing
+        matrix = np.ndarray(shape, f"u{{item}}", regions[source], start, [item * step for step in strides])
+        matrix = np.pad(matrix, [(0, 0)] * (len(shape) - 1) + [(0, -shape[-1] % width)])
+        regions.append(matrix.reshape(*shape[:-1], -1, width).swapaxes(-2, -3).copy().ravel().view(np.uint8))
+    else:
+        regions.append(np.resize(np.frombuffer(zlib.decompress(base64.b64decode(content)), np.uint8), size))
+
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+machine = llvm.Target.from_triple(TRIPLE).create_target_machine(CPU, FEATURES, 2, "pic", "small")
+module = llvm.parse_assembly(CODE)
+module.data_layout = str(machine.target_data)
+passes = llvm.create_new_module_pass_manager()
+passes.add_sroa_pass()
+passes.add_dead_code_elimination_pass()
+passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+linker = llvm.JITLibraryBuilder().add_current_process().add_object_img(machine.emit_object(module))
+for name, _, _ in CALLS:
+    linker.export_symbol(name)
+engine = llvm.create_lljit_compiler()
+library = linker.link(engine, "kernel")
+
+for name, tasks, arguments in CALLS:
+    words = [x if isinstance(x, int) else regions[x[0]].ctypes.data + x[1] for x in arguments]
+    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)(library[name])
+    for task in reversed(range(tasks)):
+        function((ctypes.c_int64 * len(words))(*words), task, task % 2)
+
+if DTYPE == "bfloat16":
+    import ml_dtypes
+got, expected = (np.frombuffer(raw, DTYPE, 1) for raw in (regions[REGION][BYTE:], EXPECTED))
+print("got", got[0], "expected", expected[0], "within", TOLERANCE)
+is_right = got.tobytes() == EXPECTED or (got != got and expected != expected)
+sys.exit(0 if is_right or (TOLERANCE and abs(float(got[0]) - float(expected[0])) <= TOLERANCE) else 1)
+'''
+
+
+def kernel_script(
+    target: Target,
+    regions: Sequence[Region],
+    calls: Sequence[Call],
+    place: tuple[int, int],
+    expected: Array,
+    tolerance: float,
+    code: str,
+) -> str:
+    return _TEMPLATE.format(
+        version=llvm_version(),
+        machine=(target.triple, target.cpu, target.features),
+        calls=[tuple(call) for call in calls],
+        place=place,
+        dtype=expected.dtype.name,
+        expected=expected.tobytes(),
+        tolerance=repr(tolerance),
+        regions=[
+            (size, base64.b64encode(zlib.compress(data)).decode(), packing) for size, data, packing in regions
+        ],
+        code="(\n" + "".join(f"    {line!r}\n" for line in code.splitlines(keepends=True)) + ")",
+    )

@@ -1,0 +1,156 @@
+"""The sizes and the seeded data that a kernel is tried on."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from assay.check.bounds import format_of
+from assay.cpu.task import Phase
+from assay.ir.dtypes import BOOL, DType
+from assay.ir.graph import Array
+from assay.ir.size import Symbol, coefficient, evaluate, symbols, terms
+from assay.kernels.expr import Hints, extent
+from assay.kernels.kernel import Kernel
+from assay.kernels.loosen import CHECKED_WORK, reference_work
+from assay.kernels.stage import stride
+
+PERIOD = 4093  # a prime, so that the data falls differently on every row and lane
+# Whole numbers make sums exact, which shows one dropped term. Positive ones keep logarithms and roots finite.
+# Extreme ones take the rare paths of maths functions; sprinkled ones leave some rows of a sum clean.
+DATA_KINDS = ("whole", "signed", "extreme", "positive", "sprinkled")
+
+# With vectors of 4 to 64 lanes, unrolled or not, each of these leaves a whole vector and a tail.
+_LENGTHS = (2, 5, 21, *(64 * 2**power + 21 for power in range(20)))
+_ENOUGH_TASKS = 3
+_PAST_BLOCKED_SUMS = 1100
+_MOST_GROWN = 4  # how many sizes get a trial in which they are the long one
+
+
+class Trial(NamedTuple):
+    sizes: dict[Symbol, int]
+    data: str
+
+
+def trials(
+    kernel: Kernel, phases: Sequence[Phase], hints: Hints, fixed: Mapping[Symbol, int]
+) -> Iterator[Trial]:
+    """`fixed` are the sizes that have one value in the program. The others may take any, so each gets every
+    path of its loops tried now: empty, a tail alone, unrolled vectors, blocks and several tasks.
+    """
+    extents = [extent(axis) for stage in kernel.stages for axis in stage.all_axes]
+    factors = [(m[0] if len(m) == 1 else None, f) for dim in extents for m, f in terms(dim).items()]
+    shrinking = {symbol for symbol, factor in factors if factor < 0}  # such as the start of a slice
+    lengths = [
+        s
+        for s in dict.fromkeys(s for dim in extents for s in sorted(symbols(dim), key=repr))
+        if s not in shrinking
+    ]
+
+    def complete(chosen: Mapping[Symbol, int]) -> dict[Symbol, int]:
+        sizes = {symbol: min(size, fixed.get(symbol, size)) for symbol, size in chosen.items()}
+        sizes |= {s: 1 for dim in extents for s in symbols(dim) if s not in sizes}
+        for step in range(12):  # an extent such as n - 8 needs a larger n
+            for symbol in (
+                s
+                for dim in extents
+                if evaluate(dim, sizes) < min(*chosen.values(), 1, 1)
+                for s in symbols(dim)
+            ):
+                sizes[symbol] += 0 if symbol in shrinking else 2**step
+        return _with_strides(kernel, sizes, hints)
+
+    def longest(
+        sizes_for: Callable[[int], dict[Symbol, int]],
+        budget: float,
+        enough: Callable[[int, dict[Symbol, int]], bool],
+    ) -> dict[Symbol, int]:
+        best = sizes_for(_LENGTHS[0])
+        for length in _LENGTHS[1:]:
+            sizes = sizes_for(length)
+            if sizes == best or reference_work(kernel, sizes) > budget:
+                break
+            best = sizes
+            if enough(length, sizes):
+                break
+        return best
+
+    def has_all_paths(length: int, sizes: dict[Symbol, int]) -> bool:
+        return length > _PAST_BLOCKED_SUMS and evaluate(phases[0].tasks, sizes) >= _ENOUGH_TASKS
+
+    even = longest(lambda n: complete(dict.fromkeys(lengths, n)), CHECKED_WORK / 4, lambda n, _: n > 256)
+    affordable = max(int(len(DATA_KINDS) * CHECKED_WORK / max(reference_work(kernel, even), 1)), 2)
+    yield from (Trial(even, data) for data in DATA_KINDS[:affordable])
+    seen = [even]
+    for symbol in lengths[:_MOST_GROWN]:
+        others = dict.fromkeys(lengths, 3)
+        budget = 4 * CHECKED_WORK / min(len(lengths), _MOST_GROWN)
+        sizes = longest(lambda n: complete(others | {symbol: n}), budget, has_all_paths)  # noqa: B023
+        if sizes not in seen:
+            seen.append(sizes)
+            yield Trial(sizes, "whole")
+    for length in (1, 0):
+        if any(symbol not in fixed for symbol in lengths):
+            yield Trial(complete(dict.fromkeys(lengths, length)), "signed")
+
+
+def _with_strides(kernel: Kernel, sizes: dict[Symbol, int], hints: Hints) -> dict[Symbol, int]:
+    """Values for the symbols that are in no extent, such that no two points write to one place."""
+    for stage in kernel.stages:
+        reach, offset = 1, stage.target.offset
+        for axis in sorted(stage.target.axes, key=lambda axis: (stride(offset, axis, hints), axis.name)):
+            step = coefficient(offset, axis) or 0
+            sizes |= {symbol: reach + 1 for symbol in symbols(step) if symbol not in sizes}
+            reach += abs(evaluate(step, sizes)) * max(evaluate(extent(axis), sizes), 1)
+    others = (symbol for symbol in kernel.sizes if symbol not in sizes)
+    return sizes | {symbol: 3 + 2 * number for number, symbol in enumerate(others)}
+
+
+def can_run(kernel: Kernel, sizes: Mapping[Symbol, int]) -> bool:
+    return all(evaluate(extent(axis), sizes) >= 0 for stage in kernel.stages for axis in stage.all_axes)
+
+
+@functools.lru_cache(maxsize=256)
+def pattern(dtype: DType, data: str, seed: int) -> Array:
+    """`PERIOD` elements, which a buffer repeats."""
+    noise = _noise(seed + 1000 * DATA_KINDS.index(data))
+    with np.errstate(all="ignore"):
+        if dtype is BOOL:
+            # A long `any` or `all` of even odds has one answer.
+            return np.asarray(noise[0] < {"positive": 0.995, "sprinkled": 0.005}.get(data, 0.5))
+        small = np.floor(noise[0] * 7) - (0 if dtype.kind == "u" else 3)
+        if dtype.is_integer:
+            odd = (2 * small + 1).astype(dtype.numpy)  # a long product of even numbers wraps to 0
+            plain = {"whole": small.astype(dtype.numpy), "positive": odd}.get(
+                data, (noise[0] * 100 - 30).astype(np.int64)
+            )
+            limits = np.iinfo(dtype.numpy)
+            edges = np.array(
+                [limits.min, limits.max, limits.min + 1, 0, 1, dtype.bits - 1, dtype.bits], dtype.numpy
+            )
+            anything = (noise[1] * 2.0**63).astype(np.int64) * 2654435761 >> (noise[3] * 64).astype(np.int64)
+        else:
+            signed = (2 * noise[0] - 1) * 2.0 ** np.floor(4 * noise[1] - 2)
+            plain = {"whole": small, "positive": 0.05 + 0.9 * noise[0]}.get(data, signed)
+            _, tiny, largest = format_of(dtype)
+            edges = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, 0.5, tiny, -tiny, largest, -largest])
+            # Mostly the sizes at which functions change their method, but some of every size.
+            anything = signed * largest ** (
+                (2 * noise[3] - 1) ** 3 * np.where(noise[1] * 4 % 1 < 0.5, 1, 7 / np.log2(largest))
+            )
+        plain, edges, anything = (x.astype(dtype.numpy) for x in (plain, edges, anything))
+    edge = edges[(noise[3] * len(edges)).astype(int)]
+    if data == "extreme":
+        return np.where(noise[2] < 0.15, edge, anything)
+    return np.where(noise[2] < 0.004, edge, plain) if data == "sprinkled" else plain
+
+
+def _noise(seed: int) -> Array:
+    """Four rows of numbers in [0, 1). A hash, since `numpy.random` is slow to import."""
+    x = (np.arange(4 * PERIOD, dtype=np.uint64) + np.uint64((seed + 1) << 20)) * np.uint64(0x9E3779B97F4A7C15)
+    for shift in (30, 27, 31):
+        x = (x ^ (x >> np.uint64(shift))) * np.uint64(0xBF58476D1CE4E5B9)
+    return np.asarray((x >> np.uint64(11)).reshape(4, PERIOD) * 2.0**-53)

@@ -1,0 +1,87 @@
+"""Makes the long loops of a large kernel take their length at run time.
+
+The very code that will run can then be checked whole at a small size, in bounded time and memory. Outer loops
+go first: their length matters least to the schedule.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+
+from assay.ir.size import Symbol, estimate, evaluate
+from assay.kernels.expr import SHORT, Apply, Element, Hints, Reduction, extent, op_cost
+from assay.kernels.kernel import Kernel
+
+CHECKED_WORK = 600_000  # what the reference does in a few milliseconds
+_TRIED_LENGTH = 8
+_PRODUCTS_FOR_EACH_UNIT = 64  # the reference of a contraction is a BLAS
+_ELEMENTS_FOR_EACH_UNIT = 4
+_FROZEN_FOR_EACH_UNIT = 64  # a constant matrix can only be packed if its sizes stay fixed
+
+
+def reference_work(kernel: Kernel, sizes: Mapping[Symbol, int]) -> float:
+    """About how many elements the reference goes through."""
+    return _work(kernel, lambda axis: max(evaluate(extent(axis), sizes), 0))
+
+
+def _work(kernel: Kernel, length_of: Callable[[Symbol], int]) -> float:
+    total = 0.0
+    for stage in kernel.stages:
+        lengths = {axis: length_of(axis) for axis in stage.all_axes}
+
+        def count(axes: Iterable[Symbol]) -> float:
+            result = 1.0
+            for axis in axes:
+                result *= lengths[axis]  # noqa: B023
+            return result
+
+        total += count(stage.axes)
+        product = stage.contraction and stage.contraction.body
+        for node in stage.expressions:
+            if node is product:
+                total += count(node.axes) / _PRODUCTS_FOR_EACH_UNIT
+            elif product and isinstance(node, Element) and node in product.args:
+                total += count(node.axes) / (
+                    _FROZEN_FOR_EACH_UNIT if node.buffer.frozen else _ELEMENTS_FOR_EACH_UNIT
+                )
+            elif isinstance(node, Reduction) and not node.contraction:
+                total += count(node.axes | set(node.over))
+            elif isinstance(node, Apply):
+                total += count(node.axes) * (1 if op_cost(node.op) < 4 else 4)
+    return total
+
+
+def loosen(kernel: Kernel, hints: Hints) -> dict[Symbol, Symbol]:
+    """The size symbol that each loosened axis gets."""
+    loose: dict[Symbol, Symbol] = {}
+
+    def length_of(axis: Symbol) -> int:
+        size = estimate(extent(axis), hints)
+        return min(size, _TRIED_LENGTH) if axis in loose or not isinstance(axis.extent, int) else size
+
+    work = _work(kernel, length_of)
+    for least_gain in (1.5, 1):  # at first, pass over the loops that would save little
+        for number, axes in enumerate(_equal_axes(kernel) if work > CHECKED_WORK else ()):
+            size = extent(axes[0])
+            if work > CHECKED_WORK and isinstance(size, int) and size > 2 * SHORT and axes[0] not in loose:
+                before = dict(loose)
+                loose |= dict.fromkeys(axes, Symbol(f"_n{number}_{size}"))
+                smaller = _work(kernel, length_of)
+                loose, work = (loose, smaller) if smaller * least_gain <= work else (before, work)
+    return loose
+
+
+def _equal_axes(kernel: Kernel) -> list[list[Symbol]]:
+    """Axes that keep one length: the rows of all stages, and others of one size, outermost first."""
+    first = kernel.stages[0]
+    if first.contraction:
+        a, b = first.contraction.body.args
+        # Only if both sides are one matrix does the schedule rely on a square result.
+        if not (isinstance(a, Element) and isinstance(b, Element) and a.buffer is b.buffer):
+            return [[axis] for axis in first.all_axes]
+    groups: dict[object, list[Symbol]] = {}
+    for stage in kernel.stages:
+        for level, axis in enumerate(stage.all_axes):
+            is_row = level < kernel.depth and not first.contraction
+            groups.setdefault((level,) if is_row else axis.extent, []).append(axis)
+    return list(groups.values())
