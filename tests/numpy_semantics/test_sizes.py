@@ -191,11 +191,15 @@ def test_python_may_look_at_arrays_that_hold_no_data_of_the_arguments():
     "function",
     [
         lambda x: x if x.sum() > 0 else -x,
-        lambda x: float(x[0]),
-        lambda x: x[0].item(),
+        lambda x: float(x[0]) > 0,
+        lambda x: int(x[0]),
+        lambda x: x.argmax().item() * 2,
+        lambda x: x[: int(x.argmax())],
+        lambda x: x.astype(np.int8) + int(x.argmax()),
+        lambda x: abs(float(x[0])) ** 0.5,
         lambda x: x.tolist(),
         lambda x: f"{x}",
-        lambda x: math.exp(x[0]),
+        lambda x: math.floor(x[0]),
         lambda x: x[: x.argmax()],
     ],
 )

@@ -51,7 +51,7 @@ def test_arrays_that_graphs_can_not_hold(array):
 def test_catching_a_refusal_does_not_undo_it():
     def function(x):
         try:
-            return x * float(x.sum())
+            return x * bool(x.sum())
         except BaseException:
             return x
 

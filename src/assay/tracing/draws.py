@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from assay.tracing.arrays import numpy_proxy, original
+from assay.tracing.arrays.data_numbers import python_number
 from assay.tracing.arrays.state import refuse
 from assay.tracing.guards import Source
 
@@ -83,9 +84,7 @@ def traced_draw(reader: Reader, method: Any, source: Source) -> Callable[..., An
         if described is None:
             refuse(f"it calls `{source.label}` in a way that has no traced form")
         shape, dtype, scalar = described
-        if scalar and name != "integers":  # which alone gives a NumPy scalar
-            refuse(f"`{source.label}` draws a Python number; a draw with `size=` can be traced")
-        return reader.trace.host_call(
+        drawn = reader.trace.host_call(
             call_current,
             args,
             kwargs,
@@ -96,6 +95,8 @@ def traced_draw(reader: Reader, method: Any, source: Source) -> Callable[..., An
             scalar=scalar,
             effect=True,
         )
+        # Only `integers` gives a NumPy scalar.
+        return python_number(drawn) if scalar and name != "integers" else drawn
 
     return draw
 

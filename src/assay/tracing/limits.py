@@ -9,7 +9,7 @@ from assay.tracing.arrays import Trace
 VARIANT_LIMIT = 64  # of one function, compiled ones and fallbacks together
 VALUE_LIMIT = 8  # values of one scalar that get a variant of their own
 READ_LIMIT = 5_000  # values that a function takes from outside, since every call fetches and tests each
-USE_LIMIT = 200_000  # uses of those values, each of which is far slower in a trace than in plain Python
+USE_LIMIT = 200_000  # uses of those values and of NumPy, each far slower in a trace than in plain Python
 UNROLL_LIMIT = 5_000  # operations that loops may add to those that the source spells out
 OPS_PER_LINE = 20  # what a line of source is allowed before its operations count as a loop's
 
@@ -23,6 +23,12 @@ class BoundedTrace(Trace):
     def __init__(self) -> None:
         super().__init__()
         self._lines: set[Location | None] = set()
+        self._uses = 0
+
+    def count_use(self) -> None:
+        self._uses += 1
+        if self._uses > USE_LIMIT:
+            self.refuse(f"its loops use functions, attributes and items over {USE_LIMIT:,} times")
 
     def add_node(self, op: Op, *inputs: Value) -> tuple[Value, ...]:
         if len(self.builder.nodes) > UNROLL_LIMIT + OPS_PER_LINE * len(self._lines):

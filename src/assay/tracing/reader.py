@@ -18,7 +18,7 @@ from assay.tracing.draws import RandomModule, is_generator, traced_draw
 from assay.tracing.functions import Functions
 from assay.tracing.guards import Guards, Source
 from assay.tracing.history import History, Key
-from assay.tracing.limits import READ_LIMIT, USE_LIMIT
+from assay.tracing.limits import READ_LIMIT
 from assay.tracing.objects import Objects
 from assay.tracing.overlaps import traced_view
 from assay.tracing.proxy import Handle, handle_of, lookup, make_proxy
@@ -41,7 +41,6 @@ class Reader:
         self._bases = bases
         self._views: dict[int, Any] = {}  # the stand-ins for views of those bases, by the real view's id
         self._substitutes = substitutes(self)
-        self._uses = 0
         self._labels: Counter[str] = Counter()
         self._reads: dict[str, Any] = {}  # stand-ins, by the expression that fetches their real value
         self._by_real: dict[int, tuple[Any, Source, Any]] = {}  # the real object, its source, its stand-in
@@ -53,9 +52,7 @@ class Reader:
 
     def read(self, value: Any, expression: str, label: str, parent: Source | None = None) -> Any:
         """The stand-in for `value`, which a later call finds by evaluating `expression`."""
-        self._uses += 1
-        if self._uses > USE_LIMIT:
-            self.trace.refuse(f"its loops use attributes and items over {USE_LIMIT:,} times")
+        self.trace.count_use()
         if expression not in self._reads:
             if len(self._reads) >= READ_LIMIT:
                 self.trace.refuse(f"it reads over {READ_LIMIT:,} separate values, such as `{label}`")

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from assay.tracing.arrays.state import StandIn, original
+from assay.tracing.arrays.data_numbers import python_number
+from assay.tracing.arrays.state import StandIn, count_use, original
 from assay.tracing.arrays.traced_array import TracedArray
 from assay.tracing.arrays.traced_range import TracedRange
 from assay.tracing.arrays.traced_scalar import TracedScalar, compute, is_python_number, settled
@@ -18,6 +19,7 @@ class _ClassForm(StandIn, type):
     """Stands for a builtin class: calls go to `make`, and it is the class for every other purpose."""
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        count_use()
         return cls.make(*args, **kwargs)
 
     def __instancecheck__(cls, instance: Any) -> bool:
@@ -48,6 +50,8 @@ def _class_form(real: type, make: Callable[..., Any]) -> Any:
 
 def _number(kind: type) -> Callable[..., Any]:
     def make(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and not kwargs and (number := python_number(args[0], kind)) is not None:
+            return number
         if len(args) != 1 or kwargs or type(args[0]) is not TracedScalar:
             return kind(*args, **kwargs)
         return args[0] if args[0].__class__ is kind else compute(kind, args[0])
@@ -69,6 +73,7 @@ class _FunctionForm(StandIn):
         self.__wrapped__, self._make, self.__name__ = real, make, real.__name__
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        count_use()
         return self._make(*args, **kwargs)
 
 

@@ -100,6 +100,8 @@ class _Outputs:
             return f"{self.trace.prelude.name(range)}({bounds})"
         if type(leaf) is TracedScalar:
             active(leaf.trace)
+            if leaf.value is not None:
+                return f"{self.output(leaf.value, is_scalar=True)}.item()"
             return self.size(leaf.dim) if leaf.dim is not None and mentions(leaf.dim, FOUND) else leaf.source
         return self.trace.prelude.name(original(leaf))
 

@@ -29,6 +29,7 @@ from assay.tracing.arrays.sizes import FOUND
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.table import implements
 from assay.tracing.arrays.traced_array import TracedArray, new_array
+from assay.tracing.arrays.traced_scalar import TracedScalar
 
 _REASON = "indexing with an array has no lowering"
 _FAR = 2**60  # beyond any axis, and still an int64
@@ -38,6 +39,8 @@ def _item(item: Any) -> Any:
     """One part of a key as None, Ellipsis, a slice, an integer (perhaps traced) or an index array."""
     if item is None or item is ... or type(item) in (slice, int):
         return item
+    if type(item) is TracedScalar and item.value is not None and item.value.dtype is I64:
+        return new_array(item.value, is_scalar=True)
     if isinstance(item, bool | np.bool_ | np.ndarray | list | tuple | range):
         array = as_array(item)
         if 0 in array.dims and not isinstance(item, np.ndarray):

@@ -123,7 +123,8 @@ def _leaves(value: Any, depth: int = 0) -> list[Any]:
 def _from_nested(nested: Any, leaves: list[Any], dtype: DType | None) -> TracedArray:
     trace = active()
     if all(
-        type(x) in (bool, int, float) or (type(x) is TracedScalar and not mentions(x.dim or 0, FOUND))
+        type(x) in (bool, int, float)
+        or (type(x) is TracedScalar and x.value is None and not mentions(x.dim or 0, FOUND))
         for x in leaves
     ):
         return _from_numbers(nested, leaves, dtype)
@@ -171,6 +172,8 @@ def integer_range(dtype: DType) -> tuple[int, int]:
 def is_in_range(number: Any, dtype: DType) -> bool:
     """Whether a Python int fits an integer dtype. For a traced one, the answer is guarded."""
     low, high = integer_range(dtype)
+    if dtype is I64 and type(number) is TracedScalar and number.value is not None:
+        return True
     dim = number.dim if type(number) is TracedScalar else None
     if dim is None or mentions(dim, PASSED):
         return compute(_lies_between, low, number, high)
@@ -192,6 +195,8 @@ def value_of(value: Operand, dtype: DType) -> Value:
     value = settled(value)
     if type(value) is not TracedScalar:
         return trace.literal(value, dtype)
+    if value.value is not None and (not dtype.is_integer or is_in_range(value, dtype)):
+        return trace.convert(value.value if dtype.kind in "biu" else trace.convert(value.value, F64), dtype)
     if isinstance(value, float):
         passed = trace.parameter(
             TensorType(F64, ()), Parameter("float"), value.source, value.example, value.pin

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from assay.tracing.arrays.creation import scalar_of_type
+from assay.tracing.arrays.data_numbers import MATH_FUNCTIONS, python_number
 from assay.tracing.arrays.host_function import leaves_of, map_leaves
 from assay.tracing.arrays.operands import frozen
 from assay.tracing.arrays.state import StandIn, is_traced, located, original, refuse, running, user_location
@@ -109,6 +110,7 @@ class _Function(StandIn):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if running.trace is None:
             return self.__wrapped__(*args, **kwargs)
+        running.trace.count_use()
         return self._traced(*args, **kwargs)
 
     def _traced(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -145,6 +147,8 @@ class _MathFunction(_Function):
         function = self.__wrapped__
         if kwargs or function is math.prod:  # `prod` only multiplies, which keeps sizes symbolic
             return function(*args, **kwargs)
+        if function in MATH_FUNCTIONS and len(args) == 1 and (x := python_number(args[0], float)) is not None:
+            return compute(function, x)
         return compute(function, *args)
 
 

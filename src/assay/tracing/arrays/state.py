@@ -84,6 +84,11 @@ def current_trace() -> Trace | None:
     return running.trace
 
 
+def count_use() -> None:
+    if running.trace is not None:
+        running.trace.count_use()
+
+
 def user_location() -> Location | None:
     """The innermost running line that is neither Assay's nor NumPy's."""
     frame: Any = sys._getframe(1)

@@ -29,7 +29,7 @@ def implements(*functions: Any) -> Callable[[Lowering], Lowering]:
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`function(*args, **kwargs)` in the running trace."""
-    active()
+    active().count_use()
     try:
         reason = "it has no lowering"
         if lowering := LOWERINGS.get(function):

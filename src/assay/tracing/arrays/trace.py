@@ -72,6 +72,9 @@ class Trace(Recorder):
         """Raise `Untraceable` at the user's current line, and remember it in `failure`."""
         refuse(reason, lasting=lasting)
 
+    def count_use(self) -> None:
+        """Called for each use of a stand-in, for a subclass that sets a limit."""
+
     def array(
         self, example: Array, symbolic_axes: Collection[int] = (), symbolic_strides: bool = False
     ) -> TracedArray:

@@ -107,6 +107,11 @@ class TracedArray(Traced):
             raise mistake(AttributeError, f"'numpy.{kind}' object has no attribute {name!r}")
         active(self.storage.trace)
         member = getattr(np.ndarray, name, None)
+        if name == "item" and not self.dims:
+            from assay.tracing.arrays.data_numbers import python_number  # which builds on this class
+
+            if python_number(self) is not None:
+                return functools.partial(python_number, self)
         if name in ("item", "tolist") or member is None:
             return getattr(self.pin(f"Python's with `.{name}`"), name)
         if callable(member):

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from assay.ir.graph import Value
 from assay.ir.size import Dim, Size, quotients
 from assay.tracing.arrays.sizes import FOUND, LARGEST_PASSED, PASSED, mentions
 from assay.tracing.arrays.state import Traced, active, is_traced, located, refuse, user_location
@@ -31,7 +32,7 @@ _SIGNS = {
 
 
 class TracedScalar(Traced):
-    __slots__ = ("_source", "dim", "example", "inputs", "is_pinned", "trace")
+    __slots__ = ("_source", "dim", "example", "inputs", "is_pinned", "trace", "value")
 
     def __init__(
         self, trace: Trace, example: Any, source: str = "", inputs: int = 0, dim: Dim | None = None
@@ -41,6 +42,7 @@ class TracedScalar(Traced):
         self.inputs = inputs  # the scalar inputs that it depends on, as a bit mask
         self.dim = dim
         self.is_pinned = False
+        self.value: Value | None = None  # for a number that comes from data; its example is then made up
         self._source = source
 
     @property  # type: ignore[misc]
@@ -52,7 +54,8 @@ class TracedScalar(Traced):
         """Python that computes it before the call."""
         if self._source:
             return self._source
-        assert self.dim is not None
+        if self.dim is None:
+            refuse("Python needs the value of a number that comes from array data or from a random draw")
         if mentions(self.dim, FOUND):
             refuse("Python needs a size that depends on the data")
         return self.trace.sizes.source(self.dim)
@@ -209,7 +212,12 @@ def compute(function: Callable[..., Any], *arguments: Any) -> Any:
     traced = [x for x in operands if type(x) is TracedScalar]
     if not traced or not all(map(is_python_number, operands)):
         return function(*concrete(operands))
+    if any(x.value is not None for x in traced):
+        from assay.tracing.arrays.data_numbers import compute_in_graph  # which builds on traced arrays
+
+        return compute_in_graph(function, operands)
     trace, inputs = traced[0].trace, _inputs(traced)
+    trace.count_use()
     if (dim := _polynomial(trace, function, operands)) is not None:
         return from_dim(trace, dim, inputs)
     sources = [_source(trace, x) for x in operands]

@@ -1,0 +1,96 @@
+"""Python numbers that come from array data or from a random draw, such as `float(loss)`.
+
+Their values exist only during the compiled call, so their arithmetic, with Python's errors, is in the graph.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from assay.ir.dtypes import F64, I64, U64
+from assay.ir.graph import Value
+from assay.tracing.arrays import formulas
+from assay.tracing.arrays.examples import DATA
+from assay.tracing.arrays.operands import value_of
+from assay.tracing.arrays.state import active
+from assay.tracing.arrays.traced_array import TracedArray
+from assay.tracing.arrays.traced_scalar import TracedScalar, concrete
+
+_ARITHMETIC: dict[Any, str] = {
+    **{operator.add: "add", operator.sub: "subtract", operator.mul: "multiply", operator.truediv: "divide"},
+    **{operator.neg: "negative", abs: "absolute"},
+}
+MATH_FUNCTIONS: dict[Any, str] = {
+    **{getattr(math, name): name for name in ("sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tanh")},
+    math.fabs: "absolute",
+}
+
+
+def _number(value: Value) -> TracedScalar:
+    number = TracedScalar(active(), 1.0 if value.dtype is F64 else 1)
+    number.value = value
+    return number
+
+
+def python_number(array: Any, kind: type | None = None) -> TracedScalar | None:
+    """`kind(array)`, or else `array.item()`, for a 0-d array that depends on data. None for anything else."""
+    if type(array) is not TracedArray or array.dims:
+        return None
+    trace, element, value = active(), array.element, array.read()
+    if trace.values.dependence(value) != DATA:
+        return None
+    if element.is_integer and element is not U64 and kind is not float:
+        return _number(trace.convert(value, I64))
+    is_float = element.kind != "c" if kind is float else kind is None and element.is_float
+    return _number(trace.convert(value, F64)) if is_float else None
+
+
+def compute_in_graph(function: Callable[..., Any], operands: list[Any]) -> Any:
+    """A function of Python numbers, of which at least one comes from data."""
+    trace, floats = active(), [isinstance(x, float) for x in operands]
+    is_unary = len(operands) == 1
+    if function is float or (is_unary and function in MATH_FUNCTIONS):
+        value = value_of(operands[0], F64)
+        return _number(value if function is float else _math(MATH_FUNCTIONS[function], value))
+    if function in _ARITHMETIC and any(floats):  # ints alone could outgrow 64 bits
+        values = [value_of(x, F64) for x in operands]
+        if function is operator.truediv:
+            trace.require(trace.apply("not_equal", values[1], 0), ZeroDivisionError, "float division by zero")
+        return _number(trace.apply(_ARITHMETIC[function], *values))
+    if function in (min, max) and all(floats):
+        best, *others = (value_of(x, F64) for x in operands)
+        for other in others:
+            wins = trace.apply("less" if function is min else "greater", other, best)
+            best = trace.apply("where", wins, other, best)
+        return _number(best)
+    if function is operator.pow and floats[0] and type(operands[1]) is int and operands[1] >= 0:
+        base = value_of(operands[0], F64)
+        result = formulas.power(base, value_of(operands[1], F64), ())
+        _require_finite(base, result, OverflowError, "Numerical result out of range")
+        return _number(result)
+    return function(*concrete(operands))
+
+
+def _math(name: str, value: Value) -> Value:
+    trace = active()
+    result = trace.apply(name, value)
+    in_domain = trace.apply(
+        "bitwise_or", trace.apply("equal", result, result), trace.apply("not_equal", value, value)
+    )
+    trace.require(in_domain, ValueError, "math domain error")
+    if name == "exp":
+        _require_finite(value, result, OverflowError, "math range error")
+    elif name.startswith("log"):
+        _require_finite(value, result, ValueError, "math domain error")
+    return result
+
+
+def _require_finite(given: Value, result: Value, kind: type[Exception], message: str) -> None:
+    """Python raises where a finite number gives an infinite result."""
+    trace = active()
+    was_infinite = trace.apply("equal", trace.apply("absolute", given), math.inf)
+    is_not = trace.apply("not_equal", trace.apply("absolute", result), math.inf)
+    trace.require(trace.apply("bitwise_or", was_infinite, is_not), kind, message)
