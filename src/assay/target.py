@@ -21,6 +21,15 @@ class Target:
     features: str = ""
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
+    # (function, dtype name, most lanes) for each maths function that failed its self-test at full width.
+    stepped_down: tuple[tuple[str, str, int], ...] = ()
+
+    def most_lanes(self, function: str, dtype: str) -> int | None:
+        """The widest vector that a function is trusted with: None for any, 0 for a call to the C library."""
+        return min((lanes for *key, lanes in self.stepped_down if key == [function, dtype]), default=None)
+
+    def step_down(self, function: str, dtype: str, most_lanes: int) -> Target:
+        return replace(self, stepped_down=tuple(sorted({*self.stepped_down, (function, dtype, most_lanes)})))
 
     def can_mask(self, element_bytes: int) -> bool:
         return self.masks_from is not None and element_bytes >= self.masks_from
@@ -78,7 +87,7 @@ def choose_target(host: Host, name: str | None = None) -> Target:
         problem = "needs instructions that this CPU lacks" if name in TARGETS else "is not a target"
         raise error(ValueError, f"ASSAY_CPU={name} {problem}; this machine runs {', '.join(runnable)}")
     target = TARGETS[name]
-    caches = _cache_sizes()
+    caches = cache_sizes()
     return replace(
         target,
         triple=host.triple,
@@ -87,7 +96,7 @@ def choose_target(host: Host, name: str | None = None) -> Target:
     )
 
 
-def _cache_sizes() -> dict[int, int]:
+def cache_sizes() -> dict[int, int]:
     """Bytes of data cache at each level, where Linux tells."""
     sizes = {}
     for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):

@@ -1,15 +1,71 @@
-"""Tests each maths function when it is first used. To be written."""
+"""Tests each maths function when it is first used, and steps a faulty one down to a form that passes."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
 from assay.check.faults import Fault
+from assay.check.selftest_trial import Failure, Subject, run_trials
 from assay.errors import Location
 from assay.ir.dtypes import DType
+from assay.loops.maths.step_down import LIBRARY_FORMS
 from assay.target import Target
 
+TESTED_FUNCTIONS = tuple(sorted(LIBRARY_FORMS))
 
-def trusted_target(target: Target, uses: Mapping[tuple[str, DType], Location | None]) -> tuple[Target, list[Fault]]:
-    """The target with each faulty function stepped down, and the faults of those that `uses` names."""
-    return target, []
+
+class _StepDown(NamedTuple):
+    failure: Failure  # of the usual form
+    most_lanes: int
+    remedy: str
+
+
+# None for a function that passed. There is no lock for a fork to inherit: threads that meet here both do the
+# work, and the first to finish is believed.
+_outcomes: dict[tuple[Target, Subject], _StepDown | None] = {}
+
+
+def trusted_target(
+    target: Target, uses: Mapping[tuple[str, DType], Location | None]
+) -> tuple[Target, list[Fault]]:
+    """The target with each faulty function that `uses` names stepped down, and the faults of those."""
+    locations: dict[Subject, Location | None] = {}
+    for (function, dtype), location in uses.items():
+        if function in LIBRARY_FORMS and dtype.is_float:
+            subject = Subject(function, dtype).as_computed
+            locations[subject] = locations.get(subject) or location
+    usual = replace(target, stepped_down=())
+    if new := [subject for subject in locations if (usual, subject) not in _outcomes]:
+        for subject, trial in zip(new, run_trials(usual, new), strict=True):
+            outcome = _step_down(usual, subject, trial.failure) if trial.failure else None
+            _outcomes.setdefault((usual, subject), outcome)
+    faults = []
+    for subject, location in locations.items():
+        if outcome := _outcomes[usual, subject]:
+            target = target.step_down(subject.function, subject.dtype.name, outcome.most_lanes)
+            mismatch, script = outcome.failure
+            faults.append(Fault(str(subject), location, usual, mismatch, outcome.remedy, script))
+    return target, faults
+
+
+def forget() -> None:
+    """Has every function tested again on its next use. For tests that plant faults."""
+    _outcomes.clear()
+
+
+def _step_down(target: Target, subject: Subject, failure: Failure) -> _StepDown:
+    lanes = full = subject.lanes(target)
+    while lanes:
+        lanes //= 2
+        (trial,) = run_trials(target.step_down(subject.function, subject.dtype.name, lanes), [subject])
+        if not trial.failure:
+            forms = {0: "calls the C library for each element", 1: "is computed one element at a time"}
+            form = forms.get(lanes, f"is computed {lanes} lanes at a time, not {full}")
+            return _StepDown(failure, lanes, f"It now {form}, which passed; other functions are unchanged.")
+    # So the fault may lie in the loop around the function. The checks of each kernel will show that.
+    remedy = (
+        "No other form passed either; it now calls the C library, and kernels that use it are still checked."
+    )
+    return _StepDown(failure, 0, remedy)

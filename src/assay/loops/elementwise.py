@@ -19,6 +19,7 @@ from assay.loops.maths import (
     logarithm,
     power,
     remainder,
+    step_down,
     trigonometric,
 )
 
@@ -84,7 +85,18 @@ def apply(b: Builder, function: str, dtype: DType, *operands: Value) -> Value:
         raise InternalError(f"`{function}` has no loop IR for {dtype}")
     if dtype.is_half:
         return _apply_to_halves(b, function, dtype, values)
+    if dtype.is_float:
+        return _apply_to_floats(b, function, values)
     return _BY_KIND[dtype.kind][function](*values)
+
+
+def _apply_to_floats(b: Builder, function: str, operands: list[Value]) -> Value:
+    most_lanes = b.target.most_lanes(function, operands[0].dtype.name)
+    if most_lanes is None:
+        return _FLOAT[function](*operands)
+    if most_lanes == 0:
+        return step_down.from_library(function, operands)
+    return step_down.in_parts(_FLOAT[function], most_lanes, operands)
 
 
 def _apply_to_halves(b: Builder, function: str, dtype: DType, operands: list[Value]) -> Value:
@@ -99,5 +111,5 @@ def _apply_to_halves(b: Builder, function: str, dtype: DType, operands: list[Val
         wide.reverse()
     if dtype is BF16 and function == "sign":
         return convert(b, exact.sign(*wide), F32, dtype) | (operands[0] & 0x8000)
-    result = _FLOAT[function](*wide)
+    result = _apply_to_floats(b, function, wide)
     return result if result.dtype is BOOL else convert(b, result, F32, dtype)

@@ -138,10 +138,12 @@ def precise_log(x: Value) -> Pair:
     return ordered_sum(head.high, head.low + base_low + rest)
 
 
-def _log_of_added_powers(x: Value, y: Value, power: Callable[[Value], Value], ln_base: float) -> Value:
+def log_of_added_powers(
+    x: Value, y: Value, log1p_of_power: Callable[[Value], Value], ln_base: float
+) -> Value:
     b = x.builder
     gap = b.select(x.eq(y), 0.0, -abs(x - y))  # equal infinities have no difference
-    added = log1p(power(gap))
+    added = log1p_of_power(gap)
     return b.maximum(x, y) + (added if ln_base == 1 else added * (1 / ln_base))
 
 
@@ -150,6 +152,6 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "log2": log2,
     "log10": log10,
     "log1p": log1p,
-    "logaddexp": lambda x, y: _log_of_added_powers(x, y, exp, 1),
-    "logaddexp2": lambda x, y: _log_of_added_powers(x, y, exp2, LN2),
+    "logaddexp": lambda x, y: log_of_added_powers(x, y, lambda gap: log1p(exp(gap)), 1),
+    "logaddexp2": lambda x, y: log_of_added_powers(x, y, lambda gap: log1p(exp2(gap)), LN2),
 }
