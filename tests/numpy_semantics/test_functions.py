@@ -239,3 +239,20 @@ def test_a_made_array_is_new_in_each_call():
 )
 def test_mistakes(function):
     raises_alike(function, numbers(2, 3))
+
+
+def test_means_and_spreads_of_selected_elements():
+    def function(x):
+        known = ~np.isnan(x)
+        means = x.mean(where=known), np.mean(x, 0, where=known), x.mean(1, where=known[0], keepdims=True)
+        return means, x.var(1, where=known, ddof=1), np.std(x, 0, where=known), np.var(x[1], correction=1)
+
+    x = numbers(3, 5)
+    x[0, 1] = x[:, 3] = np.nan
+    x[1, 3] = 2
+    agree(function, x, ulps=4)
+    agree(function, x * np.nan)
+
+
+def test_rounding_into_an_argument():
+    agree(lambda x: np.round(x, 1, out=x), numbers(5))

@@ -145,7 +145,7 @@ def test_errors_that_depend_on_the_data(function):
         (lambda m: np.allclose(m, m), "array data"),
         (lambda m: np.tile(m, m.argmax()), "a count or a shape"),
         (lambda m: np.diagonal(m), "may or may not be a view"),
-        (lambda m: np.rot90(m).fill(0), "may or may not be a view"),
+        (lambda m: np.hsplit(m, 1)[0].fill(0), "may or may not be a view"),
         (lambda m: m[:2] if len(m[m > 0]) else m, "depends on the data"),
         (lambda m: m.astype(np.longdouble), "dtype"),
         (lambda m: (m + 1).resize(9), "can't be traced"),

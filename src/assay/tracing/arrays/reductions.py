@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from assay.ir.dtypes import BOOL, F32, F64, DType
+from assay.ir.dtypes import BOOL, F32, F64, I64, DType
 from assay.ir.graph import Value
 from assay.ir.size import product
 from assay.ops import Reduce, Scan
 from assay.tracing.arrays import formulas
-from assay.tracing.arrays.layout import C_LAYOUT, Layout, common_layout, without_axes
+from assay.tracing.arrays.layout import C_LAYOUT, Layout, common_layout, is_plain, without_axes
 from assay.tracing.arrays.operands import (
     as_array,
     as_axes,
@@ -228,37 +228,73 @@ def _widened(value: Value) -> Value:
     return active().convert(value, F32) if value.dtype.is_half else value
 
 
-def _count(x: TracedArray, axes: tuple[int, ...], dtype: DType) -> Value:
-    return active().size_value(product(x.dims[axis] for axis in axes), dtype)
+def _selection(x: TracedArray, where: Any) -> Value | None:
+    if where is True:
+        return None
+    mask = as_array(where)
+    if (
+        mask.element is not BOOL
+        or not stretches_to(mask.dims, x.dims)
+        or not (is_plain(mask) and is_plain(x))
+    ):
+        raise NoLowering(_UNSUPPORTED)
+    return active().broadcast(mask.read(), x.dims)
+
+
+def _count(x: TracedArray, axes: tuple[int, ...], dtype: DType, mask: Value | None) -> Value:
+    trace = active()
+    if mask is None:
+        return trace.size_value(product(x.dims[axis] for axis in axes), dtype)
+    return trace.convert(_reduced("sum", trace.convert(mask, I64), axes), dtype)
+
+
+def _total(value: Value, axes: tuple[int, ...], mask: Value | None) -> Value:
+    if mask is not None:
+        value = active().apply("where", mask, value, _neutral("sum", value.dtype))
+    return _reduced("sum", value, axes)
 
 
 @implements(np.mean, np.ndarray.mean)
-def mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False) -> TracedArray:
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+) -> TracedArray:
     trace, x = active(), as_array(a)
-    value, axes = _float_operand(x, dtype), _axes(axis, x.ndim)
-    total = _reduced("sum", _widened(value), axes)
-    result = trace.apply("divide", total, _count(x, axes, total.dtype))
+    value, axes, mask = _float_operand(x, dtype), _axes(axis, x.ndim), _selection(x, where)
+    total = _total(_widened(value), axes, mask)
+    result = trace.apply("divide", total, _count(x, axes, total.dtype, mask))
     return deliver(_result(trace.convert(result, value.dtype), x, axes, keepdims), out)
 
 
 def _define_spread(finish: Callable[[Value], Value], *functions: Any) -> None:
     @implements(*functions)
     def variance(
-        a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: Any = 0, keepdims: Any = False
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: Any = 0,
+        keepdims: Any = False,
+        *,
+        where: Any = True,
+        correction: Any = _ABSENT,
     ) -> TracedArray:
         trace, x = active(), as_array(a)
-        given, axes = _float_operand(x, dtype), _axes(axis, x.ndim)
+        given, axes, mask = _float_operand(x, dtype), _axes(axis, x.ndim), _selection(x, where)
+        if correction is not _ABSENT:
+            if ddof != 0:
+                raise ValueError("ddof and correction can't be provided simultaneously.")
+            ddof = correction
         narrows = dtype is not None and not np.can_cast(x.dtype, given.dtype.numpy)
         if given.dtype.kind == "c" or narrows or is_sequence(ddof):
             raise NoLowering(_UNSUPPORTED)
         value = _widened(given)
-        count = _count(x, axes, value.dtype)
-        centre = _kept(trace.apply("divide", _reduced("sum", value, axes), count), x, axes)
+        count = _count(x, axes, value.dtype, mask)
+        centre = _kept(trace.apply("divide", _total(value, axes, mask), count), x, axes)
         deviation = trace.apply("subtract", value, spread(centre, x.dims))
         if type(ddof) is not int or ddof:
-            freedom = trace.apply("subtract", _count(x, axes, F64), value_of(operand(ddof), F64))
+            freedom = trace.apply("subtract", _count(x, axes, F64, mask), value_of(operand(ddof), F64))
             count = trace.convert(trace.apply("maximum", freedom, 0), value.dtype)
-        squares = _reduced("sum", trace.apply("multiply", deviation, deviation), axes)
+        squares = _total(trace.apply("multiply", deviation, deviation), axes, mask)
         result = trace.convert(finish(trace.apply("divide", squares, count)), given.dtype)
         return deliver(_result(result, x, axes, keepdims), out)
 

@@ -19,6 +19,7 @@ from assay.tracing.arrays.operands import (
     Operand,
     as_array,
     broadcast_dims,
+    deliver,
     dims_of,
     element_type,
     integer_range,
@@ -260,7 +261,7 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
         # Before NumPy 2.4 this is the array itself.
         probe = np.zeros(1, int)
         return a if probe.round() is probe else call_ufunc(np.positive, a)
-    if a.element.name not in ("f16", "f32", "f64") or abs(decimals) > 22 or (decimals and out is not None):
+    if a.element.name not in ("f16", "f32", "f64") or abs(decimals) > 22:
         raise NoLowering("it has no lowering with these arguments")
     if not decimals:
         return call_ufunc(np.rint, a, out=out)
@@ -268,4 +269,4 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     scale = 10.0 ** abs(decimals)
     result = call_ufunc(back, call_ufunc(np.rint, call_ufunc(there, a, scale)), scale)
     order, is_sure = common_layout([a], a.ndim)
-    return new_array(result.read(), order, is_sure and order is None, is_scalar=True)
+    return deliver(new_array(result.read(), order, is_sure and order is None, is_scalar=True), out)
