@@ -209,11 +209,14 @@ def test_memory_errors_and_interrupts_pass_through(kind, monkeypatch):
 
 def test_arguments_are_not_kept_alive():
     fast, x = assay.jit(lambda table: table["x"] + 1, strict=True), np.ones(3)
-    fast({"x": x})
     watched = weakref.ref(x)
-    del x
-    gc.collect()
-    assert watched() is None
+    gc.disable()  # a large array must not wait for the collector
+    try:
+        fast({"x": x})
+        del x
+        assert watched() is None
+    finally:
+        gc.enable()
 
 
 def test_a_call_that_fits_has_one_python_frame():

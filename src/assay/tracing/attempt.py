@@ -68,9 +68,11 @@ class Attempt:
         self._reader = Reader(BoundedTrace(), self.history)
         failure = self._trace(function, static, names, args, kwargs)
         if failure and failure.bases:
+            self._reader.forget()
             self._reader = Reader(BoundedTrace(), self.history, failure.bases)
             failure = self._trace(function, static, names, args, kwargs)
         failure = failure or self._count_values() or self._compile()
+        self._reader.forget()
         # Where no line of the function is to blame, its `def` is named in place of the caller's line.
         if failure and failure.location is None:
             failure = replace(failure, location=definition_of(function) or user_location())

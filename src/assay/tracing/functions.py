@@ -73,6 +73,10 @@ class Functions:
             if _content(cell) is not content:
                 raise self._assignment("STORE_DEREF", "nonlocal", name)
 
+    def forget(self) -> None:
+        for references in (self._copies, self._globals, self._cells):
+            references.clear()
+
     def _copy(self, function: FunctionType, source: Source) -> FunctionType:
         guards, code = self._guards, function.__code__
         # The code and not the function is guarded, so a closure that is made anew for each call still fits.

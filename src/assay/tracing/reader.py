@@ -153,6 +153,13 @@ class Reader:
     def input_names(self) -> list[str]:
         return [source.name for _, source, _ in self._inputs]
 
+    def forget(self) -> None:
+        """Stand-ins and this refer to each other, so the user's values would wait for the collector."""
+        self._inputs = [(key, source, None) for key, source, _ in self._inputs]
+        for references in (self._reads, self._by_real, self._arrays):
+            references.clear()
+        self.functions.forget()
+
     def held_values(self, pinned: Collection[int]) -> Iterator[tuple[Key, Source, Any]]:
         """The scalars that the trace is good for one value of, without those that the user asked for."""
         yield from self._held
