@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 
 import assay
+from assay.check.faults import CheckError
 
 from .bounds import distance, is_float, wide
 from .reference import Reference, owner
@@ -29,6 +30,8 @@ def check(program, jit=assay.jit):
             expected_error = _outcome(function, program.arguments(call))[1]
             arguments = program.arguments(call)
             got, error = _outcome(strict, arguments)
+            if isinstance(error, CheckError):  # a false alarm, or a fault that the lenient call would mend
+                raise Mismatch("check", f"call {call}: {error}")
             if isinstance(error, RuntimeError) and "strict=True" in str(error):
                 # What is not compiled must still be right.
                 tally["refused"] += 1

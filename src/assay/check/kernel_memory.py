@@ -47,11 +47,12 @@ class TrialBuffer:
         self.content = poison if content is None else content
         touched = sum(np.prod(grid.shape) for _, grid in uses)
         if self.length > 8 * touched + 64 * GUARD:
-            blocks = [
-                (grid.offsets(element.offset).ravel() + self.origin) // _BLOCK for element, grid in uses
-            ]
-            used = np.unique(np.concatenate([[1], *map(np.unique, blocks)]))
-            self.watched = np.unique(np.concatenate([used - 1, used, used + 1]))
+            is_watched = np.zeros(self.length // _BLOCK, bool)
+            for element, grid in uses:
+                is_watched[(grid.offsets(element.offset) + self.origin) // _BLOCK] = True
+            used = np.flatnonzero(is_watched)
+            is_watched[used - 1] = is_watched[used + 1] = True
+            self.watched = np.flatnonzero(is_watched)
             self.initial = self.content[self.positions() % len(self.content)]
         else:
             self.initial = np.tile(self.content, self.length // len(self.content) + 1)[: self.length]

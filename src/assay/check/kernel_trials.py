@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from assay.check.bounds import format_of
+from assay.check.kernel_reference import Grid
 from assay.cpu.task import Phase
 from assay.ir.dtypes import BOOL, DType
 from assay.ir.graph import Array
@@ -71,7 +72,7 @@ def trials(
         best = sizes_for(_LENGTHS[0])
         for length in _LENGTHS[1:]:
             sizes = sizes_for(length)
-            if sizes == best or reference_work(kernel, sizes) > budget:
+            if sizes == best or reference_work(kernel, sizes) > budget or not can_run(kernel, sizes):
                 break
             best = sizes
             if enough(length, sizes):
@@ -87,7 +88,7 @@ def trials(
     seen = [even]
     for symbol in lengths[:_MOST_GROWN]:
         others = dict.fromkeys(lengths, 3)
-        budget = 4 * CHECKED_WORK / min(len(lengths), _MOST_GROWN)
+        budget = 3 * CHECKED_WORK / min(len(lengths), _MOST_GROWN)
         sizes = longest(lambda n: complete(others | {symbol: n}), budget, has_all_paths)  # noqa: B023
         if sizes not in seen:
             seen.append(sizes)
@@ -110,7 +111,18 @@ def _with_strides(kernel: Kernel, sizes: dict[Symbol, int], hints: Hints) -> dic
 
 
 def can_run(kernel: Kernel, sizes: Mapping[Symbol, int]) -> bool:
-    return all(evaluate(extent(axis), sizes) >= 0 for stage in kernel.stages for axis in stage.all_axes)
+    """False for sizes that no call can have, such as a window wider than its array, whose rows overlap."""
+    if any(evaluate(extent(axis), sizes) < 0 for stage in kernel.stages for axis in stage.all_axes):
+        return False
+    for stage in kernel.stages:
+        grid = Grid.whole(sizes, [axis for axis in stage.axes if axis not in stage.reduced])
+        layout = grid.strided(stage.target)
+        reach = 0
+        for step, count in sorted(zip(map(abs, layout[2]), layout[1], strict=True)) if layout else ():
+            if count > 1 and step <= reach and 0 not in grid.shape:
+                return False
+            reach += step * (count - 1)
+    return True
 
 
 @functools.lru_cache(maxsize=256)

@@ -35,7 +35,7 @@ def _work(kernel: Kernel, length_of: Callable[[Symbol], int]) -> float:
                 result *= lengths[axis]  # noqa: B023
             return result
 
-        total += count(stage.axes)
+        total += count(stage.axes) * (6 if stage.scanned else 2 if stage.combine else 1)
         product = stage.contraction and stage.contraction.body
         for node in stage.expressions:
             if node is product:
@@ -78,7 +78,8 @@ def _equal_axes(kernel: Kernel) -> list[list[Symbol]]:
         a, b = first.contraction.body.args
         # Only if both sides are one matrix does the schedule rely on a square result.
         if not (isinstance(a, Element) and isinstance(b, Element) and a.buffer is b.buffer):
-            return [[axis] for axis in first.all_axes]
+            *outer, innermost = first.axes or [None]
+            return [[axis] for axis in (*outer, *first.all_axes[len(first.axes) :], innermost) if axis]
     groups: dict[object, list[Symbol]] = {}
     for stage in kernel.stages:
         for level, axis in enumerate(stage.all_axes):
