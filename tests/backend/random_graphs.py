@@ -29,7 +29,14 @@ class RandomGraph:
         self.bounds = {}  # the largest magnitude that each value can have
         self.values = []
         self.new_input(self.shape())
-        moves = [self.binary] * 4 + [self.reduce, self.normalise, self.matmul, self.update, self.slice] * 2
+        moves = [self.binary] * 4 + [
+            self.reduce,
+            self.normalise,
+            self.matmul,
+            self.stencil,
+            self.update,
+            self.slice,
+        ] * 2
         moves += [
             self.transpose,
             self.reshape,
@@ -234,6 +241,13 @@ class RandomGraph:
 
     def slice(self, x):
         self.add(self.window(x), x)
+
+    def stencil(self, x):
+        for _ in range(3):
+            if x.shape and self.now(x.shape[0]) >= 40 and isinstance(x.shape[0], int):
+                shape, rest = (x.shape[0] - 2, *x.shape[1:]), (0,) * (x.type.rank - 1)
+                shifts = [self.add(ops.Slice((i, *rest), shape, (1,) * len(shape)), x) for i in (0, 1, 2)]
+                x = self.combine(self.combine(*shifts[:2]), self.combine(*shifts[1:]))
 
     def update(self, x):
         window = self.window(x)

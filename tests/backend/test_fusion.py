@@ -81,16 +81,33 @@ def test_the_memory_measure_sees_a_stored_intermediate():
     assert extra_bytes(compiled, x) >= x.nbytes
 
 
-def test_chained_stencils_are_not_recomputed_and_share_memory():
-    def smooth(a):
-        for _ in range(12):
-            a = (a[:-2] + a[1:-1] + a[2:]) / 3
-        return a
+def smooth(a):
+    for _ in range(5):
+        a = np.maximum(a[:-2], a[2:]) - a[1:-1] + a[2:] * a[:-2] % 3
+    return a
 
-    compiled, a = assay.jit(smooth, strict=True), normal(500_000)
-    np.testing.assert_allclose(compiled(a), smooth(a), atol=1e-5)
-    assert max(len(kernel.ops) for kernel in assay.explain(smooth, a).kernels) <= 6
-    assert extra_bytes(compiled, a) < 3.1 * a.nbytes
+
+def test_chained_stencils_are_not_recomputed_for_each_use():
+    kernels = assay.explain(smooth, normal(500)).kernels
+    assert [len(kernel.ops) for kernel in kernels] == [5] * 5
+
+
+@pytest.mark.parametrize("shape", [(600_001,), (1500, 401), (700, 40, 21)])
+def test_large_chained_stencils_stay_in_cache(each_target, shape):
+    def sharpen(a):
+        b = smooth(a)
+        return b, b.sum(0), b.max(), b + a[3:-7]
+
+    def in_place(a):
+        a[5:-5] = smooth(a)
+
+    for fn in (smooth, sharpen, in_place):
+        compiled = assay.jit(fn, strict=True, check="off")
+        for rows in (shape[0], shape[0] + 77, 11, shape[0] // 2):
+            a = rng.integers(0, 9, (rows, *shape[1:])).astype(np.int32)
+            expected = a.copy()
+            np.testing.assert_equal((compiled(a), a), (fn(expected), expected))
+    assert len(assay.explain(smooth, rng.integers(0, 9, shape, np.int32)).kernels) == 1
 
 
 def test_updates_in_a_loop_work_in_place_and_share_their_code():

@@ -50,10 +50,14 @@ class RowsConfig:
 
 
 def rows_configs(kernel: Kernel, machine: Machine) -> list[RowsConfig]:
-    best = RowsConfig(4, machine.target.l1_bytes // 2, machine.target.vector_bytes)
+    target = machine.target
+    # The taller a tile, the smaller the share of rows that are made twice.
+    best = RowsConfig(
+        4, target.l2_bytes * 3 // 4 if kernel.halos[0] else target.l1_bytes // 2, target.vector_bytes
+    )
     others = [replace(best, unroll=unroll) for unroll in (8, 2, 1)]
     if len(kernel.stages) > 1:
-        others.append(replace(best, tile_bytes=machine.target.l2_bytes // 4))
+        others.append(replace(best, tile_bytes=target.l2_bytes // 4))
     # These are there for when the instructions of the full width are miscompiled.
     narrow = [width for width in (32, 16) if width < best.vector_bytes]
     return [
@@ -132,10 +136,11 @@ class _Tiles:
         self.machine = replace(machine, hints={**machine.hints, _COUNT: typical})
         self.builder = PhaseBuilder(machine.target)
         self.builder.largest[_COUNT] = most
-        self.scratch = {
-            buffer: self.builder.add_local(Buffer(buffer.dtype, most * (self.row_step(s, s.target) or 0)))
-            for buffer, s in _local_buffers(kernel).items()
-        }
+        self.halos = dict(zip(kernel.stages, kernel.halos, strict=True))
+        self.scratch: dict[Buffer, Buffer] = {}
+        for buffer, stage in _local_buffers(kernel).items():
+            count = (most + self.halos[stage]) * (self.row_step(stage, stage.target) or 0)
+            self.scratch[buffer] = self.builder.add_local(Buffer(buffer.dtype, count))
         self.resets: list[Stage] = []  # run at the start of each task
         self.totals: list[Stage] = []  # run after all tasks
 
@@ -169,8 +174,8 @@ class _Tiles:
         return Element(self.scratch.get(element.buffer, element.buffer), offset)
 
     def tiled(self, stage: Stage) -> Stage:
-        inner = new_axis(self.count)
-        step = 0 if self.count == 1 else inner.dim
+        inner = new_axis(self.count + self.halos[stage])
+        step = 0 if inner.extent == 1 else inner.dim
 
         def leaf(node: Element | Index) -> Expr:
             return self.moved(stage, node, step) if isinstance(node, Element) else node

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from assay.cpu.nest import STRIP
 from assay.cpu.task import TASK_COST
 from assay.cpu.vectorise import Plan
-from assay.ir.size import Dim, estimate, product
+from assay.ir.size import Dim, ceil_divide, estimate, product
 from assay.kernels.expr import Buffer, Hints, extent, points
 from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage
@@ -79,6 +79,9 @@ class _Tilings:
         depth = next((d for d in range(1, self.kernel.depth) if self.is_deep_enough(d)), self.kernel.depth)
         multiple, cost = self.row_multiple(depth), self.row_cost(depth)
         in_cache = multiple * (1 + self.tile_bytes // (multiple * self.row_bytes(depth) + 1))
+        if halo := self.kernel.halos[0]:
+            tile = in_cache + multiple * ceil_divide(halo, multiple)  # so a long row is not made many times
+            return Tiling(depth, tile, tile)
         if any(s.axes[depth - 1] in s.reduced and s.axes[-1] not in s.reduced for s in self.stages):
             least = min(_ROWS_FOR_EACH_PARTIAL, estimate(self.kernel.rows[depth - 1], self.hints) // 16)
             return Tiling(depth, in_cache, in_cache * (1 + (_TASK + least * cost) // (in_cache * cost + 1)))

@@ -35,10 +35,9 @@ def find_distinct(program: Program, hints: Hints) -> tuple[Program, list[Distinc
     def use(step: Step) -> Step:
         if not isinstance(step, Kernel):
             return step
-        loose = loosen(step, hints)
+        loose, fixed = loosen(step, hints)
         kernel, outside = abstract(step, loose)
         if kernel.text not in found:
-            fixed = {size: axis.extent for axis, size in loose.items() if isinstance(axis.extent, int)}
             found[kernel.text] = Distinct(f"kernel{len(found)}", kernel, tuple(outside), fixed)
         nodes = dict.fromkeys(node for stage in step.stages for node in stage.nodes)
         return Use(found[kernel.text], tuple(outside.values()), tuple(nodes))

@@ -33,7 +33,8 @@ class Kernel:
 
     No row reads or overwrites what another writes, so rows may run in any order, and the stages may take
     turns on a few rows while those are in cache. `local` buffers are not used outside of the kernel, so they
-    need room only for those few rows.
+    need room only for those few rows. A stage that fills a local buffer may have a halo: a few more rows than
+    the last stage, which it makes anew for each tile.
     """
 
     stages: tuple[Stage, ...]
@@ -42,7 +43,11 @@ class Kernel:
 
     @property
     def rows(self) -> Shape:
-        return tuple(map(extent, self.stages[0].axes[: self.depth]))
+        return tuple(map(extent, self.stages[-1].axes[: self.depth]))
+
+    @property
+    def halos(self) -> Shape:
+        return tuple(extent(stage.axes[0]) - self.rows[0] if self.depth else 0 for stage in self.stages)
 
     @functools.cached_property
     def sizes(self) -> tuple[Symbol, ...]:
@@ -71,11 +76,11 @@ def most_rows(stage: Stage) -> int:
     return len(stage.axes)
 
 
-def abstract(kernel: Kernel, loose: Mapping[Symbol, Symbol]) -> tuple[Kernel, dict[Buffer, Element]]:
+def abstract(kernel: Kernel, loose: Mapping[Symbol, Dim]) -> tuple[Kernel, dict[Buffer, Element]]:
     """The kernel over buffers of its own, and where each of those starts in the program's buffers.
 
     Kernels that differ only in where they work, as in an unrolled Python loop, then compile once.
-    `loose` gives the axes whose extent becomes a symbol.
+    `loose` gives some axes a new extent.
     """
     accesses = [access for stage in kernel.stages for access in (*stage.reads, stage.target)]
     starts = {access: access.start for access in accesses}
@@ -99,9 +104,7 @@ def abstract(kernel: Kernel, loose: Mapping[Symbol, Symbol]) -> tuple[Kernel, di
     stages = []
     for stage in kernel.stages:
         for axis in stage.all_axes:
-            renamed.setdefault(
-                axis, Symbol(f"_a{len(renamed)}", loose[axis].dim if axis in loose else axis.extent)
-            )
+            renamed.setdefault(axis, Symbol(f"_a{len(renamed)}", loose.get(axis, axis.extent)))
         value, target = replace_leaves(stage.value, leaf, renamed), leaf(stage.target)
         assert isinstance(target, Element)
         axes, reduced = (tuple(renamed[axis] for axis in group) for group in (stage.axes, stage.reduced))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 
-from assay.ir.size import Symbol, estimate, evaluate
+from assay.ir.size import Dim, Symbol, estimate, evaluate
 from assay.kernels.expr import SHORT, Apply, Element, Hints, Reduction, extent, op_cost
 from assay.kernels.kernel import Kernel
 
@@ -51,9 +51,10 @@ def _work(kernel: Kernel, length_of: Callable[[Symbol], int]) -> float:
     return total
 
 
-def loosen(kernel: Kernel, hints: Hints) -> dict[Symbol, Symbol]:
-    """The size symbol that each loosened axis gets."""
-    loose: dict[Symbol, Symbol] = {}
+def loosen(kernel: Kernel, hints: Hints) -> tuple[dict[Symbol, Dim], dict[Symbol, int]]:
+    """The new extent of each loosened axis, and the real value of each new symbol."""
+    loose: dict[Symbol, Dim] = {}
+    fixed = {}
 
     def length_of(axis: Symbol) -> int:
         size = estimate(extent(axis), hints)
@@ -62,13 +63,16 @@ def loosen(kernel: Kernel, hints: Hints) -> dict[Symbol, Symbol]:
     work = _work(kernel, length_of)
     for least_gain in (1.5, 1):  # at first, pass over the loops that would save little
         for number, axes in enumerate(_equal_axes(kernel) if work > CHECKED_WORK else ()):
-            size = extent(axes[0])
+            size = extent(axes[-1])
             if work > CHECKED_WORK and isinstance(size, int) and size > 2 * SHORT and axes[0] not in loose:
                 before = dict(loose)
-                loose |= dict.fromkeys(axes, Symbol(f"_n{number}_{size}"))
-                smaller = _work(kernel, length_of)
-                loose, work = (loose, smaller) if smaller * least_gain <= work else (before, work)
-    return loose
+                symbol = Symbol(f"_n{number}_{size}")
+                loose |= {axis: extent(axis) - size + symbol.dim for axis in axes}  # halos stay
+                if (smaller := _work(kernel, length_of)) * least_gain <= work:
+                    work, fixed[symbol] = smaller, size
+                else:
+                    loose = before
+    return loose, fixed
 
 
 def _equal_axes(kernel: Kernel) -> list[list[Symbol]]:

@@ -1,7 +1,7 @@
 """The last part of fusion: stages that work on the same rows become one kernel.
 
 The passes of a softmax or a norm then meet each row while it is in cache, and what only they read never
-needs more room than a few rows.
+needs more room than a few rows. Chained stencils join too: each earlier stage makes a few rows more.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from assay.ir.size import Dim, coefficient, divide_exactly, never_negative, substitute
+from assay.ir.size import Dim, coefficient, divide_exactly, estimate, never_negative, substitute
 from assay.kernels.expr import Buffer, Element, Hints, extent, points
 from assay.kernels.kernel import Kernel, most_rows
 from assay.kernels.stage import Stage
@@ -21,6 +21,8 @@ _MOST_STAGES = 12
 _LEAST_WORK = 4096
 # With fewer rows than this, threads would go idle.
 _FEWEST_ROWS = 8
+# Making rows twice pays when the array is out of cache, and a tile much taller than the halo is in it.
+_LEAST_BYTES_FOR_HALO, _MOST_HALO_BYTES = 1 << 20, 128 << 10
 
 
 def group_stages(program: Program, hints: Hints) -> Program:
@@ -32,12 +34,22 @@ def group_stages(program: Program, hints: Hints) -> Program:
         local = frozenset(b for b in group.written if inside[b] == users[b] > 1)
         return Kernel(tuple(group.stages), group.depth, local)
 
+    def join(group: _Group, stage: Stage) -> _Group | None:
+        if not _is_worth_joining(group, stage, hints):
+            return None
+        longer = _Group([*group.stages, stage], 1)
+        if not finish(group).halos[0] and (joined := _join(group, stage, hints)):
+            return joined
+        return (
+            longer if group.depth and most_rows(stage) and _works_with_halos(finish(longer), hints) else None
+        )
+
     def group_block(steps: Sequence[Step]) -> list[Step]:
         done: list[Step] = []
         group = None
         for step in steps:
             alone = _Group([step], most_rows(step)) if isinstance(step, Stage) else None
-            if group and alone and (joined := _join(group, step, hints)):
+            if group and alone and (joined := join(group, step)):
                 group = joined
             elif group and alone and _may_go_first(step, group, hints):
                 done.append(finish(alone))
@@ -70,15 +82,17 @@ def _may_go_first(stage: Stage, group: _Group, hints: Hints) -> bool:
     return independent and 4 * stage.work(hints) <= max(other.work(hints) for other in group.stages)
 
 
-def _join(group: _Group, stage: Stage, hints: Hints) -> _Group | None:
-    stages = [*group.stages, stage]
+def _is_worth_joining(group: _Group, stage: Stage, hints: Hints) -> bool:
+    stages, used = [*group.stages, stage], group.used
     if len(stages) > _MOST_STAGES or not stage.axes or any(other.contraction for other in stages):
-        return None
-    used = group.used
+        return False
     shares_rows = any(e.buffer in used and stage.axes[0] in e.axes for e in (*stage.reads, stage.target))
-    if not shares_rows or max(other.work(hints) for other in stages) < _LEAST_WORK:
-        return None
+    return shares_rows and max(other.work(hints) for other in stages) >= _LEAST_WORK
 
+
+def _join(group: _Group, stage: Stage, hints: Hints) -> _Group | None:
+    """The group with as many row axes as the stage can share, after splitting axes to match."""
+    stages = [*group.stages, stage]
     best = None
     depth, limit = 0, group.depth
     while depth < min(limit, most_rows(stages[-1])):
@@ -102,31 +116,54 @@ def _is_count(quotient: Dim | None) -> bool:
     return quotient is not None and never_negative(quotient)
 
 
-def _rows_are_independent(stages: Sequence[Stage], depth: int) -> bool:
-    """Whether each row has a part of its own of every buffer that one stage writes and another uses."""
+def _shared_accesses(stages: Sequence[Stage]) -> list[list[tuple[Stage, Element]]]:
+    """The accesses of each buffer that one stage writes and another uses."""
     accesses: dict[Buffer, list[tuple[Stage, Element]]] = {stage.target.buffer: [] for stage in stages}
     for stage in stages:
         for element in (stage.target, *stage.reads):
             accesses.get(element.buffer, []).append((stage, element))
-    for shared in accesses.values():
-        if len({stage for stage, _ in shared}) > 1:
-            steps = {_row_steps(stage, element, depth) for stage, element in shared}
-            if len(steps) > 1 or None in steps:
+    return [shared for shared in accesses.values() if len({stage for stage, _ in shared}) > 1]
+
+
+def _rows_are_independent(stages: Sequence[Stage], depth: int) -> bool:
+    """Whether each row has a part of its own of every shared buffer."""
+    steps = (
+        {_row_steps(stage, element, depth) for stage, element in shared}
+        for shared in _shared_accesses(stages)
+    )
+    return all(len(found) == 1 and None not in found for found in steps)
+
+
+def _works_with_halos(kernel: Kernel, hints: Hints) -> bool:
+    """Whether a tile finds all that it reads, if each stage makes its extra rows for every tile."""
+    halos = {
+        stage: halo for stage, halo in zip(kernel.stages, kernel.halos, strict=True) if isinstance(halo, int)
+    }
+    if len(halos) < len(kernel.stages) or min(halos.values()) < 0 or not kernel.halos[0]:
+        return False
+    for stage, halo in halos.items():
+        if halo:
+            size, rows = estimate(stage.target.buffer.size, hints), points(stage.axes[:1], hints)
+            pays = size >= _LEAST_BYTES_FOR_HALO and halo * size <= min(_MOST_HALO_BYTES, size // 16) * rows
+            if not pays or stage.target.buffer not in kernel.local:  # two tasks would write the same rows
                 return False
+    for shared in _shared_accesses(kernel.stages):
+        made = {halos[stage] for stage, element in shared if element is stage.target}
+        steps = {_row_steps(stage, element, 1, min(made) - halos[stage]) for stage, element in shared}
+        if len(made) > 1 or len(steps) > 1 or None in steps:
+            return False
     return True
 
 
-def _row_steps(stage: Stage, element: Element, depth: int) -> tuple[Dim, ...] | None:
-    """The distances between rows, if every row stays short of the next."""
+def _row_steps(stage: Stage, element: Element, depth: int, reach: int = 0) -> tuple[Dim, ...] | None:
+    """The distances between rows, if every row stays within itself and the `reach` rows after it."""
     steps = []
     inside = element.offset
     for axis in stage.axes[:depth]:
         step = coefficient(inside, axis)
         inside = substitute(inside, {axis: 0})
-        if (
-            not step
-            or not never_negative(inside, stage.axes)
-            or not never_negative(step - 1 - inside, stage.axes)
+        if not step or not all(
+            never_negative(x, stage.axes) for x in (inside, (reach + 1) * step - 1 - inside)
         ):
             return None
         steps.append(step)

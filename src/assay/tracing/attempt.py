@@ -17,6 +17,7 @@ from assay.tracing.arrays import Overlap, Untraceable, user_location
 from assay.tracing.functions import is_copy
 from assay.tracing.guards import LEAVE, Source
 from assay.tracing.history import History
+from assay.tracing.host_cost import costly_host_call
 from assay.tracing.jitted import Options, definition_of, name_of
 from assay.tracing.limits import VALUE_LIMIT, BoundedTrace
 from assay.tracing.reader import Reader
@@ -71,7 +72,7 @@ class Attempt:
             self._reader.forget()
             self._reader = Reader(BoundedTrace(), self.history, failure.bases)
             failure = self._trace(function, static, names, args, kwargs)
-        failure = failure or self._count_values() or self._compile()
+        failure = failure or self._count_values() or self._weigh_host_calls() or self._compile()
         self._reader.forget()
         # Where no line of the function is to blame, its `def` is named in place of the caller's line.
         if failure and failure.location is None:
@@ -148,6 +149,14 @@ class Attempt:
                 advice = "Use it in arithmetic only (np.where in place of `if`), or name it in static="
                 return Failure(reason, None, advice, any_value=True)
         return None
+
+    def _weigh_host_calls(self) -> Failure | None:
+        node = None if self._options.strict else costly_host_call(self._recipe)  # `strict` names the call
+        if node is None:
+            return None
+        reason = "its host calls would cost far more than compiling saves"
+        advice = "Move them out of the jitted function, or make one large call in place of many small ones"
+        return Failure(f"{reason}; the dearest is {node.op.label}", node.location, advice)
 
     def _compile(self) -> Failure | None:
         recipe, check, strict = self._recipe, config.check_mode(self._options.check), self._options.strict
