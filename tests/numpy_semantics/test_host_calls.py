@@ -164,3 +164,29 @@ def test_files_are_read_in_each_call(tmp_path):
         for value in (1, 2):
             np.save(path, np.array([value]))
             assert jitted(np.zeros(1)) == value
+
+
+def shuffled_often(x, order):
+    for _ in range(200):
+        x = x[order] + 1
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "size"),
+    [
+        (shuffled_often, 3),
+        (lambda x, i: np.add.at(x, i, 1), 4_000_000),
+        (lambda x, i: x[::-1][i], 4_000_000),
+    ],
+)
+def test_host_calls_that_cost_more_than_they_save_run_as_plain_python(function, size):
+    arguments = np.zeros(size, np.float32), np.array([2, 0, 1])
+    assert "would cost far more" in assay.explain(function, *arguments).fallback
+
+
+def test_host_calls_beside_real_work_are_kept():
+    assert (
+        assay.explain(lambda x, i: np.add.at(np.exp(x), i, 1), np.zeros(4_000_000), np.arange(3)).fallback
+        is None
+    )
