@@ -270,3 +270,25 @@ def test_fork_while_another_thread_compiles(monkeypatch):
     release.set()
     thread.join()
     assert os.waitpid(child, 0)[1] == 0
+
+
+class Particles:
+    def __init__(self):
+        self.speed = X.copy()
+
+    def slow_down(self):
+        self.speed = self.speed / 2
+
+
+@pytest.mark.parametrize(
+    ("function", "argument", "way_out"),
+    [
+        (Particles.slow_down, Particles(), "`self.speed[...] = `"),
+        (branches_on_data, X, "np.where"),
+        (np.negative, X.view(Tagged), "np.asarray"),
+        (np.negative, X.astype(">f8"), ".astype('float64')"),
+        (np.negative, np.zeros(33, np.uint8)[1:].view(np.float64), ".copy()"),
+    ],
+)
+def test_common_fallbacks_name_their_own_way_out(function, argument, way_out):
+    assert way_out in assay.explain(function, argument).fallback

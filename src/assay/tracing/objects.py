@@ -17,6 +17,8 @@ from types import (
 )
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
+
 from assay.errors import error
 from assay.tracing import library
 from assay.tracing.arrays import user_location
@@ -172,6 +174,11 @@ class Objects:
         elif source is None:
             object.__setattr__(real, name, value)
         elif not self._reader.has_read(self._guards.attribute(source.name, name), value):
+            if isinstance(value, np.ndarray) and type(_own_attributes(real).get(name)) is np.ndarray:
+                label = f"{handle.label}.{name}"
+                self._refuse(
+                    f"it changes `{label}`, which is a side effect; `{label}[...] = ` can be compiled"
+                )
             self.refuse_change(f"{handle.label}.{name}")
         elif type(member) is not MemberDescriptorType:
             # `self.w -= step` puts back what it read. That changes nothing, unless `w` was the class's.
@@ -249,7 +256,7 @@ def _has_dict(real: Any) -> bool:
 
 
 def _own_attributes(real: Any) -> Any:
-    return vars(real) if _has_dict(real) else ()
+    return vars(real) if _has_dict(real) else {}
 
 
 def _is_set(slot: Any, real: Any) -> bool:

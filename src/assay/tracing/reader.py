@@ -177,7 +177,10 @@ class Reader:
         guards, name, key = self.guards, source.name, self._history_key(source)
         self.require_type(array, source, native=True)
         if type(array) is not np.ndarray:
-            self.trace.refuse(f"`{source.label}` is a {type(array).__name__}, not a plain numpy.ndarray")
+            self.trace.refuse(
+                f"`{source.label}` is a {type(array).__name__}, not a plain numpy.ndarray"
+                "; np.asarray makes one, where the subclass's behaviour is not needed"
+            )
         self._arrays.setdefault(id(array), (array, source))
         if id(array.base) in self._bases and (view := self._view(array, source)) is not None:
             return view

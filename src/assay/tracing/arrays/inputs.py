@@ -45,7 +45,7 @@ def _checked_type(array: Array) -> DType:
     element = element_type(array.dtype)
     strides = (stride for stride, size in zip(array.strides, array.shape, strict=True) if size > 1)
     if not array.flags.aligned or any(stride % element.size for stride in strides):
-        refuse("it uses an array that is not aligned", lasting=False)
+        refuse("it uses an array that is not aligned; its `.copy()` would be", lasting=False)
     return element
 
 

@@ -31,7 +31,8 @@ def element_type(dtype: Any) -> DType:
     dtype = np.dtype(original(dtype))
     element = from_numpy(dtype) if dtype.metadata is None else None
     if element is None:
-        refuse(f"it uses the dtype {dtype}, which is not compiled")
+        advice = "" if dtype.isnative else f"; `.astype('{dtype.name}')` gives this machine's byte order"
+        refuse(f"it uses the dtype {dtype}, which is not compiled{advice}")
     return element
 
 

@@ -173,7 +173,9 @@ class TracedArray(Traced):
                 "the truth value of an array without exactly one element is ambiguous. Use a.any() or a.all()"
             )
             raise mistake(ValueError, problem)
-        return bool(self.pin("a Python bool, as `if` and `while` do"))
+        return bool(
+            self.pin("a Python bool, as `if`, `while`, `min` and `max` do; np.where and np.maximum compile")
+        )
 
     def __index__(self) -> int:
         if self.dims or not self.element.is_integer:
