@@ -8,6 +8,7 @@ import pytest
 
 import assay
 
+IS_NUMPY_2_0 = np.lib.NumpyVersion(np.__version__) < "2.1.0"
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 1e-40, 1e30, np.inf, -np.inf, np.nan]
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from .against_numpy import agree, agree_on_all, numbers, raises_alike
+from .against_numpy import IS_NUMPY_2_0, agree, agree_on_all, numbers, raises_alike
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "float16", "float32", "float64"])
@@ -232,7 +232,10 @@ def test_a_made_array_is_new_in_each_call():
         lambda x: np.zeros(-1),
         lambda x: np.zeros(2.5),
         lambda x: np.zeros((2**40, 2**40)),
-        lambda x: np.full(2, 1000, np.int8),
+        pytest.param(
+            lambda x: np.full(2, 1000, np.int8),
+            marks=pytest.mark.skipif(IS_NUMPY_2_0, reason="NumPy 2.0 wraps round"),
+        ),
         lambda x: np.copyto(x.astype(int), x),
         lambda x: np.sum(x, no_such_argument=1),
     ],

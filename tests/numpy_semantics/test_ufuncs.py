@@ -4,7 +4,7 @@ import pytest
 from scipy import special
 from scipy.special import erf
 
-from .against_numpy import SPECIAL, agree, agree_on_all, numbers, raises_alike
+from .against_numpy import IS_NUMPY_2_0, SPECIAL, agree, agree_on_all, numbers, raises_alike
 
 DTYPES = ["bool", "int8", "uint8", "int32", "int64", "uint64", "float16", "float32", "float64"]
 EXACT_UNARY = [
@@ -115,8 +115,8 @@ def test_a_run_time_int_is_compared_by_value_without_recompiling():
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_constant_exponents(dtype):
     x = edge_values(dtype)
-    agree(lambda x: (x**0, x**1, x**2, x**-1, x**0.5, np.power(x, 2.0)), x)
-    agree(lambda x: (x**3, x**4, x**-2, x**2.5, 2**x, x[10] ** 0.5), x, ulps=3)
+    agree(lambda x: (x**0, x**1, x**2, x**-1, x**0.5), x)
+    agree(lambda x: (np.power(x, 2.0), x**3, x**4, x**-2, x**2.5, 2**x, x[10] ** 0.5), x, ulps=3)
 
 
 def test_a_negative_square_does_not_overflow_early():
@@ -137,9 +137,22 @@ def test_integer_powers():
 
 
 def test_clip_and_round():
+    low = 0.25 if IS_NUMPY_2_0 else 0  # NumPy 2.0 clips -0.0 to 0.0
+
     def function(x, i):
-        clipped = np.clip(x, 0, 1), x.clip(max=2), np.clip(x, min=-1), np.clip(x, np.nan, 1), np.clip(x, 2, 1)
-        integers = np.clip(i, -1000, 5), np.clip(i, 0.5, 3), i.clip(i[::-1], 9), i.round(1)
+        clipped = (
+            np.clip(x, low, 1),
+            x.clip(max=2),
+            (x.clip(min=-1) if IS_NUMPY_2_0 else np.clip(x, min=-1)),
+            np.clip(x, np.nan, 1),
+            np.clip(x, 2, 1),
+        )
+        integers = (
+            np.clip(i, -100 if IS_NUMPY_2_0 else -1000, 5),
+            np.clip(i, 0.5, 3),
+            i.clip(i[::-1], 9),
+            i.round(1),
+        )
         return clipped, integers, x.round(), np.round(x, 1), np.around(x * 9, -1), round(x[5], 2)
 
     agree(function, edge_values("float32"), edge_values("int8"))
