@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -33,6 +32,7 @@ class Prefetch(NamedTuple):
     beside: Buffer
     buffer: Buffer
     distance: Dim
+    level: int = 2  # of the cache
 
 
 def key(node: Expr, point: Point, without: Symbol | None = None) -> Hashable:
@@ -55,10 +55,8 @@ class Memory:
 
     def __init__(self, scope: Scope, written: Buffer, prefetches: Sequence[Prefetch]) -> None:
         self.scope, self.b, self.written = scope, scope.b, written
-        self.prefetches: dict[Buffer, list[tuple[Buffer, Dim]]] = defaultdict(list)
-        for prefetch in prefetches:
-            self.prefetches[prefetch.beside].append((prefetch.buffer, prefetch.distance))
-        self.fetched: dict[Element, list[Element]] = {}
+        self.prefetches = prefetches
+        self.carriers: dict[Buffer, Element] = {}
         self.forms: dict[Expr, tuple[dict[Symbol, Dim], Dim]] = {}
         self.packed: dict[Hashable, tuple[Value, Value]] = {}
         self.packed_along: dict[Element, Symbol] = {}
@@ -109,14 +107,11 @@ class Memory:
         return self.address(element, point), self.b.vector(range(position.lanes), I64) * self.scope.size(step)
 
     def _prefetch(self, element: Element, point: Point, position: Position) -> None:
-        if element not in self.fetched:
-            wanted = self.prefetches.pop(element.buffer, [])
-            self.fetched[element] = [
-                Element(buffer, element.offset + distance) for buffer, distance in wanted
-            ]
-        for other in self.fetched[element]:
-            if position.delta * other.dtype.size % CACHE_LINE == 0:
-                self.b.prefetch(self.address(other, point), 2)
+        if self.carriers.setdefault(element.buffer, element) is not element:
+            return
+        for beside, buffer, distance, level in self.prefetches:
+            if beside is element.buffer and position.delta * buffer.dtype.size % CACHE_LINE == 0:
+                self.b.prefetch(self.address(Element(buffer, element.offset + distance), point), level)
 
     def _reversed(self, x: Value) -> Value:
         return self.b.shuffle(x, x, range(x.lanes - 1, -1, -1))

@@ -21,6 +21,7 @@ from assay.kernels.expr import (
     Buffer,
     Element,
     Expr,
+    Hints,
     Index,
     Literal,
     Reduction,
@@ -35,6 +36,9 @@ from assay.loops.combine import FUNCTION_OF, identity
 from assay.ops import Elementwise
 
 _LEAST_WORK_TO_UNROLL = 1024
+# With this many loads in a turn of a loop, as in a stencil, the CPU looks too few turns ahead to keep
+# memory busy.
+_MANY_STREAMS, _BYTES_AHEAD = 4, 2048
 _FIRST, _COUNT = Symbol("_first"), Symbol("_count")  # the rows of the current tile
 
 
@@ -53,7 +57,7 @@ def rows_configs(kernel: Kernel, machine: Machine) -> list[RowsConfig]:
     target = machine.target
     # The taller a tile, the smaller the share of rows that are made twice.
     best = RowsConfig(
-        4, target.l2_bytes * 3 // 4 if kernel.halos[0] else target.l1_bytes // 2, target.vector_bytes
+        4, target.l2_bytes // 2 if kernel.halos[0] else target.l1_bytes // 2, target.vector_bytes
     )
     others = [replace(best, unroll=unroll) for unroll in (8, 2, 1)]
     if len(kernel.stages) > 1:
@@ -108,6 +112,10 @@ def _with_reduction(stage: Stage) -> Stage:
 def _local_buffers(kernel: Kernel) -> dict[Buffer, Stage]:
     """With a stage that writes each, in an order that is the same in every process."""
     return {stage.target.buffer: stage for stage in kernel.stages if stage.target.buffer in kernel.local}
+
+
+def _is_close(a: Dim | None, b: Dim, hints: Hints) -> bool:
+    return a is not None and 16 * estimate(a - b, hints) <= estimate(b, hints)
 
 
 def _one_task(kernel: Kernel, machine: Machine, config: RowsConfig) -> Phase:
@@ -224,9 +232,11 @@ class _Tiles:
                 (number, other)
                 for number, stage in enumerate(stages)
                 for other in (*stage.reads, stage.target)
-                if number != user and self.row_step(stage, other) == step
+                if number != user and _is_close(self.row_step(stage, other), step, hints)
             ]
-            if carriers:
+            if sum(bool(self.row_step(stages[user], read)) for read in stages[user].reads) >= _MANY_STREAMS:
+                result[user].append(Prefetch(buffer, buffer, _BYTES_AHEAD // buffer.dtype.size, 1))
+            elif carriers:
                 number, carrier = max(carriers, key=lambda pair: loads[pair[0]])
                 loads[number] /= 2  # so that the next goes elsewhere, unless this stage is much the longest
                 wanted = self.moved(stages[user], element, 0 if number < user else self.tiling.tile)
