@@ -50,7 +50,7 @@ def write_program(kind: str, ops: int) -> str:
     return "\n".join([*lines, "    return x"])
 
 
-def first_call_seconds(kind: str, ops: int) -> float:
+def first_call_seconds(kind: str, ops: int, check: str) -> float:
     import assay  # here, so that only the fresh process loads it
 
     scope: dict = {"__name__": "generated"}
@@ -59,22 +59,24 @@ def first_call_seconds(kind: str, ops: int) -> float:
     arguments = [x, y, w / SIZE]
     expected = scope["program"](*(argument.astype(np.float64) for argument in arguments))
     start = time.perf_counter()
-    result = assay.jit(scope["program"], strict=True)(*arguments)
+    result = assay.jit(scope["program"], strict=True, check=check)(*arguments)
     seconds = time.perf_counter() - start
     np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-5)
     return seconds
 
 
-def in_fresh_process(kind: str, ops: int) -> float:
+def in_fresh_process(kind: str, ops: int, check: str) -> float:
     with tempfile.TemporaryDirectory() as cache:
         os.environ["ASSAY_CACHE_DIR"] = cache
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            return pool.submit(first_call_seconds, kind, ops).result()
+            return pool.submit(first_call_seconds, kind, ops, check).result()
 
 
-def import_seconds(modules: str) -> float:
+def import_seconds(modules: str, bytecode: str) -> float:
+    """With cached bytecode, as after `pip install`."""
+    environment = {**os.environ, "PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
     code = f"import time; start = time.perf_counter(); import {modules}; print(time.perf_counter() - start)"
-    return float(subprocess.check_output([sys.executable, "-c", code]))
+    return float(subprocess.check_output([sys.executable, "-c", code], env=environment))
 
 
 def main() -> None:
@@ -86,13 +88,14 @@ def main() -> None:
         parser.error("--ops must be positive")
 
     base = "numpy, llvmlite.binding"
-    tries = [(import_seconds(base), import_seconds(f"{base}, assay")) for _ in range(IMPORT_TRIES)]
+    with tempfile.TemporaryDirectory() as bytecode:
+        tries = [[import_seconds(m, bytecode) for m in (base, f"{base}, assay")] for _ in range(IMPORT_TRIES)]
     alone, with_assay = np.min(tries, axis=0)
     print(f"import {base}: {alone:.3f} s; with assay: {with_assay:.3f} s ({with_assay - alone:+.3f} s)")
     for kind in options.kinds:
         for ops in options.ops:
-            seconds = in_fresh_process(kind, ops)
-            print(f"{kind:<12}{ops:>7} ops: first call {seconds:7.3f} s, {seconds / ops * 1e3:.3f} ms an op")
+            seconds, checked = (in_fresh_process(kind, ops, check) for check in ("off", "first"))
+            print(f"{kind:<12}{ops:>7} ops: first call {seconds:6.2f} s, with checks {checked:6.2f} s")
 
 
 if __name__ == "__main__":

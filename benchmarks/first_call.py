@@ -11,15 +11,15 @@ import assay
 from benchmarks.rows import ROWS
 
 
-def seconds(row_name: str) -> float:
+def seconds(row_name: str, check: str) -> float:
     row = ROWS[row_name]
     arguments = row.arguments()
     start = time.perf_counter()
-    assay.jit(row.program, strict=True)(*arguments)
+    assay.jit(row.program, strict=True, check=check)(*arguments)
     return time.perf_counter() - start
 
 
-def peak_bytes(row_name: str) -> int | None:
+def peak_bytes(row_name: str, check: str) -> int | None:
     """Growth of the peak resident size, result included. A later call would hide memory that is reused."""
     reset_peak = Path("/proc/self/clear_refs")
     if not reset_peak.exists():
@@ -27,13 +27,13 @@ def peak_bytes(row_name: str) -> int | None:
     row = ROWS[row_name]
     arguments = row.arguments()
     # Page in the compiler first: its code is no part of the row's memory.
-    assay.jit(lambda x: np.exp(x @ x).sum(axis=0), strict=True)(np.eye(5, dtype=np.float32))
+    assay.jit(lambda x: np.exp(x @ x).sum(axis=0), strict=True, check=check)(np.eye(5, dtype=np.float32))
     # Freed memory that is still resident could be used again without showing.
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
     reset_peak.write_text("5")
     before = peak_resident_bytes()
-    result = assay.jit(row.program, strict=True)(*arguments)
+    result = assay.jit(row.program, strict=True, check=check)(*arguments)
     growth = peak_resident_bytes() - before
     del result
     return growth

@@ -1,9 +1,10 @@
 """Takes the measurements of one row, from workers that take turns."""
 
 import statistics
+from typing import Any
 
 from benchmarks.process import Worker, WorkerError
-from benchmarks.results import Machine, Result
+from benchmarks.results import CHECK_MODES, Machine, Result
 
 
 def time_row(row: str, workers: dict[str, Worker], rounds: int, seconds: float) -> Result:
@@ -29,12 +30,16 @@ def time_row(row: str, workers: dict[str, Worker], rounds: int, seconds: float) 
     return result
 
 
+def in_fresh_process(function: str, row: str, check: str) -> Any:
+    with Worker("benchmarks.first_call") as fresh:
+        return fresh.ask(function, row, check)
+
+
 def add_first_call(result: Result) -> None:
     try:
-        with Worker("benchmarks.first_call") as fresh:
-            result.first_call_seconds = fresh.ask("seconds", result.row)
-        with Worker("benchmarks.first_call") as fresh:
-            result.peak_bytes = fresh.ask("peak_bytes", result.row)
+        for check in CHECK_MODES:
+            result.first_call_seconds[check] = in_fresh_process("seconds", result.row, check)
+            result.peak_bytes[check] = in_fresh_process("peak_bytes", result.row, check)
     except WorkerError as error:
         result.errors["assay"] = f"in a fresh process: {error}"
 

@@ -8,14 +8,14 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.results import Machine, Result, summarize
+from benchmarks.results import CHECK_MODES, Machine, Result, summarize
 from benchmarks.rows import BROADCAST_ROWS, ROWS
 
 Tables = dict[str, list[Result]]
 
 
 def print_report(tables: Tables, machine: Machine, versions: dict[str, str]) -> None:
-    console = Console(width=130, markup=False, highlight=False)
+    console = Console(width=160, markup=False, highlight=False)
     for title, results in tables.items():
         console.print(make_table(title, results, machine, list(versions)))
         console.print(summary_line(results))
@@ -34,7 +34,8 @@ def print_report(tables: Tables, machine: Machine, versions: dict[str, str]) -> 
 
 def make_table(title: str, results: list[Result], machine: Machine, engines: list[str]) -> Table:
     table = Table("row", title=title.capitalize(), title_justify="left", box=box.MARKDOWN)
-    for heading in [*(f"{engine} ms" for engine in engines), "ratio", "first call s", "peak MB", "share"]:
+    first_call = ["first call s", "with checks", "peak MB", "with checks"]
+    for heading in [*(f"{engine} ms" for engine in engines), "ratio", *first_call, "share"]:
         table.add_column(heading, justify="right")
     for result in results:
         limit = "FMA" if ROWS[result.row].flops else "mem"
@@ -45,8 +46,8 @@ def make_table(title: str, results: list[Result], machine: Machine, engines: lis
                 for engine in engines
             ),
             cell(result.ratio(), "{:.2f}"),
-            cell(result.first_call_seconds, "{:.3f}"),
-            cell(result.peak_bytes, "{:.1f}", 1e-6),
+            *(cell(result.first_call_seconds.get(check), "{:.2f}") for check in CHECK_MODES),
+            *(cell(result.peak_bytes.get(check), "{:.1f}", 1e-6) for check in CHECK_MODES),
             cell(result.share(machine), "{:.0%} " + limit),
         )
     return table

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from benchmarks.engines import PEERS
 from benchmarks.rows import BROADCAST_ROWS, ROWS
 
+CHECK_MODES = ("off", "first")
+
 
 @dataclass
 class Machine:
@@ -23,8 +25,8 @@ class Result:
     forms: dict[str, str] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)
     bytes: int = 0
-    first_call_seconds: float | None = None
-    peak_bytes: int | None = None
+    first_call_seconds: dict[str, float] = field(default_factory=dict)  # this and the next are by check mode
+    peak_bytes: dict[str, int | None] = field(default_factory=dict)
 
     def ratio(self) -> float | None:
         peers = [self.seconds[peer] for peer in PEERS if peer in self.seconds]
