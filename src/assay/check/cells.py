@@ -1,0 +1,224 @@
+"""The values of one call, with every size known, and which elements each needs of its inputs."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias, cast
+
+import numpy as np
+
+from assay.errors import Location
+from assay.ir.dtypes import DType
+from assay.ir.graph import Array, Op
+from assay.ops import (
+    FUNCTIONS,
+    Broadcast,
+    Concatenate,
+    Elementwise,
+    Matmul,
+    Reduce,
+    Reshape,
+    Scan,
+    Slice,
+    Transpose,
+    Update,
+    View,
+)
+
+Box: TypeAlias = tuple[tuple[int, int], ...]  # a start and a stop for each axis
+
+
+class OverBudget(Exception):
+    """A part of the check can't be done in its time or memory. The message says why."""
+
+
+class Readable(Protocol):
+    """An array, or what can give boxes of one."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, key: Any, /) -> Any: ...
+
+
+@dataclass(eq=False, slots=True)
+class Cell:
+    """An array that is either at hand, as `data`, or computed on demand by `op`."""
+
+    number: int  # greater than those of its inputs
+    dtype: DType
+    shape: tuple[int, ...]
+    location: Location | None = None
+    data: Readable | None = None
+    op: Op | None = None
+    inputs: tuple[Cell, ...] = ()
+    slack: int = 0  # how far compiled code may differ: see `noise.slack_of`
+    depth_cost: float = 0.0  # of one element, along its dearest chain of inputs
+
+    @property
+    def box(self) -> Box:
+        return tuple((0, length) for length in self.shape)
+
+
+def extents(box: Box) -> tuple[int, ...]:
+    return tuple([stop - start for start, stop in box])
+
+
+def volume(box: Box) -> int:
+    count = 1
+    for start, stop in box:
+        count *= stop - start
+    return count
+
+
+def contains(outer: Box, inner: Box) -> bool:
+    return outer == inner or all(a <= c and d <= b for (a, b), (c, d) in zip(outer, inner, strict=True))
+
+
+def hull(one: Box, other: Box) -> Box:
+    return tuple([(min(a, c), max(b, d)) for (a, b), (c, d) in zip(one, other, strict=True)])
+
+
+def key_of(box: Box, within: Box | None = None) -> tuple[Any, ...]:
+    """The index that picks `box` from an array that holds `within`, or else all."""
+    origin = within or ((0, 0),) * len(box)
+    return (*[slice(a - low, b - low) for (a, b), (low, _) in zip(box, origin, strict=True)], ...)
+
+
+def box_of(key: tuple[Any, ...]) -> Box:
+    """Undoes `key_of`."""
+    return tuple((part.start, part.stop) for part in key[:-1])
+
+
+def with_range(box: Box, axis: int, start: int, stop: int) -> Box:
+    return (*box[:axis], (start, stop), *box[axis + 1 :])
+
+
+def halves(box: Box, axis: int) -> tuple[Box, Box]:
+    start, stop = box[axis]
+    middle = (start + stop) // 2
+    return with_range(box, axis, start, middle), with_range(box, axis, middle, stop)
+
+
+def work_of(cell: Cell, box: Box, needed: list[Box | None]) -> float:
+    """Roughly the nanoseconds that NumPy takes. Budgets count these, so no verdict depends on a clock."""
+    op = cell.op
+    if isinstance(op, View):
+        return 0.0
+    if isinstance(op, Update):
+        return volume(needed[1]) if needed[1] is not None else 0.0
+    read = sum(volume(part) for part in needed if part is not None)
+    if isinstance(op, Matmul):
+        terms = volume(box) * cell.inputs[0].shape[-1]
+        return read / 2 + terms * (cell.dtype.size / 100 if cell.dtype.is_float else 1)
+    if isinstance(op, Reduce | Scan):
+        return 2.0 * read + 20 * volume(box) * isinstance(op, Reduce)  # NumPy is slow on short rows
+    cost = FUNCTIONS[op.function].cost if isinstance(op, Elementwise) else 1
+    return volume(box) * (1 + cost * cell.dtype.size / 32) * (5 if cell.dtype.is_half else 1)
+
+
+def sources(cell: Cell, box: Box) -> list[Box | None]:
+    """For each input, the box that `box` of the cell depends on, if any. `box` is not empty."""
+    op = cell.op
+    shapes = [source.shape for source in cell.inputs]
+    if isinstance(op, View):
+        return [_view_source(op, box, shapes[0])]
+    if isinstance(op, Update):
+        part, target = updated_part(op, shapes[1], box)
+        return (
+            [None if part is not None and volume(part) == volume(box) else box, part]
+            if target
+            else [box, None]
+        )
+    if isinstance(op, Concatenate):
+        (start, stop), found = box[op.axis], list[Box | None]()
+        for shape in shapes:
+            low, high = max(start, 0), min(stop, shape[op.axis])
+            found.append(with_range(box, op.axis, low, high) if low < high else None)
+            start, stop = start - shape[op.axis], stop - shape[op.axis]
+        return found
+    if isinstance(op, Reduce):
+        kept = iter(box)
+        return [tuple((0, n) if axis in op.axes else next(kept) for axis, n in enumerate(shapes[0]))]
+    if isinstance(op, Scan):
+        return [with_range(box, op.axis, 0, box[op.axis][1])]
+    if isinstance(op, Matmul):
+        inner = (0, shapes[0][-1])
+        return [(*box[:-1], inner), (*box[:-2], inner, box[-1])]
+    return [box if shape else () for shape in shapes]
+
+
+def updated_part(op: Update, shape: tuple[int, ...], box: Box) -> tuple[Box | None, tuple[Any, ...]]:
+    """The box of an update's second input that lands in `box`, and the index of where in `box` it lands."""
+    part, starts = [], []
+    for (low, high), start, step, count in zip(box, cast(Any, op.starts), op.steps, shape, strict=True):
+        near, far = (low - start, high - 1 - start) if step > 0 else (start - high + 1, start - low)
+        first, last = max(0, -(-near // abs(step))), min(count - 1, far // abs(step))
+        if first > last:
+            return None, ()
+        part.append((first, last + 1))
+        starts.append(start + first * step - low)
+    return tuple(part), Slice(tuple(starts), extents(tuple(part)), op.steps).numpy_key()
+
+
+def _view_source(op: View, box: Box, shape: tuple[int, ...]) -> Box:
+    if isinstance(op, Reshape):
+        return _reshape_source(box, shape, cast(Any, op.shape))
+    corners = [op.source_index(tuple(ends[side] - side for ends in box), shape) for side in (0, 1)]
+    return tuple((min(pair), max(pair) + 1) for pair in zip(*cast(Any, corners), strict=True))
+
+
+def view_part(cell: Cell, box: Box, source: Box, x: Array) -> Array:
+    """`box` of a view, given `x`, which is `source` of its input."""
+    op = cell.op
+    if isinstance(op, Transpose):
+        return op.reference(x)
+    if isinstance(op, Broadcast):
+        return np.broadcast_to(x, extents(box))
+    if isinstance(op, Slice):
+        key: Any = (*[slice(None, None, step) for step in op.steps], ...)
+        return x[key]
+    if x.size == volume(box):
+        return x.reshape(extents(box))
+    shape = cell.inputs[0].shape
+    runs = _runs(shape, cell.shape)
+    x = x.reshape([volume(source[old]) for old, _ in runs])
+    for axis, (old, new) in enumerate(runs):
+        if x.shape[axis] != volume(box[new]):
+            grid = np.ix_(*[np.arange(*ends) for ends in box[new]])
+            first = _flat([start for start, _ in source[old]], shape[old])
+            x = x.take(_flat(grid, cell.shape[new]).ravel() - first, axis)
+    return x.reshape(extents(box))
+
+
+@functools.lru_cache(maxsize=256)
+def _runs(old: tuple[int, ...], new: tuple[int, ...]) -> list[tuple[slice, slice]]:
+    """Cuts both shapes into runs of axes that hold equally many elements."""
+    ends = {math.prod(new[:end]): end for end in range(len(new) + 1)}
+    cuts = {math.prod(old[:end]): end for end in range(len(old) + 1)}
+    marks = [(0, 0), *((end, ends[count]) for count, end in cuts.items() if count in ends)]
+    return [(slice(a, c), slice(b, d)) for (a, b), (c, d) in itertools.pairwise(marks)]
+
+
+def _flat(index: Any, shape: tuple[int, ...]) -> Any:
+    position = 0
+    for step, length in zip(index, shape, strict=True):
+        position = position * length + step
+    return position
+
+
+def _reshape_source(box: Box, old_shape: tuple[int, ...], new_shape: tuple[int, ...]) -> Box:
+    """Within each run of axes it is a range without gaps, in C order."""
+    source = []
+    for old, new in _runs(old_shape, new_shape):
+        first, last = (_flat([ends[side] - side for ends in box[new]], new_shape[new]) for side in (0, 1))
+        stride, apart = math.prod(old_shape[old]), False
+        for length in old_shape[old]:
+            stride //= length
+            low, high = first // stride % length, last // stride % length
+            source.append((0, length) if apart else (low, high + 1))
+            apart = apart or low != high
+    return tuple(source)

@@ -1,0 +1,301 @@
+"""The comparison rule of the program check, and the choice of what to compare."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from assay.check.cells import Box, Cell, OverBudget, Readable, key_of, volume
+from assay.check.noise import APPETITE, ROUNDED, SAME_BITS, NoisyRun, precision
+from assay.check.ties import computable, distance, is_inexact
+from assay.check.windows import Evaluator, Plan, Request, three_layers
+from assay.ir.graph import Array
+
+_RUNS, _CONFIRMING_RUNS = 6, 30
+_MOST_WHOLE = 1 << 20  # elements
+_WINDOW_ELEMENTS, _WINDOW_COLUMNS = 1 << 14, 256
+_COMPARING_WORK = 5  # for each element
+_NOISY_WORK = 500_000  # a noisy run takes some twenty times the reference's work
+_CONFIRMING_WORK = 300e6
+
+
+@dataclass
+class Tally:
+    """What has been compared so far."""
+
+    compared: int = 0
+    total: int = 0
+    differing: int = 0  # by more than the cheap comparison allows
+    rerun: int = 0  # of those, the ones held against noisy runs
+    unjudged: int = 0  # and of those, the ones that a tie or cancellation left without a sure digit
+    mostly_unjudged: bool = False  # in some array
+    gaps: list[str] = field(default_factory=list)  # why something was left out
+
+    def extent(self) -> str:
+        if self.compared == self.total and not self.gaps:
+            return f"whole: {self.total:,} element{'s' * (self.total != 1)}"
+        return f"sampled: {self.compared:,} of {self.total:,} elements"
+
+    def verdict(self) -> str:
+        reasons = "; ".join(dict.fromkeys(self.gaps))
+        if self.gaps and not self.compared:
+            return f"skipped: {reasons}"
+        word = "inconclusive" if self.gaps or self.mostly_unjudged else "passed"
+        text = f"{word}, {self.extent()}"
+        if self.rerun < self.differing:
+            text += (
+                f"; of {self.differing:,} that differ, {self.rerun:,} with the worst were traced to rounding"
+            )
+        if self.unjudged:
+            text += f"; cancellation, a near tie or an unspecified value leaves {self.unjudged:,} unjudged"
+        return f"{text}; {reasons}" if reasons else text
+
+
+@dataclass(frozen=True)
+class WrongElement:
+    position: int  # of its array, among those compared
+    index: tuple[int, ...]
+    got: Array
+    expected: Array
+    tolerance: float | None  # None if the bits must match
+    window: Box
+    wrong: Array  # the elements of the window that are as far out
+
+    def is_right_in(self, array: Readable) -> bool:
+        got = np.asarray(array[key_of(tuple((i, i + 1) for i in self.index))]).reshape(())
+        with np.errstate(all="ignore"):
+            return not _differs(got, self.expected, self.tolerance)
+
+
+def choose_windows(cells: Sequence[Cell], evaluator: Evaluator, work: float) -> tuple[list[list[Box]], Plan]:
+    """For each cell, the boxes to compare: all of it, if that takes no more than about `work`."""
+
+    def planned(boxes: list[list[Box]]) -> tuple[list[list[Box]], Plan]:
+        return boxes, evaluator.plan(requests_of(cells, boxes))
+
+    def sampled(elements: int, columns: int) -> tuple[list[list[Box]], Plan]:
+        return planned([_windows(cell.shape, elements, columns) for cell in cells])
+
+    counts = [math.prod(cell.shape) for cell in cells]
+    whole = planned([[cell.box] for cell in cells])
+    may_be_whole = sum(counts) <= _MOST_WHOLE
+    if may_be_whole and whole[1].element_work + _COMPARING_WORK * sum(counts) <= work + whole[1].work / 2:
+        return whole
+    size = max(min(_WINDOW_ELEMENTS, max(counts) // 8, _MOST_WHOLE // (4 * len(cells))), 1), _WINDOW_COLUMNS
+    best = sampled(*size)
+    while best[1].element_work > work / 2 + best[1].work / 2 and size[0] >= 4:
+        options = {(size[0] // 4, columns): None for columns in (size[1], max(size[1] // 4, 1))}
+        size, smaller = min(((option, sampled(*option)) for option in options), key=lambda o: o[1][1].work)
+        if smaller[1].work > 0.8 * best[1].work:
+            break
+        best = smaller
+    return whole if may_be_whole and whole[1].work <= 1.3 * best[1].work else best
+
+
+def requests_of(cells: Sequence[Cell], boxes: Sequence[Sequence[Box]]) -> list[Request]:
+    return [(cell, box) for cell, its_boxes in zip(cells, boxes, strict=True) for box in its_boxes]
+
+
+def _windows(shape: tuple[int, ...], elements: int, columns: int) -> list[Box]:
+    """The first corner, two seeded boxes and the last corner, without those that overlap."""
+    if math.prod(shape) <= max(elements, 4):
+        return [tuple((0, length) for length in shape)]
+    sizes = [*shape[:-1], min(shape[-1], columns, elements)]
+    room = elements // sizes[-1]
+    for axis in reversed(range(len(shape) - 1)):
+        sizes[axis] = min(shape[axis], room)
+        room //= sizes[axis]
+    sizes[-1] = min(shape[-1], sizes[-1] * room)
+    # Cut from a grid, so that they are either equal or apart. The last one takes in what is left over.
+    steps, seeded = [n // size for n, size in zip(shape, sizes, strict=True)], random.Random(0)
+    places = {(0,) * len(shape), tuple(n - 1 for n in steps)}
+    places |= {tuple(map(seeded.randrange, steps)) for _ in range(2)}
+    return [
+        tuple(
+            (i * size, length if i == n - 1 else (i + 1) * size)
+            for i, n, size, length in zip(place, steps, sizes, shape, strict=True)
+        )
+        for place in sorted(places)
+    ]
+
+
+class _Doubted:
+    """A box that has elements outside the cheap tolerance, and what noisy runs have shown of them."""
+
+    def __init__(self, position: int, cell: Cell, box: Box, got: Array, expected: Array, open: Array) -> None:
+        self.position, self.cell, self.box, self.got = position, cell, box, got
+        self.expected, self.open = np.array(expected), np.array(open)
+        self.window: _Doubted | None = None  # the box that this one was picked from
+        self.differing = np.array(open)
+        self.tolerance = np.zeros(got.shape)
+        self.unjudged = np.zeros(got.shape, bool)
+
+    def element(self, flat: int) -> _Doubted:
+        index = np.unravel_index(flat, self.got.shape)
+        box = tuple((low + int(i), low + int(i) + 1) for i, (low, _) in zip(index, self.box, strict=True))
+        key = key_of(box, self.box)
+        one = _Doubted(self.position, self.cell, box, self.got[key], self.expected[key], self.open[key])
+        one.window, one.tolerance[...] = self.window or self, self.tolerance[key]
+        return one
+
+    def open_box(self) -> Box:
+        axes = range(self.open.ndim)
+        found = [np.flatnonzero(self.open.any(tuple(a for a in axes if a != axis))) for axis in axes]
+        return tuple(
+            (low + int(f[0]), low + int(f[-1]) + 1) for f, (low, _) in zip(found, self.box, strict=True)
+        )
+
+    def widen(self, box: Box, expected: Array, noisy: Array, doubt: Array) -> None:
+        key = key_of(box, self.box)
+        factor = 8 if is_inexact(expected) and precision(expected.dtype).unit < 1e-10 else 4
+        allowed = factor * distance(expected, noisy) + _cheap_tolerance(self.cell, expected)
+        tolerance = np.maximum(self.tolerance[key], np.where(doubt, np.inf, allowed))
+        error = distance(self.got[key], expected)
+        cleared = self.open[key] & (error <= tolerance)
+        no_digits = (tolerance > 0) & ~(tolerance < np.abs(computable(expected).astype(complex)))
+        self.unjudged[key] |= cleared & no_digits
+        self.tolerance[key], self.expected[key] = tolerance, expected
+        self.open[key] &= ~cleared
+
+    def first_wrong(self) -> WrongElement:
+        one, window = self.element(int(self.open.argmax())), self.window or self
+        tolerance = None if self.cell.slack == SAME_BITS else float(one.tolerance.item())
+        wrong = window.differing & _differs(window.got, window.expected, tolerance)
+        index = tuple(start for start, _ in one.box)
+        got, expected = (np.array(x).reshape(()) for x in (one.got, one.expected))
+        return WrongElement(self.position, index, got, expected, tolerance, window.box, wrong)
+
+
+def compare(
+    cells: Sequence[Cell], arrays: Sequence[Readable], evaluator: Evaluator, work: float, tally: Tally
+) -> WrongElement | None:
+    """Holds arrays against the cells that they should equal. What is too dear is left out and noted."""
+    boxes, plan = choose_windows(cells, evaluator, work)
+    try:
+        requests = requests_of(cells, boxes)
+        values = evaluator.read(requests, plan)
+    except OverBudget as problem:
+        if len(cells) > 1:
+            return _compare_singly(cells, arrays, evaluator, work, tally)
+        tally.total += math.prod(cells[0].shape)
+        tally.gaps.append(str(problem))
+        return None
+    evaluator.keep(requests, values)
+    tally.total += sum(math.prod(cell.shape) for cell in cells)
+    tally.compared += sum(volume(box) for _, box in requests)
+    positions = [position for position, its_boxes in enumerate(boxes) for _ in its_boxes]
+    doubted = []
+    with np.errstate(all="ignore"):
+        for position, (cell, box), (expected,) in zip(positions, requests, values, strict=True):
+            got = np.asarray(arrays[position][key_of(box)])
+            if cell.slack != SAME_BITS and (got == expected).all():
+                continue
+            differs = _differs(
+                got, expected, None if cell.slack == SAME_BITS else _cheap_tolerance(cell, expected)
+            )
+            if differs.any():
+                doubted.append(_Doubted(position, cell, box, got, expected, differs))
+                if cell.slack == SAME_BITS:
+                    return doubted[-1].first_wrong()
+        try:
+            return _judge(doubted, [sum(map(volume, its)) for its in boxes], tally) if doubted else None
+        except OverBudget as problem:
+            tally.gaps.append(f"a difference was not traced to rounding, because {problem}")
+            return None
+
+
+def _compare_singly(
+    cells: Sequence[Cell], arrays: Sequence[Readable], evaluator: Evaluator, work: float, tally: Tally
+) -> WrongElement | None:
+    for position, (cell, array) in enumerate(zip(cells, arrays, strict=True)):
+        if wrong := compare([cell], [array], evaluator, work / len(cells), tally):
+            return replace(wrong, position=position)
+    return None
+
+
+def _judge(doubted: list[_Doubted], compared: Sequence[int], tally: Tally) -> WrongElement | None:
+    plan = Evaluator(0).plan([(each.cell, each.open_box()) for each in doubted])
+    judged = doubted if plan.element_work <= _NOISY_WORK else _worst(doubted)
+    allowance = 3 * plan.work + 100e6
+    left = _run_noisily(judged, range(_RUNS), allowance)
+    if left:
+        # Six runs can all be small by chance. One element is enough for an alarm, and is quick to confirm.
+        confirming = range(_RUNS, _RUNS + _CONFIRMING_RUNS)
+        first = left[0].element(int(left[0].open.argmax()))
+        if left := _run_noisily([first], confirming, allowance) or _run_noisily(left, confirming, allowance):
+            return left[0].first_wrong()
+    for position, count in enumerate(compared):
+        differing = sum(int(each.differing.sum()) for each in doubted if each.position == position)
+        rerun = sum(int(each.differing.sum()) for each in judged if each.position == position)
+        unjudged = sum(int(each.unjudged.sum()) for each in judged if each.position == position)
+        tally.differing += differing
+        tally.rerun += rerun
+        tally.unjudged += unjudged
+        tally.mostly_unjudged |= unjudged > 0 and 2 * unjudged * differing >= rerun * count
+    return None
+
+
+def _worst(doubted: list[_Doubted]) -> list[_Doubted]:
+    """Of each array: the first, middle and last differences, and the largest, absolute and relative."""
+    picked = []
+    for position in dict.fromkeys(each.position for each in doubted):
+        windows = [each for each in doubted if each.position == position]
+        flats = [np.flatnonzero(each.open) for each in windows]
+        got = np.concatenate([each.got[each.open] for each in windows])
+        expected = np.concatenate([each.expected[each.open] for each in windows])
+        error = distance(got, expected)
+        relative = error / distance(expected, np.zeros_like(expected))
+        chosen = {0, len(error) // 2, len(error) - 1}
+        for measure in (error, relative):
+            chosen.update(np.argpartition(measure, -min(2, len(error)))[-2:].tolist())
+        starts = np.cumsum([0, *map(len, flats)])
+        for number in sorted(chosen):
+            which = int(np.searchsorted(starts, number, "right")) - 1
+            picked.append(windows[which].element(flats[which][number - starts[which]]))
+    return picked
+
+
+def _run_noisily(doubted: list[_Doubted], runs: range, allowance: float) -> list[_Doubted]:
+    """Those that are still out after the runs. The tolerance only grows, so it stops once all are in."""
+    spent = 0.0
+    for run in runs:
+        requests = [(each.cell, each.open_box()) for each in doubted]
+        evaluator = Evaluator(allowance, NoisyRun(run), APPETITE)
+        for each, (_, box), value in zip(doubted, requests, evaluator.read(requests), strict=True):
+            each.widen(box, *three_layers(value))
+        doubted = [each for each in doubted if each.open.any()]
+        spent += allowance - evaluator.allowance
+        if not doubted or (spent > _CONFIRMING_WORK and run + 1 >= runs.start + _RUNS):
+            break
+    return doubted
+
+
+def may_waver(cells: Sequence[Cell]) -> bool:
+    """Whether rounding could change one of these conditions or sizes."""
+    requests = [(cell, cell.box) for cell in cells if cell.slack != SAME_BITS]
+    allowance = 3 * Evaluator(0).plan(requests).work + 100e6
+    for run in range(_RUNS + _CONFIRMING_RUNS if requests else 0):
+        values = Evaluator(allowance, NoisyRun(run), APPETITE).read(requests)
+        if any(doubt or value != noisy for value, noisy, doubt in map(three_layers, values)):
+            return True
+    return False
+
+
+def _cheap_tolerance(cell: Cell, expected: Array) -> Array | float:
+    if cell.slack != ROUNDED or not is_inexact(expected):
+        return 0.0
+    size = np.abs(computable(expected))
+    return np.where(np.isfinite(size), size, 0) * (32 * precision(expected.dtype).unit)
+
+
+def _differs(got: Array, expected: Array, tolerance: Array | float | None) -> Array:
+    if not is_inexact(got) and not np.any(tolerance):
+        return np.asarray(got != expected)
+    differs = distance(got, expected) > (0 if tolerance is None else tolerance)
+    if tolerance is None and got.dtype.kind != "c":
+        differs |= (expected == 0) & (np.signbit(got) != np.signbit(expected))
+    return np.asarray(differs)

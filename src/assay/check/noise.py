@@ -1,0 +1,263 @@
+"""Runs ops twice: as the reference does, and with errors of the size that compiled code may make."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from assay.check import ties
+from assay.check.ties import computable, distance, is_inexact
+from assay.check.windows import Layers, three_layers
+from assay.ir.dtypes import DType
+from assay.ir.graph import Array, Op
+from assay.ops import Bitcast, Convert, Elementwise, Matmul, Reduce, Scan
+
+# How far compiled code may differ from the reference.
+SAME_BITS, SAME_NUMBER, ROUNDED = range(3)
+APPETITE = 16  # memory for one op, in multiples of an operand
+
+_EXACT_ON_WHOLE_NUMBERS = ("add", "subtract", "multiply", "multiply_add")
+_ARITHMETIC = {*_EXACT_ON_WHOLE_NUMBERS, "divide", "sqrt", "floor_divide", "remainder"}
+_MATHS = {
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "logaddexp", "logaddexp2", "power", "cbrt"),
+    *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "hypot", "erf", "erfc", "expit"),
+    *("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"),
+}
+_EXTREMES = ("maximum", "minimum", "fmax", "fmin")
+
+
+class Precision(NamedTuple):
+    unit: float  # the largest relative error of one rounding
+    least_normal: float
+    largest: float
+
+
+@functools.cache
+def precision(dtype: np.dtype[Any]) -> Precision:
+    is_bfloat16 = dtype.kind == "V"
+    info = np.finfo(np.float32 if is_bfloat16 else dtype)
+    return Precision(2.0**-8 if is_bfloat16 else float(info.eps) / 2, float(info.tiny), float(info.max))
+
+
+def slack_of(op: Op, source: DType, result: DType) -> int:
+    """The freedom that an op adds. `source` is the dtype of its last input."""
+    inexact = source.kind in "fc"
+    if isinstance(op, Convert):
+        widens = inexact and source.size < result.size and (source.kind, result.kind) != ("f", "c")
+        return ROUNDED if result.kind in "fc" and not widens else SAME_NUMBER if inexact else SAME_BITS
+    if not inexact:
+        return SAME_BITS
+    if isinstance(op, Elementwise):
+        if op.function in _ARITHMETIC or op.function in _MATHS:
+            return ROUNDED
+        return SAME_NUMBER if op.function in (*_EXTREMES, "signbit", "copysign") else SAME_BITS
+    if isinstance(op, Reduce | Scan):
+        return ROUNDED if op.kind in ("sum", "prod") else SAME_NUMBER
+    return ROUNDED if isinstance(op, Matmul) else SAME_NUMBER if isinstance(op, Bitcast) else SAME_BITS
+
+
+class NoisyRun:
+    """Real errors may be independent, the same for equal values, or all one way. Runs take these in turn."""
+
+    def __init__(self, run: int) -> None:
+        self._run = run
+        self._style = ("independent", "independent", "by value", "one way")[run % 4]
+        self._number = self._draws = 0
+
+    def __call__(self, op: Op, values: Sequence[Layers], number: int) -> Layers:
+        self._number = number
+        clean = all(len(value) == 1 for value in values)
+        makes_floats = isinstance(op, Convert) and op.dtype.kind in "fc"
+        if clean and not makes_floats and not any(is_inexact(value[0]) for value in values):
+            return (np.asarray(op.reference(*[value[0] for value in values])),)
+        values = [three_layers(value) for value in values]
+        if isinstance(op, Matmul):
+            result, noisy, doubt = self._matmul(op, *values)
+        elif isinstance(op, Reduce | Scan):
+            result, noisy, doubt = self._fold(op, values[0])
+        else:
+            result, noisy, doubt = self._map(op, values, clean)
+        result, noisy = np.asarray(result), np.asarray(noisy)
+        if is_inexact(result) and not (np.isfinite(result).all() and np.isfinite(noisy).all()):
+            doubt = doubt | np.isinf(distance(result, noisy))
+            if result.dtype.kind == "c":
+                doubt = doubt | ~np.isfinite(result)
+        return result, noisy, np.broadcast_to(doubt, result.shape)
+
+    def _map(self, op: Op, values: Sequence[Layers], clean: bool) -> tuple[Any, Any, Any]:
+        inputs, shaken, doubts = zip(*values, strict=True)
+        name = op.function if isinstance(op, Elementwise) else ""
+        dtype = inputs[-1].dtype
+        carried = doubts[0] | np.where(*inputs[:1], *doubts[1:]) if name == "where" else _any_of(doubts)
+        doubt = carried | ties.unspecified(op, values)
+        if name in _MATHS and dtype.kind in "fV":
+            precise = _precisely(name, inputs)
+            result, noisy = precise.astype(dtype), precise if clean else _precisely(name, shaken)
+            scale = np.abs(noisy)
+            if name.startswith("logaddexp"):  # the larger operand and the logarithm may cancel
+                scale = scale + np.abs(np.maximum(*shaken).astype(noisy.dtype))
+            return result, self._shake(result, noisy, scale, 6, noisy != 0), doubt
+        result = np.asarray(op.reference(*inputs))
+        noisy = result if clean else np.asarray(op.reference(*shaken))
+        if isinstance(op, Convert) and is_inexact(result):
+            rounds: Any = (noisy.astype(dtype) != shaken[0]) if result.dtype.kind != "c" else np.True_
+            if result.itemsize < dtype.itemsize:
+                rounds = rounds | (inputs[0] != shaken[0])
+            return result, self._shake(result, noisy, np.abs(computable(noisy)) * rounds, 2, rounds), doubt
+        if is_inexact(result) and (name in _ARITHMETIC or name in _MATHS):
+            return result, *self._arithmetic(name, shaken, result, noisy, doubt)
+        if name in _EXTREMES and is_inexact(result):
+            return result, self._either_zero(noisy, (shaken[0] == 0) & (shaken[1] == 0)), doubt
+        if not clean and (flipped := ties.other_side(op, values, result, self._draw(result) > 0)) is not None:
+            # Flips in both directions could cancel in a sum, so most runs take only some.
+            noisy = flipped if self._run % 4 == 0 else np.where(self._draw(result, 1) > 0, flipped, result)
+        return result, noisy, doubt
+
+    def _arithmetic(
+        self, name: str, inputs: Sequence[Array], result: Array, noisy: Array, doubt: Any
+    ) -> tuple[Array, Any]:
+        scale, underflows = np.abs(computable(noisy)), noisy != 0
+        if name in ("multiply", "multiply_add"):
+            a, b = map(computable, inputs[:2])
+            product = np.abs(a * b) if name == "multiply_add" else scale
+            scale, underflows = np.maximum(scale, product), (a != 0) & (b != 0)
+            if not np.isfinite(product).all():  # a fused multiply-add does not overflow here
+                doubt = doubt | (np.isinf(product) & np.isfinite(a) & np.isfinite(b))
+        if name in _EXACT_ON_WHOLE_NUMBERS and all(map(_is_whole, inputs)):
+            scale, underflows = scale * (scale * precision(result.dtype).unit >= 1), False
+        return self._shake(result, noisy, scale, 8 if result.dtype.kind == "c" else 2, underflows), doubt
+
+    def _fold(self, op: Reduce | Scan, value: Layers) -> tuple[Any, Any, Any]:
+        def over(kind: str, array: Array) -> Any:
+            return replace(op, kind=kind).reference(np.asarray(array))
+
+        x, shaken, carried = value
+        result = np.asarray(op.reference(x))
+        doubt: Any = over("max", carried) if _is_stored(carried) and carried.any() else np.False_
+        if isinstance(op, Reduce) and op.kind.startswith("arg"):
+            return result, result, doubt | ties.contested(op, value)
+        if x.dtype == bool:
+            deciding = x if op.kind in ("sum", "max") else ~x
+            return result, result, doubt | (over("max", x != shaken) & ~over("max", deciding & (x == shaken)))
+        if not is_inexact(x):
+            return result, op.reference(shaken), doubt | (op.kind == "prod" and over("max", x != shaken))
+        if op.kind in ("max", "min"):
+            return result, self._either_zero(np.asarray(op.reference(shaken)), True), doubt
+        # NumPy sums down a column in sequence, so the reference may be the less accurate side.
+        precise, limits = np.asarray(op.reference(_wide(shaken))), precision(x.dtype)
+        terms: Any = max(x.size // max(result.size, 1), 1)
+        if isinstance(op, Scan):
+            terms = np.arange(1, x.shape[op.axis] + 1).reshape(-1, *[1] * (x.ndim - 1 - op.axis))
+        if op.kind == "prod":
+            logs = np.log(np.abs(shaken).astype(np.float64))
+            logs = np.where(np.isfinite(logs), logs, 0)
+            doubt = doubt | (over("sum", np.maximum(logs, 0)) > math.log(limits.largest) - 1)
+            doubt = doubt | (over("sum", np.minimum(logs, 0)) < math.log(limits.least_normal) + 1)
+            scale, units = np.abs(precise), 2 + terms / 4
+        else:
+            scale = over("sum", np.abs(shaken))
+            if not np.all(scale < limits.largest / 2):  # whether a partial sum overflows depends on the order
+                doubt = doubt | (over("sum", np.abs(_finite(shaken))) >= limits.largest / 2)
+            chain = np.minimum(terms, 64) + 8 * np.log2(terms)
+            units = 2 + chain / 16 + (np.sqrt(terms) if isinstance(op, Scan) else 0)
+        if _is_whole(shaken):
+            scale = scale * (scale * limits.unit >= 1)
+        return result, self._either_zero(self._shake(result, precise, scale, units, False), True), doubt
+
+    def _matmul(self, op: Matmul, left: Layers, right: Layers) -> tuple[Any, Any, Any]:
+        result, a, b = op.reference(left[0], right[0]), left[1], right[1]
+        noisy = result if a is left[0] and b is right[0] else op.reference(a, b)
+        doubt: Any = np.False_
+        for side, axis in ((left, -1), (right, -2)):
+            if _is_stored(side[2]):
+                doubt = doubt | side[2].any(axis, keepdims=True)
+        if not is_inexact(result):
+            return result, noisy, doubt
+        scale, limits = np.abs(a) @ np.abs(b), precision(result.dtype)
+        if not np.all(scale < limits.largest / 2):
+            doubt = doubt | (np.abs(_finite(a)) @ np.abs(_finite(b)) >= limits.largest / 2)
+        underflows: Any = False
+        if _is_whole(a) and _is_whole(b):
+            scale = scale * (scale * limits.unit >= 1)
+        elif (scale < limits.least_normal).any():
+            underflows = (a != 0).astype(np.float32) @ (b != 0).astype(np.float32) > 0
+        noisy = self._shake(result, noisy, scale, 2 + min(a.shape[-1], 512) / 16, underflows)
+        return result, self._either_zero(noisy, True), doubt
+
+    def _shake(self, result: Array, x: Array, scale: Any, units: Any, underflows: Any) -> Array:
+        """`x`, moved by up to `units` roundings of `scale`, in the dtype of `result`."""
+        limits, x = precision(result.dtype), computable(np.asarray(x))
+        if np.any(scale < limits.least_normal):  # below it, errors no longer shrink
+            scale = np.where(underflows, np.maximum(scale, limits.least_normal), scale)
+        noise = self._draw(result)
+        if x.dtype.kind == "c":
+            noise = noise + 1j * self._draw(result, 1) * (x.imag != 0)
+        step = scale * (noise * (units * limits.unit))
+        return np.where(np.isfinite(step) & (step != 0), x + step, x).astype(result.dtype)
+
+    def _either_zero(self, x: Array, free: Any) -> Array:
+        zero = (x == 0) & free
+        return np.where(zero & (self._draw(x, 2) > 0), -x, x) if np.any(zero) else x
+
+    def _draw(self, like: Array, salt: int = 0) -> Array:
+        """Numbers of either sign whose magnitudes lie between 0.5 and 1."""
+        if self._style == "independent":
+            self._draws += 1
+            bits = np.arange(like.size, dtype=np.uint32).reshape(like.shape)
+        elif self._style == "by value":
+            wide = np.real(like).astype(np.float64).reshape(-1).view(np.uint64)
+            bits = (wide ^ (wide >> 32)).astype(np.uint32).reshape(like.shape)
+        else:
+            bits = np.zeros((), np.uint32)
+        mixed = np.array(bits, ndmin=1)
+        mixed += np.uint32(hash((self._run, self._number, self._draws, salt)) >> 16 & 0xFFFFFFFF)
+        for factor in (0x85EBCA6B, 0xC2B2AE35):  # MurmurHash3's finaliser
+            mixed ^= mixed >> 15
+            mixed *= np.uint32(factor)
+        # The bits of a float32 with a random sign and mantissa, and the exponent of 0.5.
+        return ((mixed & 0x807FFFFF) | 0x3F000000).view(np.float32).reshape(bits.shape)
+
+
+def _any_of(masks: Sequence[Array]) -> Any:
+    return functools.reduce(operator.or_, filter(_is_stored, masks), np.False_)
+
+
+def _is_stored(mask: Array) -> bool:
+    """False for the masks that only repeat one False."""
+    return any(mask.strides) or (mask.size > 0 and bool(mask.flat[0]))
+
+
+def _is_whole(x: Array) -> bool:
+    return all(np.array_equal(part, np.rint(part)) for part in (x.flat[:4], x))
+
+
+def _finite(x: Array) -> Array:
+    return np.where(np.isfinite(x), x, 0)
+
+
+def _wide(x: Array) -> Array:
+    if x.dtype.kind == "c":
+        return x.astype(np.complex128 if x.itemsize == 8 else np.clongdouble)
+    return x.astype(np.float64 if x.itemsize < 8 else np.longdouble)
+
+
+def _precisely(name: str, inputs: Sequence[Array]) -> Array:
+    """A maths function in a wider type. That takes other code than the reference, which may be at fault."""
+    operands = np.broadcast_arrays(*inputs)
+    x, *rest = (_wide(operand.reshape(-1)) for operand in operands)
+    if name in ("erf", "erfc"):
+        result = np.fromiter(map(getattr(math, name), x.astype(np.float64).tolist()), x.dtype, x.size)
+    elif name == "expit":
+        small = np.exp(-np.abs(x))
+        result = np.where(x < 0, small, 1) / (1 + small)
+    elif name == "power":  # NumPy takes a square root for a lone 0.5, which differs at -0.0 and -inf
+        result = np.power(np.where((rest[0] == 0.5) & ((x == 0) | np.isinf(x)), np.abs(x), x), *rest)
+    else:
+        result = getattr(np, name)(x, *rest)
+    return result.reshape(operands[0].shape)

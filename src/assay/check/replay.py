@@ -1,0 +1,189 @@
+"""What it takes to run one call again: its arguments as they were, and the results of its host calls."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from assay.check.cells import Box, OverBudget, Readable, box_of, contains, key_of
+from assay.ir.graph import Array, Graph, GraphBuilder, Node, Value, map_regions, rewrite
+from assay.ir.signature import Signature
+from assay.ir.size import Dim, Symbol, as_symbol, evaluate
+from assay.ops import HostCall
+
+KEPT_BYTES = 128 << 20
+_PYTHON_TYPES = {"array": np.ndarray, "scalar": np.generic, "float": float, "int": int, "bool": bool}
+
+
+class Listening(threading.local):
+    """Who hears of the host calls that this thread makes."""
+
+    listener: Callable[[Site, Sequence[Array]], Sequence[Any]] | None = None
+
+
+class Site:
+    """Stands for the function of one host call."""
+
+    def __init__(self, node: Node, listening: Listening) -> None:
+        assert isinstance(node.op, HostCall)
+        self.op, self.location, self.listening = node.op, node.location, listening
+        self.__wrapped__ = node.op.function
+        self.__name__ = getattr(node.op.function, "__name__", node.op.title)
+
+    def __call__(self, *arrays: Array) -> Sequence[Any]:
+        listener = self.listening.listener
+        return self.__wrapped__(*arrays) if listener is None else listener(self, arrays)
+
+    def run_unheard(self, arrays: Sequence[Array]) -> Sequence[Any]:
+        """The function may itself call the program, and that call is not the one being checked."""
+        listener, self.listening.listener = self.listening.listener, None
+        try:
+            return tuple(self.__wrapped__(*arrays))
+        finally:
+            self.listening.listener = listener
+
+
+def all_nodes(graph: Graph) -> Iterator[Node]:
+    for node in graph.nodes:
+        yield node
+        for region in node.op.regions:
+            yield from all_nodes(region)
+
+
+def with_sites(graph: Graph, listening: Listening) -> Graph:
+    def rule(builder: GraphBuilder, node: Node, inputs: list[Value]) -> Sequence[Value] | None:
+        if not isinstance(node.op, HostCall):
+            return None
+        return builder.add_node(replace(node.op, function=Site(node, listening)), *inputs)
+
+    if not any(isinstance(node.op, HostCall) for node in all_nodes(graph)):
+        return graph
+    return rewrite(map_regions(graph, lambda region: with_sites(region, listening)), rule)
+
+
+def site_of(node: Node | None) -> Site | None:
+    function = node.op.function if node and isinstance(node.op, HostCall) else None
+    return function if isinstance(function, Site) else None
+
+
+def bind_sizes(graph: Graph, signature: Signature, args: Sequence[Any]) -> dict[Symbol, int] | None:
+    """The values of the symbols, or None if a type or shape is off. The entry point decides the rest."""
+    count = len(graph.inputs)
+    if len(args) != count + len(signature.sizes) or not all(isinstance(n, int) for n in args[count:]):
+        return None
+    sizes, dims = dict(zip(signature.sizes, args[count:], strict=True)), list[tuple[Dim, int]]()
+    for value, parameter, x in zip(graph.inputs, signature.parameters, args, strict=False):
+        if not isinstance(x, _PYTHON_TYPES[parameter.kind]):
+            return None
+        if isinstance(x, np.ndarray | np.generic) and (x.dtype, x.ndim) != (
+            value.dtype.numpy,
+            len(value.shape),
+        ):
+            return None
+        if isinstance(x, np.ndarray):
+            dims += zip(value.shape, x.shape, strict=True)
+    for dim, length in dims:
+        if symbol := as_symbol(dim):
+            sizes.setdefault(symbol, length)
+    for parameter, x in zip(signature.parameters, args, strict=False):
+        for axis, stride in enumerate(parameter.strides or ()):
+            if symbol := as_symbol(stride) or as_symbol(-stride):
+                sizes.setdefault(symbol, abs(x.strides[axis]) // x.itemsize)
+    return sizes if all(evaluate(dim, sizes) == length for dim, length in dims) else None
+
+
+class _Room:
+    """The memory that one call may spend on copies."""
+
+    def __init__(self) -> None:
+        self._left = KEPT_BYTES
+
+    def copy_of(self, x: Array) -> Array | None:
+        if x.nbytes > self._left:
+            return None
+        self._left -= x.nbytes
+        return x.copy(order="K")
+
+
+class Pieces:
+    """An array that is too large to keep. Until `source` is dropped, it keeps the boxes that are read."""
+
+    def __init__(self, room: _Room, source: Array | None, shape: tuple[int, ...], what: str) -> None:
+        self.source, self.shape = source, shape
+        self._room, self._what = room, what
+        self._pieces: list[tuple[Box, Array]] = []
+
+    def __getitem__(self, key: Any) -> Array:
+        box = box_of(key)
+        for outer, piece in self._pieces:
+            if contains(outer, box):
+                return piece[key_of(box, outer)]
+        if self.source is None or (copy := self._room.copy_of(self.source[key])) is None:
+            raise OverBudget(f"{self._what} is too large to keep a copy of")
+        self._pieces.append((box, copy))
+        return copy
+
+
+class Answer(NamedTuple):
+    """What a host call gave."""
+
+    results: list[Readable]
+    is_sure: bool  # all of its inputs were compared
+
+    @property
+    def is_kept(self) -> bool:
+        return not any(isinstance(result, Pieces) for result in self.results)
+
+
+class Call:
+    def __init__(
+        self, graph: Graph, signature: Signature, args: Sequence[Any], sizes: dict[Symbol, int]
+    ) -> None:
+        self.graph, self.signature, self.args, self.sizes = graph, signature, args, sizes
+        self.answers: dict[tuple[Site, int], Answer] = {}  # by the number of earlier calls at the site
+        self._room = _Room()
+        self._updated = [result.into for result in signature.results if result.into is not None]
+        pairs = zip(graph.inputs, args, strict=False)
+        self.inputs: list[Any] = [np.asarray(x, value.dtype.numpy) for value, x in pairs]
+        for position in sorted(self._updated, key=lambda position: args[position].nbytes):
+            x = args[position]
+            copy = self._room.copy_of(x)
+            self.inputs[position] = (
+                Pieces(self._room, x, x.shape, "an updated argument") if copy is None else copy
+            )
+
+    @property
+    def pieces(self) -> list[Pieces]:
+        return [x for x in self.inputs if isinstance(x, Pieces)]
+
+    @property
+    def can_repeat(self) -> bool:
+        lost = any(site.op.effect and not answer.is_kept for (site, _), answer in self.answers.items())
+        return not lost and not self.pieces
+
+    def record(self, site: Site, turn: int, results: Sequence[Any], is_sure: bool) -> Answer:
+        kept: list[Readable] = []
+        for x in map(np.asarray, results):
+            copy = self._room.copy_of(x)
+            kept.append(
+                Pieces(self._room, None, x.shape, f"the result of {site.op.title}") if copy is None else copy
+            )
+        self.answers[site, turn] = Answer(kept, is_sure)
+        return self.answers[site, turn]
+
+    def restore(self) -> None:
+        for position in self._updated:
+            if not isinstance(self.inputs[position], Pieces):
+                self.args[position][...] = self.inputs[position]
+
+    def outputs(self, results: Sequence[Any]) -> list[Array]:
+        """The graph's outputs, wherever the call has left them."""
+        returned = iter(results)
+        return [
+            np.asarray(next(returned) if result.into is None else self.args[result.into])
+            for result in self.signature.results
+        ]

@@ -1,0 +1,125 @@
+"""Where an op jumps, so that a rounding error in its input makes any difference in its result.
+
+Noise alone would seldom land on the far side of a jump, and never on an exact equality. So a noisy run asks
+whether the jump lies within a few times the noise that has reached the input.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from assay.check.windows import Layers
+from assay.ir.graph import Array, Op
+from assay.ops import FUNCTIONS, Bitcast, Convert, Elementwise, Reduce
+
+_REACH = 4
+_STEPS = ("floor", "ceil", "trunc", "rint", "sign")
+# For each operand, the points at which a function jumps, has a pole or leaves its domain.
+_EDGES: dict[str, tuple[tuple[int, ...], ...]] = {
+    **dict.fromkeys(("sqrt", "log", "log2", "log10", "signbit", "heaviside"), ((0,),)),
+    **dict.fromkeys(("arcsin", "arccos", "arctanh"), ((-1, 1),)),
+    **dict.fromkeys(("divide", "copysign", "floor_divide", "remainder", "fmod"), ((), (0,))),
+    "log1p": ((-1,),),
+    "arccosh": ((1,),),
+    "arctan2": ((0,), (0,)),
+}
+_GENTLE_ON_INTEGERS = ("add", "subtract", "multiply", "negative", "absolute", "maximum", "minimum", "where")
+
+
+def is_inexact(x: Array) -> bool:
+    return x.dtype.kind not in "biu"  # bfloat16 has the kind V
+
+
+def computable(x: Array) -> Array:
+    return x.astype(np.float32) if x.itemsize == 2 and is_inexact(x) else x
+
+
+def distance(a: Array, b: Array) -> Array:
+    """0 between equal infinities and between NaNs; infinite between those and anything else."""
+    if not is_inexact(a):
+        if a.dtype == bool:
+            return np.asarray(a != b, np.float64)
+        gap = np.asarray(np.maximum(a, b) - np.minimum(a, b))
+        return gap.view(f"u{a.itemsize}").astype(np.float64)
+    a, b = computable(a), computable(b)
+    gap = np.asarray(np.abs(a - b))
+    if np.isfinite(gap).all():
+        return gap
+    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.where(np.isnan(gap), np.inf, gap))
+
+
+def reach(value: Layers) -> Array:
+    """How far from the reference compiled code may have taken each element."""
+    return _REACH * distance(value[0], value[1])
+
+
+def other_side(op: Op, values: Sequence[Layers], result: Array, upwards: Array) -> Array | None:
+    """For comparisons and roundings to whole numbers: the result if each near tie went the other way."""
+    x = values[0][0]
+    name = op.function if isinstance(op, Elementwise) else ""
+    if name and FUNCTIONS[name].gives_bool and len(values) == 2:
+        both = reach(values[0]) + reach(values[1])
+        return result ^ ((both > 0) & (distance(x, values[1][0]) <= both))
+    if isinstance(op, Convert) and op.dtype.kind == "b":
+        return result ^ _near(values[0], 0)
+    if is_inexact(x) and (name in _STEPS or (isinstance(op, Convert) and op.dtype.is_integer)):
+        step = np.where(upwards, 1, -1) * reach(values[0])
+        one, other = (op.reference(np.asarray(computable(x) + s).astype(x.dtype)) for s in (step, -step))
+        return np.where(step == 0, op.reference(values[0][1]), np.where(one != result, one, other))
+    return None
+
+
+def unspecified(op: Op, values: Sequence[Layers]) -> Any:
+    """The elements of an elementwise result that may be anything."""
+    x, noisy, _ = values[0]
+    if isinstance(op, Bitcast):
+        bits = f"V{x.itemsize}"
+        return (x.view(bits) != noisy.view(bits)) | (x != x)
+    if isinstance(op, Convert):
+        if not is_inexact(x) or not op.dtype.is_integer:
+            return False
+        limits, x, margin = np.iinfo(op.dtype.numpy), np.real(x).astype(np.float64), reach(values[0])
+        return ~((np.trunc(x - margin) >= float(limits.min)) & (x + margin < float(limits.max + 1)))
+    assert isinstance(op, Elementwise)
+    name, doubt = op.function, np.False_
+    if not is_inexact(values[-1][0]):
+        if name not in _GENTLE_ON_INTEGERS and x.dtype != bool and not FUNCTIONS[name].gives_bool:
+            for value in values:
+                doubt = doubt | (value[0] != value[1])
+        return doubt
+    for value, points in zip(values, _EDGES.get(name, ()), strict=False):
+        for point in points:
+            doubt = doubt | _near(value, point)
+    x, y = computable(x), computable(values[-1][0])
+    if name in ("signbit", "copysign"):
+        return doubt | np.isnan(y)
+    if name == "tan":
+        return np.abs(np.cos(x)) < reach(values[0])
+    if name == "power" and x.dtype.kind != "c":
+        is_polynomial = (y >= 0) & (y == np.rint(y))
+        return (_near(values[0], 0) & ~is_polynomial) | ((x <= 0) & (reach(values[1]) > 0))
+    if name in ("floor_divide", "remainder", "fmod"):
+        quotient = x.astype(np.float64) / y
+        margin = (reach(values[0]) + np.abs(quotient) * reach(values[1])) / np.abs(y)
+        moved = (reach(values[0]) > 0) | (reach(values[1]) > 0)
+        return doubt | (moved & ~(np.abs(quotient - np.rint(quotient)) > margin))
+    return doubt
+
+
+def contested(op: Reduce, value: Layers) -> Any:
+    """The results of an argmax or argmin that another element might have won."""
+    margin, axis = reach(value), op.axes[0]
+    if not is_inexact(value[0]):
+        return (margin > 0).any(axis)
+    x = computable(value[0]) if op.kind == "argmax" else -computable(value[0])
+    rivals = x + margin >= (x - margin).max(axis, keepdims=True)
+    return (rivals.sum(axis) > 1) & (rivals & (margin > 0)).any(axis)
+
+
+def _near(value: Layers, point: int) -> Any:
+    x, noisy, margin = computable(value[0]), computable(value[1]), reach(value)
+    near = (margin > 0) & (distance(x, np.array(point).astype(x.dtype)) <= margin)
+    return near | ((x == 0) & (np.signbit(x) != np.signbit(noisy))) if x.dtype.kind == "f" else near

@@ -1,0 +1,370 @@
+"""Computes boxes of cells on demand, in bounded memory."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from assay.check import cells
+from assay.check.cells import Box, Cell, OverBudget, contains, extents, halves, key_of, volume, with_range
+from assay.ir.dtypes import BOOL
+from assay.ir.graph import Array, Op
+from assay.ops import Broadcast, Concatenate, Convert, Elementwise, Iota, Matmul, Reduce, Scan, Update, View
+
+# One array or, in a noisy run, three: the value, the value with noise, and where it may be anything.
+Layers: TypeAlias = tuple[Array, ...]
+Request: TypeAlias = tuple[Cell, Box]
+# Yields the tasks that it waits for, so that nested reductions need no recursion.
+Task: TypeAlias = Generator["Task", Any, Any]
+
+WORKING_BYTES = 48 << 20
+STEP_WORK = 20_000  # Python's own time for one op on one box
+_REMEMBERED_BYTES = 16 << 20
+_SMALL_BYTES = 64 << 10
+_MOST_BOXES = 24
+
+
+def reference(op: Op, values: Sequence[Layers], number: int) -> Layers:
+    return (np.asarray(op.reference(*[value[0] for value in values])),)
+
+
+def three_layers(value: Layers) -> Layers:
+    return value if len(value) == 3 else (value[0], value[0], np.broadcast_to(False, value[0].shape))
+
+
+def _moved(move: Callable[..., Array], *values: Layers) -> Layers:
+    if len({len(value) for value in values}) > 1:
+        values = tuple(map(three_layers, values))
+    return tuple([move(*layer) for layer in zip(*values, strict=True)])
+
+
+def _joined(axis: int, *values: Layers) -> Layers:
+    return _moved(lambda *parts: np.concatenate(parts, axis), *values)
+
+
+class _Step(NamedTuple):
+    cell: Cell
+    box: Box
+    needed: list[Box | None]
+
+
+@dataclass
+class Plan:
+    steps: list[_Step] = field(default_factory=list)  # inputs first
+    known: dict[Request, Layers] = field(default_factory=dict)
+    folds: list[Request] = field(default_factory=list)  # to be computed in chunks beforehand
+    boxes: dict[Cell, list[Box]] = field(default_factory=dict)
+    element_work: float = 0.0
+
+    @property
+    def work(self) -> float:
+        return self.element_work + STEP_WORK * len(self.steps)
+
+    def holder(self, cell: Cell, box: Box) -> Request:
+        boxes = self.boxes[cell]
+        return cell, boxes[0] if len(boxes) == 1 else next(b for b in boxes if contains(b, box))
+
+    def reads(self, step: _Step) -> list[Request]:
+        pairs = zip(step.cell.inputs, step.needed, strict=True)
+        return [self.holder(cell, box) for cell, box in pairs if box is not None and cell in self.boxes]
+
+
+class Evaluator:
+    """`apply(op, inputs, cell number)` computes an op, in `appetite` times the memory of its operands."""
+
+    def __init__(
+        self,
+        allowance: float,
+        apply: Callable[[Op, Sequence[Layers], int], Layers] = reference,
+        appetite: int = 1,
+    ) -> None:
+        self.allowance = allowance  # of work that is left
+        self._apply = apply
+        self._appetite = appetite
+        self._chunk = max(WORKING_BYTES // (64 * appetite), 1)  # elements
+        self._remembered: dict[Cell, list[tuple[Box, Layers]]] = {}  # least recently used first
+        self._remembered_bytes = 0
+
+    def read(self, requests: Sequence[Request], plan: Plan | None = None) -> list[Layers]:
+        tasks, answer = [self._read(requests, plan)], None
+        with np.errstate(all="ignore"):
+            while tasks:
+                try:
+                    tasks.append(tasks[-1].send(answer))
+                    answer = None
+                except StopIteration as done:
+                    tasks.pop()
+                    answer = done.value
+        assert answer is not None
+        return answer
+
+    def plan(self, requests: Sequence[Request], chunked: bool = False) -> Plan:
+        """Propagates the boxes backwards, as far as data, remembered boxes and, if `chunked`, large folds."""
+        plan, waiting = Plan(), list[tuple[int, Cell]]()
+
+        def demand(cell: Cell, box: Box | None) -> None:
+            if box is not None and cell.data is None and volume(box):
+                if cell not in plan.boxes:
+                    heapq.heappush(waiting, (-cell.number, cell))
+                _merge(plan.boxes.setdefault(cell, []), box, STEP_WORK / (1 + cell.depth_cost))
+
+        for request in requests:
+            demand(*request)
+        while waiting:
+            _, cell = heapq.heappop(waiting)
+            for box in plan.boxes[cell]:
+                if (value := self._recall(cell, box)) is not None:
+                    plan.known[cell, box] = value
+                    continue
+                needed = cells.sources(cell, box)
+                if chunked and isinstance(cell.op, Reduce | Scan | Matmul) and self._is_large(needed):
+                    plan.folds.append((cell, box))
+                    continue
+                plan.steps.append(_Step(cell, box, needed))
+                plan.element_work += cells.work_of(cell, box, needed)
+                for source, part in zip(cell.inputs, needed, strict=True):
+                    demand(source, part)
+        plan.steps.reverse()
+        return plan
+
+    def _is_large(self, needed: Sequence[Box | None]) -> bool:
+        return any(box is not None and volume(box) > self._chunk for box in needed)
+
+    def _read(self, requests: Sequence[Request], plan: Plan | None = None) -> Task:
+        plan = plan or self.plan(requests)
+        if not self._fits(plan, requests):
+            self._spend(STEP_WORK * len(plan.steps) / 2)
+            plan = self.plan(requests, chunked=True)
+            if not self._fits(plan, requests):
+                return (yield self._read_halves(requests))
+        for cell, box in reversed(plan.folds):
+            value = self._recall(cell, box) or (yield self._fold(cell, cells.sources(cell, box), box))
+            plan.known[cell, box] = value
+            self._remember(cell, box, value)
+        self._spend(plan.work)
+        return self._run(plan, requests)
+
+    def _read_halves(self, requests: Sequence[Request]) -> Task:
+        if len(requests) > 1:
+            middle = len(requests) // 2
+            return (yield self._read(requests[:middle])) + (yield self._read(requests[middle:]))
+        ((cell, box),) = requests
+        if volume(box) == 1:
+            raise OverBudget("one element needs more memory than the check may use")
+        axis = int(np.argmax(extents(box)))
+        return [_joined(axis, *(yield self._read_halves([(cell, half) for half in halves(box, axis)])))]
+
+    def _spend(self, work: float) -> None:
+        if work > self.allowance:
+            raise OverBudget("the reference would take too long")
+        self.allowance -= work
+
+    def _fits(self, plan: Plan, requests: Sequence[Request]) -> bool:
+        def size(cell: Cell, box: Box) -> int:
+            return volume(box) * cell.dtype.size
+
+        layers = min(self._appetite, 3)
+        live = {
+            plan.holder(*request) for request in requests if request[0] in plan.boxes and volume(request[1])
+        }
+        held = sum(size(*request) for request in live)
+        for step in reversed(plan.steps):
+            cell, box, needed = step
+            for request in plan.reads(step):
+                if request not in live:
+                    live.add(request)
+                    held += size(*request)
+            operands = [size(c, b) for c, b in zip(cell.inputs, needed, strict=True) if b is not None]
+            scratch = 0 if isinstance(cell.op, View | Update) else max([size(cell, box), *operands])
+            if held * layers + scratch * self._appetite > WORKING_BYTES:
+                return False
+            if (cell, box) in live:
+                held -= size(cell, box)
+        return not plan.folds or held * layers <= WORKING_BYTES // 4  # folds need room of their own
+
+    def _run(self, plan: Plan, requests: Sequence[Request]) -> list[Layers]:
+        values, uses = plan.known, dict[Request, int]()
+        wanted = [plan.holder(cell, box) for cell, box in requests if cell in plan.boxes and volume(box)]
+        for request in (*wanted, *(read for step in plan.steps for read in plan.reads(step))):
+            uses[request] = uses.get(request, 0) + 1
+        # Results of updates that nothing else sees, so that a chain of updates works on one copy.
+        private: set[Request] = set()
+
+        def fetch(cell: Cell, box: Box, to_keep: bool = False) -> tuple[Layers, bool]:
+            if not volume(box):
+                return (np.empty(extents(box), cell.dtype.numpy),), False
+            if cell.data is not None:
+                return (np.asarray(cell.data[key_of(box)]),), False
+            holder = plan.holder(cell, box)
+            uses[holder] -= 1
+            value = values[holder] if uses[holder] else values.pop(holder)
+            if holder[1] != box:
+                value = _moved(itemgetter(key_of(box, holder[1])), value)
+            if to_keep and holder in private and uses[holder]:
+                value = _moved(np.array, value)
+            return value, holder in private
+
+        for cell, box, needed in plan.steps:
+            op, own = cell.op, False
+            pairs = [(c, b) for c, b in zip(cell.inputs, needed, strict=True) if b is not None]
+            fetched = [fetch(c, b, isinstance(op, View | Update)) for c, b in pairs]
+            inputs = [value for value, _ in fetched]
+            if isinstance(op, View):
+                value = _moved(partial(cells.view_part, cell, box, pairs[0][1]), inputs[0])
+                own = fetched[0][1] and not isinstance(op, Broadcast)
+            elif isinstance(op, Update):
+                value, own = _updated(cell, box, needed, inputs, fetched[0][1])
+            elif isinstance(op, Concatenate):
+                value = _joined(op.axis, *inputs)
+            elif isinstance(op, Iota):
+                value = (np.arange(*box[0], dtype=np.int64),)
+            else:
+                assert op is not None
+                value = self._apply(op, inputs, cell.number)
+                if isinstance(op, Scan):
+                    value = _moved(itemgetter(key_of(box, pairs[0][1])), value)
+                if value[0].base is not None:  # a bitcast shares memory, and a part keeps the whole alive
+                    value = _moved(np.array, value)
+                if value[0].nbytes <= _SMALL_BYTES:
+                    self._remember(cell, box, value)
+            values[cell, box] = value
+            if own:
+                private.add((cell, box))
+        return [fetch(cell, box)[0] for cell, box in requests]
+
+    def _fold(self, cell: Cell, needed: Sequence[Any], box: Box) -> Task:
+        op = cell.op
+        if isinstance(op, Reduce):
+            return (yield self._reduce(cell, op, needed[0]))[0]
+        if isinstance(op, Scan):
+            return (yield self._scan(cell, op, box))
+        return (yield self._matmul(cell, (*needed[0], box[-1])))
+
+    def _compute(self, cell: Cell, op: Op, *inputs: Layers) -> Layers:
+        self._spend(STEP_WORK + sum(value[0].size for value in inputs) / 2)
+        return self._apply(op, inputs, cell.number)
+
+    def _reduce(self, cell: Cell, op: Reduce, source: Box) -> Task:
+        """The result and, for argmax and argmin, the values found."""
+        searches = op.kind.startswith("arg")
+        best = replace(op, kind=op.kind.removeprefix("arg"))
+        if volume(source) <= self._chunk:
+            (x,) = yield self._read([(cell.inputs[0], source)])
+            result = self._compute(cell, op, x)
+            if not searches:
+                return [result]
+            start = (np.array(source[op.axes[0]][0]),)
+            return [self._compute(cell, Elementwise("add"), result, start), self._compute(cell, best, x)]
+        axis = next(axis for axis, length in enumerate(extents(source)) if length > 1)
+        low, high = halves(source, axis)
+        pairs = list(
+            zip((yield self._reduce(cell, op, low)), (yield self._reduce(cell, op, high)), strict=True)
+        )
+        if axis not in op.axes:
+            return [_joined(axis - sum(other < axis for other in op.axes), *pair) for pair in pairs]
+        both = _moved(lambda *parts: np.stack(parts), *pairs[-1])
+        result = self._compute(cell, replace(best, axes=(0,)), both)
+        if not searches:
+            return [result]
+        later = self._compute(cell, Convert(BOOL), self._compute(cell, replace(op, axes=(0,)), both))
+        return [self._compute(cell, Elementwise("where"), later, *reversed(pairs[0])), result]
+
+    def _scan(self, cell: Cell, op: Scan, box: Box) -> Task:
+        axis, (start, stop) = op.axis, box[op.axis]
+        step = max(self._chunk * (stop - start) // volume(box), 1)
+        lead = (slice(None),) * axis
+        carried, parts = list[Layers](), []
+        for low in range(0, stop, step):
+            high = min(low + step, stop)
+            (x,) = yield self._read([(cell.inputs[0], with_range(box, axis, low, high))])
+            running = self._compute(cell, op, _joined(axis, *carried, x))
+            carried = [_moved(itemgetter((*lead, slice(-1, None))), running)]
+            if high > start:
+                parts.append(_moved(itemgetter((*lead, slice(max(start, low) - high, None))), running))
+        return _joined(axis, *parts)
+
+    def _matmul(self, cell: Cell, space: Box) -> Task:
+        """`space` has the batch axes, then the rows, the terms and the columns."""
+        left, right = space[:-1], (*space[:-3], *space[-2:])
+        if not self._is_large([left, right]):
+            operands = yield self._read(list(zip(cell.inputs, (left, right), strict=True)))
+            return self._compute(cell, Matmul(), *operands)
+        terms = len(space) - 2
+        unused = terms + 1 if volume(left) >= volume(right) else terms - 1
+        axis = max((a for a in range(len(space)) if a != unused), key=extents(space).__getitem__)
+        low, high = halves(space, axis)
+        parts = (yield self._matmul(cell, low)), (yield self._matmul(cell, high))
+        if axis == terms:
+            return self._compute(cell, Elementwise("add"), *parts)
+        return _joined(min(axis, terms), *parts)
+
+    def keep(self, requests: Sequence[Request], values: Sequence[Layers]) -> None:
+        """Lets later reads start from these results."""
+        for (cell, box), value in zip(requests, values, strict=True):
+            if cell.data is None and value[0].nbytes <= _REMEMBERED_BYTES and self._recall(cell, box) is None:
+                self._remember(cell, box, _moved(np.array, value))
+
+    def _remember(self, cell: Cell, box: Box, value: Layers) -> None:
+        entries = self._remembered.setdefault(cell, [])
+        entries.append((box, value))
+        self._remembered_bytes += _bytes(value)
+        if len(entries) > _MOST_BOXES:
+            self._remembered_bytes -= _bytes(entries.pop(0)[1])
+        while self._remembered_bytes > _REMEMBERED_BYTES:
+            oldest = self._remembered.pop(next(iter(self._remembered)))
+            self._remembered_bytes -= sum(_bytes(old) for _, old in oldest)
+
+    def _recall(self, cell: Cell, box: Box) -> Layers | None:
+        for outer, value in self._remembered.get(cell, ()):
+            if contains(outer, box):
+                self._remembered[cell] = self._remembered.pop(cell)
+                return _moved(itemgetter(key_of(box, outer)), value)
+        return None
+
+
+def _bytes(value: Layers) -> int:
+    return sum(layer.nbytes + 500 for layer in value)
+
+
+def _merge(boxes: list[Box], box: Box, spare: float) -> None:
+    """Adds a box, joined with those near it: a chain of stencils must not multiply the boxes."""
+    for position in reversed(range(len(boxes))):
+        if boxes[position] == box:
+            return
+        both = cells.hull(boxes[position], box)
+        if volume(both) <= volume(boxes[position]) + volume(box) + spare:
+            del boxes[position]
+            box = both
+    if len(boxes) >= _MOST_BOXES:
+        nearest = min(boxes, key=lambda other: volume(cells.hull(other, box)) - volume(other))
+        boxes.remove(nearest)
+        box = cells.hull(nearest, box)
+    boxes.append(box)
+
+
+def _updated(
+    cell: Cell, box: Box, needed: list[Box | None], inputs: list[Layers], own: bool
+) -> tuple[Layers, bool]:
+    """`box` of an update, and whether nothing else sees its memory. `own` says that of the first input."""
+    assert isinstance(cell.op, Update)
+    if needed[1] is None:
+        return inputs[0], own
+    if needed[0] is None:
+        flips = [slice(None, None, 1 if step > 0 else -1) for step in cell.op.steps]
+        return _moved(itemgetter((*flips, ...)), inputs[0]), own
+    base, part = inputs
+    if len(base) != len(part):
+        own = own and len(base) == 3
+        base, part = three_layers(base), three_layers(part)
+    if not own:
+        base = _moved(np.array, base)
+    _, target = cells.updated_part(cell.op, cell.inputs[1].shape, box)
+    for layer, new in zip(base, part, strict=True):
+        layer[target] = new
+    return base, True
