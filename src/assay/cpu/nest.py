@@ -7,9 +7,10 @@ results share one pass of a reduction.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from assay.cpu.access import Memory, Point, Position, Prefetch, key
+from assay.cpu.sweep import sweep, sweep_tail, sweep_whole
 from assay.cpu.task import Scope
 from assay.cpu.vectorise import Plan, body_cost, copies_that_fit
 from assay.ir.dtypes import I32, I64, U16
@@ -73,50 +74,9 @@ class _Nest:
         """The first step, and how many there are."""
         return self.strips.get(axis) or (self.b.constant(0), self.scope.size(extent(axis)))
 
-    def sweep(
-        self, axis: Symbol, copies: int, part: tuple[Value, Value] | None = None, whole: bool = False
-    ) -> Iterator[list[Position]]:
-        """Opens each loop that covers an axis, and gives the positions of one turn of it.
-
-        `whole` promises that the count is a multiple of `copies` vectors.
-        """
-        b, lanes = self.b, self.plan.lanes if axis in self.plan.vectors else 1
-        start, count = part or self.range_of(axis)
-        width = copies * lanes
-        rest = (
-            b.constant(0)
-            if whole
-            else count % width
-            if count.constant is None
-            else b.constant(count.constant % width)
-        )
-        stop = start + count
-        if count.constant is None or count.constant >= width:
-            with b.loop(start, stop - rest, width) as index:
-                yield [Position(index, copy * lanes, lanes) for copy in range(copies)]
-        start = stop - rest
-        if rest.constant is not None:
-            vectors, left = divmod(rest.constant, lanes)
-            positions = [Position(start, copy * lanes, lanes) for copy in range(vectors)]
-            if left and self.plan.masked:
-                positions.append(Position(start, vectors * lanes, lanes, b.constant(left)))
-            if positions:
-                yield positions
-            if not left or self.plan.masked:
-                return
-            start = stop - left
-        elif lanes > 1 and self.plan.masked:
-            with b.loop(start, stop, lanes) as index:
-                yield [Position(index, 0, lanes, b.minimum(stop - index, lanes))]
-            return
-        elif width == 1:
-            return
-        elif lanes > 1 and copies > 1:
-            with b.loop(start, stop - count % lanes, lanes) as index:
-                yield [Position(index, 0, lanes)]
-            start = stop - count % lanes
-        with b.loop(start, stop) as index:
-            yield [Position(index)]
+    def sweep(self, axis: Symbol, copies: int) -> Iterator[list[Position]]:
+        lanes = self.plan.lanes if axis in self.plan.vectors else 1
+        return sweep(self.b, *self.range_of(axis), lanes, copies, self.plan.masked)
 
     def pack(self, points: list[Point]) -> None:
         """Transpose each strided read as soon as all of its other loops are open."""
@@ -206,26 +166,20 @@ class _Nest:
         stage, b = self.stage, self.b
         assert stage.combine is not None
         combiner = Combiner(b, stage.combine, stage.value.dtype)
+        # Along the lanes, a carry holds the total so far in every lane.
         along_lanes = axis in self.plan.vectors
-        widths = [
-            self.plan.lanes if along_lanes else max((p.lanes for p in point.values()), default=1)
-            for point in points
-        ]
+        widths = (self.plan.lanes if along_lanes else _lanes(point, point) for point in points)
         carries = [b.variable(combiner.neutral(width)) for width in widths]
         for (position,) in self.sweep(axis, 1):
             inner = _at(points, axis, [position])
             results = []
             for carry, value in zip(carries, self.evaluate(stage.value, inner), strict=True):
                 before = carry.get()
-                value = total = combiner.prefixes(b.splat(value, position.lanes)) if along_lanes else value
-                if along_lanes:
-                    total = b.lane(value, position.lanes - 1)
-                results.append(
-                    combiner.step(
-                        (b.lane(before, 0) if along_lanes and position.lanes == 1 else before,), (value,)
-                    )[0]
-                )
-                carry.set(combiner.step((before,), (total,))[0])
+                running = combiner.prefixes(b.splat(value, position.lanes)) if along_lanes else value
+                total = b.lane(running, position.lanes - 1) if along_lanes else value
+                carry.set(combiner.combine(before, total))
+                is_scalar_tail = along_lanes and position.lanes == 1
+                results.append(combiner.combine(b.lane(before, 0) if is_scalar_tail else before, running))
             self.memory.store(stage.target, inner, results)
 
 
@@ -241,7 +195,7 @@ class _LongReduction:
         if isinstance(self.axis.extent, int):
             most = min(most, self.axis.extent // (2 * self.own_lanes))
         self.copies = copies_that_fit(body_cost(node.body) * len(points), most)
-        self.widths = [max([self.own_lanes, *(point[axis].lanes for axis in node.axes)]) for point in points]
+        self.widths = [max(self.own_lanes, _lanes(point, node.axes)) for point in points]
         self.accumulators = [
             [[self.b.variable(part) for part in combiner.start(width)] for _ in range(self.copies)]
             for width in self.widths
@@ -265,28 +219,18 @@ class _LongReduction:
                 self.emit_outer(axes[1:], _at(points, axes[0], [Position(index)]))
             return
         start, count = nest.range_of(self.axis)
-        if self.totals and (count.constant is None or count.constant > self.run):
-            width = self.copies * self.own_lanes
-            start = (
-                count - count % width
-                if count.constant is None
-                else b.constant(count.constant // width * width)
-            )
-            with b.loop(0, start, self.run) as first:
-                self.accumulate(points, (first, b.minimum(start - first, self.run)), whole=True)
-            count = count - start
-            self.accumulate(points, (start, count), tail=True)
-        else:
-            self.accumulate(points, (start, count))
-
-    def accumulate(
-        self, points: list[Point], part: tuple[Value, Value], whole: bool = False, tail: bool = False
-    ) -> None:
-        if part[1].constant == 0:
+        shape = self.own_lanes, self.copies
+        if not self.totals or (count.constant is not None and count.constant <= self.run):
+            self.accumulate(points, nest.sweep(self.axis, self.copies))
             return
-        for positions in self.nest.sweep(
-            self.axis, 1 if tail and part[1].constant is None else self.copies, part, whole
-        ):
+        rest = count % (self.copies * self.own_lanes)
+        with b.loop(start, count - rest, self.run) as first:
+            self.accumulate(points, sweep_whole(b, first, b.minimum(count - rest - first, self.run), *shape))
+        if rest.constant != 0:
+            self.accumulate(points, sweep_tail(b, count - rest, rest, *shape, nest.plan.masked))
+
+    def accumulate(self, points: list[Point], turns: Iterator[list[Position]]) -> None:
+        for positions in turns:
             variables = [row[copy] for row in self.accumulators for copy in range(len(positions))]
             old = [tuple(variable.get() for variable in state) for state in variables]
             new = self.nest.steps(self.node, self.combiner, old, _at(points, self.axis, positions))
@@ -307,6 +251,10 @@ class _LongReduction:
             self.combiner.merge_all([tuple(variable.get() for variable in state) for state in row])
             for row in self.accumulators
         ]
+
+
+def _lanes(point: Point, axes: Iterable[Symbol]) -> int:
+    return max((point[axis].lanes for axis in axes), default=1)
 
 
 def _at(points: list[Point], axis: Symbol, positions: Sequence[Position]) -> list[Point]:

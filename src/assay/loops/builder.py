@@ -23,6 +23,7 @@ _FOLDS: dict[str, Any] = {
     "add": lambda a, b: a + b,
     "sub": lambda a, b: a - b,
     "mul": lambda a, b: a * b,
+    "rem": lambda a, b: abs(a) % abs(b or 1) * (-1 if a < 0 else 1),
     "min": min,
     "max": max,
     "lt": lambda a, b: a < b,
@@ -160,8 +161,8 @@ class Builder:
                 a, b = b, a
             if (op, b.constant) in (("add", 0), ("sub", 0), ("mul", 1), ("div", 1)):
                 return a
-            if (op, b.constant) == ("mul", 0):
-                return b
+            if (op, b.constant) in (("mul", 0), ("rem", 1)):
+                return self.constant(0, a.dtype, a.lanes)
         traps = op in ("div", "rem") and a.dtype.is_integer and not (b.constant or 0) > 0
         return self.pure(op, a.type, a, b, traps=traps)
 

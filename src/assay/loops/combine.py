@@ -36,10 +36,13 @@ class Combiner:
         value = self.b.constant(identity(self.kind, self.dtype), self.dtype, lanes)
         return (value, self.b.constant(0, self.index_dtype, lanes)) if self.index_dtype else (value,)
 
+    def combine(self, a: Value, b: Value) -> Value:
+        return apply(self.b, FUNCTION_OF[self.kind], self.dtype, a, b)
+
     def step(self, state: State, later: State) -> State:
         """Combine with what comes later."""
         if not self.index_dtype:
-            return (apply(self.b, FUNCTION_OF[self.kind], self.dtype, state[0], later[0]),)
+            return (self.combine(state[0], later[0]),)
         return self.choose(self._beats(later[0], state[0]), later, state)
 
     def merge(self, a: State, b: State) -> State:
@@ -75,7 +78,7 @@ class Combiner:
         distance = 1
         while distance < x.lanes:
             earlier = self.b.shuffle(neutral, x, range(x.lanes - distance, 2 * x.lanes - distance))
-            (x,) = self.step((earlier,), (x,))
+            x = self.combine(earlier, x)
             distance *= 2
         return x
 
