@@ -42,6 +42,10 @@ def np_roll(x, shift):
     return np.roll(x, shift)
 
 
+def test_odd_arguments_are_left_to_numpy():
+    agree(lambda x: np.triu(x, 1.5), numbers(4, 4), host=True)
+
+
 def test_empty_arrays():
     agree(lambda x: (np.roll(x, 3, 0), np.diff(x, axis=0), np.tile(x, 2), x.repeat(0, 1)), numbers(0, 3))
 

@@ -259,3 +259,4 @@ def test_means_and_spreads_of_selected_elements():
 
 def test_rounding_into_an_argument():
     agree(lambda x: np.round(x, 1, out=x), numbers(5))
+    agree(lambda x, out: np.round(x[0], 1, out=out), numbers(5), numbers(), host=True)

@@ -144,6 +144,8 @@ def _diagonal_numbers(dims: Shape) -> TracedArray:
 
 def _triangle(m: Any, k: Any, keeps: np.ufunc) -> TracedArray:
     x = _array(m, 2)
+    if k.__class__ is not int:
+        raise NoLowering(_UNSUPPORTED)
     return where(call_ufunc(keeps, _diagonal_numbers(x.dims[-2:]), k), x, x.dtype.type(0))
 
 

@@ -261,7 +261,7 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
         # Before NumPy 2.4 this is the array itself.
         probe = np.zeros(1, int)
         return a if probe.round() is probe else call_ufunc(np.positive, a)
-    if a.element.name not in ("f16", "f32", "f64") or abs(decimals) > 22:
+    if a.element.name not in ("f16", "f32", "f64") or abs(decimals) > 22 or (a.is_scalar and out is not None):
         raise NoLowering("it has no lowering with these arguments")
     if not decimals:
         return call_ufunc(np.rint, a, out=out)
