@@ -100,4 +100,6 @@ def lane_pattern(wrong: Array, lanes: int, judged: Array | None = None) -> str |
     if len(affected) == 1:
         return f"lane {affected[0]} of {lanes}"
     is_run = affected == list(range(affected[0], affected[-1] + 1))
+    if not is_run and wrong.sum() < 2 * len(affected):  # any few scattered elements lie in some lanes
+        return None
     return f"lanes {f'{affected[0]}-{affected[-1]}' if is_run else ', '.join(map(str, affected))} of {lanes}"

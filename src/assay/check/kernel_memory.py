@@ -104,7 +104,9 @@ class TrialMemory:
                 uses[element.buffer].append((element, grid))
         self.buffers = {
             buffer: TrialBuffer(
-                buffer, uses[buffer], pattern(buffer.dtype, trial.data, seed) if is_input else None
+                buffer,
+                uses[buffer],
+                pattern(buffer.dtype, trial.data, seed, trial.spacing) if is_input else None,
             )
             for seed, (buffer, is_input) in enumerate(inputs.items())
         }

@@ -3,29 +3,35 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from assay.check.bounds import format_of
+from assay.check.bounds import ELEMENTARY, format_of
 from assay.check.kernel_reference import Grid
 from assay.cpu.task import Phase
 from assay.ir.dtypes import BOOL, DType
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, coefficient, evaluate, symbols, terms
-from assay.kernels.expr import Hints, extent
+from assay.kernels.expr import Apply, Hints, extent
 from assay.kernels.kernel import Kernel
 from assay.kernels.loosen import CHECKED_WORK, reference_work
 from assay.kernels.stage import stride
+from assay.ops import FUNCTIONS, Elementwise
 
 PERIOD = 4093  # a prime, so that the data falls differently on every row and lane
 # Whole numbers make sums exact, which shows one dropped term. Positive ones keep logarithms and roots finite.
 # Extreme ones take the rare paths of maths functions; sprinkled ones leave some rows of a sum clean.
 DATA_KINDS = ("whole", "signed", "extreme", "positive", "sprinkled")
+# For some kernels only. Code is copied for each unrolled vector and for the tail, and a copy may see so few
+# elements that it takes a rare path only if all of them do. A lost NaN shows only where it is the only one.
+_SPECIAL_KINDS = ("huge", "edges", "missing")
 
 # With vectors of 4 to 64 lanes, unrolled or not, each of these leaves a whole vector and a tail.
 _LENGTHS = (2, 5, 21, *(64 * 2**power + 21 for power in range(20)))
+_PERIODIC = {"sin", "cos", "tan"}  # huge angles have code of their own
 _ENOUGH_TASKS = 3
 _PAST_BLOCKED_SUMS = 1100
 _MOST_GROWN = 4  # how many sizes get a trial in which they are the long one
@@ -34,6 +40,7 @@ _MOST_GROWN = 4  # how many sizes get a trial in which they are the long one
 class Trial(NamedTuple):
     sizes: dict[Symbol, int]
     data: str
+    spacing: int = 0  # for "missing" data: one element in about this many is NaN
 
 
 def trials(
@@ -85,6 +92,10 @@ def trials(
     even = longest(lambda n: complete(dict.fromkeys(lengths, n)), CHECKED_WORK / 4, lambda n, _: n > 256)
     affordable = max(int(len(DATA_KINDS) * CHECKED_WORK / max(reference_work(kernel, even), 1)), 2)
     yield from (Trial(even, data) for data in DATA_KINDS[:affordable])
+    if affordable >= len(DATA_KINDS):
+        yield from _special_trials(kernel, even)
+    # The extremes of many small whole numbers are always the same.
+    long_data = "signed" if _extreme_axes(kernel) else "whole"
     seen = [even]
     for symbol in lengths[:_MOST_GROWN]:
         others = dict.fromkeys(lengths, 3)
@@ -92,10 +103,30 @@ def trials(
         sizes = longest(lambda n: complete(others | {symbol: n}), budget, has_all_paths)  # noqa: B023
         if sizes not in seen:
             seen.append(sizes)
-            yield Trial(sizes, "whole")
+            yield Trial(sizes, long_data)
     for length in (1, 0):
         if any(symbol not in fixed for symbol in lengths):
             yield Trial(complete(dict.fromkeys(lengths, length)), "signed")
+
+
+def _special_trials(kernel: Kernel, sizes: dict[Symbol, int]) -> Iterator[Trial]:
+    ops = [node.op for stage in kernel.stages for node in stage.expressions if isinstance(node, Apply)]
+    names = {op.function for op in ops if isinstance(op, Elementwise)} & ELEMENTARY
+    if names & _PERIODIC:
+        yield Trial(sizes, "huge")
+    if any(FUNCTIONS[name].arity > 1 for name in names):  # their special cases are pairs
+        yield Trial(sizes, "edges")
+    if counts := [math.prod(Grid.whole(sizes, axes).shape) for axes in _extreme_axes(kernel)]:
+        yield Trial(sizes, "missing", min(max(*counts, 2), PERIOD // 4))
+
+
+def _extreme_axes(kernel: Kernel) -> list[Sequence[Symbol]]:
+    """The loops of each maximum or minimum, or of the search for its place."""
+    found: list[tuple[str | None, Sequence[Symbol]]] = []
+    for stage in kernel.stages:
+        found.append((stage.combine, [a for a in stage.axes if a in stage.reduced or a == stage.scanned]))
+        found += [(node.kind, node.over) for node in stage.reductions]
+    return [axes for kind, axes in found if kind not in (None, "sum", "prod")]
 
 
 def _with_strides(kernel: Kernel, sizes: dict[Symbol, int], hints: Hints) -> dict[Symbol, int]:
@@ -126,9 +157,9 @@ def can_run(kernel: Kernel, sizes: Mapping[Symbol, int]) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def pattern(dtype: DType, data: str, seed: int) -> Array:
+def pattern(dtype: DType, data: str, seed: int, spacing: int = 0) -> Array:
     """`PERIOD` elements, which a buffer repeats."""
-    noise = _noise(seed + 1000 * DATA_KINDS.index(data))
+    noise = _noise(seed + 1000 * (DATA_KINDS + _SPECIAL_KINDS).index(data))
     with np.errstate(all="ignore"):
         if dtype is BOOL:
             # A long `any` or `all` of even odds has one answer.
@@ -149,12 +180,18 @@ def pattern(dtype: DType, data: str, seed: int) -> Array:
             plain = {"whole": small, "positive": 0.05 + 0.9 * noise[0]}.get(data, signed)
             _, tiny, largest = format_of(dtype)
             edges = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, 0.5, tiny, -tiny, largest, -largest])
+            if data == "huge":
+                plain = signed * largest ** (0.2 + 0.75 * noise[3])
+            elif data == "missing":
+                plain = np.where(noise[2] * spacing < 1, np.nan, signed)
             # Mostly the sizes at which functions change their method, but some of every size.
             anything = signed * largest ** (
                 (2 * noise[3] - 1) ** 3 * np.where(noise[1] * 4 % 1 < 0.5, 1, 7 / np.log2(largest))
             )
         plain, edges, anything = (x.astype(dtype.numpy) for x in (plain, edges, anything))
     edge = edges[(noise[3] * len(edges)).astype(int)]
+    if data == "edges":
+        return np.asarray(edge)
     if data == "extreme":
         return np.where(noise[2] < 0.15, edge, anything)
     return np.where(noise[2] < 0.004, edge, plain) if data == "sprinkled" else plain
