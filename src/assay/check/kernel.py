@@ -174,7 +174,8 @@ class _Attempt:
             bounds = 0.0 if memory.error is None else memory.pick(error, stage.target, grid)
             values = wide(memory.pick(memory.expected, stage.target, grid))
             self.compared += values.size
-            self.informative += int(np.count_nonzero((bounds == 0) | (16 * SLACK * bounds < np.abs(values))))
+            has_digits = (bounds == 0) | (16 * SLACK * bounds < np.abs(values))
+            self.informative += int(np.count_nonzero(has_digits & ~np.isnan(values)))
             if wrong[first] and (own := memory.pick(wrong, stage.target, grid)).any():
                 index = np.unravel_index(own.argmax(), own.shape)
                 first = int(memory.pick(np.arange(len(wrong)), stage.target, grid)[index])
