@@ -14,7 +14,7 @@ import pytest
 
 import assay
 import assay.compile
-from assay.check import replay
+from assay.check import replay, windows
 from assay.check.faults import CheckError
 from assay.check.program import CheckedProgram
 from assay.compile import compile_graph
@@ -430,6 +430,20 @@ def test_memory_is_bounded(programs, program, shape):
     finally:
         tracemalloc.stop()
     assert programs[-1].verdict.startswith("passed") and peak < 100 << 20
+
+
+def test_a_chain_of_large_reductions_uses_spare_memory_or_says_so(monkeypatch, programs):
+    def balance(x):
+        for axis in (0, 1) * 12:
+            x = x / x.sum(axis, keepdims=True)
+        return x
+
+    monkeypatch.setattr(windows, "WORKING_BYTES", 1 << 20)
+    assay.jit(balance)(np.ones((512, 512)))
+    monkeypatch.setattr(replay, "KEPT_BYTES", 0)
+    assay.jit(balance)(np.ones((512, 512)))
+    assert programs[0].verdict.startswith("passed")
+    assert programs[1].verdict == "skipped: the reference would take too long"
 
 
 def test_a_faulty_numpy_is_overruled(monkeypatch, programs):

@@ -8,7 +8,7 @@ import pytest
 
 import assay
 import assay.tracing.attempt
-from assay.check import windows
+from assay.check import judging, windows
 from assay.check.cells import key_of
 from assay.check.judging import Tally, compare
 from assay.check.unrolling import BASE_WORK, Unrolling
@@ -112,6 +112,12 @@ def test_a_sum_may_take_another_order():
     assert verdict_on(3e38, np.sum, np.array([3e38, 3e38, -3e38], np.float32)) != "wrong"
     assert verdict_on(1e30, np.prod, np.array([1e30, 1e30, 1e-30], np.float32)) != "wrong"
     assert verdict_on(X[:-1].sum(), np.sum, X) == "wrong"
+
+
+def test_dear_noisy_runs_are_kept_for_gross_differences(monkeypatch):
+    monkeypatch.setattr(judging, "_DEAR_WORK", 0)
+    assert "would take too long" in verdict_on(WHOLE.sum() * 1.0001, np.sum, WHOLE)
+    assert verdict_on(WHOLE.sum() * 1.001, np.sum, WHOLE) == "wrong"
 
 
 def test_what_is_unspecified_may_be_anything():

@@ -172,6 +172,7 @@ class Examination:
     def _compare(
         self, unrolling: Unrolling, done: Moment, arrays: Sequence[Array], location: Location | None
     ) -> Finding | None:
+        unrolling.evaluator.spare_bytes = self._call.spare_bytes
         event = unrolling.next_event(self._answer)
         while (site := site_of(event.node)) and site is not done.site and not site.op.effect:
             self._skipped.add(site)

@@ -20,6 +20,7 @@ _MOST_WHOLE = 1 << 20  # elements
 _WINDOW_ELEMENTS, _WINDOW_COLUMNS = 1 << 14, 256
 _COMPARING_WORK = 5  # for each element
 _NOISY_WORK = 500_000  # a noisy run takes some twenty times the reference's work
+_DEAR_WORK = 40e6  # past it, only gross differences are worth noisy runs
 _CONFIRMING_WORK = 300e6
 
 
@@ -46,10 +47,8 @@ class Tally:
             return f"skipped: {reasons}"
         word = "inconclusive" if self.gaps or self.mostly_unjudged else "passed"
         text = f"{word}, {self.extent()}"
-        if self.rerun < self.differing:
-            text += (
-                f"; of {self.differing:,} that differ, {self.rerun:,} with the worst were traced to rounding"
-            )
+        if 0 < self.rerun < self.differing:
+            text += f"; of {self.differing:,} that differ, the worst {self.rerun:,} were traced to rounding"
         if self.unjudged:
             text += f"; cancellation, a near tie or an unspecified value leaves {self.unjudged:,} unjudged"
         return f"{text}; {reasons}" if reasons else text
@@ -149,6 +148,15 @@ class _Doubted:
             (low + int(f[0]), low + int(f[-1]) + 1) for f, (low, _) in zip(found, self.box, strict=True)
         )
 
+    def is_gross(self) -> bool:
+        """Whether it is out by more than half of the digits of the largest value nearby."""
+        if not is_inexact(self.expected):
+            return True
+        nearby = np.abs(computable((self.window or self).expected))
+        largest = nearby.max(where=np.isfinite(nearby), initial=0)
+        allowed = largest * math.sqrt(precision(self.expected.dtype).unit)
+        return bool((distance(self.got, self.expected) > allowed).any())
+
     def widen(self, box: Box, expected: Array, noisy: Array, doubt: Array) -> None:
         key = key_of(box, self.box)
         factor = 8 if is_inexact(expected) and precision(expected.dtype).unit < 1e-10 else 4
@@ -218,8 +226,15 @@ def _compare_singly(
 
 
 def _judge(doubted: list[_Doubted], compared: Sequence[int], tally: Tally) -> WrongElement | None:
-    plan = Evaluator(0).plan([(each.cell, each.open_box()) for each in doubted])
+    plan = _plan_of(doubted)
     judged = doubted if plan.element_work <= _NOISY_WORK else _worst(doubted)
+    if plan.element_work > _DEAR_WORK and _plan_of(judged).element_work > _DEAR_WORK:
+        gross = [each for each in judged if each.is_gross()]
+        if len(gross) < len(judged):
+            tally.gaps.append(
+                "half of the digits agree, and tracing the rest to rounding would take too long"
+            )
+        judged = gross
     allowance = 3 * plan.work + 100e6
     left = _run_noisily(judged, range(_RUNS), allowance)
     if left:
@@ -237,6 +252,10 @@ def _judge(doubted: list[_Doubted], compared: Sequence[int], tally: Tally) -> Wr
         tally.unjudged += unjudged
         tally.mostly_unjudged |= unjudged > 0 and 2 * unjudged * differing >= rerun * count
     return None
+
+
+def _plan_of(doubted: list[_Doubted]) -> Plan:
+    return Evaluator(0).plan([(each.cell, each.open_box()) for each in doubted])
 
 
 def _worst(doubted: list[_Doubted]) -> list[_Doubted]:

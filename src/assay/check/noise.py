@@ -106,6 +106,8 @@ class NoisyRun:
         result = np.asarray(op.reference(*inputs))
         noisy = result if clean else np.asarray(op.reference(*shaken))
         if isinstance(op, Convert) and is_inexact(result):
+            if clean and result.itemsize > 2:  # only the way down to 16 bits may round twice
+                return result, noisy, doubt
             rounds: Any = (noisy.astype(dtype) != shaken[0]) if result.dtype.kind != "c" else np.True_
             if result.itemsize < dtype.itemsize:
                 rounds = rounds | (inputs[0] != shaken[0])

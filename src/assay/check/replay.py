@@ -100,12 +100,12 @@ class _Room:
     """The memory that one call may spend on copies."""
 
     def __init__(self) -> None:
-        self._left = KEPT_BYTES
+        self.left = KEPT_BYTES
 
     def copy_of(self, x: Array) -> Array | None:
-        if x.nbytes > self._left:
+        if x.nbytes > self.left:
             return None
-        self._left -= x.nbytes
+        self.left -= x.nbytes
         return x.copy(order="K")
 
 
@@ -159,6 +159,10 @@ class Call:
     @property
     def pieces(self) -> list[Pieces]:
         return [x for x in self.inputs if isinstance(x, Pieces)]
+
+    @property
+    def spare_bytes(self) -> int:
+        return self._room.left * 3 // 4
 
     @property
     def can_repeat(self) -> bool:

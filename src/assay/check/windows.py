@@ -85,6 +85,7 @@ class Evaluator:
         appetite: int = 1,
     ) -> None:
         self.allowance = allowance  # of work that is left
+        self.spare_bytes = 0  # more memory, for programs that chunks don't suit
         self._apply = apply
         self._appetite = appetite
         self._chunk = max(WORKING_BYTES // (64 * appetite), 1)  # elements
@@ -123,7 +124,7 @@ class Evaluator:
                     plan.known[cell, box] = value
                     continue
                 needed = cells.sources(cell, box)
-                if chunked and isinstance(cell.op, Reduce | Scan | Matmul) and self._is_large(needed):
+                if chunked and self._is_large_fold(cell, needed):
                     plan.folds.append((cell, box))
                     continue
                 plan.steps.append(_Step(cell, box, needed))
@@ -133,12 +134,14 @@ class Evaluator:
         plan.steps.reverse()
         return plan
 
-    def _is_large(self, needed: Sequence[Box | None]) -> bool:
-        return any(box is not None and volume(box) > self._chunk for box in needed)
+    def _is_large_fold(self, cell: Cell, needed: Sequence[Any]) -> bool:
+        return isinstance(cell.op, Reduce | Scan | Matmul) and max(map(volume, needed)) > self._chunk
 
     def _read(self, requests: Sequence[Request], plan: Plan | None = None) -> Task:
         plan = plan or self.plan(requests)
-        if not self._fits(plan, requests):
+        # In chunks, each of a chain of large folds computes the whole chain before it again.
+        is_chain = sum(self._is_large_fold(step.cell, step.needed) for step in plan.steps) > 4
+        if not self._fits(plan, requests, self.spare_bytes * is_chain):
             self._spend(STEP_WORK * len(plan.steps) / 2)
             plan = self.plan(requests, chunked=True)
             if not self._fits(plan, requests):
@@ -165,7 +168,7 @@ class Evaluator:
             raise OverBudget("the reference would take too long")
         self.allowance -= work
 
-    def _fits(self, plan: Plan, requests: Sequence[Request]) -> bool:
+    def _fits(self, plan: Plan, requests: Sequence[Request], spare_bytes: int = 0) -> bool:
         def size(cell: Cell, box: Box) -> int:
             return volume(box) * cell.dtype.size
 
@@ -182,7 +185,7 @@ class Evaluator:
                     held += size(*request)
             operands = [size(c, b) for c, b in zip(cell.inputs, needed, strict=True) if b is not None]
             scratch = 0 if isinstance(cell.op, View | Update) else max([size(cell, box), *operands])
-            if held * layers + scratch * self._appetite > WORKING_BYTES:
+            if held * layers + scratch * self._appetite > WORKING_BYTES + spare_bytes:
                 return False
             if (cell, box) in live:
                 held -= size(cell, box)
@@ -292,7 +295,7 @@ class Evaluator:
     def _matmul(self, cell: Cell, space: Box) -> Task:
         """`space` has the batch axes, then the rows, the terms and the columns."""
         left, right = space[:-1], (*space[:-3], *space[-2:])
-        if not self._is_large([left, right]):
+        if not self._is_large_fold(cell, [left, right]):
             operands = yield self._read(list(zip(cell.inputs, (left, right), strict=True)))
             return self._compute(cell, Matmul(), *operands)
         terms = len(space) - 2
