@@ -333,3 +333,16 @@ def test_a_wrong_numpy_function_gets_no_right_kernel_rejected(monkeypatch, dtype
     (kernel,) = assay.explain(compiled, x).kernels
     assert spoiled and (kernel.verdict, kernel.candidates[0].status) == ("passed", "ok")
     np.testing.assert_allclose(compiled(x), np.exp(x) * 2, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda y: np.cumsum(np.broadcast_to(y, (5000, 40)), axis=0),
+        lambda y: np.broadcast_to(y[:, None], (40, 5000)) @ np.broadcast_to(y, (5000, 40)),
+    ],
+)
+def test_long_sums_of_equal_terms_are_no_fault(function, dtype):
+    y = np.linspace(0.1, 1, 40, dtype=dtype)
+    np.testing.assert_allclose(assay.jit(function, check="first", strict=True)(y), function(y), rtol=1e-3)

@@ -29,7 +29,9 @@ def combine(kind: str, x: Bounded, dtype: DType, whole_numbers: bool, running: b
             total,
             dtype,
             along(np.add, np.where(np.isfinite(terms), np.abs(terms), 0.0)),
-            min(count, 64) + 8 * math.log2(max(count, 1)),
+            count,
+            # A scan adds in order, as NumPy's does, and equal terms then round the same way each time.
+            count if running else min(count, 64) + 8 * math.log2(max(count, 1)),
             whole_numbers and along(np.logical_and, is_whole(terms)),
             None if x.error is None else along(np.add, x.error),
         )
@@ -51,11 +53,11 @@ def combine(kind: str, x: Bounded, dtype: DType, whole_numbers: bool, running: b
 
 
 def _bounded_sum(
-    total: Array, dtype: DType, magnitude: Array, chain: float, whole: Any, carried: Array | None
+    total: Array, dtype: DType, magnitude: Array, count: int, chain: float, whole: Any, carried: Array | None
 ) -> Bounded:
     """`magnitude` sums the sizes of the finite terms, and `chain` is the most additions in a row."""
     roundoff, tiny, largest = format_of(dtype)
-    own = roundoff * (2 + chain / 8) * magnitude + chain * tiny
+    own = roundoff * (2 + chain / 8) * magnitude + max(chain, count) * tiny
     is_exact = (whole & (magnitude * roundoff < 1)) | ~np.isfinite(total)
     own = np.where(magnitude < largest / 2, np.where(is_exact, 0.0, own), np.inf)
     return rounded(total, dtype, carried, own)
@@ -90,9 +92,8 @@ def contract(a: Array, b: Array, dtype: DType, whole_numbers: bool) -> Bounded:
     else:
         total = _matmul(a, b) + 0.0
     magnitude = _matmul(np.abs(a), np.abs(b))
-    return _bounded_sum(
-        np.asarray(total).astype(dtype.numpy), dtype, magnitude, min(len(a), 512), whole, None
-    )
+    chain = len(a) if dtype.size == 8 else min(len(a), 512)  # in float64 the reference rounds too
+    return _bounded_sum(np.asarray(total).astype(dtype.numpy), dtype, magnitude, len(a), chain, whole, None)
 
 
 def _matmul(a: Array, b: Array) -> Array:

@@ -27,13 +27,14 @@ PERIOD = 4093  # a prime, so that the data falls differently on every row and la
 DATA_KINDS = ("whole", "signed", "extreme", "positive", "sprinkled")
 # For some kernels only. Code is copied for each unrolled vector and for the tail, and a copy may see so few
 # elements that it takes a rare path only if all of them do. A lost NaN shows only where it is the only one.
-_SPECIAL_KINDS = ("huge", "edges", "missing")
+_SPECIAL_KINDS = ("huge", "edges", "missing", "tied")
 
 # With vectors of 4 to 64 lanes, unrolled or not, each of these leaves a whole vector and a tail.
 _LENGTHS = (2, 5, 21, *(64 * 2**power + 21 for power in range(20)))
 _PERIODIC = {"sin", "cos", "tan"}  # huge angles have code of their own
 _ENOUGH_TASKS = 3
 _PAST_BLOCKED_SUMS = 1100
+_LEAST_WORK = 10_000  # a smaller trial is no quicker, and meets fewer numbers
 _MOST_GROWN = 4  # how many sizes get a trial in which they are the long one
 
 
@@ -89,7 +90,10 @@ def trials(
     def has_all_paths(length: int, sizes: dict[Symbol, int]) -> bool:
         return length > _PAST_BLOCKED_SUMS and evaluate(phases[0].tasks, sizes) >= _ENOUGH_TASKS
 
-    even = longest(lambda n: complete(dict.fromkeys(lengths, n)), CHECKED_WORK / 4, lambda n, _: n > 256)
+    def has_enough_numbers(length: int, sizes: dict[Symbol, int]) -> bool:
+        return length > 256 and reference_work(kernel, sizes) >= _LEAST_WORK
+
+    even = longest(lambda n: complete(dict.fromkeys(lengths, n)), CHECKED_WORK / 4, has_enough_numbers)
     affordable = max(int(len(DATA_KINDS) * CHECKED_WORK / max(reference_work(kernel, even), 1)), 2)
     yield from (Trial(even, data) for data in DATA_KINDS[:affordable])
     if affordable >= len(DATA_KINDS):
@@ -118,6 +122,10 @@ def _special_trials(kernel: Kernel, sizes: dict[Symbol, int]) -> Iterator[Trial]
         yield Trial(sizes, "edges")
     if counts := [math.prod(Grid.whole(sizes, axes).shape) for axes in _extreme_axes(kernel)]:
         yield Trial(sizes, "missing", min(max(*counts, 2), PERIOD // 4))
+    if any(n.kind.startswith("arg") for s in kernel.stages for n in s.reductions) or any(
+        (stage.combine or "").startswith("arg") for stage in kernel.stages
+    ):
+        yield Trial(sizes, "tied")  # among whole numbers the first extreme is always in the first vector
 
 
 def _extreme_axes(kernel: Kernel) -> list[Sequence[Symbol]]:
@@ -190,6 +198,9 @@ def pattern(dtype: DType, data: str, seed: int, spacing: int = 0) -> Array:
             )
         plain, edges, anything = (x.astype(dtype.numpy) for x in (plain, edges, anything))
     edge = edges[(noise[3] * len(edges)).astype(int)]
+    if data == "tied":
+        peaks = np.where(noise[3] < 0.5, 100, 0 if dtype.kind == "u" else -100).astype(dtype.numpy)
+        return np.where(noise[2] < 0.04, peaks, plain)
     if data == "edges":
         return np.asarray(edge)
     if data == "extreme":
