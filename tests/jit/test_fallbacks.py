@@ -207,6 +207,18 @@ def test_memory_errors_and_interrupts_pass_through(kind, monkeypatch):
     assert_array_equal(fast(X), X + 1)
 
 
+def test_a_failed_allocation_names_the_function():
+    @assay.jit(strict=True, check="off")
+    def table(x, n):
+        return np.ones((n, n)) * x[0]
+
+    for n in (2, 3):
+        table(X, n)
+    with pytest.raises(MemoryError, match=r"table ran out of memory.*test_fallbacks\.py"):
+        table(X, 2**28)
+    assert_array_equal(table(X, 2), np.zeros((2, 2)))
+
+
 def test_arguments_are_not_kept_alive():
     fast, x = assay.jit(lambda table: table["x"] + 1, strict=True), np.ones(3)
     watched = weakref.ref(x)

@@ -173,12 +173,9 @@ def test_out_where_dtype_and_casting():
 def test_ufuncs_without_a_lowering_are_host_calls():
     def function(x, i):
         return (
-            np.ldexp(x, i),
-            np.frexp(x),
-            np.spacing(x),
             special.gammaln(x),
             special.log1p(x),
-            np.bitwise_count(i),
+            special.gamma(i),
         )
 
     calls = [(numbers(n), numbers(n, dtype="int32")) for n in (4, 6, 1, 9)]

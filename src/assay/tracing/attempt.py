@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import functools
 import inspect
 import re
 from collections.abc import Callable
@@ -61,6 +62,7 @@ class Attempt:
         self.history = history.copy()  # a call that is a mistake should leave no mark
         self.compiled: Compiled | None = None
         self._name, self._options, static = name_of(function), options, options.static
+        self._definition = definition_of(function)
         names = [*_positional_names(function, len(args)), *kwargs]
         for name, value in zip(names, (*args, *kwargs.values()), strict=True):
             if name in static:
@@ -76,7 +78,7 @@ class Attempt:
         self._reader.forget()
         # Where no line of the function is to blame, its `def` is named in place of the caller's line.
         if failure and failure.location is None:
-            failure = replace(failure, location=definition_of(function) or user_location())
+            failure = replace(failure, location=self._definition or user_location())
         self.failure = failure
 
     def compiled_variant(self) -> Callable[..., Any]:
@@ -84,6 +86,10 @@ class Attempt:
         reader = self._reader
         call = reader.guards.constant(self.compiled.call)
         lines, leaves = self._recipe.source(reader.input_names(), call=call, miss=LEAVE)
+        named = reader.guards.constant(functools.partial(_out_of_memory, self._name, self._definition))
+        # A `try` costs nothing until something is raised.
+        handler = f"except MemoryError as cause: raise {named}(cause) from None"
+        lines = ["try:", *(f"    {line}" for line in lines), handler]
         body = [*reader.preparations, *lines, *self._results.source(leaves)]
         return reader.guards.function("compiled", body, self._recipe.namespace, self._name)
 
@@ -171,6 +177,12 @@ class Attempt:
             reason = f"the compiler failed with {type(fault).__name__}: {fault}"
             return Failure(reason, None, "This is a fault in Assay: please report it", cause=fault)
         return None
+
+
+def _out_of_memory(name: str, definition: Location | None, cause: MemoryError) -> Exception:
+    if isinstance(cause, AssayError):
+        return cause
+    return error(MemoryError, f"{name} ran out of memory: {cause}".removesuffix(": "), definition)
 
 
 def _positional_names(function: Callable[..., Any], given: int) -> list[str]:

@@ -213,6 +213,7 @@ class Reader:
         varies = not source.static and (
             kind is float
             or issubclass(kind, np.number | np.bool_)
+            or (issubclass(kind, np.generic) and value.dtype.name == "bfloat16")  # which is no `np.number`
             or (kind is int and abs(value) < 2**63 and self._history.note_int(key, value))
         )
         self.require_type(value, source, native=varies)

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from assay.tracing.arrays.data_numbers import python_number
-from assay.tracing.arrays.state import StandIn, count_use, original
-from assay.tracing.arrays.traced_array import TracedArray
+from assay.tracing.arrays.operands import as_array
+from assay.tracing.arrays.state import StandIn, active, count_use, original
+from assay.tracing.arrays.traced_array import TracedArray, new_array
 from assay.tracing.arrays.traced_range import TracedRange
 from assay.tracing.arrays.traced_scalar import TracedScalar, compute, is_python_number, settled
 
@@ -84,8 +85,29 @@ def _len(sized: Any, /) -> Any:
     return sized.shape[0] if type(sized) is TracedArray and sized.dims else len(sized)
 
 
+def _are_like_scalars(items: Any) -> bool:
+    """Whether they are NumPy scalars of one real type, so that the type of the winner is known."""
+    return (
+        any(type(x) is TracedArray for x in items)
+        and all(isinstance(x, np.generic) and x.__class__ is items[0].__class__ for x in items)
+        and items[0].dtype.kind != "c"
+    )
+
+
+def _winner(beats: str, items: Any) -> TracedArray:
+    """As Python chooses: the earlier one stays at a tie, and if either is NaN."""
+    trace = active()
+    best, *others = (as_array(x).read() for x in items)
+    for other in others:
+        best = trace.apply("where", trace.apply(beats, other, best), other, best)
+    return new_array(best, is_scalar=True)
+
+
 def _extreme(function: Callable[..., Any]) -> Callable[..., Any]:
     def make(*args: Any, **kwargs: Any) -> Any:
+        items = args[0] if len(args) == 1 else args
+        if not kwargs and type(items) in (list, tuple) and _are_like_scalars(items):
+            return _winner("greater" if function is max else "less", items)
         # Sizes are compared, so that the answer is one of them and keeps its symbolic form.
         has_float = (
             len(args) > 1 and all(map(is_python_number, args)) and any(isinstance(x, float) for x in args)

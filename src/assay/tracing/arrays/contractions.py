@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from assay.ir.dtypes import BOOL, F32
 from assay.ir.graph import Value
 from assay.ir.size import product
 from assay.ops import Matmul, Reduce
-from assay.tracing.arrays.layout import common_layout
+from assay.tracing.arrays.layout import common_layout, is_plain
 from assay.tracing.arrays.operands import (
     as_array,
     as_axes,
@@ -22,7 +23,7 @@ from assay.tracing.arrays.operands import (
     element_type,
     spread,
 )
-from assay.tracing.arrays.shapes import flatten
+from assay.tracing.arrays.shapes import flatten, moveaxis
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.table import implements
 from assay.tracing.arrays.traced_array import TracedArray, new_array
@@ -123,6 +124,59 @@ def _has_ordered_batch(x: TracedArray) -> bool:
 
 
 implements(np.linalg.matmul)(lambda x1, x2, /: matmul(x1, x2))
+
+
+def _vector_product(
+    ufunc: np.ufunc, cores: Sequence[str], x1: Any, x2: Any, out: Any, dtype: Any, casting: Any
+) -> TracedArray:
+    """`cores` labels the last axes of each operand, of which "k" is summed."""
+    trace, operands = active(), [as_array(x1), as_array(x2)]
+    pairs, name = list(zip(operands, cores, strict=True)), ufunc.__name__
+    for number, (x, core) in enumerate(pairs):
+        if x.ndim < len(core):
+            raise ValueError(
+                f"{name}: Input operand {number} does not have enough dimensions "
+                f"(has {x.ndim}, requires {len(core)})"
+            )
+    wanted = None if dtype is None else np.dtype(dtype)
+    element = element_type(loop_types(ufunc, (*(x.dtype for x in operands), None), wanted, casting)[0])
+    if element.kind == "c":
+        raise NoLowering("complex numbers are not compiled")
+    first, second = (dict(zip(core, x.dims[-len(core) :], strict=True)) for x, core in pairs)
+    if not trace.sizes.equal(first["k"], second["k"]):
+        raise ValueError(
+            f"{name}: Input operand 1 has a mismatch in its core dimension 0, with gufunc signature "
+            f"{ufunc.signature} (size {trace.sizes.typical(second['k'])} "
+            f"is different from {trace.sizes.typical(first['k'])})"
+        )
+    batch = broadcast_dims([x.dims[: -len(core)] for x, core in pairs])
+    size: dict[Any, Any] = {**dict(enumerate(batch)), **second, **first}
+
+    def term(x: TracedArray, core: str) -> Term:
+        # An axis that would be stretched is left out, so that the product can be one large matmul.
+        own = trace.sizes.resolve_all(x.dims[: -len(core)])
+        labels = (*(axis for axis, dim in enumerate(own, len(batch) - len(own)) if dim != 1), *core)
+        return Term(
+            trace.reshape(trace.convert(x.read(), element), tuple(map(size.__getitem__, labels))), labels
+        )
+
+    kept = [label for label in size if label != "k"]
+    result = contract(term(*pairs[0]), term(*pairs[1]), kept)
+    value = result.arranged([label for label in kept if label in result.labels])
+    value = trace.reshape(value, tuple(size[label] for label in kept))
+    return deliver(
+        new_array(value, None, len(batch) < 2 or all(map(is_plain, operands)), is_scalar=True), out
+    )
+
+
+for _name, _cores in {"vecdot": ("k", "k"), "matvec": ("mk", "k"), "vecmat": ("k", "km")}.items():
+    if _ufunc := getattr(np, _name, None):  # the last two came with NumPy 2.2
+        implements(_ufunc)(functools.partial(_vector_product, _ufunc, _cores))
+
+
+@implements(np.linalg.vecdot)
+def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> TracedArray:
+    return call_ufunc(np.vecdot, *(moveaxis(as_array(x), axis, -1) for x in (x1, x2)))
 
 
 def _tensordot(a: TracedArray, b: TracedArray, of_a: Sequence[int], of_b: Sequence[int]) -> Value:

@@ -9,16 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from assay.ir.dtypes import F32, F64, I32, I64, DType
+from assay.ir.dtypes import BOOL, F32, F64, I32, I64, DType
 from assay.ir.graph import Value
 from assay.ir.size import Shape, ceil_divide
-from assay.ops import Iota
-from assay.tracing.arrays.layout import Layout, copy_layout, named_layout, order_letter, resolved_order
+from assay.ops import Iota, Reduce
+from assay.tracing.arrays.layout import (
+    Layout,
+    copy_layout,
+    is_plain,
+    named_layout,
+    order_letter,
+    resolved_order,
+)
 from assay.tracing.arrays.operands import (
     as_array,
     as_dim,
     assigned_value,
+    broadcast_dims,
     common_type,
+    dims_of,
     element_type,
     frozen,
     new_shape,
@@ -252,23 +261,28 @@ def linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtyp
     if isinstance(count, int) and not any(is_traced(settled(x)) for x in (start, stop)):
         return _folded(np.linspace, start, stop, count, endpoint, dtype=numpy_type(element))
     computed = common_type([*ends, 1.0])
-    if (
-        computed not in (F32, F64)
-        or any(as_array(x).dims for x in ends)
-        or (element and not element.is_float)
-    ):
+    if computed not in (F32, F64) or (element and not element.is_float):
         raise NoLowering("it has no lowering with these arguments")
     if not trace.sizes.at_least(count, 2):
         raise NoLowering("it has no lowering for fewer than two points")
     first, last = (value_of(x, computed) for x in ends)
     position, parts = trace.shared(Iota(count)), trace.size_value(count - 1 if endpoint else count, computed)
-    index, span = trace.convert(position, computed), trace.apply("subtract", last, first)
+    inner = broadcast_dims([dims_of(x) for x in ends])
+    span = trace.apply("subtract", spread(last, inner), spread(first, inner))
     step = trace.apply("divide", span, parts)
+    is_tiny = trace.apply("equal", step, 0)
+    if inner:  # one such step changes the formula for all
+        is_tiny = trace.convert(
+            trace.add(Reduce("sum", tuple(range(len(inner)))), trace.convert(is_tiny, I64)), BOOL
+        )
+    dims = (count, *inner)
+    position = trace.reshape(position, (count, *[1] * len(inner)))
+    position, first, last, span, step = (spread(x, dims) for x in (position, first, last, span, step))
+    index = trace.convert(position, computed)
     if_tiny = trace.apply("multiply", trace.apply("divide", index, parts), span)  # the step has underflowed
-    offset = trace.apply(
-        "where", trace.apply("equal", step, 0), if_tiny, trace.apply("multiply", index, step)
-    )
+    offset = trace.apply("where", is_tiny, if_tiny, trace.apply("multiply", index, step))
     value = trace.apply("add", offset, first)
     if endpoint:
         value = trace.apply("where", trace.apply("equal", position, trace.size_value(count - 1)), last, value)
-    return new_array(trace.convert(value, element or computed))
+    is_sure = all(is_plain(x) for x in ends if type(x) is TracedArray)
+    return new_array(trace.convert(value, element or computed), None, is_sure)

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from assay.ir.dtypes import BOOL, F32, F64
+from assay.ir.dtypes import BOOL, F32, F64, DType
 from assay.ir.graph import Value
 from assay.ir.size import Shape, product
 from assay.ops import FUNCTIONS, Constant, Reduce
+from assay.tracing.arrays import bit_formulas
 from assay.tracing.arrays.operands import spread
 from assay.tracing.arrays.state import active
 
@@ -67,6 +68,21 @@ def _clip(x: Value, low: Value, high: Value) -> Value:
     return _apply("minimum", _apply("maximum", x, low), high)
 
 
+def platform_answer(function: Callable[[Any], Any], number: int, dtype: DType) -> Value | None:
+    """What NumPy gives where C leaves a cast undefined, or None if its vector and scalar loops disagree."""
+    with np.errstate(all="ignore"):
+        answers = {int(n) for count in (1, 255) for n in function(np.full(count, number, dtype.numpy))}
+    return active().literal(answers.pop(), dtype) if len(answers) == 1 else None
+
+
+def _integer_reciprocal(x: Value) -> Value | None:
+    of_zero = platform_answer(np.reciprocal, 0, x.dtype)
+    if of_zero is None:
+        return None
+    truncated = _apply("where", _apply("equal", _apply("absolute", x), 1), x, 0)
+    return _apply("where", _apply("equal", x, 0), of_zero, truncated)
+
+
 # For what is no elementwise op of the same name: the ufunc, the dtype kinds, and the formula.
 _FORMULAS: list[tuple[str, str, Callable[..., Any]]] = [
     ("positive", "iufc", _same),
@@ -79,6 +95,11 @@ _FORMULAS: list[tuple[str, str, Callable[..., Any]]] = [
     ("float_power", "fc", _named("power")),
     ("square", "iufc", lambda x: _apply("multiply", x, x)),
     ("reciprocal", "f", lambda x: _apply("divide", 1, x)),
+    ("reciprocal", "iu", _integer_reciprocal),
+    ("ldexp", "f", bit_formulas.ldexp),
+    ("frexp", "f", bit_formulas.frexp),
+    ("spacing", "f", bit_formulas.spacing),
+    ("bitwise_count", "iu", bit_formulas.bitwise_count),
     ("deg2rad radians", "f", _scaled(np.pi, 180)),
     ("rad2deg degrees", "f", _scaled(180, np.pi)),
     ("logical_and", "biufc", _logical("bitwise_and")),
@@ -103,11 +124,11 @@ def lower(ufunc: np.ufunc, values: list[Value]) -> Sequence[Value] | None:
     # SciPy has a `log1p` of its own, and anybody may make a ufunc called `add`.
     if getattr(special or np._core.umath, name, None) is not ufunc:  # type: ignore[attr-defined]
         return None
-    if any(value.dtype is not dtype for value in values):
+    if name != "ldexp" and any(value.dtype is not dtype for value in values):
         return None
     if formula := _BY_NAME.get((name, dtype.kind)):
         results = formula(*values)
-        return results if isinstance(results, tuple) else [results]
+        return results if results is None or isinstance(results, tuple) else [results]
     if name in FUNCTIONS and dtype.kind in FUNCTIONS[name].kinds:
         return [_apply(name, *values)]
     return None

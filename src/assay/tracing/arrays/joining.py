@@ -183,16 +183,38 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
     return new_array(result.read(), *layout)
 
 
+def _periodic(x: TracedArray, axis: int, before: Any, after: Any, mode: str) -> TracedArray:
+    """Padding that is wider than the array, cut from several copies of one period."""
+    trace, period = active(), x
+    if mode != "wrap":
+        if np.lib.NumpyVersion(np.__version__) < "2.1.0":  # whose wide reflections may not be periodic
+            raise NoLowering("the padding is wider than the array")
+        mirrored = along(x, axis, 1, -1) if mode == "reflect" else x
+        period = concatenate([x, along(mirrored, axis, None, None, -1)], axis)
+    outer, length, inner = period.dims[:axis], period.dims[axis], period.dims[axis + 1 :]
+    size, copies = x.dims[axis], 2
+    # By doubling, so that one variant serves many sizes.
+    while not all(trace.sizes.at_least(copies * length, needed) for needed in (before, size + after)):
+        copies *= 2
+    wide = trace.broadcast(
+        trace.reshape(period.read(), (*outer, 1, length, *inner)), (*outer, copies, length, *inner)
+    )
+    tiled = new_array(trace.reshape(wide, (*outer, copies * length, *inner)))
+    cuts = (copies * length - before, copies * length), (0, size + after)
+    return concatenate([along(tiled, axis, *(from_dim(trace, end) for end in cut)) for cut in cuts], axis)
+
+
 def _extended(x: TracedArray, axis: int, before: Any, after: Any, mode: str) -> TracedArray:
     trace, size = active(), x.dims[axis]
     if before == 0 and after == 0:
         return x
     skip = int(mode == "reflect")  # the edge is not repeated
-    if not all(
-        trace.sizes.at_least(size, needed)
-        for needed in ((1,) if mode == "edge" else (before + skip, after + skip))
-    ):
-        raise NoLowering("the padding is wider than the array")
+    if mode != "edge" and not all(trace.sizes.at_least(size, width + skip) for width in (before, after)):
+        if trace.sizes.at_least(size, 2):
+            return _periodic(x, axis, before, after, mode)
+        mode = "edge"
+    if mode == "edge" and not trace.sizes.at_least(size, 1):
+        raise NoLowering("the array is empty")
 
     def part(start: Any, count: Any) -> TracedArray:
         return along(x, axis, from_dim(trace, start), from_dim(trace, start + count))

@@ -21,6 +21,7 @@ from assay.tracing.arrays.operands import (
     as_axis,
     assigned_value,
     deliver,
+    dims_of,
     element_type,
     integer_range,
     is_sequence,
@@ -35,6 +36,7 @@ from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.table import implements
 from assay.tracing.arrays.traced_array import TracedArray, new_array
 from assay.tracing.arrays.traced_scalar import concrete
+from assay.tracing.arrays.ufuncs import call_ufunc
 
 _UNSUPPORTED = "it has no lowering with these arguments"
 _ABSENT: Any = np._NoValue  # type: ignore[attr-defined]
@@ -259,10 +261,47 @@ def mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
 ) -> TracedArray:
     trace, x = active(), as_array(a)
-    value, axes, mask = _float_operand(x, dtype), _axes(axis, x.ndim), _selection(x, where)
+    axes, mask = _axes(axis, x.ndim), _selection(x, where)
+    if dtype is not None and element_type(dtype).is_integer and mask is None:
+        return deliver(_result(_integer_mean(x, axes, dtype), x, axes, keepdims), out)
+    value = _float_operand(x, dtype)
     total = _total(_widened(value), axes, mask)
     result = trace.apply("divide", total, _count(x, axes, total.dtype, mask))
     return deliver(_result(trace.convert(result, value.dtype), x, axes, keepdims), out)
+
+
+def _quotient(total: Value, count: Value) -> Value:
+    """As NumPy divides by a count: in float64, with a cast back."""
+    trace = active()
+    return trace.convert(trace.apply("divide", trace.convert(total, F64), count), total.dtype)
+
+
+def _integer_mean(x: TracedArray, axes: tuple[int, ...], dtype: Any) -> Value:
+    value = _operand(np.add, x, dtype)
+    # With fewer elements the quotient may be NaN, or be rounded out of range.
+    if not active().sizes.at_least(product(x.dims[axis] for axis in axes), 2 if value.dtype.size == 8 else 1):
+        raise NoLowering("it has no lowering for an integer mean of so few elements")
+    return _quotient(_reduced("sum", value, axes), _count(x, axes, F64, None))
+
+
+def _freedom(x: TracedArray, axes: tuple[int, ...], mask: Value | None, ddof: Any) -> Value:
+    apply = active().apply
+    return apply("maximum", apply("subtract", _count(x, axes, F64, mask), value_of(operand(ddof), F64)), 0)
+
+
+def _squared_deviations(
+    x: TracedArray, centre: Any, axes: tuple[int, ...], dtype: DType, mask: Value | None
+) -> TracedArray:
+    """In the dtype that the array and its centre promote to, whatever `dtype` the sums have."""
+    if centre is None:
+        total = _total(active().convert(x.read(), dtype), axes, mask)
+        centre = _result(_quotient(total, _count(x, axes, F64, mask)), x, axes, True)
+    if not stretches_to(dims_of(operand(centre)), x.dims):
+        raise NoLowering(_UNSUPPORTED)
+    squares = call_ufunc(np.square, call_ufunc(np.subtract, x, centre))
+    if squares.element.kind == "c" or "bf16" in (dtype.name, squares.element.name):
+        raise NoLowering(_UNSUPPORTED)
+    return squares
 
 
 def _define_spread(finish: Callable[[Value], Value], *functions: Any) -> None:
@@ -276,6 +315,7 @@ def _define_spread(finish: Callable[[Value], Value], *functions: Any) -> None:
         keepdims: Any = False,
         *,
         where: Any = True,
+        mean: Any = None,
         correction: Any = _ABSENT,
     ) -> TracedArray:
         trace, x = active(), as_array(a)
@@ -285,15 +325,20 @@ def _define_spread(finish: Callable[[Value], Value], *functions: Any) -> None:
                 raise ValueError("ddof and correction can't be provided simultaneously.")
             ddof = correction
         narrows = dtype is not None and not np.can_cast(x.dtype, given.dtype.numpy)
-        if given.dtype.kind == "c" or narrows or is_sequence(ddof):
+        if given.dtype.kind == "c" or is_sequence(ddof):
             raise NoLowering(_UNSUPPORTED)
+        if narrows or mean is not None:
+            terms = _squared_deviations(x, mean, axes, given.dtype, mask)
+            element = terms.element if dtype is None and x.element.is_float else given.dtype
+            total = _total(trace.convert(terms.read(), element), axes, mask)
+            result = finish(_quotient(total, _freedom(x, axes, mask, ddof)))
+            return deliver(_result(result, terms, axes, keepdims), out)
         value = _widened(given)
         count = _count(x, axes, value.dtype, mask)
         centre = _kept(trace.apply("divide", _total(value, axes, mask), count), x, axes)
         deviation = trace.apply("subtract", value, spread(centre, x.dims))
         if type(ddof) is not int or ddof:
-            freedom = trace.apply("subtract", _count(x, axes, F64, mask), value_of(operand(ddof), F64))
-            count = trace.convert(trace.apply("maximum", freedom, 0), value.dtype)
+            count = trace.convert(_freedom(x, axes, mask, ddof), value.dtype)
         squares = _total(trace.apply("multiply", deviation, deviation), axes, mask)
         result = trace.convert(finish(trace.apply("divide", squares, count)), given.dtype)
         return deliver(_result(result, x, axes, keepdims), out)
@@ -308,9 +353,13 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Tr
     trace, array, ord = active(), as_array(x), concrete(ord)
     axes = tuple(range(array.ndim)) if axis is None else as_axes(axis, array.ndim)
     is_vector, is_whole = len(axes) == 1, axis is None and ord is None
-    if array.element.kind == "c" or array.element.name == "bf16" or not (is_whole or len(axes) in (1, 2)):
+    if array.element.kind == "c" or not (is_whole or len(axes) in (1, 2)):
         raise NoLowering(_UNSUPPORTED)
-    value, ordered = _float_operand(array, None), tuple(sorted(axes))
+    # To NumPy bfloat16 is not inexact, so it is widened as integers are.
+    value, ordered = (
+        _float_operand(array, float if array.element.name == "bf16" else None),
+        tuple(sorted(axes)),
+    )
     if ord is None or ord in ((2,) if is_vector else ("fro", "f")):
         # As in NumPy nothing is scaled, so the squares may overflow.
         result = trace.apply("sqrt", _reduced("sum", trace.apply("multiply", value, value), ordered))
@@ -332,7 +381,9 @@ def _other_norm(sizes: Value, order: float, axes: tuple[int, ...]) -> Value:
         )
     if math.isinf(order):
         if not trace.sizes.at_least(sizes.shape[axes[0]], 1):
-            raise NoLowering("the array is empty")
+            if order < 0 or np.lib.NumpyVersion(np.__version__) < "2.3.0":  # NumPy raises
+                raise NoLowering("the array is empty")
+            return _reduced("sum", sizes, axes)
         return _reduced("max" if order > 0 else "min", sizes, axes)
     if order == 0:
         return _reduced("sum", trace.convert(trace.convert(sizes, BOOL), sizes.dtype), axes)

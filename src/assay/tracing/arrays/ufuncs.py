@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from assay.ir.dtypes import BOOL, F16, I64, U64, DType
+from assay.ir.dtypes import BOOL, F16, F64, I64, U64, DType
 from assay.ir.graph import TensorType, Value
 from assay.ir.size import Shape
 from assay.tracing.arrays import formulas
@@ -261,12 +261,27 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
         # Before NumPy 2.4 this is the array itself.
         probe = np.zeros(1, int)
         return a if probe.round() is probe else call_ufunc(np.positive, a)
-    if a.element.name not in ("f16", "f32", "f64") or abs(decimals) > 22 or (a.is_scalar and out is not None):
+    is_covered = a.element.name in ("f16", "f32", "f64") or (a.element.is_integer and out is None)
+    if not is_covered or abs(decimals) > 22 or (a.is_scalar and out is not None):
         raise NoLowering("it has no lowering with these arguments")
     if not decimals:
         return call_ufunc(np.rint, a, out=out)
     there, back = (np.multiply, np.divide) if decimals > 0 else (np.divide, np.multiply)
     scale = 10.0 ** abs(decimals)
-    result = call_ufunc(back, call_ufunc(np.rint, call_ufunc(there, a, scale)), scale)
+    result = call_ufunc(back, call_ufunc(np.rint, call_ufunc(there, a, scale)), scale).read()
+    if a.element.is_integer:
+        result = _rounded_integers(result, a.element, decimals)
     order, is_sure = common_layout([a], a.ndim)
-    return deliver(new_array(result.read(), order, is_sure and order is None, is_scalar=True), out)
+    return deliver(new_array(result, order, is_sure and order is None, is_scalar=True), out)
+
+
+def _rounded_integers(rounded: Value, dtype: DType, decimals: int) -> Value:
+    """The cast back from float64. What was rounded past an end of the range becomes what that end does."""
+    trace, (low, high) = active(), integer_range(dtype)
+    result = trace.convert(rounded, dtype)
+    for end, beyond, limit in ((low, "less", low), (high, "greater_equal", high + 1)):
+        answer = formulas.platform_answer(lambda x: x.round(decimals), end, dtype)
+        if answer is None:
+            raise NoLowering("NumPy's result is not settled where it overflows")
+        result = trace.apply("where", trace.apply(beyond, rounded, trace.literal(limit, F64)), answer, result)
+    return result
