@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from assay.check.faults import Fault
-from assay.check.selftest_trial import Failure, Subject, run_trials
 from assay.errors import Location
 from assay.ir.dtypes import DType
 from assay.loops.maths.step_down import LIBRARY_FORMS
 from assay.target import Target
+
+if TYPE_CHECKING:  # the trials load on first use, to keep `import assay` quick
+    from assay.check.selftest_trial import Failure, Subject
 
 TESTED_FUNCTIONS = tuple(sorted(LIBRARY_FORMS))
 
@@ -31,6 +33,8 @@ def trusted_target(
     target: Target, uses: Mapping[tuple[str, DType], Location | None]
 ) -> tuple[Target, list[Fault]]:
     """The target with each faulty function that `uses` names stepped down, and the faults of those."""
+    from assay.check.selftest_trial import Subject, run_trials
+
     locations: dict[Subject, Location | None] = {}
     for (function, dtype), location in uses.items():
         if function in LIBRARY_FORMS and dtype.is_float:
@@ -56,6 +60,8 @@ def forget() -> None:
 
 
 def _step_down(target: Target, subject: Subject, failure: Failure) -> _StepDown:
+    from assay.check.selftest_trial import run_trials
+
     lanes = full = subject.lanes(target)
     while lanes:
         lanes //= 2
