@@ -6,11 +6,10 @@ import sys
 import mpmath
 import numpy as np
 import scipy.special
-from maths_kernels import Kernel, function_kernel
+from maths_kernels import function_kernel
 
-from assay.ir.dtypes import F32, F64, I32, I64
+from assay.ir.dtypes import F32, F64
 from assay.llvm.machine import host
-from assay.loops.elementwise import apply
 from assay.target import runnable_targets
 
 UNARY = [
@@ -25,6 +24,14 @@ BRANCH_POINTS = [
     *(1, 1.0397, 1.4142, np.pi / 2, 1 / 0.5625, 2, 3, np.pi, 4, 6, 9.125, 10, 16.64, 26.6, 27.2, 36.7, 87.3),
     *(88.72, 89.4, 103.9, 128, 149, 708.4, 709.78, 710.47, 745, 1024, 1074, 2.0**13, 1e5, 2.0**28, 1e12),
 ]
+
+_IN_MPMATH = {
+    "exp2": lambda x: 2**x,
+    "expit": mpmath.sigmoid,
+    "log2": lambda x: mpmath.log(x, 2),
+    "cbrt": lambda x: mpmath.sign(x) * mpmath.cbrt(abs(x)),
+}
+MPMATH_CASES = [*((name, F64) for name in UNARY + BINARY), *((name, F32) for name in BINARY)]
 
 
 def random_bits(rng, dtype, count):
@@ -72,18 +79,26 @@ def oracle(name, *inputs):
             return function(*(x.astype(np.float64) for x in inputs))
         assert np.finfo(np.longdouble).nmant >= 63, "long double is too short to be an oracle here"
         if name in ("erf", "erfc"):
-            return np.array([_precise_error_function(name, x) for x in inputs[0].tolist()])
+            return mpmath_oracle(name, *inputs)
         function = getattr(np, name, None) or getattr(scipy.special, name)
         return function(*(x.astype(np.longdouble) for x in inputs))
 
 
-def _precise_error_function(name, x):
-    if not 0 < abs(x) < 30:
-        return np.longdouble(getattr(scipy.special, name)(x))
-    with mpmath.workprec(80):
-        mantissa, exponent = mpmath.frexp(getattr(mpmath, name)(x))
-        high = float(mantissa)
-        return np.ldexp(np.longdouble(high) + float(mantissa - high), exponent)
+def mpmath_oracle(name, *inputs):
+    """In long double. mpmath has no signed zero and no overflow, so NumPy gives such results."""
+    with np.errstate(all="ignore"):
+        function = getattr(np, name, None) or getattr(scipy.special, name)
+        wide = np.float64 if name in ("erf", "erfc") else np.longdouble
+        exact = function(*(x.astype(wide) for x in inputs)).astype(np.longdouble)
+        ordinary = np.logical_and.reduce([np.isfinite(x) & (x != 0) for x in inputs])
+        ordinary &= abs(inputs[0]) < 30 if wide is np.float64 else np.isfinite(exact) & (exact != 0)
+    function = _IN_MPMATH.get(name) or getattr(mpmath, name.replace("arc", "a"))
+    with mpmath.workprec(100):
+        for i in np.flatnonzero(ordinary):
+            mantissa, exponent = mpmath.frexp(function(*(mpmath.mpf(float(x[i])) for x in inputs)))
+            high = float(mantissa)
+            exact[i] = np.ldexp(np.longdouble(high) + float(mantissa - high), exponent)
+    return exact
 
 
 def ulp_errors(actual, exact):
@@ -114,27 +129,12 @@ def worst_error(target_name, name, dtype, count, seed=0):
     return errors[worst], [x[worst] for x in inputs]
 
 
-def worst_float32_error(target_name, name):
-    """Over every float32 from 2**-12 to 2**8 in size (2**17 for angles), against the float64 function.
-
-    That oracle is the generated one, which `worst_error` checks: NumPy's would take fifty times as long.
-    """
-    run = 1024  # consecutive floats for each lane
-
-    def worst_in_runs(b, starts):
-        worst = b.variable(b.constant(0.0, F64, starts.lanes))
-        with b.loop(0, run) as i:
-            x = (starts + i.to(I32)).view(F32)
-            actual, exact = apply(b, name, F32, x).to(F64), apply(b, name, F64, x.to(F64))
-            binade = (exact.view(I64) & (0x7FF << 52)).view(F64)
-            error = abs(actual - exact) / b.maximum(binade, 2.0**-126) * 2.0**23
-            same = actual.eq(exact.to(F32).to(F64)) | (actual.ne(actual) & exact.ne(exact))
-            worst.set(b.maximum(b.select(same, 0.5, b.select(error.ne(error), np.inf, error)), worst.get()))
-        return worst.get()
-
-    top = 17 if name in ("sin", "cos", "tan") else 8
-    starts = np.arange((127 - 12) << 23, (127 + top) << 23, run, np.int32)
-    return Kernel(target_name, worst_in_runs, [I32], F64)(np.concatenate([starts, starts | -(1 << 31)])).max()
+def worst_error_by_mpmath(name, dtype, count):
+    """The largest error on each target that this machine runs."""
+    inputs = samples(name, dtype, count, seed=2)
+    exact = mpmath_oracle(name, *inputs)
+    kernels = {target: function_kernel(target, name, dtype) for target in runnable_targets(host())}
+    return {target: ulp_errors(kernel(*inputs), exact).max() for target, kernel in kernels.items()}
 
 
 def print_table(count, names):
@@ -147,8 +147,9 @@ def print_table(count, names):
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "sweep":
-        for name in sys.argv[3:] or UNARY:
-            print(f"{name} {worst_float32_error(sys.argv[2], name):.4f}", flush=True)
+    if sys.argv[1] == "mpmath":
+        for name, dtype in MPMATH_CASES:
+            errors = worst_error_by_mpmath(name, dtype, int(sys.argv[2]))
+            print(name, dtype.numpy_name, *(f"{t} {error:.4f}" for t, error in errors.items()), flush=True)
     else:
         print_table(int(sys.argv[1]), sys.argv[2:] or UNARY + BINARY)

@@ -2,7 +2,16 @@
 
 import numpy as np
 import pytest
-from maths_accuracy import BINARY, UNARY, oracle, samples, ulp_errors, worst_error, worst_float32_error
+from maths_accuracy import (
+    BINARY,
+    MPMATH_CASES,
+    UNARY,
+    oracle,
+    samples,
+    ulp_errors,
+    worst_error,
+    worst_error_by_mpmath,
+)
 from maths_kernels import assert_same, constant_kernel, edge_values, function_kernel
 
 from assay.ir.dtypes import BF16, F16, F32, F64
@@ -43,10 +52,11 @@ def test_forms_with_fma_but_no_tables(name):
     assert worst_error("narrow", name, F32, 100_000)[0] <= 2
 
 
+@pytest.mark.parametrize(("name", "dtype"), MPMATH_CASES, ids=str)
 @pytest.mark.full
-@pytest.mark.parametrize("name", UNARY)
-def test_every_float32_of_moderate_size(each_target, name):
-    assert worst_float32_error(each_target, name) <= 2
+def test_error_against_mpmath(name, dtype):
+    errors = worst_error_by_mpmath(name, dtype, 200_000)
+    assert max(errors.values()) <= 2, errors
 
 
 @both_widths
