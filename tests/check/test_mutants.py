@@ -32,7 +32,7 @@ def test_a_sample_of_mutants_is_caught(tmp_path):
 @pytest.mark.full
 def test_99_in_100_mutants_are_caught(tmp_path, capfd):
     with capfd.disabled():  # the table and the survivors are wanted also when it passes
-        changed = changing_mutants(10000, 600, tmp_path)
+        changed = changing_mutants(30000, 800, tmp_path)
     assert len(changed) >= 300
     assert {result["fault"] for result in changed} == {*TEXT_FAULTS, EVERYWHERE, IN_PASS}
     assert {(result["family"], result["size"]) for result in changed} == {

@@ -30,7 +30,8 @@ DATA_KINDS = ("whole", "signed", "extreme", "positive", "sprinkled")
 _SPECIAL_KINDS = ("huge", "edges", "missing", "tied")
 
 # With vectors of 4 to 64 lanes, unrolled or not, each of these leaves a whole vector and a tail.
-_LENGTHS = (2, 5, 21, *(64 * 2**power + 21 for power in range(20)))
+# The longer ones leave several vectors, so that the loop after an unrolled one has to go round.
+_LENGTHS = (2, 5, 21, 85, *(64 * 2**power + 61 for power in range(1, 20)))
 _PERIODIC = {"sin", "cos", "tan"}  # huge angles have code of their own
 _ENOUGH_TASKS = 3
 _PAST_BLOCKED_SUMS = 1100
