@@ -234,7 +234,11 @@ class _Tiles:
                 for other in (*stage.reads, stage.target)
                 if number != user and _is_close(self.row_step(stage, other), step, hints)
             ]
-            if sum(bool(self.row_step(stages[user], read)) for read in stages[user].reads) >= _MANY_STREAMS:
+            if not set(plans[user].packs.values()).isdisjoint(plans[user].loops):
+                # A transpose goes down a strip of rows, so it fetches each row's part of the next strip.
+                ahead = plans[user].lanes * max(plans[user].copies.values(), default=1)
+                result[user].append(Prefetch(buffer, buffer, ahead))
+            elif sum(bool(self.row_step(stages[user], read)) for read in stages[user].reads) >= _MANY_STREAMS:
                 result[user].append(Prefetch(buffer, buffer, _BYTES_AHEAD // buffer.dtype.size, 1))
             elif carriers:
                 number, carrier = max(carriers, key=lambda pair: loads[pair[0]])
