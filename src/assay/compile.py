@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from assay import config
 from assay.check.build import Avoid, Build, HostCallSummary, KernelSummary
 from assay.check.faults import Fault, announce
-from assay.check.program import CheckedProgram
 from assay.check.selftest import trusted_target
 from assay.counters import count
 from assay.cpu.launches import make_launches
@@ -37,14 +36,18 @@ from assay.runtime.load import load
 from assay.runtime.shared import runtime
 from assay.target import choose_target
 
+if TYPE_CHECKING:
+    from assay.check.program import CheckedProgram
+
 # An axis that has changed once may well grow, so it is not planned for as a tiny one.
 _LEAST_HINT = 32
 
 
 @dataclass(frozen=True)
 class Compiled:
-    call: Callable[..., Any]  # as `Build.call`; while a program check is due, it is a `CheckedProgram`
-    build: Build
+    call: Callable[..., Any]  # as `Build.call`, but through `checked` if there is one
+    build: Build  # the first; a failed program check makes another
+    checked: CheckedProgram | None = None
 
 
 def compile_graph(
@@ -70,10 +73,12 @@ def compile_graph(
         build = make_build(graph, Avoid())
         compiled = Compiled(build.call, build)
     else:
+        from assay.check.program import CheckedProgram  # the checks load on first use
+
         checked = CheckedProgram(
             graph, signature, make_build, name=name, strict=strict, always=check == "always"
         )
-        compiled = Compiled(checked, checked.build)
+        compiled = Compiled(checked, checked.build, checked)
     count("compiles")
     return compiled
 

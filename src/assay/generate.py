@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from assay.check.build import CandidateSummary
-from assay.check.kernel import Finding, Outcome, check_kernel, run_here
-from assay.check.kernel_reference import StandIn
+from assay.check.faults import Finding, Outcome
 from assay.cpu.launches import Implementation
 from assay.cpu.schedule import Config, candidates, schedule
 from assay.cpu.task import Machine, Phase
@@ -43,8 +42,11 @@ class Generated:
 
     @property
     def implementation(self) -> Implementation:
-        kernel = self.distinct.kernel
-        return self.phases if self.config else StandIn(kernel, self.distinct.buffers, kernel.sizes)
+        if self.config:
+            return self.phases
+        from assay.check.kernel.reference import StandIn
+
+        return StandIn(self.distinct.kernel, self.distinct.buffers, self.distinct.kernel.sizes)
 
     @property
     def chosen(self) -> str:
@@ -108,6 +110,8 @@ def _compile_batch(
     dump.write("kernels.s", lambda: llvm.assembly(text, target))
     if not check:
         return []
+    from assay.check.kernel import check_kernel, run_here  # the checks load on first use
+
     run = partial(run_here, llvm.Library(objects[-1:], [function.name for function in functions]).__getitem__)
     for result in batch:
         distinct = result.distinct

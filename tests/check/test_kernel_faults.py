@@ -16,6 +16,7 @@ from mutant_programs import FIRST_SIZE, PROGRAMS, SIZES, Example, make_arguments
 
 import assay
 from assay import generate
+from assay.check import kernel as kernel_check
 from assay.check import program, selftest
 from assay.llvm import module
 from assay.llvm.machine import host, llvm_version
@@ -305,7 +306,7 @@ def test_always_finds_a_fault_that_only_one_later_input_shows(plant):
 @pytest.mark.parametrize(("check", "later"), [("first", []), ("always", ["Examination"] * 3)])
 def test_later_calls_check_no_kernel_again(monkeypatch, check, later):
     calls = []
-    for owner, name in ((generate, "check_kernel"), (program, "Examination")):
+    for owner, name in ((kernel_check, "check_kernel"), (program, "Examination")):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *args, n=name, real=real: calls.append(n) or real(*args))
     compiled = assay.jit(difference, check=check)

@@ -14,9 +14,8 @@ import pytest
 
 import assay
 import assay.compile
-from assay.check import replay, windows
 from assay.check.faults import CheckError
-from assay.check.program import CheckedProgram
+from assay.check.program import CheckedProgram, replay, windows
 from assay.compile import compile_graph
 from assay.cpu import nest
 from assay.ir.graph import rewrite

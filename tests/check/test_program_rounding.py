@@ -8,10 +8,10 @@ import pytest
 
 import assay
 import assay.tracing.attempt
-from assay.check import judging, windows
-from assay.check.cells import key_of
-from assay.check.judging import Tally, compare
-from assay.check.unrolling import BASE_WORK, Unrolling
+from assay.check.program import judging, windows
+from assay.check.program.cells import key_of
+from assay.check.program.judging import Tally, compare
+from assay.check.program.unrolling import BASE_WORK, Unrolling
 from assay.interpret import interpret
 from assay.ir.text import parse_graph
 from assay.ops import FUNCTIONS

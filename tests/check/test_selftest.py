@@ -14,10 +14,11 @@ import numpy as np
 import pytest
 
 import assay
-from assay.check import selftest, selftest_reference
+from assay.check import selftest
 from assay.check.selftest import TESTED_FUNCTIONS, trusted_target
-from assay.check.selftest_inputs import operands
-from assay.check.selftest_trial import Subject, run_trials
+from assay.check.selftest import reference as selftest_reference
+from assay.check.selftest.inputs import operands
+from assay.check.selftest.trial import Subject, run_trials
 from assay.errors import Location
 from assay.ir.dtypes import BF16, C64, F16, F32, F64, I32
 from assay.llvm import module

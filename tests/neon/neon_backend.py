@@ -10,8 +10,8 @@ import numpy as np
 from neon_emulator import NEON, bytes_at
 from numpy.lib.array_utils import byte_bounds
 
-from assay.check.kernel_script import Call
-from assay.check.selftest_script import UNWRITTEN
+from assay.check.kernel.script import Call
+from assay.check.selftest.script import UNWRITTEN
 from assay.generate import generate
 from assay.kernels.expr import Element
 from assay.kernels.steps import CallPython, Launch, buffers_used, map_blocks
@@ -27,8 +27,8 @@ class Backend:
         monkeypatch.setattr("assay.compile.generate", self.generate)
         monkeypatch.setattr("assay.compile.load", self.load)
         monkeypatch.setattr("assay.llvm.machine.Library", lambda objects, _: emulator.library(objects))
-        monkeypatch.setattr("assay.generate.run_here", emulator.run_calls)
-        monkeypatch.setattr("assay.check.selftest_trial._run", self.run_selftest)
+        monkeypatch.setattr("assay.check.kernel.run_here", emulator.run_calls)
+        monkeypatch.setattr("assay.check.selftest.trial._run", self.run_selftest)
 
     def generate(self, *arguments, **options):
         kernels, objects = generate(*arguments, **options)

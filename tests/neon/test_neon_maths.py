@@ -11,7 +11,7 @@ from test_conversion import values
 from test_exact_functions import REAL_DTYPES, ROUNDED, reference, settled_fmax, single_values, value_pairs
 
 from assay.check.selftest import TESTED_FUNCTIONS
-from assay.check.selftest_trial import Subject, run_trials
+from assay.check.selftest.trial import Subject, run_trials
 from assay.ir.dtypes import BF16, BOOL, F16, F32, F64, I8, I32, I64, U16, from_numpy
 from assay.llvm.machine import object_code
 from assay.loops.conversion import convert

@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,8 +33,26 @@ class Mismatch:
 
     def __str__(self) -> str:
         index = self.index[0] if len(self.index) == 1 else self.index
-        text = f"{self.where} holds {self.got!s} at index {index}, where {self.expected!s} is right"
+        place = f" at index {index}" if self.index else ""
+        text = f"{self.where} holds {self.got!s}{place}, where {self.expected!s} is right"
         return f"{text}; wrong are {self.pattern}" if self.pattern else text
+
+
+class Finding(NamedTuple):
+    """Why one candidate of a kernel failed."""
+
+    status: str  # "wrong_result" or "redzone_modified"
+    mismatch: Mismatch
+    script: Callable[[str], str]  # from the LLVM text to a program that shows the fault
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The end of one kernel's check."""
+
+    verdict: str  # "passed", "inconclusive" or "failed"
+    how: str
+    finding: Finding | None = None
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import assay
 from assay import config
 from assay.check.faults import announce
 from assay.check.selftest import TESTED_FUNCTIONS, trusted_target
-from assay.check.selftest_trial import Subject, Trial, run_trials
+from assay.check.selftest.trial import Subject, Trial, run_trials
 from assay.ir.dtypes import BF16, F16, F32, F64
 from assay.llvm.machine import host, llvm_version
 from assay.target import Target, cache_sizes, choose_target, runnable_targets

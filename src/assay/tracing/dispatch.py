@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from assay import config
-from assay.check.program import CheckedProgram
 from assay.compile import Compiled
 from assay.counters import count
 from assay.errors import AssayError, Location, error, warn
@@ -89,7 +88,7 @@ class Dispatcher:
             self._announce_host_calls(attempt.compiled)
             self._history = attempt.history
             variant = self._variant(attempt.compiled_variant())
-            if isinstance(checked := attempt.compiled.call, CheckedProgram):
+            if checked := attempt.compiled.checked:
                 checked.settled = functools.partial(_rebind, variant, checked)
             self._compiled = (variant, *self._compiled)
         elif attempt.failure is not None and attempt.failure.raised is None:

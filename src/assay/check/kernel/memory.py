@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from assay.check.bounds import Bounded
-from assay.check.kernel_reference import Grid, accesses
-from assay.check.kernel_trials import Trial, pattern
+from assay.check.kernel.bounds import Bounded
+from assay.check.kernel.reference import Grid, accesses
+from assay.check.kernel.trials import Trial, pattern
 from assay.ir.graph import Array
 from assay.ir.size import Symbol
 from assay.kernels.expr import Buffer, Element

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from assay.check.cells import Box, Cell, OverBudget, Readable, key_of, volume
-from assay.check.noise import APPETITE, ROUNDED, SAME_BITS, NoisyRun, precision
-from assay.check.ties import computable, distance, is_inexact
-from assay.check.windows import Evaluator, Plan, Request, three_layers
+from assay.check.program.cells import Box, Cell, OverBudget, Readable, key_of, volume
+from assay.check.program.noise import APPETITE, ROUNDED, SAME_BITS, NoisyRun, precision
+from assay.check.program.ties import computable, distance, is_inexact
+from assay.check.program.windows import Evaluator, Plan, Request, three_layers
 from assay.ir.graph import Array
 
 _RUNS, _CONFIRMING_RUNS = 6, 30

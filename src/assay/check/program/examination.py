@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from assay.check.cells import Cell, OverBudget, Readable
-from assay.check.judging import Tally, WrongElement, compare, may_waver
-from assay.check.replay import Call, Listening, Site, all_nodes, site_of
-from assay.check.unrolling import BASE_WORK, Event, OnDemand, Unrolling
+from assay.check.program.cells import Cell, OverBudget, Readable
+from assay.check.program.judging import Tally, WrongElement, compare, may_waver
+from assay.check.program.replay import Call, Listening, Site, all_nodes, site_of
+from assay.check.program.unrolling import BASE_WORK, Event, OnDemand, Unrolling
 from assay.errors import AssayError, Location
 from assay.ir.graph import Array, Graph, Node
 from assay.ops import Require

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from assay.check.cells import Box, OverBudget, Readable, box_of, contains, key_of
+from assay.check.program.cells import Box, OverBudget, Readable, box_of, contains, key_of
 from assay.ir.graph import Array, Graph, GraphBuilder, Node, Value, map_regions, rewrite
 from assay.ir.signature import Signature
 from assay.ir.size import Dim, Symbol, as_symbol, evaluate

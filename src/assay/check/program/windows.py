@@ -11,8 +11,18 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from assay.check import cells
-from assay.check.cells import Box, Cell, OverBudget, contains, extents, halves, key_of, volume, with_range
+from assay.check.program import cells
+from assay.check.program.cells import (
+    Box,
+    Cell,
+    OverBudget,
+    contains,
+    extents,
+    halves,
+    key_of,
+    volume,
+    with_range,
+)
 from assay.ir.dtypes import BOOL
 from assay.ir.graph import Array, Op
 from assay.ops import Broadcast, Concatenate, Convert, Elementwise, Iota, Matmul, Reduce, Scan, Update, View

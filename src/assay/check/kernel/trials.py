@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from assay.check.bounds import ELEMENTARY, format_of
-from assay.check.kernel_reference import Grid
+from assay.check.kernel.bounds import ELEMENTARY, format_of
+from assay.check.kernel.reference import Grid
 from assay.cpu.task import Phase
 from assay.ir.dtypes import BOOL, DType
 from assay.ir.graph import Array

@@ -5,17 +5,15 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from assay.check.bounds import SLACK, Arithmetic, Bounded, agrees, wide
-from assay.check.faults import Mismatch, lane_pattern
-from assay.check.kernel_memory import POISON, TrialBuffer, TrialMemory, lazy_zeros
-from assay.check.kernel_reference import Grid, run_stages
-from assay.check.kernel_script import Call, Region, kernel_script
-from assay.check.kernel_trials import Trial, can_run, trials
+from assay.check.faults import Finding, Mismatch, Outcome, lane_pattern
+from assay.check.kernel.bounds import SLACK, Arithmetic, Bounded, agrees, wide
+from assay.check.kernel.memory import POISON, TrialBuffer, TrialMemory, lazy_zeros
+from assay.check.kernel.reference import Grid, run_stages
+from assay.check.kernel.script import Call, Region, kernel_script
+from assay.check.kernel.trials import Trial, can_run, trials
 from assay.cpu.task import CACHE_LINE, Argument, Panels, Phase
 from assay.cpu.tile import pack_constant
 from assay.ir.graph import Array
@@ -32,19 +30,6 @@ _LEAST_INFORMATIVE = 0.01  # the share of results that must have digits left, fo
 
 # Runs calls on regions of memory. The default runs them in this process.
 Runner = Callable[[Sequence[Call], Sequence[Array]], None]
-
-
-class Finding(NamedTuple):
-    status: str  # "wrong_result" or "redzone_modified"
-    mismatch: Mismatch
-    script: Callable[[str], str]  # from the LLVM text to a program that shows the fault
-
-
-@dataclass(frozen=True)
-class Outcome:
-    verdict: str  # "passed", "inconclusive" or "failed"
-    how: str
-    finding: Finding | None = None
 
 
 def run_here(address_of: Callable[[str], int], calls: Sequence[Call], regions: Sequence[Array]) -> None:

@@ -11,8 +11,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from assay.check.bounded_sums import combine, contract
-from assay.check.bounds import Arithmetic, Bounded
+from assay.check.kernel.bounded_sums import combine, contract
+from assay.check.kernel.bounds import Arithmetic, Bounded
 from assay.ir.graph import Array
 from assay.ir.size import Dim, Symbol, coefficient, evaluate, terms
 from assay.kernels.expr import Apply, Buffer, Element, Expr, Index, Literal, Reduction, extent, postorder

@@ -19,6 +19,7 @@ from assay.ir.graph import Array
 from assay.ops import FUNCTIONS, Bitcast, Convert, Elementwise
 
 SLACK = 4  # an error up to this many times the bound is accepted
+_LEAST_ERROR = 2.0**-1074
 
 ELEMENTARY = frozenset(name for name, function in FUNCTIONS.items() if function.is_elementary)
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
@@ -68,8 +69,8 @@ def _each(function: Callable[[float], float], x: Array) -> Array:
 
 
 def _scaled(error: Array | None, factor: Array) -> Any:
-    """No error stays no error, even beside an infinity."""
-    return 0.0 if error is None else np.where(error > 0, error * np.abs(wide(factor)), 0.0)
+    """No error stays no error, even beside an infinity. Some stays some: times 0, the sign is in doubt."""
+    return 0.0 if error is None else np.where(error > 0, error * np.abs(wide(factor)) + _LEAST_ERROR, 0.0)
 
 
 class Arithmetic:
@@ -171,7 +172,7 @@ class Arithmetic:
                 # A change that float64 can't show is still one, so the result gets a rounding error.
                 total = total + np.where(arg.error < np.inf, change * (1.01 / SLACK), np.inf)
                 if not FUNCTIONS[name].gives_bool:
-                    total = total + (arg.error > 0) * 2.0**-1074
+                    total = total + (arg.error > 0) * _LEAST_ERROR
         return np.where(_passes_a_break(name, [*map(wide, values)], errors), np.inf, total)
 
     def _cast(self, op: Convert | Bitcast, old: DType, x: Bounded) -> Bounded:

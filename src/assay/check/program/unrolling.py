@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from assay.check.cells import Cell, OverBudget, Readable, box_of, work_of
-from assay.check.noise import slack_of
-from assay.check.windows import STEP_WORK, WORKING_BYTES, Evaluator
+from assay.check.program.cells import Cell, OverBudget, Readable, box_of, work_of
+from assay.check.program.noise import slack_of
+from assay.check.program.windows import STEP_WORK, WORKING_BYTES, Evaluator
 from assay.errors import Location
 from assay.ir.dtypes import F32, DType
 from assay.ir.graph import Array, Graph, Node, Op

@@ -13,7 +13,7 @@ from assay.loops.maths.step_down import LIBRARY_FORMS
 from assay.target import Target
 
 if TYPE_CHECKING:  # the trials load on first use, to keep `import assay` quick
-    from assay.check.selftest_trial import Failure, Subject
+    from assay.check.selftest.trial import Failure, Subject
 
 TESTED_FUNCTIONS = tuple(sorted(LIBRARY_FORMS))
 
@@ -33,7 +33,7 @@ def trusted_target(
     target: Target, uses: Mapping[tuple[str, DType], Location | None]
 ) -> tuple[Target, list[Fault]]:
     """The target with each faulty function that `uses` names stepped down, and the faults of those."""
-    from assay.check.selftest_trial import Subject, run_trials
+    from assay.check.selftest.trial import Subject, run_trials
 
     locations: dict[Subject, Location | None] = {}
     for (function, dtype), location in uses.items():
@@ -60,7 +60,7 @@ def forget() -> None:
 
 
 def _step_down(target: Target, subject: Subject, failure: Failure) -> _StepDown:
-    from assay.check.selftest_trial import run_trials
+    from assay.check.selftest.trial import run_trials
 
     lanes = full = subject.lanes(target)
     while lanes:

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from assay.check import ties
-from assay.check.ties import computable, distance, is_inexact
-from assay.check.windows import Layers, three_layers
+from assay.check.program import ties
+from assay.check.program.ties import computable, distance, is_inexact
+from assay.check.program.windows import Layers, three_layers
 from assay.ir.dtypes import DType
 from assay.ir.graph import Array, Op
 from assay.ops import Bitcast, Convert, Elementwise, Matmul, Reduce, Scan

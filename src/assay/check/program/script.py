@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from assay import config
-from assay.check.replay import Call, site_of
+from assay.check.program.replay import Call, site_of
 from assay.ir.dtypes import DType
 from assay.ir.graph import Array, Graph, GraphBuilder, Node, Value, map_regions, rewrite
 from assay.ir.size import Dim, Symbol, estimate, evaluate, ordered_terms

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from assay.check.build import Avoid, Build
-from assay.check.culprit import Culprit, Mended, Search, whole_compiler, without_compiler
-from assay.check.examination import Examination, Finding, rehearse
 from assay.check.faults import CheckError, Fault, Mismatch, announce, lane_pattern
-from assay.check.judging import WrongElement
-from assay.check.program_script import program_script
-from assay.check.replay import Call, Listening, bind_sizes, with_sites
+from assay.check.program.culprit import Culprit, Mended, Search, whole_compiler, without_compiler
+from assay.check.program.examination import Examination, Finding, rehearse
+from assay.check.program.judging import WrongElement
+from assay.check.program.replay import Call, Listening, bind_sizes, with_sites
+from assay.check.program.script import program_script
 from assay.ir.graph import Graph
 from assay.ir.signature import Signature
 from assay.target import Target

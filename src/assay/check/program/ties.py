@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from assay.check.windows import Layers
+from assay.check.program.windows import Layers
 from assay.ir.graph import Array, Op
 from assay.ops import FUNCTIONS, Bitcast, Convert, Elementwise, Reduce
 

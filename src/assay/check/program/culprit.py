@@ -10,11 +10,19 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from assay.check.build import Avoid, Build
-from assay.check.cells import Cell
-from assay.check.examination import Finding, Moment, Stop, error_text, failed_requirement, heard, moment_of
-from assay.check.judging import Tally, compare
-from assay.check.replay import Call, Listening, Site, site_of
-from assay.check.unrolling import BASE_WORK, OnDemand, Unrolling
+from assay.check.program.cells import Cell
+from assay.check.program.examination import (
+    Finding,
+    Moment,
+    Stop,
+    error_text,
+    failed_requirement,
+    heard,
+    moment_of,
+)
+from assay.check.program.judging import Tally, compare
+from assay.check.program.replay import Call, Listening, Site, site_of
+from assay.check.program.unrolling import BASE_WORK, OnDemand, Unrolling
 from assay.errors import Location
 from assay.ir.graph import Array, Graph
 from assay.ops import HostCall

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from assay.check import selftest_reference as reference
 from assay.check.faults import Mismatch, lane_pattern
-from assay.check.selftest_inputs import operands
-from assay.check.selftest_script import UNWRITTEN, script
+from assay.check.selftest import reference
+from assay.check.selftest.inputs import operands
+from assay.check.selftest.script import UNWRITTEN, script
 from assay.ir.dtypes import F32, I64, DType
 from assay.ir.graph import Array
 from assay.llvm import machine, module
