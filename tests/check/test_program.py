@@ -454,3 +454,14 @@ def test_a_faulty_numpy_is_overruled(monkeypatch, programs):
     (result,), told = faults_of(checked, x := normal(40))
     np.testing.assert_allclose(result, np.exp(x), rtol=1e-6)
     assert not told and checked.verdict == "passed, whole: 40 elements"
+
+
+def test_explain_tells_how_each_call_so_far_was_checked():
+    compiled = assay.jit(lambda x: np.exp(x) + 1, strict=True, check="first")
+    small, large = np.ones(9, np.float32), np.ones(5_000_000, np.float32)
+    assert assay.explain(compiled, small).program_checks == []
+    compiled(small), compiled(large), compiled(small)
+    report = assay.explain(compiled, small)
+    first, second = report.program_checks
+    assert first.startswith("passed, whole") and second.startswith("passed, sampled")
+    assert second in str(report)

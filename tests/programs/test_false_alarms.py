@@ -35,7 +35,8 @@ def alarms(seeds):
 
 
 def test_a_sample():
-    assert alarms(range(10_000, 10_030)) == []
+    # The last two have a remainder near its jump, and a buffer that is filled in pieces and then read.
+    assert alarms([*range(10_000, 10_030), 20_015, 22_816]) == []
 
 
 @pytest.mark.full

@@ -56,6 +56,7 @@ class Report:
     fallback: str | None = None
     target: str | None = None
     arena_bytes: int = 0
+    program_checks: list[str] = field(default_factory=list)  # a verdict for each variant that has been called
 
     def to_dict(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}
@@ -89,16 +90,25 @@ class Report:
         for call in self.host_calls:
             lines += ["", f"host call {call.name}", *_field("reason", call.reason)]
             lines += _quote([call.source] if call.source else [])
+        if self.program_checks:
+            lines += ["", "program checks so far", *(f"  {verdict}" for verdict in self.program_checks)]
         return "\n".join(lines)
 
 
-def report_compiled(name: str, build: Build) -> Report:
+def report_compiled(name: str, build: Build, program_checks: list[str]) -> Report:
     host_calls = [
         HostCall(call.name, call.reason, _source_line(call.location) if call.location else None)
         for call in build.host_calls
     ]
     kernels = [_kernel(summary) for summary in build.kernels]
-    return Report(name, kernels, host_calls, target=build.target.name, arena_bytes=build.arena_bytes)
+    return Report(
+        name,
+        kernels,
+        host_calls,
+        target=build.target.name,
+        arena_bytes=build.arena_bytes,
+        program_checks=program_checks,
+    )
 
 
 def _kernel(summary: KernelSummary) -> Kernel:

@@ -6,6 +6,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from assay import config
@@ -30,11 +31,13 @@ class _Variant(NamedTuple):
     front: Callable[..., Any]  # the same code, but hands a call that doesn't fit back to the dispatcher
 
 
-def _rebind(variant: _Variant, old: object, new: object) -> None:
-    """Once a program is checked, its variant calls the native code directly."""
+def _settle(variant: _Variant, checks: list[Any], number: int, native: object) -> None:
+    """Once a program is checked, its variant calls the native code directly and only the verdict is kept."""
+    checked = checks[number]
     for function in variant:
         scope = function.__globals__
-        scope.update({name: new for name, value in scope.items() if value is old})
+        scope.update({name: native for name, value in scope.items() if value is checked})
+    checks[number] = SimpleNamespace(verdict=checked.verdict)
 
 
 class Dispatcher:
@@ -89,7 +92,9 @@ class Dispatcher:
             self._history = attempt.history
             variant = self._variant(attempt.compiled_variant())
             if checked := attempt.compiled.checked:
-                checked.settled = functools.partial(_rebind, variant, checked)
+                checks = self._jitted._program_checks
+                checked.settled = functools.partial(_settle, variant, checks, len(checks))
+                checks.append(checked)
             self._compiled = (variant, *self._compiled)
         elif attempt.failure is not None and attempt.failure.raised is None:
             self._add_fallback(attempt, attempt.failure)

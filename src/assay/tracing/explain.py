@@ -25,14 +25,15 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
         raise error(TypeError, f"explain: expected a function, not {type(fn).__name__}")
     if isinstance(fn, MethodType) and isinstance(fn.__func__, Jitted):
         args, fn = (fn.__self__, *args), fn.__func__
-    options = Options()
+    options, verdicts = Options(), []
     if isinstance(fn, Jitted):
+        verdicts = [check.verdict for check in fn._program_checks]
         options, fn = replace(fn._options, strict=False), fn.__wrapped__
     if config.disabled():
         return Report(name_of(fn), fallback="ASSAY_DISABLE is set")
     attempt = Attempt(fn, options, History(), args, kwargs)
     if attempt.compiled is not None:
-        return report_compiled(name_of(fn), attempt.compiled.build)
+        return report_compiled(name_of(fn), attempt.compiled.build, verdicts)
     failure = attempt.failure
     if failure is not None and failure.raised is not None and failure.deliberate:
         raise failure.raised

@@ -22,13 +22,14 @@ class Options:
 class Jitted:
     # `__call__` is a slot, so each instance has its own: the generated function of its latest variant.
     # A call then reaches the guards with no Python frame in between.
-    __slots__ = ("__call__", "__dict__", "__weakref__", "_binds", "_options")
+    __slots__ = ("__call__", "__dict__", "__weakref__", "_binds", "_options", "_program_checks")
 
     __call__: Callable[..., Any]
     __wrapped__: Callable[..., Any]
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         self._options = options
+        self._program_checks: list[Any] = []  # one for each checked variant, with a `verdict`
         self._binds: bool = function._binds if type(function) is Jitted else type(function) is FunctionType
         self.__name__ = self.__qualname__ = name_of(function)
         # A callable object's attributes are left behind, since copies of them would go stale.

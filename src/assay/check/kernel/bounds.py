@@ -207,7 +207,7 @@ def rounded(value: Array, dtype: DType, error: Array | None, own: Array | None =
 
 
 def _passes_a_break(name: str, values: Sequence[Array], errors: Sequence[Any]) -> Any:
-    """Where a pole or a whole period may lie between the ends of an operand's range, unseen by either."""
+    """Where a pole or a jump may lie between the ends of an operand's range, which then don't bound it."""
     margins = [2 * SLACK * error for error in errors]
     if name == "divide":
         return margins[1] > np.abs(values[1])
@@ -216,7 +216,8 @@ def _passes_a_break(name: str, values: Sequence[Array], errors: Sequence[Any]) -
     if name == "power":
         return (margins[0] > np.abs(values[0])) | ((margins[1] > 0) & (values[0] <= 0))
     if name in ("fmod", "remainder", "floor_divide"):
-        return margins[0] + margins[1] * (1 + np.abs(values[0] / values[1])) > np.abs(values[1])
+        reach, rest = margins[0] + margins[1] * (1 + np.abs(values[0] / values[1])), np.abs(np.fmod(*values))
+        return (reach > 0) & (np.minimum(rest, np.abs(values[1]) - rest) <= reach)
     if name in ("arcsin", "arccos", "arctanh"):
         return margins[0] > 1
     return False

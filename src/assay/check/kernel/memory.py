@@ -98,8 +98,9 @@ class TrialMemory:
         uses: dict[Buffer, list[tuple[Element, Grid]]] = defaultdict(list)
         inputs: dict[Buffer, bool] = {}
         for stage in kernel.stages:
-            for element in (*stage.reads, stage.target):
-                inputs.setdefault(element.buffer, element is not stage.target)
+            # A buffer that is read is never poisoned: stages may have filled parts of it under another name.
+            inputs |= {element.buffer: True for element in stage.reads}
+            inputs.setdefault(stage.target.buffer, False)
             for element, grid in accesses(stage, trial.sizes):
                 uses[element.buffer].append((element, grid))
         self.buffers = {
