@@ -35,8 +35,9 @@ def alarms(seeds):
 
 
 def test_a_sample():
-    # The last two have a remainder near its jump, and a buffer that is filled in pieces and then read.
-    assert alarms([*range(10_000, 10_030), 20_015, 22_816]) == []
+    # A remainder at its jump; a buffer filled in pieces; a sum that cancels to 0; a long sum of equal terms.
+    hard = [20_015, 22_816, 20_433, 23_545]
+    assert alarms([*range(10_000, 10_030), *hard]) == []
 
 
 @pytest.mark.full

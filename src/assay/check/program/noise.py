@@ -16,19 +16,16 @@ from assay.check.program.ties import computable, distance, is_inexact
 from assay.check.program.windows import Layers, three_layers
 from assay.ir.dtypes import DType
 from assay.ir.graph import Array, Op
-from assay.ops import Bitcast, Convert, Elementwise, Matmul, Reduce, Scan
+from assay.ops import FUNCTIONS, Bitcast, Convert, Elementwise, Matmul, Reduce, Scan
 
 # How far compiled code may differ from the reference.
 SAME_BITS, SAME_NUMBER, ROUNDED = range(3)
 APPETITE = 16  # memory for one op, in multiples of an operand
+_DEEPEST_CHAIN = 512  # terms that a compiled matmul adds in a row
 
 _EXACT_ON_WHOLE_NUMBERS = ("add", "subtract", "multiply", "multiply_add")
 _ARITHMETIC = {*_EXACT_ON_WHOLE_NUMBERS, "divide", "sqrt", "floor_divide", "remainder"}
-_MATHS = {
-    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "logaddexp", "logaddexp2", "power", "cbrt"),
-    *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "hypot", "erf", "erfc", "expit"),
-    *("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"),
-}
+_MATHS = {name for name, function in FUNCTIONS.items() if function.is_elementary}
 _EXTREMES = ("maximum", "minimum", "fmax", "fmin")
 
 
@@ -170,7 +167,11 @@ class NoisyRun:
             units = 2 + chain / 16 + (np.sqrt(terms) if isinstance(op, Scan) else 0)
         if _is_whole(shaken):
             scale = scale * (scale * limits.unit >= 1)
-        return result, self._either_zero(self._shake(result, precise, scale, units, False), True), doubt
+        noisy = self._shake(result, precise, scale, units, False)
+        if op.kind == "sum" and self._run % 4 == 1:
+            # A sum that cancels within its noise may be exactly 0, which noise of either sign would miss.
+            noisy = np.where(np.abs(precise) < scale * (units * limits.unit), np.zeros_like(noisy), noisy)
+        return result, self._either_zero(noisy, True), doubt
 
     def _matmul(self, op: Matmul, left: Layers, right: Layers) -> tuple[Any, Any, Any]:
         result, a, b = op.reference(left[0], right[0]), left[1], right[1]
@@ -181,6 +182,9 @@ class NoisyRun:
                 doubt = doubt | side[2].any(axis, keepdims=True)
         if not is_inexact(result):
             return result, noisy, doubt
+        if (depth := a.shape[-1]) > _DEEPEST_CHAIN:  # a BLAS may add all terms in a row, and be less accurate
+            cuts = (slice(start, start + _DEEPEST_CHAIN) for start in range(0, depth, _DEEPEST_CHAIN))
+            noisy = sum(_wide(op.reference(a[..., cut], b[..., cut, :])) for cut in cuts)
         scale, limits = np.abs(a) @ np.abs(b), precision(result.dtype)
         if not np.all(scale < limits.largest / 2):
             doubt = doubt | (np.abs(_finite(a)) @ np.abs(_finite(b)) >= limits.largest / 2)
@@ -189,7 +193,7 @@ class NoisyRun:
             scale = scale * (scale * limits.unit >= 1)
         elif (scale < limits.least_normal).any():
             underflows = (a != 0).astype(np.float32) @ (b != 0).astype(np.float32) > 0
-        noisy = self._shake(result, noisy, scale, 2 + min(a.shape[-1], 512) / 16, underflows)
+        noisy = self._shake(result, noisy, scale, 2 + min(depth, _DEEPEST_CHAIN) / 16, underflows)
         return result, self._either_zero(noisy, True), doubt
 
     def _shake(self, result: Array, x: Array, scale: Any, units: Any, underflows: Any) -> Array:
