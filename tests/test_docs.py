@@ -1,0 +1,32 @@
+"""The Python samples in the docs run, one page at a time."""
+
+import re
+import warnings
+from pathlib import Path
+
+import pytest
+
+import assay
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
+def test_samples_run_and_compile(page):
+    samples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    before = assay.stats()["compiles"]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", assay.AssayWarning)
+        exec(compile("\n".join(samples), page, "exec"), {"__name__": "sample"})
+    assert assay.stats()["compiles"] > before
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for file, heading in re.findall(r"\]\(([\w./]*)(?:#([\w-]+))?\)", page.read_text()):
+            text = (page.parent / file if file else page).read_text()
+            headings = [
+                re.sub(r"[^\w -]", "", h).lower().replace(" ", "-")
+                for h in re.findall(r"^#+ (.*)", text, re.M)
+            ]
+            assert not heading or heading in headings, f"{page.name}: {file}#{heading}"
