@@ -25,7 +25,7 @@ from assay.ir.text import format_graph
 from assay.ir.verify import verify
 from assay.kernels.distinct import Use, find_distinct
 from assay.kernels.steps import RunOnHost, all_steps
-from assay.llvm.machine import host
+from assay.llvm.machine import LOCK, host
 from assay.ops import Elementwise, HostCall
 from assay.passes.build_stages import build_stages
 from assay.passes.group_stages import group_stages
@@ -73,7 +73,11 @@ def compile_graph(
         build = make_build(graph, Avoid())
         compiled = Compiled(build.call, build)
     else:
-        from assay.check.program import CheckedProgram  # the checks load on first use
+        # The checks load on first use. A fork waits for this lock, so no child finds them half imported.
+        with LOCK:
+            import assay.check.kernel
+            import assay.check.selftest.trial  # noqa: F401
+            from assay.check.program import CheckedProgram
 
         checked = CheckedProgram(
             graph, signature, make_build, name=name, strict=strict, always=check == "always"
