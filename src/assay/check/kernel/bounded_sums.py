@@ -84,6 +84,11 @@ def contract(a: Array, b: Array, dtype: DType, whole_numbers: bool) -> Bounded:
     if not dtype.is_float:
         return Bounded(_matmul(a, b))
     whole = whole_numbers and bool(is_whole(a).all() and is_whole(b).all())
+    largest_term = (
+        math.prod(float(max(x.max(initial=0), -x.min(initial=0))) for x in (a, b)) if whole else math.inf
+    )
+    if largest_term * len(a) * format_of(dtype).roundoff < 1:  # every partial sum is exact
+        return Bounded(_matmul(a, b) + dtype.numpy.type(0))
     a, b = wide(a), wide(b)
     if not (np.isfinite(a).all() and np.isfinite(b).all()):
         # A BLAS may skip the zeros of one side, and with them the NaN of 0 * inf.
