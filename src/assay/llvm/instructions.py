@@ -207,7 +207,6 @@ LOWERINGS: dict[str, Lowering] = {
     "neg": _listed("fneg"),
     "select": _listed("select"),
     "extract": _listed("extractelement"),
-    "insert": _listed("insertelement"),
     "convert": _convert,
     "bitcast": lambda w, v: f"bitcast {w.typed(v.args[0])} to {type_text(v.type)}",
     "splat": _splat,

@@ -233,9 +233,6 @@ class Builder:
     def lane(self, x: Value, position: Operand) -> Value:
         return x if x.lanes == 1 else self.pure("extract", x.type._replace(lanes=1), x, self.index(position))
 
-    def with_lane(self, x: Value, position: Operand, element: Value) -> Value:
-        return element if x.lanes == 1 else self.pure("insert", x.type, x, element, self.index(position))
-
     def any(self, mask: Value) -> Value:
         return mask if mask.lanes == 1 else self.pure("any", Type(BOOL), mask)
 

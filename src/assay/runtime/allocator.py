@@ -1,6 +1,6 @@
 """The allocator of large results and arenas: a bounded pool of the blocks that were freed last.
 
-Writing to fresh memory is about half as fast as to used memory, because of page faults. NumPy takes this
+Writing to fresh memory is much slower than to used memory, because of page faults. NumPy takes this
 allocator as a memory handler, so a result owns its data like any other array.
 """
 

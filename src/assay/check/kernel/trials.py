@@ -123,9 +123,7 @@ def _special_trials(kernel: Kernel, sizes: dict[Symbol, int]) -> Iterator[Trial]
         yield Trial(sizes, "edges")
     if counts := [math.prod(Grid.whole(sizes, axes).shape) for axes in _extreme_axes(kernel)]:
         yield Trial(sizes, "missing", min(max(*counts, 2), PERIOD // 4))
-    if any(n.kind.startswith("arg") for s in kernel.stages for n in s.reductions) or any(
-        (stage.combine or "").startswith("arg") for stage in kernel.stages
-    ):
+    if any(node.kind.startswith("arg") for stage in kernel.stages for node in stage.reductions):
         yield Trial(sizes, "tied")  # among whole numbers the first extreme is always in the first vector
 
 
