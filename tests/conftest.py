@@ -5,6 +5,18 @@ import pytest
 from assay.llvm.machine import host
 from assay.target import runnable_targets
 
+# Many tests plant faults in the compiler or count compiles. Their subprocesses inherit this.
+os.environ["ASSAY_CACHE_SIZE"] = "0"
+
+
+@pytest.fixture
+def cache_dir(tmp_path, monkeypatch):
+    """Turns the cache on, for subprocesses too, and gives its folder, which is not yet made."""
+    folder = tmp_path / "cache"
+    monkeypatch.setenv("ASSAY_CACHE_DIR", str(folder))
+    monkeypatch.delenv("ASSAY_CACHE_SIZE")
+    return folder
+
 
 @pytest.fixture(params=runnable_targets(host()))
 def each_target(request, monkeypatch):

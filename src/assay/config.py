@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 import os
+import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from assay.errors import error
 
 MAX_THREADS = 1024
+DEFAULT_CACHE_SIZE = "2G"
 
 
 def disabled() -> bool:
@@ -33,6 +36,27 @@ def cpu_name() -> str | None:
 def dump_dir() -> Path | None:
     folder = os.environ.get("ASSAY_DUMP_DIR")
     return Path(folder).expanduser() if folder else None
+
+
+def cache_dir() -> Path:
+    """`ASSAY_CACHE_DIR`, or else the user's cache folder. Relative only if the user has no home."""
+    folder = os.environ.get("ASSAY_CACHE_DIR")
+    if not folder:
+        base = os.environ.get("XDG_CACHE_HOME", "")
+        if not os.path.isabs(base):
+            base = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+        return Path(os.path.expanduser(base), "assay")
+    return Path(os.path.abspath(os.path.expanduser(folder)))
+
+
+def cache_size() -> int:
+    """`ASSAY_CACHE_SIZE` in bytes. 0 turns the cache off."""
+    setting = os.environ.get("ASSAY_CACHE_SIZE", "").strip() or DEFAULT_CACHE_SIZE
+    match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) *(?:([KMGT])I?)?B?", setting.upper())
+    if not match:
+        message = f"ASSAY_CACHE_SIZE must be a size such as 500M or 2G, or 0 for no cache, not {setting!r}"
+        raise error(ValueError, message)
+    return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
 
 
 def thread_count() -> int:
