@@ -10,7 +10,7 @@ import numpy as np
 from assay.errors import error
 from assay.ir.graph import Array, Graph, Node, Value, count_uses
 from assay.ir.size import Symbol, as_symbol, evaluate
-from assay.ops import Cond, Require, While
+from assay.ops import Cond, Loop, Require, While
 
 
 def interpret(graph: Graph, inputs: Sequence[Any], sizes: Mapping[Symbol, int] | None = None) -> list[Array]:
@@ -42,9 +42,11 @@ def run_node(node: Node, inputs: Sequence[Array], sizes: dict[Symbol, int]) -> l
         while interpret(op.test, state + fixed, sizes)[0]:
             state = interpret(op.body, state + fixed, sizes)
         return state
+    if isinstance(op, Loop):
+        return _run_loop(node, op, inputs, sizes)
     if isinstance(op, Require):
         if not inputs[0]:
-            raise op.failure(node.location)
+            raise op.failure(node.location, inputs[1:])
         return []
     for symbol in op.defines:
         sizes.pop(symbol, None)  # left by an earlier turn of a loop
@@ -60,3 +62,18 @@ def run_node(node: Node, inputs: Sequence[Array], sizes: dict[Symbol, int]) -> l
         expected = [value.type for value in node.outputs]
         raise error(RuntimeError, f"{op.label} gave {got}, where {expected} was expected", node.location)
     return results
+
+
+def _run_loop(node: Node, op: Loop, inputs: Sequence[Array], sizes: Mapping[Symbol, int]) -> list[Array]:
+    state, end = list(inputs[: op.carried]), op.carried + op.scanned
+    stacks = [
+        np.empty([evaluate(dim, sizes) for dim in value.shape], value.dtype.numpy)
+        for value in node.outputs[op.carried :]
+    ]
+    for position in range(evaluate(op.length, sizes))[:: -1 if op.reverse else 1]:
+        rows = [x[position] for x in inputs[op.carried : end]]
+        results = interpret(op.body, [*state, *rows, *inputs[end:]], sizes)
+        state = results[: op.carried]
+        for stack, row in zip(stacks, results[op.carried :], strict=True):
+            stack[position] = row
+    return [*state, *stacks]

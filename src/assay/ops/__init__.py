@@ -1,15 +1,19 @@
 """The primitives, a file a family. Each has its type rule and its NumPy reference side by side."""
 
 from assay.ops.contraction import Matmul
-from assay.ops.control import Cond, DefineSize, Require, While
+from assay.ops.control import Cond, DefineSize, Loop, Require, While
 from assay.ops.creation import Constant, Iota, SizeValue
 from assay.ops.elementwise import FUNCTIONS, Bitcast, Convert, Elementwise
 from assay.ops.host import HostCall
+from assay.ops.indexing import Gather, Scatter, SearchSorted
 from assay.ops.movement import Broadcast, Concatenate, Reshape, Slice, Transpose, Update, View
+from assay.ops.native import NativeCall, NativeFunction
 from assay.ops.reduction import Reduce, Scan
+from assay.ops.sorting import Argsort, Nonzero, Ordering, Sort, TopK
 
 __all__ = [
     "FUNCTIONS",
+    "Argsort",
     "Bitcast",
     "Broadcast",
     "Concatenate",
@@ -18,15 +22,25 @@ __all__ = [
     "Convert",
     "DefineSize",
     "Elementwise",
+    "Gather",
     "HostCall",
     "Iota",
+    "Loop",
     "Matmul",
+    "NativeCall",
+    "NativeFunction",
+    "Nonzero",
+    "Ordering",
     "Reduce",
     "Require",
     "Reshape",
     "Scan",
+    "Scatter",
+    "SearchSorted",
     "SizeValue",
     "Slice",
+    "Sort",
+    "TopK",
     "Transpose",
     "Update",
     "View",

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from assay.errors import Location, error
 from assay.ir.dtypes import BOOL, I64
 from assay.ir.graph import Array, Graph, Op, TensorType, Value
-from assay.ir.size import Symbol
+from assay.ir.size import Dim, Symbol
 
 _FLAG = TensorType(BOOL, ())
 
@@ -59,8 +59,44 @@ class While(Op):
 
 
 @dataclass(frozen=True)
+class Loop(Op):
+    """Runs `body` once for each of `length` positions, from the last to the first if `reverse`.
+
+    The inputs are `carried` values of state, then `scanned` arrays whose first axis has that length, then
+    values that stay fixed. The body gets the state, one row of each scanned array and the fixed values. It
+    gives the new state and then more values, which are stacked by position. The results are the last state
+    and the stacks.
+    """
+
+    name = "loop"
+    body: Graph
+    length: Dim
+    carried: int
+    scanned: int
+    reverse: bool = False
+
+    @property
+    def regions(self) -> tuple[Graph, ...]:
+        return (self.body,)
+
+    def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        def stacked(types: Sequence[TensorType]) -> tuple[TensorType, ...]:
+            return tuple(TensorType(type.dtype, (self.length, *type.shape)) for type in types)
+
+        taken, given = _types(self.body.inputs), _types(self.body.outputs)
+        state, end = taken[: self.carried], self.carried + self.scanned
+        fits = inputs == (*state, *stacked(taken[self.carried : end]), *taken[end:]) and end <= len(taken)
+        self.require(fits, "the inputs don't suit the body", *inputs)
+        self.require(given[: self.carried] == state, "the state must keep its types", *inputs)
+        return (*state, *stacked(given[self.carried :]))
+
+
+@dataclass(frozen=True)
 class Require(Op):
-    """Raises the built-in exception called `raises` unless its input, a 0-d bool, is true."""
+    """Raises the built-in exception called `raises` unless its first input, a 0-d bool, is true.
+
+    Any other inputs are 0-d numbers, which take the place of `{0}`, `{1}` and so on in the message.
+    """
 
     name = "require"
     raises: str
@@ -71,13 +107,17 @@ class Require(Op):
         return True
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
-        self.require(inputs == (_FLAG,), "expected a 0-d bool", *inputs)
+        fits = inputs[:1] == (_FLAG,) and not any(x.shape for x in inputs)
+        self.require(fits, "expected a 0-d bool, and then 0-d numbers", *inputs)
         kind = getattr(builtins, self.raises, None)
         self.require(isinstance(kind, type) and issubclass(kind, Exception), "no such exception", *inputs)
         return ()
 
-    def failure(self, location: Location | None = None) -> Exception:
-        return error(getattr(builtins, self.raises), self.message, location)
+    def failure(self, location: Location | None = None, numbers: Sequence[Array] = ()) -> Exception:
+        message = self.message
+        for position, number in enumerate(numbers):
+            message = message.replace(f"{{{position}}}", str(number.item()))
+        return error(getattr(builtins, self.raises), message, location)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 from assay.ir.dtypes import I64
 from assay.ir.graph import Array, Op, TensorType
 
-_UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 _SEARCHES: dict[str, Any] = {"argmax": np.argmax, "argmin": np.argmin}
 
 
@@ -37,7 +37,7 @@ class Reduce(Op):
     def infer(self, *inputs: TensorType) -> TensorType:
         (x,) = inputs
         searches = self.kind in _SEARCHES
-        self.require(self.kind in _UFUNCS or searches, "is not a reduction", x)
+        self.require(self.kind in UFUNCS or searches, "is not a reduction", x)
         in_order = list(self.axes) == [axis for axis in range(x.rank) if axis in self.axes]
         self.require(in_order and (len(self.axes) == 1 or not searches), f"bad axes {self.axes}", x)
         shape = tuple(dim for axis, dim in enumerate(x.shape) if axis not in self.axes)
@@ -47,7 +47,7 @@ class Reduce(Op):
         x = widened(inputs[0])
         if self.kind in _SEARCHES:
             return _SEARCHES[self.kind](x, axis=self.axes[0])
-        ufunc = _UFUNCS[self.kind]
+        ufunc = UFUNCS[self.kind]
         if x.dtype == bool:
             ufunc = np.logical_or if self.kind in ("sum", "max") else np.logical_and
         return np.asarray(ufunc.reduce(x, axis=self.axes, dtype=x.dtype)).astype(inputs[0].dtype)
@@ -67,9 +67,9 @@ class Scan(Op):
 
     def infer(self, *inputs: TensorType) -> TensorType:
         (x,) = inputs
-        self.require(self.kind in _UFUNCS and 0 <= self.axis < x.rank, "no such scan or axis", x)
+        self.require(self.kind in UFUNCS and 0 <= self.axis < x.rank, "no such scan or axis", x)
         return x
 
     def reference(self, *inputs: Array) -> Array:
         x = widened(inputs[0])
-        return _UFUNCS[self.kind].accumulate(x, axis=self.axis, dtype=x.dtype).astype(inputs[0].dtype)
+        return UFUNCS[self.kind].accumulate(x, axis=self.axis, dtype=x.dtype).astype(inputs[0].dtype)

@@ -119,10 +119,10 @@ class Recorder:
         )
         return value if value.shape == dims else self.shared(Broadcast(dims), value)
 
-    def require(self, condition: Value, kind: type[Exception], message: str) -> None:
-        """Raise in each call in which the condition is not true throughout."""
+    def require(self, condition: Value, kind: type[Exception], message: str, *numbers: Value) -> None:
+        """Raise in each call in which the condition is false. The numbers fill `{0}`, `{1}` and so on."""
         assert condition.dtype is BOOL and not condition.shape
-        self.add_node(Require(kind.__name__, message), condition)
+        self.add_node(Require(kind.__name__, message), condition, *numbers)
 
     def require_size(self, larger: Dim, smaller: Dim, kind: type[Exception], message: str) -> None:
         gap = self.sizes.resolve(larger - smaller)
