@@ -48,7 +48,7 @@ def tracing_form(value: Any) -> tuple[Any] | None:
     kind = type(value)
     if id(value) in _traced_builtins():
         return (_traced_builtins()[id(value)],)
-    if id(value) in _PURE:
+    if id(value) in _PURE or arrays.is_traceable(value):
         return (value,)
     if issubclass(kind, enum.Enum):
         return (value,) if is_plain_class(kind) else None

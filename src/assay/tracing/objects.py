@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import sys
 import threading
 from types import (
     FunctionType,
@@ -52,7 +53,7 @@ class Objects:
         real, source, kind = handle.real, handle.source, type(handle.real)
         if name == "__class__":
             return self._reader.fixed(kind, kind.__name__)
-        if source and is_generator(real):
+        if source and (is_generator(real) or _is_own_package(real, name)):
             return self._reader.attribute(real, source, name)
         if getattr(lookup(kind, "__getattribute__"), "__objclass__", None) not in _ORDINARY:
             self._refuse(f"it uses `{handle.label}.{name}`, and jit can't see inside a {kind.__name__}")
@@ -249,6 +250,11 @@ class Objects:
 
 def _mistake(kind: type[Exception], message: str) -> Exception:
     return error(kind, message, user_location())
+
+
+def _is_own_package(real: Any, name: str) -> bool:
+    """Whether this is a part of Assay that is loaded on first use, such as `assay.nn`."""
+    return real is sys.modules["assay"] and hasattr(real, name)
 
 
 def _has_dict(real: Any) -> bool:

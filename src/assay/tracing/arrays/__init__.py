@@ -20,6 +20,7 @@ so that libraries take their usual branches. Ask `is_traced` first, or look at `
   formatting a traced array is untraceable, and formatting a traced Python scalar guards its value.
 - `concrete(value)`: a traced Python scalar's example, with a guard on that value. Tuples, lists, dicts
   and slices are searched, a traced array is untraceable, and anything else comes back itself.
+- `@traceable`: lets a traced function call one of Assay's own functions or callable objects.
 - `constant(array)`, `is_constant(array)`: data that may be folded. See `Trace.constant`.
 """
 
@@ -37,6 +38,7 @@ from assay.tracing.arrays.state import (
     user_location,
 )
 from assay.tracing.arrays.trace import Trace
+from assay.tracing.arrays.traceable import is_traceable, traceable
 from assay.tracing.arrays.traced_array import TracedArray
 from assay.tracing.arrays.traced_scalar import TracedScalar, concrete
 
@@ -53,10 +55,12 @@ __all__ = [
     "constant",
     "current_trace",
     "is_constant",
+    "is_traceable",
     "is_traced",
     "numpy_proxy",
     "original",
     "stand_in",
+    "traceable",
     "user_location",
     "wrap_callable",
 ]
