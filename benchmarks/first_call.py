@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import statistics
 import time
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import numpy as np
 import assay
 from benchmarks.rows import ROWS
 
+LATER_CALLS = 5
+
 
 def seconds(row_name: str, check: str) -> float:
     row = ROWS[row_name]
@@ -17,6 +20,20 @@ def seconds(row_name: str, check: str) -> float:
     start = time.perf_counter()
     assay.jit(row.program, strict=True, check=check)(*arguments)
     return time.perf_counter() - start
+
+
+def extra_seconds(row_name: str, check: str) -> float:
+    """What the first call takes over the median of later ones. The cache must hold the row already."""
+    row = ROWS[row_name]
+    arguments, times = row.arguments(), []
+    jitted = assay.jit(row.program, strict=True, check=check)
+    for _ in range(1 + LATER_CALLS):
+        start = time.perf_counter()
+        jitted(*arguments)
+        times.append(time.perf_counter() - start)
+    if assay.stats()["compiles"]:
+        raise RuntimeError("the program was not in the cache")
+    return times[0] - statistics.median(times[1:])
 
 
 def peak_bytes(row_name: str, check: str) -> int | None:

@@ -6,6 +6,8 @@ from typing import Any
 from benchmarks.process import Worker, WorkerError
 from benchmarks.results import CHECK_MODES, Machine, Result
 
+WARM_STARTS = 3
+
 
 def time_row(row: str, workers: dict[str, Worker], rounds: int, seconds: float) -> Result:
     result = Result(row)
@@ -35,11 +37,22 @@ def in_fresh_process(function: str, row: str, check: str) -> Any:
         return fresh.ask(function, row, check)
 
 
+def warm_start(row: str) -> float:
+    with Worker("benchmarks.first_call") as fresh:
+        fresh.ask("seconds", row, "first")  # fills the cache
+        tries = []
+        for _ in range(WARM_STARTS):
+            fresh.end()
+            tries.append(fresh.ask("extra_seconds", row, "first"))
+    return statistics.median(tries)
+
+
 def add_first_call(result: Result) -> None:
     try:
         for check in CHECK_MODES:
             result.first_call_seconds[check] = in_fresh_process("seconds", result.row, check)
             result.peak_bytes[check] = in_fresh_process("peak_bytes", result.row, check)
+        result.warm_extra_seconds = warm_start(result.row)
     except WorkerError as error:
         result.errors["assay"] = f"in a fresh process: {error}"
 

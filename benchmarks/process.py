@@ -54,6 +54,7 @@ class Worker:
     def start(self) -> subprocess.Popen[str]:
         environment = {name: value for name, value in os.environ.items() if name not in SLOW_BLAS_SETTINGS}
         environment["ASSAY_CACHE_DIR"] = self.cache.name
+        environment.pop("ASSAY_CACHE_SIZE", None)
         environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # no pool of compilers left in the background
         return subprocess.Popen(
             [sys.executable, "-m", "benchmarks.process", self.module],

@@ -15,7 +15,7 @@ Tables = dict[str, list[Result]]
 
 
 def print_report(tables: Tables, machine: Machine, versions: dict[str, str]) -> None:
-    console = Console(width=160, markup=False, highlight=False)
+    console = Console(width=190, markup=False, highlight=False)
     for title, results in tables.items():
         console.print(make_table(title, results, machine, list(versions)))
         console.print(summary_line(results))
@@ -34,7 +34,7 @@ def print_report(tables: Tables, machine: Machine, versions: dict[str, str]) -> 
 
 def make_table(title: str, results: list[Result], machine: Machine, engines: list[str]) -> Table:
     table = Table("row", title=title.capitalize(), title_justify="left", box=box.MARKDOWN)
-    first_call = ["first call s", "with checks", "peak MB", "with checks"]
+    first_call = ["cold first call s", "with checks", "warm, extra ms", "peak MB", "with checks"]
     for heading in [*(f"{engine} ms" for engine in engines), "ratio", *first_call, "share"]:
         table.add_column(heading, justify="right")
     for result in results:
@@ -47,6 +47,7 @@ def make_table(title: str, results: list[Result], machine: Machine, engines: lis
             ),
             cell(result.ratio(), "{:.2f}"),
             *(cell(result.first_call_seconds.get(check), "{:.2f}") for check in CHECK_MODES),
+            cell(result.warm_extra_seconds, "{:.1f}", 1e3),
             *(cell(result.peak_bytes.get(check), "{:.1f}", 1e-6) for check in CHECK_MODES),
             cell(result.share(machine), "{:.0%} " + limit),
         )

@@ -27,6 +27,8 @@ class Result:
     bytes: int = 0
     first_call_seconds: dict[str, float] = field(default_factory=dict)  # this and the next are by check mode
     peak_bytes: dict[str, int | None] = field(default_factory=dict)
+    # What a new process's first call takes over a later one, with checks on and the program in the cache.
+    warm_extra_seconds: float | None = None
 
     def ratio(self) -> float | None:
         peers = [self.seconds[peer] for peer in PEERS if peer in self.seconds]

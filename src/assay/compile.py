@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -26,13 +26,16 @@ from assay.ir.verify import verify
 from assay.kernels.distinct import Use, find_distinct
 from assay.kernels.steps import RunOnHost, all_steps
 from assay.llvm.machine import LOCK, host
+from assay.llvm.toolchain import toolchain
 from assay.ops import Elementwise, HostCall
 from assay.passes.build_stages import build_stages
 from assay.passes.group_stages import group_stages
 from assay.passes.move_to_host import move_everything_to_host
 from assay.passes.pipeline import GRAPH_PASSES, run_pass
 from assay.passes.plan_memory import plan_memory
-from assay.runtime.load import load
+from assay.programs.description import Description, Image
+from assay.programs.stored import StoredProgram
+from assay.runtime.load import assemble, link
 from assay.runtime.shared import runtime
 from assay.target import choose_target
 
@@ -48,6 +51,7 @@ class Compiled:
     call: Callable[..., Any]  # as `Build.call`, but through `checked` if there is one
     build: Build  # the first; a failed program check makes another
     checked: CheckedProgram | None = None
+    verdict: str | None = None  # of the program check that the cached code has already passed
 
 
 def compile_graph(
@@ -61,17 +65,30 @@ def compile_graph(
 ) -> Compiled:
     """`check` is "first", "always" or "off". `choose` picks among each kernel's candidate configs."""
     signature = signature or Signature.plain(graph)
+    target, threads = choose_target(host(), config.cpu_name()), runtime().pool.threads
+    description = Description(graph, signature, target, threads, check != "off", toolchain(), choose=choose)
+    stored = StoredProgram.find(description, name)
+    reuse = config.dump_dir() is None  # only a build can be dumped
     told: set[str] = set()  # the program check may build again, and so meet a fault again
 
     def make_build(graph: Graph, avoid: Avoid) -> Build:
-        build, faults = _build(graph, signature, Dump(name), avoid, check != "off", choose)
+        asked = replace(description, graph=graph, avoid=avoid)
+        make = partial(make_image, asked, Dump(name))
+        # A build that works round a fault is never stored.
+        if stored and avoid == description.avoid:
+            image, faults, cached = stored.image(graph, make, reuse=reuse)
+        else:
+            (image, faults), cached = make(), False
         announce([fault for fault in faults if fault.subject not in told], name, strict)
         told.update(fault.subject for fault in faults)
-        return build
+        return _link(asked, image, cached)
 
     if check == "off":
-        build = make_build(graph, Avoid())
+        build = make_build(graph, description.avoid)
         compiled = Compiled(build.call, build)
+    elif check == "first" and reuse and stored and (passed := stored.passed()):
+        build = _link(description, passed[0], cached=True)
+        compiled = Compiled(build.call, build, verdict=f"{passed[1]} (from the cache)")
     else:
         # The checks load on first use. A fork waits for this lock, so no child finds them half imported.
         with LOCK:
@@ -82,37 +99,37 @@ def compile_graph(
         checked = CheckedProgram(
             graph, signature, make_build, name=name, strict=strict, always=check == "always"
         )
+        if stored:
+            checked.judged = stored.note_verdict
         compiled = Compiled(checked, checked.build, checked)
-    count("compiles")
+    count("cache_hits" if compiled.build.cached else "compiles")
     return compiled
 
 
-def _build(
-    graph: Graph, signature: Signature, dump: Dump, avoid: Avoid, check: bool, choose: Chooser | None
-) -> tuple[Build, list[Fault]]:
+def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault]]:
+    """It reads no setting: whatever may change the code belongs in the description, and so in the key."""
+    graph, signature, avoid = description.graph, description.signature, description.avoid
     known, hints = _given_sizes(graph, signature), _hints(graph, signature)
     verify(graph, known)
     dump.write("traced.txt", partial(format_graph, graph, brief=True))
-    graphs = []
-    for graph_pass in (*GRAPH_PASSES, *([move_everything_to_host] if avoid.fusion else [])):
-        if (name := graph_pass.__name__) not in avoid.passes:
-            graph = run_pass(graph_pass, graph)
-            verify(graph, known, name)
-            dump.write(f"{name}.txt", partial(format_graph, graph, brief=True))
-            graphs.append((name, graph))
+    for name, graph in _run_passes(description):
+        verify(graph, known, name)
+        dump.write(f"{name}.txt", partial(format_graph, graph, brief=True))
 
-    target = choose_target(host(), config.cpu_name())
+    target, check = description.target, description.checked
     target, faults = trusted_target(target, dict(_functions_used(graph))) if check else (target, [])
-    machine = Machine(target, runtime().pool.threads, hints)
+    machine = Machine(target, description.threads, hints)
     program, kernels = find_distinct(group_stages(build_stages(graph, signature, hints), hints), hints)
     uses = [step for step in all_steps(program.steps) if isinstance(step, Use)]
     avoided = [kernel.name for kernel in kernels] if avoid.fusion else avoid.kernels
-    generated, objects = generate(kernels, machine, dump, check=check, avoid=avoided, choose=choose)
+    generated, objects = generate(
+        kernels, machine, dump, check=check, avoid=avoided, choose=description.choose
+    )
     program = make_launches(
         program, {code.distinct: code.implementation for code in generated}, machine.threads
     )
     program, memory = plan_memory(program, known)
-    call = load(graph, signature, program, memory, objects)
+    assembled = assemble(graph, signature, program, memory, objects)
 
     by_kernel = {code.distinct: code for code in generated}
     summaries = tuple(_summary(use.nodes, by_kernel[use.distinct]) for use in uses)
@@ -121,9 +138,20 @@ def _build(
     host_calls = tuple(
         HostCallSummary(n.op.title, n.op.reason, n.location) for n in on_host if isinstance(n.op, HostCall)
     )
-    return Build(
-        call, target, tuple(graphs), summaries, host_calls, estimate(memory.size, signature.hints)
-    ), faults
+    return Image(assembled, target, summaries, host_calls, estimate(memory.size, signature.hints)), faults
+
+
+def _run_passes(description: Description) -> Iterator[tuple[str, Graph]]:
+    graph, avoid = description.graph, description.avoid
+    for graph_pass in (*GRAPH_PASSES, *([move_everything_to_host] if avoid.fusion else [])):
+        if graph_pass.__name__ not in avoid.passes:
+            graph = run_pass(graph_pass, graph)
+            yield graph_pass.__name__, graph
+
+
+def _link(description: Description, image: Image, cached: bool) -> Build:
+    call, run_passes = link(description.graph, image.code), partial(_run_passes, description)
+    return Build(call, image.target, run_passes, image.kernels, image.host_calls, image.arena_bytes, cached)
 
 
 def _given_sizes(graph: Graph, signature: Signature) -> set[Symbol]:

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import os
 import threading
+import time
+
+# `import assay` reads this module first.
+IMPORT_BEGAN = time.time_ns()
 
 _counts = dict.fromkeys(("traces", "compiles", "cache_hits", "host_calls", "fallbacks"), 0)
 _lock = threading.RLock()

@@ -15,7 +15,7 @@ from assay.check.selftest.script import UNWRITTEN
 from assay.generate import generate
 from assay.kernels.expr import Element
 from assay.kernels.steps import CallPython, Launch, buffers_used, map_blocks
-from assay.runtime.load import load
+from assay.runtime.load import assemble, link
 
 
 class Backend:
@@ -25,7 +25,8 @@ class Backend:
         self.launches = []  # the calls that programs have made
         monkeypatch.setattr("assay.compile.choose_target", lambda *_: NEON)
         monkeypatch.setattr("assay.compile.generate", self.generate)
-        monkeypatch.setattr("assay.compile.load", self.load)
+        monkeypatch.setattr("assay.compile.assemble", self.load)
+        monkeypatch.setattr("assay.compile.link", lambda graph, call: call)
         monkeypatch.setattr("assay.llvm.machine.Library", lambda objects, _: emulator.library(objects))
         monkeypatch.setattr("assay.check.kernel.run_here", emulator.run_calls)
         monkeypatch.setattr("assay.check.selftest.trial._run", self.run_selftest)
@@ -55,7 +56,7 @@ class Backend:
             return CallPython(run, (step.tasks, *operands, *extents))
 
         steps = map_blocks(program.steps, lambda block: list(map(emulated, block)))
-        entry = load(graph, signature, replace(program, steps=steps), memory, [])
+        entry = link(graph, assemble(graph, signature, replace(program, steps=steps), memory, []))
 
         def call(*arguments):
             for place, argument in zip(program.inputs, arguments, strict=False):

@@ -5,13 +5,20 @@ from __future__ import annotations
 import hashlib
 import re
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from enum import Enum
 from pathlib import PurePath
 from typing import Any
 
 from assay.errors import InternalError
+
+# Gives a text that differs whenever the value does, or None to leave the value to the usual rules.
+Describe = Callable[[Any], str | None]
+
+
+class Indescribable(InternalError):
+    """A value that a key can't tell from every other."""
 
 
 def about(words: str) -> dict[str, str]:
@@ -26,47 +33,52 @@ class Key:
     name: str = field(compare=False)  # for people
     # The text of each field. Nested dataclasses and mappings give a part for each member: "target.cpu".
     parts: Mapping[str, str] = field(compare=False, repr=False)
-    meanings: Mapping[str, str] = field(compare=False, repr=False)  # by field, from `about`
+    meanings: Mapping[str, str] = field(compare=False, repr=False)  # from `about`, named like the parts
 
     @staticmethod
-    def of(kind: str, name: str, description: Any) -> Key:
+    def of(kind: str, name: str, description: Any, describe: Describe = lambda value: None) -> Key:
         """Every field of `description`, a frozen dataclass, is in the digest. `name` is not.
 
-        A field holds None, numbers, text, bytes, paths, enums, frozen dataclasses, or collections of these.
-        Any other object must have a `key_text()`, which differs whenever the object does.
+        A field holds None, numbers, text, bytes, paths, enums, frozen dataclasses, collections of these, or
+        what `describe` knows.
         """
         if not re.fullmatch("[a-z]+", kind):
             raise InternalError(f"the kind of a cache entry is a word in lower case, not {kind!r}")
         if not _is_frozen(description):
-            raise InternalError(f"a cache key needs a frozen dataclass, not {type(description).__name__}")
-        members = fields(description)
-        parts = dict(part for f in members for part in _parts(f.name, getattr(description, f.name)))
-        digest = hashlib.sha256(repr((kind, parts)).encode()).hexdigest()
-        meanings = {f.name: f.metadata["about"] for f in members if "about" in f.metadata}
-        return Key(kind, digest, name, parts, meanings)
+            raise Indescribable(f"a cache key needs a frozen dataclass, not {type(description).__name__}")
+        meanings: dict[str, str] = {}
+
+        def members(prefix: str, owner: Any) -> Iterator[tuple[str, str]]:
+            for member in fields(owner):
+                if "about" in member.metadata:
+                    meanings[prefix + member.name] = member.metadata["about"]
+                yield from parts_of(prefix + member.name, getattr(owner, member.name))
+
+        def parts_of(label: str, value: Any) -> Iterator[tuple[str, str]]:
+            if (text := describe(value)) is not None:
+                yield label, text
+            elif _is_frozen(value):
+                yield label, type(value).__qualname__
+                yield from members(f"{label}.", value)
+            elif isinstance(value, Mapping):
+                yield label, "a mapping"
+                for index, item in value.items():
+                    yield from parts_of(f"{label}[{exact_text(index, describe, label)}]", item)
+            else:
+                yield label, exact_text(value, describe, label)
+
+        parts = list(members("", description))
+        return Key(
+            kind, hashlib.sha256(repr((kind, parts)).encode()).hexdigest(), name, dict(parts), meanings
+        )
 
 
-def _is_frozen(value: Any) -> bool:
-    # Looked up in the class itself: a plain subclass of a dataclass may hold more than its fields.
-    parameters = vars(type(value)).get("__dataclass_params__")
-    return parameters is not None and parameters.frozen
+def exact_text(value: Any, describe: Describe, label: str) -> str:
+    """`label` names the value in an error."""
 
+    def text(item: Any) -> str:
+        return exact_text(item, describe, label)
 
-def _parts(label: str, value: Any) -> Iterator[tuple[str, str]]:
-    if hasattr(value, "key_text"):
-        yield label, value.key_text()
-    elif _is_frozen(value):
-        yield label, type(value).__qualname__
-        for member in fields(value):
-            yield from _parts(f"{label}.{member.name}", getattr(value, member.name))
-    elif isinstance(value, Mapping):
-        for name, item in value.items():
-            yield from _parts(f"{label}[{_text(label, name)}]", item)
-    else:
-        yield label, _text(label, value)
-
-
-def _text(label: str, value: Any) -> str:
     kind = type(value)
     if value is None or kind in (bool, int, str):
         return repr(value)
@@ -74,20 +86,29 @@ def _text(label: str, value: Any) -> str:
         return repr(value) if value == value else f"nan({struct.pack('>d', value).hex()})"
     if kind is bytes:
         return f"bytes({hashlib.sha256(value).hexdigest()})"
-    if hasattr(value, "key_text"):
-        return f"<{value.key_text()!r}>"
+    if kind is tuple:
+        return f"({', '.join(map(text, value))})"
+    if (known := describe(value)) is not None:
+        return known
     if isinstance(value, PurePath):
         return f"Path({str(value)!r})"
     if isinstance(value, Enum):
         return f"{kind.__qualname__}.{value.name}"
-    if kind in (tuple, list) or (isinstance(value, tuple) and hasattr(kind, "_fields")):
-        items = ", ".join(_text(label, item) for item in value)
-        return f"[{items}]" if kind is list else f"{'' if kind is tuple else kind.__qualname__}({items})"
+    if kind is list:
+        return f"[{', '.join(map(text, value))}]"
+    if isinstance(value, tuple) and hasattr(kind, "_fields"):
+        return kind.__qualname__ + text(tuple(value))
     if kind in (set, frozenset):
-        return f"set({', '.join(sorted(_text(label, item) for item in value))})"
+        return f"set({', '.join(sorted(map(text, value)))})"
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_text(label, k)}: {_text(label, v)}" for k, v in value.items()) + "}"
+        return "{" + ", ".join(f"{text(index)}: {text(item)}" for index, item in value.items()) + "}"
     if _is_frozen(value):
-        members = (f"{f.name}={_text(label, getattr(value, f.name))}" for f in fields(value))
+        members = (f"{member.name}={text(getattr(value, member.name))}" for member in fields(value))
         return f"{kind.__qualname__}({', '.join(members)})"
-    raise InternalError(f"a cache key can't describe the {kind.__qualname__} in `{label}` exactly")
+    raise Indescribable(f"a cache key can't describe the {kind.__qualname__} in `{label}` exactly")
+
+
+def _is_frozen(value: Any) -> bool:
+    # Looked up in the class itself: a plain subclass of a dataclass may hold more than its fields.
+    parameters = vars(type(value)).get("__dataclass_params__")
+    return parameters is not None and parameters.frozen

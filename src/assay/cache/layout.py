@@ -6,6 +6,7 @@ The payload comes first, so that the file of a library is one that the dynamic l
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import re
 import struct
@@ -43,8 +44,6 @@ def file_name(key: Key, suffix: str | None = None) -> str:
 
 def ending(key: Key, payload: bytes) -> bytes:
     """What follows the payload in its file."""
-    import json  # no hit needs it
-
     parts = {name: _shortened(text) for name, text in key.parts.items()}
     label = json.dumps(vars(Label(key.name, time.time(), parts, dict(key.meanings)))).encode()
     checksum = _checksum(key.digest, payload, label)
@@ -63,8 +62,6 @@ def read_payload(file: BinaryIO, size: int, digest: str) -> bytes | None:
 
 def read_label(file: BinaryIO, size: int) -> Label | None:
     """Does not read the payload, and so does not verify it."""
-    import json
-
     trailer = _read_trailer(file, size)
     if trailer is None:
         return None

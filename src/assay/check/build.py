@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,7 +58,13 @@ class Build:
     # into an input. If the arguments don't fit, it does nothing and gives NotImplemented.
     call: Callable[..., Any]
     target: Target
-    graphs: tuple[tuple[str, Graph], ...]  # after each pass that ran, with its name
+    run_passes: Callable[[], Iterable[tuple[str, Graph]]]
     kernels: tuple[KernelSummary, ...]  # one for each use, so a name may come again
     host_calls: tuple[HostCallSummary, ...]
     arena_bytes: int  # memory for intermediates, at the hinted sizes
+    cached: bool = False  # read from the cache
+
+    @functools.cached_property
+    def graphs(self) -> tuple[tuple[str, Graph], ...]:
+        """The graph after each pass, with the pass's name. Only the search for a culprit needs them."""
+        return tuple(self.run_passes())

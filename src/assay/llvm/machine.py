@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import llvmlite.binding as llvm
 
+import assay.cache  # noqa: F401  (its fork handlers first: a thread may use the store while it holds LOCK)
 from assay.errors import InternalError
 from assay.target import Host, Target
 

@@ -57,6 +57,7 @@ class Report:
     target: str | None = None
     arena_bytes: int = 0
     program_checks: list[str] = field(default_factory=list)  # a verdict for each variant that has been called
+    cached: bool = False  # the code and the verdicts of its kernels were read from the cache
 
     def to_dict(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}
@@ -77,6 +78,8 @@ class Report:
             f"{self.name}: {_several(len(self.kernels), 'kernel')} for {self.target}, "
             f"{_several(len(self.host_calls), 'host call')}, {self.arena_bytes:,} bytes for intermediates"
         ]
+        if self.cached:
+            lines.append("read from the cache, with the verdicts of its checks")
         for kernel in self.kernels:
             lines += ["", f"kernel {kernel.name}", *_field("ops", _tally(kernel.ops))]
             for candidate in kernel.candidates:
@@ -108,6 +111,7 @@ def report_compiled(name: str, build: Build, program_checks: list[str]) -> Repor
         target=build.target.name,
         arena_bytes=build.arena_bytes,
         program_checks=program_checks,
+        cached=build.cached,
     )
 
 

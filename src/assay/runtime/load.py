@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from assay.errors import error
+from assay.errors import InternalError, error
 from assay.ir.graph import Graph
 from assay.ir.signature import Signature
 from assay.kernels.steps import Launch, Program, all_steps, buffers_used
@@ -20,29 +21,48 @@ from assay.runtime.shared import plain_target, runtime
 from assay.runtime.table import Table
 
 
-def load(
+@dataclass(frozen=True)
+class Code:
+    """A program before it is linked. It holds no address, so another process can link it too."""
+
+    program: Program
+    frame: Frame  # with the words that the entry point fills
+    objects: tuple[bytes, ...]
+    entries: tuple[str, ...]  # the functions that are not kernels
+
+
+def assemble(
     graph: Graph, signature: Signature, program: Program, memory: MemoryPlan, kernels: Sequence[bytes]
-) -> Callable[..., Any]:
-    """The code is freed when the callable is."""
+) -> Code:
+    """Adds the entry point to the kernels."""
     for size in (memory.size, *(place.buffer.size for place in program.outputs)):
         if isinstance(size, int) and size > entry.LARGEST_BYTES:
             raise error(MemoryError, f"the program needs {size:.3g} bytes at once")
-    target, shared = plain_target(), runtime().addresses
-    frame = Frame(program, memory)
-    host = HostSteps(graph, program, frame)
-    table = Table(program.steps, frame, host)
+    target, frame = plain_target(), Frame(program, memory)
+    table = Table(program.steps, frame, HostSteps(graph, program, frame))
     functions = [
         *table.size_functions(target),
         entry.entry_function(target, graph, signature, program, table),
     ]
+    code = object_code(module_text(functions, target), target, optimise=False)
+    return Code(program, frame, (*kernels, code), tuple(function.name for function in functions))
+
+
+def link(graph: Graph, code: Code) -> Callable[..., Any]:
+    """Only the types of the graph's inputs and outputs matter. The code is freed when the callable is."""
+    program, frame, shared = code.program, code.frame, runtime().addresses
+    words = len(frame.slots)
+    host = HostSteps(graph, program, frame)
+    table = Table(program.steps, frame, host)
+    if len(frame.slots) != words:
+        raise InternalError("the steps need a word of the frame that the entry point does not fill")
     objects = entry.objects_used(graph)
 
     steps = list(all_steps(program.steps))
-    exports = {function.name for function in functions} | {s.function for s in steps if isinstance(s, Launch)}
+    exports = {*code.entries, *(step.function for step in steps if isinstance(step, Launch))}
     imports = shared | {name: id(instance) for name, instance in objects.items()}
     imports[Table.symbol] = table.words.ctypes.data
-    code = object_code(module_text(functions, target), target, optimise=False)
-    library = Library([*kernels, code], exports, imports)
+    library = Library(code.objects, exports, imports)
     table.fill(lambda name: library[name] if name in exports else shared[name])
 
     definition = MethodDefinition(library[entry.NAME])

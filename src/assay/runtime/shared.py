@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import os
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from assay import config
+from assay.cache import Key, store
 from assay.llvm.machine import LOCK, Library, host, object_code
 from assay.llvm.module import module_text
+from assay.llvm.toolchain import Toolchain, toolchain
 from assay.runtime import cpython
 from assay.runtime.allocator import AllocatorState, allocator_functions
 from assay.runtime.arrays import array_functions
@@ -22,26 +24,51 @@ def plain_target() -> Target:
     return replace(TARGETS[runnable_targets(host())[-1]], triple=host().triple)
 
 
+@dataclass(frozen=True)
+class _Description:
+    target: Target
+    toolchain: Toolchain
+
+
+def _build(description: _Description) -> bytes:
+    """A line with the names of the functions, and then their object code."""
+    target = description.target
+    functions = [
+        parallel_for(target),
+        *allocator_functions(target),
+        *array_functions(target),
+        *runner_functions(target),
+    ]
+    code = object_code(module_text(functions, target), target, optimise=False)
+    return " ".join(function.name for function in functions).encode() + b"\n" + code
+
+
+def _stored_code(description: _Description) -> bytes:
+    """It takes no lock: the caller holds LLVM's, and a second build would cost less than a wait."""
+    if description.toolchain.assay is None:
+        return _build(description)
+    key = Key.of("runtime", "the shared runtime", description)
+    if entry := store().read(key):
+        return entry.data
+    code = _build(description)
+    store().write(key, code)
+    return code
+
+
 class Runtime:
     def __init__(self) -> None:
-        target = plain_target()
         self.pool = PoolState(config.thread_count())
         self.allocator = AllocatorState()
         self.parallel_for = ctypes.c_size_t()
-        functions = [
-            parallel_for(target),
-            *allocator_functions(target),
-            *array_functions(target),
-            *runner_functions(target),
-        ]
         imports = cpython.addresses() | self.allocator.addresses
         imports |= {
             PoolState.symbol: self.pool.address,
             PARALLEL_FOR_POINTER: ctypes.addressof(self.parallel_for),
         }
-        code = object_code(module_text(functions, target), target, optimise=False)
-        self._library = Library([code], [function.name for function in functions], imports)
-        self.addresses = imports | {function.name: self._library[function.name] for function in functions}
+        names, _, code = _stored_code(_Description(plain_target(), toolchain())).partition(b"\n")
+        exports = names.decode().split()
+        self._library = Library([code], exports, imports)
+        self.addresses = imports | {name: self._library[name] for name in exports}
         self.allocator.connect(self._library)
         self.parallel_for.value = self._library[PARALLEL_FOR.name]
         cpython.keep_for_ever(self)

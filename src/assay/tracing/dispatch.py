@@ -91,10 +91,12 @@ class Dispatcher:
             self._announce_host_calls(attempt.compiled)
             self._history = attempt.history
             variant = self._variant(attempt.compiled_variant())
+            checks = self._jitted._program_checks
             if checked := attempt.compiled.checked:
-                checks = self._jitted._program_checks
                 checked.settled = functools.partial(_settle, variant, checks, len(checks))
                 checks.append(checked)
+            elif attempt.compiled.verdict:
+                checks.append(SimpleNamespace(verdict=attempt.compiled.verdict))
             self._compiled = (variant, *self._compiled)
         elif attempt.failure is not None and attempt.failure.raised is None:
             self._add_fallback(attempt, attempt.failure)

@@ -27,7 +27,8 @@ class CheckedProgram:
     """Calls a build, and checks the first call that fits, or every call if `always`.
 
     `make_build(graph, avoid)` compiles. `settled(call)` is told what to call in place of this object, once
-    no more checks are due. It holds no lock: threads that make the first call together each check their own.
+    no more checks are due. `judged(verdict)` hears of each check that the first build passes and, as None, of
+    each that fails. It holds no lock: threads that make the first call together each check their own.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class CheckedProgram:
         self._told: dict[str, object] = {}
         self.verdict = "not run yet"
         self.settled: Callable[[Callable[..., Any]], None] = lambda call: None
+        self.judged: Callable[[str | None], None] = lambda verdict: None
 
     @property
     def build(self) -> Build:
@@ -69,6 +71,7 @@ class CheckedProgram:
         current = self._current
         outcome = Examination(call, self._listening, current.build.call)
         if outcome.finding is not None:
+            self.judged(None)
             outcome = self._recover(call, current, outcome)
         if outcome.error is not None:
             try:
@@ -77,7 +80,9 @@ class CheckedProgram:
                 outcome.error = None  # its traceback holds this frame, and so the arguments
         if outcome.results is not NotImplemented:
             if not self._current.culprits:
-                self.verdict = outcome.tally.verdict()
+                self.verdict = verdict = outcome.tally.verdict()
+                if verdict.startswith("passed"):
+                    self.judged(verdict)
             if not self._always and self._refusal is None:
                 self._is_settled = True
                 self.settled(self.build.call)

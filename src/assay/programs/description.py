@@ -1,0 +1,41 @@
+"""What a build is given, and what it makes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from assay.cache import about
+from assay.check.build import Avoid, HostCallSummary, KernelSummary
+from assay.generate import Chooser
+from assay.ir.graph import Graph
+from assay.ir.signature import Signature
+from assay.llvm.toolchain import Toolchain
+from assay.runtime.load import Code
+from assay.target import Target
+
+
+@dataclass(frozen=True)
+class Description:
+    """The only input of a build. Each field is part of the program's key."""
+
+    graph: Graph = field(metadata=about("the traced function: its ops, shapes, dtypes or constants"))
+    signature: Signature = field(
+        metadata=about("the layout or the typical sizes of the arguments and results")
+    )
+    target: Target = field(metadata=about("the target (ASSAY_CPU, or this CPU's vectors and caches)"))
+    threads: int = field(metadata=about("the number of threads (ASSAY_NUM_THREADS, or the cores allowed)"))
+    checked: bool = field(metadata=about("whether the code is checked (check=, or ASSAY_CHECK)"))
+    toolchain: Toolchain
+    avoid: Avoid = field(default=Avoid(), metadata=about("the parts of the compiler that are avoided"))
+    choose: Chooser | None = None  # no key can describe one, so its builds are not stored
+
+
+@dataclass(frozen=True)
+class Image:
+    """A program that is ready to link."""
+
+    code: Code
+    target: Target
+    kernels: tuple[KernelSummary, ...]
+    host_calls: tuple[HostCallSummary, ...]
+    arena_bytes: int
