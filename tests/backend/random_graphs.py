@@ -57,9 +57,13 @@ class RandomGraph:
                 self.binary,
                 self.scan,
             ]
+        moves = self.with_more_moves(moves)
         for _ in range(self.rng.integers(1, 9)):
             self.pick(moves)(self.values[-1] if self.chance(0.7) else self.pick(self.values))
         self.finish()
+
+    def with_more_moves(self, moves):
+        return moves
 
     def chance(self, probability):
         return self.rng.random() < probability
@@ -301,8 +305,8 @@ class RandomGraph:
         return views, wholes
 
 
-def check_random_graph(seed, choose=None, check="off"):
-    case = RandomGraph(seed)
+def check_random_graph(seed, choose=None, check="off", kind=RandomGraph):
+    case = kind(seed)
     text = f"seed {seed}\n{format_graph(case.graph)}{case.signature}"
     compiled = compile_graph(case.graph, case.signature, check=check, strict=True, choose=choose)
     others = {symbol: int(case.rng.integers(5, size + size // 4 + 2)) for symbol, size in case.sizes.items()}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from assay.cpu.task import CACHE_LINE, Scope
@@ -146,6 +146,21 @@ class Memory:
         vectors = [b.load(self.address(element, point), at, dtype, lanes, fixed=fixed) for at in starts]
         places = range(first, step * lanes, step)
         return self._collect(vectors, [(at // lanes, at - starts[at // lanes]) for at in places])
+
+    def load_at(self, element: Element, point: Point, steps: Mapping[Symbol, Value]) -> Value:
+        """Loads an element of which some axes take the `steps` that are given, perhaps one for each lane."""
+        if all(step.lanes == 1 for step in steps.values()):
+            return self.load(element, {**point, **{axis: Position(step) for axis, step in steps.items()}})
+        b, point = self.b, {**point, **dict.fromkeys(steps, Position(self.b.constant(0)))}
+        position, step = self._lanes_of(element, point)
+        if position is None:
+            pointer, offsets, mask = self.address(element, point), b.constant(0), None
+        else:
+            (pointer, offsets), mask = self._pointers(element, point, position, step), self.mask(position)
+        for axis, value in steps.items():
+            offsets = value * self.scope.size(self.form(element)[0].get(axis, 0)) + offsets
+        dtype, fixed = register_dtype(element.dtype), element.buffer is not self.written
+        return b.load(pointer, offsets, dtype, mask=mask, fixed=fixed)
 
     def _collect(self, vectors: Sequence[Value], sources: Sequence[tuple[int, int]]) -> Value:
         """A vector from (which vector, which lane) pairs."""

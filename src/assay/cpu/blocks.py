@@ -26,6 +26,7 @@ from assay.kernels.expr import (
     Buffer,
     Element,
     Expr,
+    Lookup,
     extent,
     new_axis,
     points,
@@ -78,9 +79,11 @@ def _panels_of_constant(roles: Roles, width: int) -> Panels | None:
 def with_product(stage: Stage, product: Expr) -> Stage:
     """The epilogue: the stage with its contraction replaced."""
     new: dict[Expr, Expr] = {}
-    for node in postorder(stage.value, into_reductions=False):
+    for node in postorder(stage.value, into_bodies=False):
         if isinstance(node, Apply):
             new[node] = Apply(node.op, node.dtype, *(new[arg] for arg in node.args))
+        elif isinstance(node, Lookup):
+            new[node] = node.rebuilt(node.over, node.body, *(new[arg] for arg in node.operands))
         else:
             new[node] = product if node is stage.contraction else node
     return replace(stage, value=new[stage.value])

@@ -10,12 +10,24 @@ import itertools
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from assay.cpu.access import Memory, Point, Position, Prefetch, key
+from assay.cpu.lookup import pick, search
 from assay.cpu.sweep import sweep, sweep_tail, sweep_whole
 from assay.cpu.task import Scope
 from assay.cpu.vectorise import Plan, body_cost, copies_that_fit
 from assay.ir.dtypes import I32, I64, U16
 from assay.ir.size import Dim, Symbol, product
-from assay.kernels.expr import Apply, Element, Expr, Index, Literal, Reduction, extent, postorder
+from assay.kernels.expr import (
+    Apply,
+    Element,
+    Expr,
+    Index,
+    Literal,
+    Pick,
+    Reduction,
+    Search,
+    extent,
+    postorder,
+)
 from assay.kernels.stage import Stage, may_reorder
 from assay.loops.code import Value
 from assay.loops.combine import Combiner, ExactTotal, State
@@ -93,7 +105,7 @@ class _Nest:
 
     def evaluate_all(self, roots: Sequence[Expr], points: list[Point]) -> list[list[Value]]:
         values: dict[Expr, list[Value]] = {}
-        for node in (node for root in roots for node in postorder(root, into_reductions=False)):
+        for node in (node for root in roots for node in postorder(root, into_bodies=False)):
             if node in values:
                 continue
             keys = [key(node, point) for point in points]
@@ -102,9 +114,12 @@ class _Nest:
                 firsts.setdefault(point_key, number)
             if isinstance(node, Reduction):
                 results = self.reduce(node, [points[number] for number in firsts.values()])
+            elif isinstance(node, Search):
+                wanted = [(points[i], values[node.operands[0]][i]) for i in firsts.values()]
+                results = search(self.memory, node, wanted)
             else:
                 results = [
-                    self.compute(node, points[i], [values[arg][i] for arg in node.args])
+                    self.compute(node, points[i], [values[arg][i] for arg in node.operands])
                     for i in firsts.values()
                 ]
             known = dict(zip(firsts, results, strict=True))
@@ -117,6 +132,8 @@ class _Nest:
             return self.memory.load(node, point)
         if isinstance(node, Index):
             return self.memory.index(node, point)
+        if isinstance(node, Pick):
+            return pick(self.memory, node, point, operands)
         if isinstance(node, Literal):
             return b.constant(
                 (node.value.view(U16.numpy) if node.dtype.is_half else node.value).item(),

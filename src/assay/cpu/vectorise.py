@@ -14,7 +14,9 @@ from assay.kernels.expr import (
     Element,
     Expr,
     Index,
+    Lookup,
     Reduction,
+    Search,
     extent,
     is_short,
     op_cost,
@@ -26,6 +28,7 @@ from assay.kernels.stage import Stage, may_reorder
 # Costs are in instructions.
 _TRANSPOSE_COST = 7  # for each vector that passes through it
 _LOOP_COST = 4
+_LOOKUP_COST = 4  # besides the load
 _MOST_UNROLLED_COST = 160  # of all the copies of a loop's body together
 _MOST_WRITTEN_OUT = 16
 
@@ -58,9 +61,11 @@ class _Estimate:
 def body_cost(root: Expr) -> int:
     """About how many instructions one copy of an expression has."""
     total = 0
-    for node in postorder(root, into_reductions=False):
+    for node in postorder(root, into_bodies=False):
         if isinstance(node, Reduction):
             total += (points(node.over, {}) if node.is_short else 1) * (body_cost(node.body) + 1)
+        elif isinstance(node, Lookup):
+            total += _LOOKUP_COST
         elif node.axes:
             total += op_cost(node.op) if isinstance(node, Apply) else 1
     return max(total, 1)
@@ -146,8 +151,9 @@ class _Planner:
             if isinstance(node, Reduction) and not node.is_short
             for axis in node.over
         ]
+        looked_up = {node.body for node in postorder(root) if isinstance(node, Lookup)}
         for node in postorder(root):
-            if isinstance(node, Element) and vector in node.axes and vector is not None:
+            if isinstance(node, Element) and vector in node.axes and vector and node not in looked_up:
                 step = coefficient(node.offset, vector)
                 if step is not None and step not in (1, -1) and not is_spaced(step):
                     for axis in (*loops, *inner):
@@ -171,7 +177,7 @@ class _Planner:
         self, root: Expr, loops: list[Symbol], vector: Symbol | None, packs: dict[Element, Symbol]
     ) -> _Estimate:
         total = _Estimate()
-        for node in postorder(root, into_reductions=False):
+        for node in postorder(root, into_bodies=False):
             turns = self.turns(node.axes, loops, vector)
             if isinstance(node, Reduction):
                 total.add(self.reduction(node, loops, vector, packs))
@@ -183,7 +189,20 @@ class _Planner:
                 total.cost += turns * self.access_cost(node, vector)
             elif isinstance(node, Apply):
                 total.cost += turns * op_cost(node.op)
+            elif isinstance(node, Lookup):
+                total.cost += self.lookup_cost(node, loops, vector)
         return total
+
+    def lookup_cost(self, node: Lookup, loops: list[Symbol], vector: Symbol | None) -> float:
+        turns, steering = self.turns(node.axes, loops, vector), node.axes
+        if isinstance(node, Search):
+            turns *= math.log2(points(node.over, self.hints) + 1)
+        else:
+            steering = frozenset().union(*(operand.axes for operand in node.operands))
+        load = 2 * self.lanes if vector in steering else self.access_cost(node.body, vector)
+        return turns * load + _LOOKUP_COST * (
+            turns if node.axes == steering else self.turns(steering, loops, vector)
+        )
 
     def reduction(
         self, node: Reduction, loops: list[Symbol], vector: Symbol | None, packs: dict[Element, Symbol]

@@ -17,6 +17,8 @@ Hints: TypeAlias = Mapping[Symbol, int]
 # Loops up to this long are written out, so work that does not depend on them is shared.
 SHORT = 4
 
+_GIVE_POSITIONS = frozenset(("argmax", "argmin", "left", "right", "argsort", "top_k", "nonzero"))
+
 _axis_numbers = itertools.count()
 
 
@@ -70,6 +72,11 @@ class Expr:
         self.axes = axes
         self.args = args
 
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        """The `args` that are evaluated at the same point as this node."""
+        return self.args
+
 
 class Literal(Expr):
     __slots__ = ("value",)
@@ -119,35 +126,97 @@ class Apply(Expr):
         self.op = op
 
 
-class Reduction(Expr):
-    """`body` combined over loops of its own.
+class Nested(Expr):
+    """A node with axes of its own, `over`, along which it looks at `body`."""
 
-    A `contraction` is the sum over one loop of a product of two elements: it can use the register tile.
-    """
+    __slots__ = ("kind", "over")
 
-    __slots__ = ("contraction", "kind", "over")
-
-    def __init__(self, kind: str, over: tuple[Symbol, ...], body: Expr, contraction: bool = False) -> None:
-        super().__init__(I64 if kind.startswith("arg") else body.dtype, body.axes.difference(over), (body,))
+    def __init__(self, kind: str, over: tuple[Symbol, ...], body: Expr, *operands: Expr) -> None:
+        axes = body.axes.difference(over).union(*(operand.axes for operand in operands))
+        super().__init__(I64 if kind in _GIVE_POSITIONS else body.dtype, axes, (body, *operands))
         self.kind = kind
         self.over = over
-        self.contraction = contraction
 
     @property
     def body(self) -> Expr:
         return self.args[0]
 
     @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.args[1:]
+
+    def rebuilt(self, over: tuple[Symbol, ...], *args: Expr) -> Nested:
+        return type(self)(self.kind, over, *args)
+
+
+class Reduction(Nested):
+    """`body` combined over loops of its own.
+
+    A `contraction` is the sum over one loop of a product of two elements: it can use the register tile.
+    """
+
+    __slots__ = ("contraction",)
+
+    def __init__(self, kind: str, over: tuple[Symbol, ...], body: Expr, contraction: bool = False) -> None:
+        super().__init__(kind, over, body)
+        self.contraction = contraction
+
+    def rebuilt(self, over: tuple[Symbol, ...], *args: Expr) -> Nested:
+        return Reduction(self.kind, over, args[0], self.contraction)
+
+    @property
     def is_short(self) -> bool:
         return is_short(product(map(extent, self.over)))
+
+
+class Lookup(Nested):
+    """Its body is an element with a fixed step along each of `over`. Data decides which steps are read."""
+
+    __slots__ = ()
+
+    @property
+    def body(self) -> Element:
+        assert isinstance(self.args[0], Element)
+        return self.args[0]
+
+
+class Pick(Lookup):
+    """The body, with each of `over` set to an operand that is first clipped to its range."""
+
+    __slots__ = ()
+
+
+class Search(Lookup):
+    """Where the operand belongs among the body's sorted elements. `kind` is the side: "left" or "right"."""
+
+    __slots__ = ()
+
+
+class Ranked(Lookup):
+    """One entry of an `Ordering` op, named by `kind`, of the body's elements. The operand is its `Index`.
+
+    It is always the whole value of a stage.
+    """
+
+    __slots__ = ()
+
+
+class Scattered(Lookup):
+    """The whole value of a stage whose target is the body, so that `over` appears in the target's offset.
+
+    The operands are an update, and then a value for each of `over`. If all those are in range the update is
+    combined into the target as `kind` says; see `Scatter`. The stage's axes are in the order that counts.
+    """
+
+    __slots__ = ()
 
 
 def op_cost(op: Elementwise | Convert | Bitcast) -> int:
     return FUNCTIONS[op.function].cost if isinstance(op, Elementwise) else 1
 
 
-def postorder(root: Expr, *, into_reductions: bool = True) -> Iterator[Expr]:
-    """Each node once, after its operands."""
+def postorder(root: Expr, *, into_bodies: bool = True) -> Iterator[Expr]:
+    """Each node once, after its args."""
     seen = set()
     pending = [(root, False)]
     while pending:
@@ -157,23 +226,22 @@ def postorder(root: Expr, *, into_reductions: bool = True) -> Iterator[Expr]:
         elif node not in seen:
             seen.add(node)
             pending.append((node, True))
-            if into_reductions or not isinstance(node, Reduction):
-                pending += ((arg, False) for arg in reversed(node.args))
+            pending += ((arg, False) for arg in reversed(node.args if into_bodies else node.operands))
 
 
 def replace_leaves(
     root: Expr, leaf: Callable[[Element | Index], Expr], loops: Mapping[Symbol, Symbol] | None = None
 ) -> Expr:
-    """A copy with each element and index replaced, and the `loops` of its reductions renamed."""
+    """A copy with each element and index replaced, and the `loops` of its nested nodes renamed."""
     new: dict[Expr, Expr] = {}
     for node in postorder(root):
         if isinstance(node, Element | Index):
             new[node] = leaf(node)
         elif isinstance(node, Apply):
             new[node] = Apply(node.op, node.dtype, *(new[arg] for arg in node.args))
-        elif isinstance(node, Reduction):
+        elif isinstance(node, Nested):
             over = tuple((loops or {}).get(axis, axis) for axis in node.over)
-            new[node] = Reduction(node.kind, over, new[node.body], node.contraction)
+            new[node] = node.rebuilt(over, *(new[arg] for arg in node.args))
         else:
             new[node] = node
     return new[root]

@@ -15,7 +15,10 @@ from assay.kernels.expr import (
     Expr,
     Index,
     Literal,
+    Nested,
+    Ranked,
     Reduction,
+    Scattered,
     extent,
     moved,
     replace_leaves,
@@ -68,6 +71,8 @@ class Kernel:
 
 def most_rows(stage: Stage) -> int:
     """How many of a stage's outer axes can be rows."""
+    if isinstance(stage.value, Ranked | Scattered):
+        return 0
     reducing = False
     for position, axis in enumerate(stage.axes):
         if axis == stage.scanned or (reducing and axis not in stage.reduced):
@@ -152,6 +157,8 @@ class _Printer:
         if isinstance(node, Reduction):
             kind = "contraction" if node.contraction else node.kind
             return f"{kind} of {operands} for {self.loops(node.over)}"
+        if isinstance(node, Nested):
+            return f"{type(node).__name__.lower()} {node.kind}({operands}) along {self.loops(node.over)}"
         if isinstance(node, Literal):
             return f"{node.value.item()} (0x{node.value.tobytes().hex()})"
         assert isinstance(node, Index)

@@ -9,13 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 
 from assay.ir.size import Dim, Symbol, estimate, evaluate
-from assay.kernels.expr import SHORT, Apply, Element, Hints, Reduction, extent, op_cost
+from assay.kernels.expr import SHORT, Apply, Element, Hints, Lookup, Pick, Reduction, extent, op_cost
 from assay.kernels.kernel import Kernel
 
 CHECKED_WORK = 600_000  # what the reference does in a few milliseconds
 _TRIED_LENGTH = 8
 _PRODUCTS_FOR_EACH_UNIT = 64  # the reference of a contraction is a BLAS
 _ELEMENTS_FOR_EACH_UNIT = 4
+_UNITS_TO_ORDER = 8  # for each element that is sorted, searched for or scattered
 _FROZEN_FOR_EACH_UNIT = 64  # a constant matrix can only be packed if its sizes stay fixed
 
 
@@ -46,6 +47,9 @@ def _work(kernel: Kernel, length_of: Callable[[Symbol], int]) -> float:
                 )
             elif isinstance(node, Reduction) and not node.contraction:
                 total += count(node.axes | set(node.over))
+            elif isinstance(node, Lookup):
+                work = count(node.axes) + count(node.body.axes)
+                total += work * (2 if isinstance(node, Pick) else _UNITS_TO_ORDER)
             elif isinstance(node, Apply):
                 total += count(node.axes) * (1 if op_cost(node.op) < 4 else 4)
     return total

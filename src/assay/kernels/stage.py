@@ -23,7 +23,10 @@ from assay.kernels.expr import (
     Expr,
     Hints,
     Index,
+    Nested,
+    Ranked,
     Reduction,
+    Scattered,
     extent,
     moved,
     new_axis,
@@ -73,8 +76,21 @@ class Stage:
 
     @functools.cached_property
     def all_axes(self) -> tuple[Symbol, ...]:
-        """Its own axes, and then those of the reductions in its expression."""
-        return (*self.axes, *(axis for node in reversed(self.reductions) for axis in node.over))
+        """Its own axes, and then those of the nested nodes in its expression."""
+        nested = (node for node in reversed(self.expressions) if isinstance(node, Nested))
+        return (*self.axes, *(axis for node in nested for axis in node.over))
+
+    @property
+    def written_axes(self) -> list[Symbol]:
+        """The axes along which each point has an element of the target to itself."""
+        if isinstance(self.value, Scattered):
+            return [axis for axis in (*self.value.over, *self.axes) if axis in self.target.axes]
+        return [axis for axis in self.axes if axis not in self.reduced]
+
+    @property
+    def has_own_schedule(self) -> bool:
+        """Whether it needs more than a nest of loops, and so shares a kernel with no other stage."""
+        return bool(self.contraction) or isinstance(self.value, Ranked | Scattered)
 
     @property
     def contraction(self) -> Reduction | None:
@@ -132,6 +148,8 @@ def tidy(stage: Stage, hints: Hints) -> Stage:
     """The same work with no division where a split avoids it, in memory order, in as few loops as can be."""
     while (divided := _split_for_quotient(stage)) is not None:
         stage = divided
+    if isinstance(stage.value, Scattered):
+        return merge_axes(stage)
     return merge_axes(replace(stage, axes=_memory_order(stage, hints)))
 
 

@@ -13,7 +13,7 @@ from assay.ir.dtypes import U64
 from assay.ir.graph import Graph, Node, Value
 from assay.ir.signature import Signature
 from assay.ir.size import Dim, Shape, dense_strides, estimate
-from assay.kernels.expr import Buffer, Element, Expr, Hints, Reduction, dense_element
+from assay.kernels.expr import Buffer, Element, Expr, Hints, Reduction, Scattered, dense_element, postorder
 from assay.kernels.stage import Stage, may_reorder, stride, tidy
 from assay.kernels.steps import Branch, Place, Program, Raise, ReadSize, Repeat, RunOnHost, Step
 from assay.ops import (
@@ -25,13 +25,14 @@ from assay.ops import (
     Require,
     Reshape,
     Scan,
+    Scatter,
     Slice,
     Transpose,
     Update,
     While,
 )
 from assay.passes.choose_stored import choose_stored, fresh_index
-from assay.passes.inline import Inliner, constant_place
+from assay.passes.inline import Inliner, constant_place, positions
 
 # Gives the stage that puts a value in a place. What it reads there decides whether the place will do.
 Writer = Callable[[Place], Stage]
@@ -59,7 +60,7 @@ def _wanted_places(graph: Graph, outputs: Sequence[Place]) -> dict[Value, Place]
                 place = replace(place, strides=op.source_index(place.strides, place.strides))
             elif _is_plain_reshape(value.node) and _is_c_order(place, value.shape):
                 place = replace(place, strides=dense_strides(value.node.inputs[0].shape))
-            elif not isinstance(op, Update):
+            elif not isinstance(op, Update | Scatter):
                 break
             value = value.node.inputs[0]
     return wanted
@@ -130,6 +131,8 @@ class _StageBuilder:
         value, op = node.output, node.op
         if isinstance(op, Update):
             self.update(node, op)
+        elif isinstance(op, Scatter):
+            self.scatter(node, op)
         elif isinstance(op, Concatenate):
             self.settle(node, [*self.pieces(node, op)])
         else:
@@ -171,8 +174,7 @@ class _StageBuilder:
         is_large = 2 * estimate(part.type.count, self.hints) > estimate(base.type.count, self.hints)
         around = _around(window, base.shape) if is_large and set(op.steps) == {1} else None
         place = self.place_of(base)
-        keeps_order = node.output not in self.choices.in_c_order or (place and _is_c_order(place, base.shape))
-        if place and keeps_order and self.is_free(place.buffer):
+        if place and self.may_overwrite(node, place):
             stages = [write_part(place)]
             overlaps = not _reads_only_what_it_writes(stages, place.buffer)
             if overlaps and around is None:
@@ -186,6 +188,35 @@ class _StageBuilder:
         if place and node.output not in self.choices.in_c_order:
             order = sorted(range(base.type.rank), key=lambda a: -estimate(place.strides[a], self.hints))
         self.settle(node, [*rest, write_part], order)
+
+    def scatter(self, node: Node, op: Scatter) -> None:
+        base, updates, *indices = node.inputs
+        place, fill = self.place_of(base), self.writer(base)
+        if not place or not self.may_overwrite(node, place):
+            place = self.new_place(node, [fill])
+        axes, index = fresh_index(updates.shape)
+        inliner = self.inliner()
+
+        def operand(value: Value) -> Expr:
+            element = inliner.element(value, index[: value.type.rank])
+            if any(isinstance(x, Element) and x.buffer is place.buffer for x in postorder(element)):
+                return self.copy(value).element(index[: value.type.rank])  # it must be read before any write
+            return element
+
+        update, (at, picks) = operand(updates), positions([*map(operand, indices)], base.shape, clip=False)
+        at = (*at, *index[indices[0].type.rank :])
+        value = Scattered(op.kind, tuple(picks), place.element(at), update, *picks.values())
+        start = fill(place)
+        nodes = (*inliner.nodes, node)
+        self.add(
+            [replace(start, nodes=(*start.nodes, node)), Stage(axes, place.element(at), value, nodes=nodes)]
+        )
+        self.hold(node.output, place)
+
+    def may_overwrite(self, node: Node, place: Place) -> bool:
+        """Whether a node's result can take the place of the value that it updates."""
+        keeps_order = node.output not in self.choices.in_c_order or _is_c_order(place, node.output.shape)
+        return keeps_order and self.is_free(place.buffer)
 
     def place_of(self, value: Value) -> Place | None:
         """Where a value lies, if it is stored, or is all of a stored value in another order or shape."""
@@ -211,18 +242,21 @@ class _StageBuilder:
         unread = holder is None or self.choices.last_read.get(holder, 0) <= self.position
         return unread and buffer not in self.read_only
 
-    def settle(self, node: Node, writers: Sequence[Writer], order: Sequence[int] | None = None) -> None:
-        def stages(place: Place) -> list[Stage]:
-            return [writer(place) for writer in writers]
-
+    def new_place(self, node: Node, writers: Sequence[Writer], order: Sequence[int] | None = None) -> Place:
+        """The place that is wanted for a node's result, if the writers can use it, or else a new buffer."""
         place = self.wanted.get(node.output)
         if (
-            not place
-            or not self.is_free(place.buffer)
-            or not _reads_only_what_it_writes(stages(place), place.buffer)
+            place
+            and self.is_free(place.buffer)
+            and _reads_only_what_it_writes([writer(place) for writer in writers], place.buffer)
         ):
-            place = Place.new(node.output.type, order)
-        self.add([s if node in s.nodes else replace(s, nodes=(*s.nodes, node)) for s in stages(place)])
+            return place
+        return Place.new(node.output.type, order)
+
+    def settle(self, node: Node, writers: Sequence[Writer], order: Sequence[int] | None = None) -> None:
+        place = self.new_place(node, writers, order)
+        stages = (writer(place) for writer in writers)
+        self.add([s if node in s.nodes else replace(s, nodes=(*s.nodes, node)) for s in stages])
         self.hold(node.output, place)
 
     # Values made by other steps

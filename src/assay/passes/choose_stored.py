@@ -22,11 +22,15 @@ from assay.ops import (
     Constant,
     Convert,
     Elementwise,
+    Gather,
     Iota,
     Matmul,
+    Ordering,
     Reduce,
     Reshape,
     Scan,
+    Scatter,
+    SearchSorted,
     SizeValue,
     Update,
     View,
@@ -35,6 +39,7 @@ from assay.ops import (
 # Costs are in vector instructions.
 _READ_COST = 3  # of an array as large as the result
 _STORE_COST = 5
+_LOOKUP_COSTS = {Gather: 16, SearchSorted: 200}
 _EXPANDED_STORE_COST = 40  # of an array far larger than those it comes from, as in pairwise distances
 _CHEAP_SCALAR = 16
 # These keep the code of one stage, and so LLVM's time for it, bounded.
@@ -44,6 +49,8 @@ _MOST_COST = 600
 _LONGEST_INLINED_REDUCTION = 16
 
 POINTWISE = (Elementwise, Convert, Bitcast)
+LOOKUPS = (Gather, SearchSorted)  # they read their first input from memory, and are pointwise in the others
+_ALWAYS_STORED = (Scan, Update, Concatenate, Scatter, Ordering)
 LEAVES = (Constant, Iota, SizeValue)
 
 
@@ -109,7 +116,7 @@ class _Chooser:
         self.updated_at: dict[Value, int] = {}
         for position, node in enumerate(graph.nodes):
             self.recipes.update((value, self.recipe(node, value)) for value in node.outputs)
-            if isinstance(node.op, Update):
+            if isinstance(node.op, Update | Scatter):
                 self.updated_at[node.inputs[0]] = position
 
         end = len(graph.nodes)
@@ -135,6 +142,8 @@ class _Chooser:
             return self.read(value) if isinstance(op, Constant) and value.shape else _Recipe(0, {})
         if isinstance(op, View):
             return self.recipes[node.inputs[0]]
+        if isinstance(op, LOOKUPS):
+            return _Recipe(_LOOKUP_COSTS[type(op)], self.read(value).reads)
         if not isinstance(op, (*POINTWISE, Reduce)):
             return self.read(value)
         parts = [self.recipes[x] for x in dict.fromkeys(node.inputs)]
@@ -170,7 +179,7 @@ class _Chooser:
 
     def visit(self, node: Node, position: int) -> None:
         op = node.op
-        if not isinstance(op, (*LEAVES, *POINTWISE, View, Reduce, Matmul, Scan, Update, Concatenate)):
+        if not isinstance(op, (*LEAVES, *POINTWISE, *LOOKUPS, View, Reduce, Matmul, *_ALWAYS_STORED)):
             for value in node.inputs:
                 self.need_in_memory(value, position)
             for value in node.outputs:
@@ -185,6 +194,15 @@ class _Chooser:
         if isinstance(op, Update | Concatenate):
             for part in node.inputs:
                 self.use_whole(part, position)
+        elif isinstance(op, Ordering):
+            self.need_strided(node.inputs[0], position)
+        elif isinstance(op, Scatter):
+            base, updates, *indices = node.inputs
+            self.use_whole(base, position)
+            axes, index = fresh_index(updates.shape)
+            stage = _Loops(position, is_map=False)
+            for operand in (updates, *indices):
+                self.use(operand, _Use(stage, index[: operand.type.rank], axes))
         else:
             for use in uses:
                 self.pass_on(node, use)
@@ -199,6 +217,13 @@ class _Chooser:
             for operand in node.inputs:
                 self.need_strided(operand, use.stage.position)
             return
+        if isinstance(op, LOOKUPS):
+            use.stage.ops += 1
+            use.stage.cost += _LOOKUP_COSTS[type(op)]
+            self.need_strided(node.inputs[0], use.stage.position)
+            for operand in node.inputs[1:]:
+                self.use(operand, use._replace(at=use.at[: operand.type.rank]))
+            return
         if isinstance(op, (*POINTWISE, Reduce)):
             use.stage.ops += 1
             use.stage.cost += 1 if isinstance(op, Reduce) else op_cost(op)
@@ -210,7 +235,7 @@ class _Chooser:
             self.use(value, use)
 
     def need_strided(self, value: Value, position: int) -> None:
-        """The register tile reads its operands from memory, with one stride for each axis."""
+        """The register tile and lookups read from memory, with one stride for each axis."""
         merged = False
         while value.node and isinstance(op := value.node.op, View):
             if merged and not isinstance(op, Reshape):
@@ -227,7 +252,9 @@ class _Chooser:
         op, value = node.op, node.output
         if isinstance(op, LEAVES):
             return True
-        if isinstance(op, Scan | Update | Concatenate):
+        if isinstance(op, _ALWAYS_STORED) or (
+            isinstance(op, Gather) and self.delays_update(node, position, uses)
+        ):
             return False
         if isinstance(op, View):
             return isinstance(op, Broadcast) or not self.delays_update(node, position, uses)
@@ -262,7 +289,7 @@ class _Chooser:
 
     def delays_update(self, node: Node, position: int, uses: list[_Use]) -> bool:
         """Whether reading a small part late would make an update in between copy the whole array."""
-        (source,) = node.inputs
+        source = node.inputs[0]
         update = self.updated_at.get(source, -1)
         late = position < update and any(use.stage.position > update for use in uses)
         return late and 2 * self.count(node.output) <= self.count(source)

@@ -6,7 +6,7 @@ import numpy as np
 
 from assay.interpret import run_node
 from assay.ir.graph import Array, Graph, GraphBuilder, Node, Value, rewrite
-from assay.ops import Broadcast, Constant, HostCall, Iota, Update
+from assay.ops import Broadcast, Constant, HostCall, Iota, NativeCall, Scatter, Update
 
 # Anything up to this many elements is folded. Larger results are folded only if they are no larger than
 # an input: a constant must not take memory that fusion would have saved.
@@ -23,7 +23,7 @@ def fold_constants(graph: Graph) -> Graph:
 
     def rule(builder: GraphBuilder, node: Node, inputs: list[Value]) -> Value | None:
         op = node.op
-        if len(node.outputs) != 1 or op.regions or isinstance(op, HostCall) or any(op.sizes()):
+        if len(node.outputs) != 1 or op.regions or isinstance(op, HostCall | NativeCall) or any(op.sizes()):
             return None
         count = node.output.type.count
         if not isinstance(count, int) or not all(value in known for value in node.inputs):
@@ -31,7 +31,7 @@ def fold_constants(graph: Graph) -> Graph:
         if not isinstance(op, Constant | Broadcast):
             stored = [data.size for data in map(constant_of, inputs) if data is not None]
             # Each folded update would copy the whole array.
-            limit = _SMALL if isinstance(op, Update) else max([_SMALL, *stored])
+            limit = _SMALL if isinstance(op, Update | Scatter) else max([_SMALL, *stored])
             if max([count, *(known[value].size for value in node.inputs)]) > limit:
                 return None
         elif count > np.iinfo(np.intp).max // 16:  # too large for NumPy even as a view

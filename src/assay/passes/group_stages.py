@@ -84,7 +84,7 @@ def _may_go_first(stage: Stage, group: _Group, hints: Hints) -> bool:
 
 def _is_worth_joining(group: _Group, stage: Stage, hints: Hints) -> bool:
     stages, used = [*group.stages, stage], group.used
-    if len(stages) > _MOST_STAGES or not stage.axes or any(other.contraction for other in stages):
+    if len(stages) > _MOST_STAGES or not stage.axes or any(other.has_own_schedule for other in stages):
         return False
     shares_rows = any(e.buffer in used and stage.axes[0] in e.axes for e in (*stage.reads, stage.target))
     return shares_rows and max(other.work(hints) for other in stages) >= _LEAST_WORK

@@ -2,15 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from assay.ir.graph import Array, Node, Value
-from assay.ir.size import Shape, coefficient
-from assay.kernels.expr import Apply, Buffer, Element, Expr, Index, Literal, Reduction, new_axis
+from assay.ir.size import Dim, Shape, Symbol, coefficient, never_negative
+from assay.kernels.expr import (
+    Apply,
+    Buffer,
+    Element,
+    Expr,
+    Index,
+    Literal,
+    Pick,
+    Ranked,
+    Reduction,
+    Search,
+    new_axis,
+)
 from assay.kernels.steps import Place
-from assay.ops import Bitcast, Constant, Convert, Elementwise, Iota, Matmul, Reduce, SizeValue, View
+from assay.ops import (
+    Bitcast,
+    Constant,
+    Convert,
+    Elementwise,
+    Gather,
+    Iota,
+    Matmul,
+    Ordering,
+    Reduce,
+    SearchSorted,
+    SizeValue,
+    View,
+)
 from assay.passes.choose_stored import fresh_index, reduced_index
 from assay.passes.fold_constants import constant_of
 
@@ -29,8 +54,29 @@ def constant_place(data: Array, value: Value) -> Place:
     )
 
 
+def positions(indices: Sequence[Expr], shape: Shape, *, clip: bool) -> tuple[Shape, dict[Symbol, Expr]]:
+    """An index into the leading axes of a shape, and the value of each new axis that stands for data in it.
+
+    A position that is a loop's own counter, as along a batch axis, needs no lookup.
+    """
+    at: list[Dim] = []
+    picks = {}
+    for index, dim in zip(indices, shape, strict=False):
+        known = index.offset if isinstance(index, Index) else None
+        if isinstance(index, Literal):
+            known = int(index.value)
+        if clip and dim == 1:
+            at.append(0)
+        elif known is not None and never_negative(known) and never_negative(dim - 1 - known):
+            at.append(known)
+        else:
+            picks[axis := new_axis(dim)] = index
+            at.append(axis.dim)
+    return tuple(at), picks
+
+
 class Inliner:
-    """One for each stage. `store` puts a matmul's operand in memory, if no strides can describe it."""
+    """One for each stage. `store` copies what a matmul or a lookup reads, if no strides can describe it."""
 
     def __init__(self, places: Mapping[Value, Place], store: Callable[[Value], Place]) -> None:
         self.places = places
@@ -68,6 +114,19 @@ class Inliner:
             *batch, m, n = index
             a, b = self.strided(inputs[0], (*batch, m, k.dim)), self.strided(inputs[1], (*batch, k.dim, n))
             result = Reduction("sum", (k,), Apply(Elementwise("multiply"), dtype, a, b), contraction=True)
+        elif isinstance(op, Gather):
+            x, *indices = inputs
+            rank = indices[0].type.rank
+            at, picks = positions([self.element(i, index[:rank]) for i in indices], x.shape, clip=True)
+            body = self.strided(x, (*at, *index[rank:]))
+            result = Pick("clipped", tuple(picks), body, *picks.values()) if picks else body
+        elif isinstance(op, SearchSorted | Ordering):
+            k = new_axis(inputs[0].shape[-1])
+            body = self.strided(inputs[0], (*index[: inputs[0].type.rank - 1], k.dim))
+            if isinstance(op, Ordering):
+                result = Ranked(op.name, (k,), body, Index(index[-1]))
+            else:
+                result = Search(op.side, (k,), body, self.element(inputs[1], index))
         else:
             assert isinstance(op, View), op
             result = self.element(inputs[0], op.source_index(index, inputs[0].shape))

@@ -17,11 +17,16 @@ from assay.ops import (
     Constant,
     Convert,
     Elementwise,
+    Gather,
     HostCall,
     Matmul,
+    NativeCall,
+    Nonzero,
     Reduce,
     Reshape,
     Scan,
+    Scatter,
+    SearchSorted,
     Slice,
     Transpose,
     Update,
@@ -31,7 +36,7 @@ from assay.passes.fold_constants import constant_of
 
 def simplify(graph: Graph) -> Graph:
     def rule(builder: GraphBuilder, node: Node, inputs: list[Value]) -> Value | None:
-        if len(node.outputs) != 1 or node.op.regions or isinstance(node.op, HostCall | Constant):
+        if len(node.outputs) != 1 or node.op.regions or isinstance(node.op, HostCall | NativeCall | Constant):
             return None
         if 0 in node.output.shape:
             return _filled(builder, 0, node.output.type)
@@ -138,6 +143,20 @@ def _matmul(builder: GraphBuilder, op: Matmul, a: Value, b: Value) -> Value | No
     return _filled(builder, 0, op.infer(a.type, b.type)) if a.shape[-1] == 0 else None
 
 
+def _gather(builder: GraphBuilder, op: Gather, x: Value, *indices: Value) -> Value | None:
+    return _filled(builder, 0, op.infer(x.type, *(i.type for i in indices))) if 0 in x.shape else None
+
+
+def _scatter(
+    builder: GraphBuilder, op: Scatter, base: Value, updates: Value, *indices: Value
+) -> Value | None:
+    return base if 0 in updates.shape else None
+
+
+def _search(builder: GraphBuilder, op: SearchSorted | Nonzero, x: Value, *values: Value) -> Value | None:
+    return _filled(builder, 0, result_types(op, [x, *values])[0]) if x.shape[-1] == 0 else None
+
+
 def _elementwise(builder: GraphBuilder, op: Elementwise, *inputs: Value) -> Value | None:
     (result,) = result_types(op, inputs)
     operands = [_repeated(value) or value for value in inputs]
@@ -182,10 +201,14 @@ _RULES: dict[type[Op], Callable[..., Value | None]] = {
     Concatenate: _concatenate,
     Convert: _convert,
     Elementwise: _elementwise,
+    Gather: _gather,
     Matmul: _matmul,
+    Nonzero: _search,
     Reduce: _reduce,
     Reshape: _reshape_or_broadcast,
     Scan: _scan,
+    Scatter: _scatter,
+    SearchSorted: _search,
     Slice: _slice,
     Transpose: _transpose,
     Update: _update,

@@ -152,7 +152,7 @@ class _Attempt:
         status, where, pattern, index = "redzone_modified", "an input", None, None
         first = int(wrong.argmax())
         for stage in (stage for stage in self.kernel.stages if stage.target.buffer is buffer):
-            grid = Grid.whole(self.trial.sizes, [axis for axis in stage.axes if axis not in stage.reduced])
+            grid = Grid.whole(self.trial.sizes, stage.written_axes)
             if 0 in grid.shape:
                 continue
             where = "the memory around its result"

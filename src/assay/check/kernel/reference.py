@@ -13,9 +13,25 @@ from numpy.lib.stride_tricks import as_strided
 
 from assay.check.kernel.bounded_sums import combine, contract
 from assay.check.kernel.bounds import Arithmetic, Bounded
+from assay.check.kernel.lookups import look_up
+from assay.check.kernel.ranked import rank
+from assay.check.kernel.scattered import scatter
 from assay.ir.graph import Array
 from assay.ir.size import Dim, Symbol, coefficient, evaluate, terms
-from assay.kernels.expr import Apply, Buffer, Element, Expr, Index, Literal, Reduction, extent, postorder
+from assay.kernels.expr import (
+    Apply,
+    Buffer,
+    Element,
+    Expr,
+    Index,
+    Literal,
+    Lookup,
+    Ranked,
+    Reduction,
+    Scattered,
+    extent,
+    postorder,
+)
 from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage
 from assay.ops import Elementwise
@@ -96,7 +112,24 @@ def accesses(stage: Stage, sizes: Mapping[Symbol, int]) -> Iterator[tuple[Elemen
 def run_stages(kernel: Kernel, sizes: Mapping[Symbol, int], memory: Memory, arithmetic: Arithmetic) -> None:
     with np.errstate(all="ignore"):
         for stage in kernel.stages:
-            _run_stage(stage, sizes, memory, arithmetic)
+            run = _run_whole if isinstance(stage.value, Ranked | Scattered) else _run_stage
+            run(stage, sizes, memory, arithmetic)
+
+
+def _run_whole(stage: Stage, sizes: Mapping[Symbol, int], memory: Memory, arithmetic: Arithmetic) -> None:
+    """Runs a stage in which any result may depend on any point."""
+    node, grid = stage.value, Grid.whole(sizes, stage.axes)
+    assert isinstance(node, Lookup)
+    evaluation, inside = _Evaluation(memory, arithmetic), grid.inside(node.over)
+    if 0 in grid.shape or (isinstance(node, Scattered) and 0 in inside.shape):
+        return
+    body = evaluation.value(node.body, inside)
+    operands = [evaluation.value(operand, grid) for operand in node.operands]
+    if isinstance(node, Ranked):
+        memory.write(stage.target, grid, rank(node, body, operands[0].value, inside.shape))
+    else:
+        result = scatter(node, body, operands, inside.shape, arithmetic.whole_numbers)
+        memory.write(stage.target, inside, result)
 
 
 def _run_stage(stage: Stage, sizes: Mapping[Symbol, int], memory: Memory, arithmetic: Arithmetic) -> None:
@@ -146,12 +179,12 @@ class _Evaluation:
         self.memory, self.arithmetic = memory, arithmetic
 
     def value(self, root: Expr, grid: Grid) -> Bounded:
-        order = list(postorder(root, into_reductions=False))
-        last_user = {arg: node for node in order for arg in node.args}
+        order = list(postorder(root, into_bodies=False))
+        last_user = {arg: node for node in order for arg in node.operands}
         known: dict[Expr, Bounded] = {}
         for node in order:
             known[node] = self.compute(node, grid, known)
-            for arg in node.args:
+            for arg in node.operands:
                 if last_user[arg] is node:
                     known.pop(arg, None)
         return known[root]
@@ -169,6 +202,11 @@ class _Evaluation:
         if isinstance(node, Apply):
             return self.arithmetic.apply(
                 node.op, [a.dtype for a in node.args], node.dtype, [known[a] for a in node.args]
+            )
+        if isinstance(node, Lookup):
+            inside = grid.inside(node.over)
+            return look_up(
+                node, self.value(node.body, inside), [known[x] for x in node.operands], inside.shape
             )
         assert isinstance(node, Reduction)
         inside = grid.inside(node.over)

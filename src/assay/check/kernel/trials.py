@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from assay.check.kernel.bounds import ELEMENTARY, format_of
+from assay.check.kernel.ranked import is_defined
 from assay.check.kernel.reference import Grid
 from assay.cpu.task import Phase
 from assay.ir.dtypes import BOOL, DType
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, coefficient, evaluate, symbols, terms
-from assay.kernels.expr import Apply, Hints, extent
+from assay.kernels.expr import Apply, Hints, Ranked, extent
 from assay.kernels.kernel import Kernel
 from assay.kernels.loosen import CHECKED_WORK, reference_work
 from assay.kernels.stage import stride
@@ -153,7 +154,9 @@ def can_run(kernel: Kernel, sizes: Mapping[Symbol, int]) -> bool:
     if any(evaluate(extent(axis), sizes) < 0 for stage in kernel.stages for axis in stage.all_axes):
         return False
     for stage in kernel.stages:
-        grid = Grid.whole(sizes, [axis for axis in stage.axes if axis not in stage.reduced])
+        if isinstance(stage.value, Ranked) and not is_defined(stage.value, sizes):
+            return False
+        grid = Grid.whole(sizes, stage.written_axes)
         layout = grid.strided(stage.target)
         reach = 0
         for step, count in sorted(zip(map(abs, layout[2]), layout[1], strict=True)) if layout else ():

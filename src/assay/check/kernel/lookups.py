@@ -1,0 +1,42 @@
+"""Gathers and searches in the reference's arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from assay.check.kernel.bounds import SLACK, Bounded, unknown_where, wide
+from assay.ir.graph import Array
+from assay.kernels.expr import Lookup, Search
+from assay.ops.indexing import bisect
+
+
+def look_up(node: Lookup, body: Bounded, operands: Sequence[Bounded], shape: tuple[int, ...]) -> Bounded:
+    """`shape` is that of the node's own axes, which lead the body's, and then of the loops around it."""
+    lengths = shape[: len(node.over)]
+
+    def table(x: Array) -> Array:
+        return np.broadcast_to(x, lengths + x.shape[len(lengths) :])
+
+    if isinstance(node, Search):
+        return _search(node.kind, table(body.value), body.error, operands[0])
+    if 0 in lengths or 0 in body.value.shape:
+        return Bounded(np.zeros((), node.dtype.numpy), np.array(np.inf))
+    key = [np.clip(x.value, 0, length - 1) for x, length in zip(operands, lengths, strict=True)]
+    key += np.indices(body.value.shape[len(lengths) :], sparse=True)
+    error = None if body.error is None else table(body.error)[tuple(key)]
+    for index in operands:
+        error = error if index.error is None else unknown_where(index.error > 0, error)
+    return Bounded(np.asarray(table(body.value)[tuple(key)]), error)
+
+
+def _search(side: str, table: Array, table_error: Array | None, value: Bounded) -> Bounded:
+    found = bisect(table, value.value, side)
+    if table_error is not None:
+        return Bounded(found, np.array(np.inf))
+    if value.error is None:
+        return Bounded(found)
+    # A search that ends in one place from both ends of a value's range took the same steps for all between.
+    low, high = (bisect(table, wide(value.value) + sign * SLACK * value.error, side) for sign in (-1, 1))
+    return Bounded(found, unknown_where((value.error > 0) & ((low != high) | (value.error == np.inf))))
