@@ -12,7 +12,7 @@ from pathlib import Path
 from assay.errors import error
 
 MAX_THREADS = 1024
-DEFAULT_CACHE_SIZE = "2G"
+DEFAULT_CACHE_BYTES = 2 << 30
 
 
 def disabled() -> bool:
@@ -51,7 +51,9 @@ def cache_dir() -> Path:
 
 def cache_size() -> int:
     """`ASSAY_CACHE_SIZE` in bytes. 0 turns the cache off."""
-    setting = os.environ.get("ASSAY_CACHE_SIZE", "").strip() or DEFAULT_CACHE_SIZE
+    setting = os.environ.get("ASSAY_CACHE_SIZE", "").strip()
+    if not setting:
+        return DEFAULT_CACHE_BYTES
     match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) *(?:([KMGT])I?)?B?", setting.upper())
     if not match:
         message = f"ASSAY_CACHE_SIZE must be a size such as 500M or 2G, or 0 for no cache, not {setting!r}"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import re
 import struct
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
@@ -42,7 +41,7 @@ class Key:
         A field holds None, numbers, text, bytes, paths, enums, frozen dataclasses, collections of these, or
         what `describe` knows.
         """
-        if not re.fullmatch("[a-z]+", kind):
+        if not (kind.isascii() and kind.isalpha() and kind.islower()):
             raise InternalError(f"the kind of a cache entry is a word in lower case, not {kind!r}")
         if not _is_frozen(description):
             raise Indescribable(f"a cache key needs a frozen dataclass, not {type(description).__name__}")

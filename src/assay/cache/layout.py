@@ -92,4 +92,5 @@ def _checksum(digest: str, payload: bytes, label: bytes) -> bytes:
 def _shortened(text: str) -> str:
     if len(text) <= _LONGEST_PART:
         return text
-    return f"{text[:_LONGEST_PART]}\n... {hashlib.sha256(text.encode(errors='replace')).hexdigest()}"
+    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
+    return f"{text[:_LONGEST_PART]}\n(more text than the cache keeps, with the digest {digest[:16]})"

@@ -12,9 +12,11 @@ from typing import Any
 
 import assay
 from assay import config
+from assay.cache import catalogue, store
 from assay.check.faults import announce
-from assay.check.selftest import TESTED_FUNCTIONS, trusted_target
+from assay.check.selftest import TESTED_FUNCTIONS, distrust, trusted_target
 from assay.check.selftest.trial import Subject, Trial, run_trials
+from assay.cli.cache import describe_state
 from assay.ir.dtypes import BF16, F16, F32, F64
 from assay.llvm.machine import host, llvm_version
 from assay.target import Target, cache_sizes, choose_target, runnable_targets
@@ -55,6 +57,7 @@ def _describe(target: Target) -> dict[str, Any]:
         "vector_bytes": target.vector_bytes,
         "cache_bytes": {f"L{level}": size for level, size in sorted(cache_sizes().items())},
         "threads": config.thread_count(),
+        "cache": catalogue.state(store()),
         "versions": {
             "Assay": assay.__version__,
             "Python": platform.python_version(),
@@ -82,6 +85,7 @@ def _fault(target: Target, subject: Subject, trial: Trial) -> str | None:
     """In the words of the warning that a program would get, if it would get one."""
     if not trial.failure:
         return None
+    distrust(target, subject)
     faults = [] if subject.dtype.is_half else trusted_target(target, {subject: None})[1]
     with warnings.catch_warnings(record=True, action="always") as caught:
         announce(faults, "self-test", strict=False)
@@ -103,6 +107,7 @@ def _print_tables(findings: dict[str, Any]) -> None:
     )
     facts.add_row("Caches", caches or "unknown")
     facts.add_row("Threads", str(findings["threads"]))
+    facts.add_row("Disk cache", f"{findings['cache']['folder']}: {describe_state(findings['cache'])}")
     facts.add_row("Versions", ", ".join(map(" ".join, findings["versions"].items())))
     console.print(facts, "")
 
@@ -116,6 +121,8 @@ def _print_tables(findings: dict[str, Any]) -> None:
     faults = [result["fault"] for result in results if result["fault"]]
     for fault in faults:
         console.print(fault, style="red", soft_wrap=True)  # so that the script's path stays in one piece
+    if faults and findings["cache"]["entries"].get("program"):
+        console.print("Programs in the cache may use these functions: run `assay cache clear`.")
     console.print(f"{len(faults)} of {len(results)} failed." if faults else f"All {len(results)} passed.")
 
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 import assay
-from assay.cli import doctor
+from assay.cli import cache, doctor
 from assay.errors import AssayError
 
 
@@ -17,6 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"assay {assay.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     doctor.configure(commands.add_parser("doctor", help="describe this machine and test the maths on it"))
+    cache.configure(commands.add_parser("cache", help="show, explain or clear the cache on disk"))
     options = parser.parse_args(arguments)
     try:
         status: int = options.run(options)

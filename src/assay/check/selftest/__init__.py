@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from assay.cache import Key, sources, store
 from assay.check.faults import Fault
 from assay.errors import Location
 from assay.ir.dtypes import DType
+from assay.llvm.toolchain import Toolchain, toolchain
 from assay.loops.maths.step_down import LIBRARY_FORMS
 from assay.target import Target
 
@@ -16,6 +18,14 @@ if TYPE_CHECKING:  # the trials load on first use, to keep `import assay` quick
     from assay.check.selftest.trial import Failure, Subject
 
 TESTED_FUNCTIONS = tuple(sorted(LIBRARY_FORMS))
+
+
+@dataclass(frozen=True)
+class _Description:
+    function: str
+    dtype: str
+    target: Target
+    toolchain: Toolchain
 
 
 class _StepDown(NamedTuple):
@@ -41,10 +51,16 @@ def trusted_target(
             subject = Subject(function, dtype).as_computed
             locations[subject] = locations.get(subject) or location
     usual = replace(target, stepped_down=())
+    for subject in locations:
+        if (usual, subject) not in _outcomes and sources.DIGEST and store().read(_key(usual, subject)):
+            _outcomes.setdefault((usual, subject), None)
     if new := [subject for subject in locations if (usual, subject) not in _outcomes]:
+        is_stored = store().is_usable() and sources.unchanged()
         for subject, trial in zip(new, run_trials(usual, new), strict=True):
             outcome = _step_down(usual, subject, trial.failure) if trial.failure else None
             _outcomes.setdefault((usual, subject), outcome)
+            if is_stored and not outcome:  # a fault is found anew, so that every process is told
+                store().write(_key(usual, subject), b"passed")
     faults = []
     for subject, location in locations.items():
         if outcome := _outcomes[usual, subject]:
@@ -54,9 +70,19 @@ def trusted_target(
     return target, faults
 
 
+def distrust(target: Target, subject: Subject) -> None:
+    """Drops the stored verdict of a function that has since been seen to fail."""
+    store().remove(_key(target, subject))
+
+
 def forget() -> None:
     """Has every function tested again on its next use. For tests that plant faults."""
     _outcomes.clear()
+
+
+def _key(target: Target, subject: Subject) -> Key:
+    description = _Description(subject.function, subject.dtype.name, target, toolchain())
+    return Key.of("selftest", str(subject), description)
 
 
 def _step_down(target: Target, subject: Subject, failure: Failure) -> _StepDown:
