@@ -307,7 +307,7 @@ class RandomGraph:
 
 def check_random_graph(seed, choose=None, check="off", kind=RandomGraph):
     case = kind(seed)
-    text = f"seed {seed}\n{format_graph(case.graph)}{case.signature}"
+    text = f"seed {seed}\n{format_graph(case.graph, brief=True)}{case.signature}"
     compiled = compile_graph(case.graph, case.signature, check=check, strict=True, choose=choose)
     others = {symbol: int(case.rng.integers(5, size + size // 4 + 2)) for symbol, size in case.sizes.items()}
     for sizes in [case.sizes, others] if case.sizes else [{}]:

@@ -60,10 +60,20 @@ class CallPython:
 
 
 @dataclass(frozen=True)
-class Raise:
-    """Ends the call with the error of a `Require` node."""
+class CallNative:
+    """Calls the function of a `NativeCall` node on C-ordered buffers, and raises unless its `status` is 0."""
 
     node: Node
+    buffers: tuple[Buffer, ...]
+    status: Buffer
+
+
+@dataclass(frozen=True)
+class Raise:
+    """Ends the call with the error of a `Require` node, whose message holds these numbers."""
+
+    node: Node
+    numbers: tuple[Buffer, ...]
 
 
 @dataclass(frozen=True)
@@ -95,6 +105,17 @@ class Repeat:
     body: tuple[Step, ...]
 
 
+@dataclass(frozen=True)
+class Count:
+    """Runs `body` with `symbol` set to each number below `length`. Each turn fills a part of the `stacks`."""
+
+    symbol: Symbol
+    length: Dim
+    reverse: bool
+    body: tuple[Step, ...]
+    stacks: tuple[Buffer, ...]
+
+
 # Stages become kernels, and kernels become launches, as a program is compiled.
 Step: TypeAlias = Any
 
@@ -113,6 +134,8 @@ class Program:
 def _blocks(step: Step) -> dict[str, tuple[Step, ...]]:
     if isinstance(step, Branch):
         return {"if_true": step.if_true, "if_false": step.if_false}
+    if isinstance(step, Count):
+        return {"body": step.body}
     return {"test": step.test, "body": step.body} if isinstance(step, Repeat) else {}
 
 
@@ -143,6 +166,10 @@ def buffers_used(step: Step) -> list[Buffer]:
             return [*buffers, step.scratch] if isinstance(step, Launch) and step.scratch else buffers
         case RunOnHost():
             return [place.buffer for place in (*step.inputs, *step.outputs)]
+        case CallNative():
+            return [*step.buffers, step.status]
+        case Raise(numbers=buffers) | Count(stacks=buffers):
+            return list(buffers)
         case Branch(flag=buffer) | Repeat(flag=buffer) | ReadSize(source=buffer) | Allocate(buffer=buffer):
             return [buffer]
     return []

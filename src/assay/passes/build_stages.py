@@ -9,19 +9,32 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from assay.ir.dtypes import U64
+from assay.ir.dtypes import I64, U64
 from assay.ir.graph import Graph, Node, Value
 from assay.ir.signature import Signature
-from assay.ir.size import Dim, Shape, dense_strides, estimate
+from assay.ir.size import Dim, Shape, Symbol, dense_strides, estimate
 from assay.kernels.expr import Buffer, Element, Expr, Hints, Reduction, Scattered, dense_element, postorder
 from assay.kernels.stage import Stage, may_reorder, stride, tidy
-from assay.kernels.steps import Branch, Place, Program, Raise, ReadSize, Repeat, RunOnHost, Step
+from assay.kernels.steps import (
+    Branch,
+    CallNative,
+    Count,
+    Place,
+    Program,
+    Raise,
+    ReadSize,
+    Repeat,
+    RunOnHost,
+    Step,
+)
 from assay.ops import (
     Concatenate,
     Cond,
     Constant,
     DefineSize,
     HostCall,
+    Loop,
+    NativeCall,
     Require,
     Reshape,
     Scan,
@@ -33,6 +46,7 @@ from assay.ops import (
 )
 from assay.passes.choose_stored import choose_stored, fresh_index
 from assay.passes.inline import Inliner, constant_place, positions
+from assay.passes.loop_turn import loop_turn
 
 # Gives the stage that puts a value in a place. What it reads there decides whether the place will do.
 Writer = Callable[[Place], Stage]
@@ -77,8 +91,11 @@ def _is_c_order(place: Place, shape: Shape) -> bool:
 
 
 class _StageBuilder:
-    def __init__(self, graph: Graph, inputs: Sequence[Place], outputs: Sequence[Place], hints: Hints) -> None:
+    def __init__(
+        self, graph: Graph, inputs: Sequence[Place], outputs: Sequence[Place], hints: Hints, depth: int = 0
+    ) -> None:
         self.graph, self.outputs, self.hints = graph, outputs, hints
+        self.depth = depth  # how many regions it is inside
         self.wanted = _wanted_places(graph, outputs)
         self.choices = choose_stored(graph, self.wanted, hints)
         self.places = dict(zip(graph.inputs, inputs, strict=True))
@@ -93,7 +110,7 @@ class _StageBuilder:
             if isinstance(node.op, Constant):
                 self.places[node.output] = constant_place(node.op.value, node.output)
                 self.read_only.add(self.places[node.output].buffer)
-            elif isinstance(node.op, HostCall | Cond | While | Require | DefineSize):
+            elif isinstance(node.op, HostCall | NativeCall | Cond | While | Loop | Require | DefineSize):
                 self.run_whole(node)
             elif node.output in self.choices.stored:
                 self.store(node)
@@ -264,30 +281,46 @@ class _StageBuilder:
     def run_whole(self, node: Node) -> None:
         op = node.op
         inputs = [self.places[value] for value in node.inputs]
-        outputs = [self.unused_place(value) for value in node.outputs]
+        outputs = [self.unused_place(value, isinstance(op, NativeCall)) for value in node.outputs]
         if isinstance(op, Cond):
-            branches = (
-                _StageBuilder(region, inputs[1:], outputs, self.hints).build() for region in op.regions
-            )
+            branches = (self.region(region, inputs[1:], outputs) for region in op.regions)
             self.steps.append(Branch(inputs[0].buffer, *branches))
         elif isinstance(op, While):
-            for value, place in zip(node.inputs, outputs, strict=False):
-                self.add([self.writer(value)(place)])
+            self.start_state(node, outputs)
             state, flag = outputs + inputs[len(outputs) :], Place.new(op.test.outputs[0].type)
-            test = _StageBuilder(op.test, state, [flag], self.hints).build()
-            self.steps.append(
-                Repeat(flag.buffer, test, _StageBuilder(op.body, state, outputs, self.hints).build())
-            )
+            test = self.region(op.test, state, [flag])
+            self.steps.append(Repeat(flag.buffer, test, self.region(op.body, state, outputs)))
+        elif isinstance(op, Loop):
+            self.start_state(node, outputs[: op.carried])
+            position, stacks = Symbol(f"_turn{self.depth}"), tuple(p.buffer for p in outputs[op.carried :])
+            body = self.region(loop_turn(op, position.dim), outputs + inputs[op.carried :], outputs)
+            self.steps.append(Count(position, op.length, op.reverse, body, stacks))
+        elif isinstance(op, NativeCall):
+            pairs = zip(node.inputs, inputs, strict=True)
+            dense = [place if _is_c_order(place, x.shape) else self.copy(x) for x, place in pairs]
+            self.steps.append(CallNative(node, tuple(p.buffer for p in dense + outputs), Buffer(I64, 1)))
         elif isinstance(op, Require):
-            self.steps.append(Branch(inputs[0].buffer, (), (Raise(node),)))
+            failure = Raise(node, tuple(place.buffer for place in inputs[1:]))
+            self.steps.append(Branch(inputs[0].buffer, (), (failure,)))
         elif isinstance(op, DefineSize):
             self.steps.append(ReadSize(op.defines[0], inputs[0].buffer))
         else:
             self.steps.append(RunOnHost(node, tuple(inputs), tuple(outputs)))
 
-    def unused_place(self, value: Value) -> Place:
+    def region(self, graph: Graph, inputs: Sequence[Place], outputs: Sequence[Place]) -> tuple[Step, ...]:
+        return _StageBuilder(graph, inputs, outputs, self.hints, self.depth + 1).build()
+
+    def start_state(self, node: Node, state: Sequence[Place]) -> None:
+        for value, place in zip(node.inputs, state, strict=False):
+            self.add([self.writer(value)(place)])
+
+    def unused_place(self, value: Value, in_c_order: bool) -> Place:
         place = self.wanted.get(value)
-        if place is None or place.buffer in self.holders:
+        if (
+            place is None
+            or place.buffer in self.holders
+            or (in_c_order and not _is_c_order(place, value.shape))
+        ):
             place = Place.new(value.type)
         self.hold(value, place)
         return place

@@ -6,7 +6,7 @@ import numpy as np
 
 from assay.interpret import run_node
 from assay.ir.graph import Array, Graph, GraphBuilder, Node, Value, rewrite
-from assay.ops import Broadcast, Constant, HostCall, Iota, NativeCall, Scatter, Update
+from assay.ops import Broadcast, Constant, Iota, Scatter, Update
 
 # Anything up to this many elements is folded. Larger results are folded only if they are no larger than
 # an input: a constant must not take memory that fusion would have saved.
@@ -23,7 +23,9 @@ def fold_constants(graph: Graph) -> Graph:
 
     def rule(builder: GraphBuilder, node: Node, inputs: list[Value]) -> Value | None:
         op = node.op
-        if len(node.outputs) != 1 or op.regions or isinstance(op, HostCall | NativeCall) or any(op.sizes()):
+        # What a function gives must not go into a stored program, whose key says nothing of the function.
+        calls = any(map(callable, op.attributes().values()))
+        if len(node.outputs) != 1 or op.regions or calls or any(op.sizes()):
             return None
         count = node.output.type.count
         if not isinstance(count, int) or not all(value in known for value in node.inputs):

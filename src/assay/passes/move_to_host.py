@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from assay.ir.graph import Array, Graph, GraphBuilder, Node, Op, Value, rewrite
 from assay.ir.size import Symbol
-from assay.ops import Constant, HostCall, SizeValue
+from assay.ops import Constant, HostCall, NativeCall, SizeValue
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def _move(graph: Graph, wanted: Callable[[Node], bool], reason: str) -> Graph:
     def rule(builder: GraphBuilder, node: Node, inputs: list[Value]) -> Value | None:
         op = node.op
         if (
-            isinstance(op, Constant | HostCall | SizeValue)
+            isinstance(op, Constant | HostCall | NativeCall | SizeValue)
             or op.regions
             or not node.outputs
             or not wanted(node)

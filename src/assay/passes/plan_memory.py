@@ -9,7 +9,17 @@ from dataclasses import dataclass, replace
 
 from assay.ir.size import Dim, Symbol, ceil_divide, symbols
 from assay.kernels.expr import Buffer
-from assay.kernels.steps import Allocate, Branch, Program, Repeat, RunOnHost, Step, all_steps, buffers_used
+from assay.kernels.steps import (
+    Allocate,
+    Branch,
+    Count,
+    Program,
+    Repeat,
+    RunOnHost,
+    Step,
+    all_steps,
+    buffers_used,
+)
 
 ALIGNMENT = 64
 
@@ -98,6 +108,8 @@ def _with_allocations(steps: Sequence[Step], pending: set[Buffer]) -> tuple[Step
             step = replace(
                 step, test=_with_allocations(step.test, pending), body=_with_allocations(step.body, pending)
             )
+        elif isinstance(step, Count):
+            step = replace(step, body=_with_allocations(step.body, pending))
         result += [*map(Allocate, first_used), step]
     return tuple(result)
 

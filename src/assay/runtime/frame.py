@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 
 from assay.ir.size import Dim, Size, as_symbol, terms
 from assay.kernels.expr import Buffer, Element
-from assay.kernels.steps import Program
+from assay.kernels.steps import Launch, Program
 from assay.passes.plan_memory import MemoryPlan
 
 Operand = tuple[int, int, int]  # frame[first] + frame[second] + third
@@ -43,6 +43,11 @@ class Frame:
 
     def operands(self, items: Iterable[Element | Dim]) -> list[Operand]:
         return [self.address(item) if isinstance(item, Element) else self.size(item) for item in items]
+
+    def launch(self, step: Launch) -> list[Operand]:
+        """The count of tasks, and then a task's arguments."""
+        scratch = Element(step.scratch, 0) if step.scratch else 0
+        return self.operands((step.tasks, scratch, step.scratch_bytes, *step.operands))
 
     def derived_sizes(self) -> list[Size]:
         """The sizes that are computed from symbols."""

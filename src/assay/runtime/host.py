@@ -14,8 +14,18 @@ from assay.interpret import run_node
 from assay.ir.graph import Array, Graph, TensorType
 from assay.ir.size import Symbol, evaluate, symbols
 from assay.kernels.expr import Buffer, Element
-from assay.kernels.steps import Allocate, CallPython, Place, Program, Raise, RunOnHost, Step
-from assay.ops import Require
+from assay.kernels.steps import (
+    Allocate,
+    CallNative,
+    CallPython,
+    Place,
+    Program,
+    Raise,
+    RunOnHost,
+    Step,
+    buffers_used,
+)
+from assay.ops import NativeCall, Require
 from assay.runtime.frame import HELD, Frame
 
 
@@ -51,6 +61,8 @@ class HostSteps:
         elif isinstance(step, Allocate):
             result = self.results.get(step.buffer)
             self._reserve([step.buffer], [step.buffer.count, *(result[0].shape if result else ())])
+        elif isinstance(step, Raise | CallNative):
+            self._reserve(buffers_used(step), ())
         self.steps.append(step)
         return len(self.steps) - 1
 
@@ -66,7 +78,10 @@ class HostSteps:
         step, call = self.steps[number], _Call(self, address)
         if isinstance(step, Raise):
             assert isinstance(step.node.op, Require)
-            raise step.node.op.failure(step.node.location)
+            raise step.node.op.failure(step.node.location, [*map(call.number, step.numbers)])
+        if isinstance(step, CallNative):  # Python hears of it only when it has failed
+            assert isinstance(step.node.op, NativeCall)
+            raise step.node.op.failure(int(call.number(step.status)), step.node.location)
         if isinstance(step, Allocate):
             call.allocate(step.buffer)
         elif isinstance(step, CallPython):
@@ -111,6 +126,9 @@ class _Call:
         )
         view = np.asarray(memory).view(dtype)
         return view if writable or memory.owner is not None else view.copy()  # a scalar in the frame has none
+
+    def number(self, buffer: Buffer) -> Array:
+        return self.view(Place(buffer, ()), TensorType(buffer.dtype, ()), False)
 
     def allocate(self, buffer: Buffer) -> None:
         if buffer in self.results:

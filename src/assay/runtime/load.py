@@ -40,12 +40,11 @@ def assemble(
             raise error(MemoryError, f"the program needs {size:.3g} bytes at once")
     target, frame = plain_target(), Frame(program, memory)
     table = Table(program.steps, frame, HostSteps(graph, program, frame))
-    functions = [
-        *table.size_functions(target),
-        entry.entry_function(target, graph, signature, program, table),
-    ]
-    code = object_code(module_text(functions, target), target, optimise=False)
-    return Code(program, frame, (*kernels, code), tuple(function.name for function in functions))
+    own, start = table.own_functions(target), entry.entry_function(target, graph, signature, program, table)
+    objects = [*kernels, object_code(module_text([start], target), target, optimise=False)]
+    if own:  # these may run in every turn of a loop
+        objects.append(object_code(module_text(own, target), target))
+    return Code(program, frame, tuple(objects), tuple(function.name for function in (*own, start)))
 
 
 def link(graph: Graph, code: Code) -> Callable[..., Any]:

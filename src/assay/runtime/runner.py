@@ -7,8 +7,8 @@ is three words: it stands for `frame[first] + frame[second] + third`. The functi
 from __future__ import annotations
 
 from assay.ir.dtypes import BOOL, I64
-from assay.loops.builder import Builder
-from assay.loops.code import ADDRESS, POINTER, Function
+from assay.loops.builder import Builder, null
+from assay.loops.code import ADDRESS, POINTER, Function, Value
 from assay.runtime import cpython
 from assay.runtime.cpython import WORD, is_null
 from assay.runtime.threads import PARALLEL_FOR
@@ -23,6 +23,9 @@ STEP = Function("step", (POINTER,), WORD)
 LAUNCH = "launch_step"  # task function, count of tasks, the task's arguments...
 TEST = "test_step"  # the address of a bool, which it returns
 PYTHON = "python_step"  # a callable, which gets the address of the operands after it
+# A library's function, the address for its status, a count of buffers, their addresses, their sizes...
+NATIVE = "native_step"
+_NATIVE_FUNCTION = Function("native", (POINTER, POINTER, POINTER), cpython.INT)
 # Holds the address of the `parallel_for` in use, so that a host's own thread pool can stand in.
 PARALLEL_FOR_POINTER = "parallel_for_pointer"
 
@@ -31,7 +34,13 @@ def runner_functions(target: Target) -> list[Function]:
     def step(name: str) -> Builder:
         return Builder(target, name, STEP.parameters, WORD)
 
-    return [_run_steps(target), _launch(step(LAUNCH)), _test(step(TEST)), _python(step(PYTHON))]
+    return [
+        _run_steps(target),
+        _launch(step(LAUNCH)),
+        _test(step(TEST)),
+        _python(step(PYTHON)),
+        _native(step(NATIVE)),
+    ]
 
 
 def _run_steps(target: Target) -> Function:
@@ -52,16 +61,22 @@ def _run_steps(target: Target) -> Function:
 
 def _launch(b: Builder) -> Function:
     (values,) = b.arguments
+    b.ret(in_parallel(b, b.load(values, 0, ADDRESS), b.offset(values, 2, I64), b.load(values, 1, I64)))
+    return b.function
+
+
+def in_parallel(b: Builder, task: Value, arguments: Value, count: Value) -> Value:
     pool = b.load(b.address(PARALLEL_FOR_POINTER), 0, ADDRESS)
-    b.ret(
-        b.call(
-            PARALLEL_FOR,
-            b.load(values, 0, ADDRESS),
-            b.offset(values, 2, I64),
-            b.load(values, 1, I64),
-            through=pool,
-        )
-    )
+    return b.call(PARALLEL_FOR, task, arguments, count, through=pool)
+
+
+def _native(b: Builder) -> Function:
+    (values,) = b.arguments
+    buffers = b.offset(values, 3, I64)
+    sizes = b.offset(buffers, b.load(values, 2, I64), I64)
+    status = b.call(_NATIVE_FUNCTION, buffers, sizes, null(b), through=b.load(values, 0, ADDRESS)).to(I64)
+    b.store(b.load(values, 1, ADDRESS), 0, status)
+    b.ret(status)
     return b.function
 
 

@@ -4,19 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from assay.ir.dtypes import I64
 from assay.ir.size import Symbol
 from assay.kernels.expr import Element
-from assay.kernels.steps import Branch, CallPython, Launch, ReadSize, Repeat, RunOnHost, Step
+from assay.kernels.steps import (
+    Branch,
+    CallNative,
+    CallPython,
+    Count,
+    Launch,
+    ReadSize,
+    Repeat,
+    RunOnHost,
+    Step,
+)
 from assay.loops.builder import Builder
-from assay.loops.code import ADDRESS, Function
-from assay.loops.sizes import emit_size
+from assay.loops.code import Function
+from assay.ops import NativeCall
 from assay.runtime import runner
 from assay.runtime.frame import FRAME, SELF, Frame, Operand
 from assay.runtime.host import HostSteps
+from assay.runtime.own_steps import is_short_loop, loop_operands, write_loop, write_sizes, write_turn
 from assay.target import Target
 
 
@@ -34,7 +45,7 @@ class Table:
     def __init__(self, steps: Sequence[Step], frame: Frame, host: HostSteps) -> None:
         self.frame, self.host = frame, host
         self.rows: list[_Row] = []
-        self.defined: list[tuple[tuple[Symbol, ...], bool]] = []  # new sizes, and whether memory holds one
+        self._writers: dict[str, Callable[[Builder], None]] = {}
         self.first = self._block(steps, runner.DONE)
         self.most_operands = max((len(row.operands) for row in self.rows), default=0)
         self.words = np.zeros(1 + sum(runner.OPERANDS + 3 * len(row.operands) for row in self.rows), np.int64)
@@ -58,13 +69,25 @@ class Table:
         frame = self.frame
         match step:
             case Launch():
-                scratch = frame.address(Element(step.scratch, 0)) if step.scratch else frame.size(0)
-                operands = [
-                    frame.size(step.tasks),
-                    scratch,
-                    *frame.operands((step.scratch_bytes, *step.operands)),
-                ]
-                return self._row(runner.LAUNCH, [step.function, *operands], then)
+                return self._row(runner.LAUNCH, [step.function, *frame.launch(step)], then)
+            case CallNative():
+                node = step.node
+                assert isinstance(node.op, NativeCall)
+                places = [Element(buffer, 0) for buffer in step.buffers]
+                dims = [dim for value in (*node.inputs, *node.outputs) for dim in value.shape]
+                operands = frame.operands(
+                    (node.op.function.address, Element(step.status, 0), len(places), *places, *dims)
+                )
+                return self._row(runner.NATIVE, operands, then, self._python(step, runner.FAILED))
+            case Count() if is_short_loop(step):
+                operands = loop_operands(step, frame)
+                return self._row(self._function(partial(write_loop, step, frame)), operands, then)
+            case Count():
+                own = [(frame.slot(FRAME), 0, 0), frame.size(step.length)]
+                frame.slot(step.symbol.dim)
+                turn = self._row(self._function(partial(write_turn, step, frame, False)), own, then)
+                turn.otherwise = body = self._block(step.body, turn)
+                return self._row(self._function(partial(write_turn, step, frame, True)), own, then, body)
             case Branch():
                 branches = self._block(step.if_false, then), self._block(step.if_true, then)
                 return self._row(runner.TEST, [frame.address(Element(step.flag, 0))], *branches)
@@ -78,30 +101,29 @@ class Table:
                 return self._define((step.symbol,), [frame.address(Element(step.source, 0))], then)
             case RunOnHost() if step.node.op.defines:
                 then = self._define(step.node.op.defines, [], then)
+        return self._python(step, then)
+
+    def _python(self, step: Step, then: _Row | int) -> _Row:
+        frame = self.frame
         operands = [(frame.slot(SELF), 0, 0), frame.size(self.host.add(step)), (frame.slot(FRAME), 0, 0)]
         operands += frame.operands(step.operands if isinstance(step, CallPython) else ())
         return self._row(runner.PYTHON, operands, then)
 
     def _define(self, symbols: tuple[Symbol, ...], source: list[Operand], then: _Row | int) -> _Row:
-        self.defined.append((symbols, bool(source)))
-        return self._row(f"sizes{len(self.defined)}", [(self.frame.slot(FRAME), 0, 0), *source], then)
+        function = self._function(partial(write_sizes, symbols, self.frame, bool(source)))
+        return self._row(function, [(self.frame.slot(FRAME), 0, 0), *source], then)
 
-    def size_functions(self, target: Target) -> list[Function]:
-        """For each step that finds new sizes, one that brings the frame's other sizes up to date."""
-        return [self._size_function(target, f"sizes{n}", *new) for n, new in enumerate(self.defined, 1)]
+    def _function(self, write: Callable[[Builder], None]) -> str:
+        self._writers[name := f"step{len(self._writers)}"] = write
+        return name
 
-    def _size_function(self, target: Target, name: str, symbols: tuple[Symbol, ...], reads: bool) -> Function:
-        b = Builder(target, name, runner.STEP.parameters, runner.STEP.result)
-        words, slot = b.load(b.arguments[0], 0, ADDRESS), self.frame.slot
-        if reads:
-            b.store(words, slot(symbols[0].dim), b.load(b.load(b.arguments[0], 1, ADDRESS), 0, I64))
-        for size in self.frame.derived_sizes():
-            if not size.symbols.isdisjoint(symbols):
-                b.store(
-                    words, slot(size), emit_size(b, size, lambda symbol: b.load(words, slot(symbol.dim), I64))
-                )
-        b.ret(0)
-        return b.function
+    def own_functions(self, target: Target) -> list[Function]:
+        """The steps that only this program has. They are written last, when the frame has all its words."""
+        functions = []
+        for name, write in self._writers.items():
+            write(b := Builder(target, name, runner.STEP.parameters, runner.STEP.result))
+            functions.append(b.function)
+        return functions
 
     def fill(self, address_of: Callable[[str], int]) -> None:
         starts: dict[_Row | int, int] = {runner.DONE: runner.DONE, runner.FAILED: runner.FAILED}
