@@ -46,6 +46,11 @@ def emit_stage(scope: Scope, stage: Stage, plan: Plan, prefetches: Sequence[Pref
     _Nest(scope, stage, plan, prefetches).emit()
 
 
+def emit_value(scope: Scope, stage: Stage, plan: Plan) -> Value:
+    """The value of a stage that has no axes. Nothing is stored."""
+    return _Nest(scope, stage, plan, ()).evaluate(stage.value, [{}])[0]
+
+
 class _Nest:
     def __init__(self, scope: Scope, stage: Stage, plan: Plan, prefetches: Sequence[Prefetch]) -> None:
         self.scope, self.b, self.stage, self.plan = scope, scope.b, stage, plan

@@ -19,6 +19,7 @@ from assay.kernels.expr import (
     Ranked,
     Reduction,
     Search,
+    axes_in,
     new_axis,
 )
 from assay.kernels.steps import Place
@@ -65,6 +66,9 @@ def positions(indices: Sequence[Expr], shape: Shape, *, clip: bool) -> tuple[Sha
         known = index.offset if isinstance(index, Index) else None
         if isinstance(index, Literal):
             known = int(index.value)
+        loops = axes_in(known or 0)
+        if not clip and (len(loops) > 1 or any(coefficient(known or 0, axis) is None for axis in loops)):
+            known = None  # two points may write to one place
         if clip and dim == 1:
             at.append(0)
         elif known is not None and never_negative(known) and never_negative(dim - 1 - known):

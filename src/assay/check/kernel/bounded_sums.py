@@ -19,13 +19,11 @@ def combine(kind: str, x: Bounded, dtype: DType, whole_numbers: bool, running: b
 
     if kind.startswith("arg"):
         return _position(kind, x, dtype)
-    if not len(x.value) and kind in ("max", "min"):  # no front end asks for it
-        return Bounded(np.zeros(x.value.shape[not running :], dtype.numpy), np.array(np.inf))
     if kind == "sum" and dtype.is_float:
         terms = wide(x.value)
         total = along(np.add, terms, dtype=np.longdouble if dtype.size == 8 else None).astype(dtype.numpy)
         count = len(terms)
-        return _bounded_sum(
+        return bounded_sum(
             total,
             dtype,
             along(np.add, np.where(np.isfinite(terms), np.abs(terms), 0.0)),
@@ -40,7 +38,7 @@ def combine(kind: str, x: Bounded, dtype: DType, whole_numbers: bool, running: b
         return Bounded(value, None if x.error is None else unknown_where(along(np.logical_or, x.error > 0)))
     roundoff, tiny, largest = format_of(dtype)
     if kind != "prod":
-        worst = 0.0 if x.error is None else along(np.maximum, x.error)
+        worst = 0.0 if x.error is None or not x.error.size else along(np.maximum, x.error)
         return Bounded(value, np.asarray(worst + (value == 0) * tiny))  # a zero may have either sign
     # A product keeps its order, so it is exact if its factors are.
     if x.error is None:
@@ -52,12 +50,12 @@ def combine(kind: str, x: Bounded, dtype: DType, whole_numbers: bool, running: b
     return Bounded(value, np.where(along(np.logical_or, x.error > 0), error, 0.0))
 
 
-def _bounded_sum(
-    total: Array, dtype: DType, magnitude: Array, count: int, chain: float, whole: Any, carried: Array | None
+def bounded_sum(
+    total: Array, dtype: DType, magnitude: Array, count: Any, chain: Any, whole: Any, carried: Array | None
 ) -> Bounded:
     """`magnitude` sums the sizes of the finite terms, and `chain` is the most additions in a row."""
     roundoff, tiny, largest = format_of(dtype)
-    own = roundoff * (2 + chain / 8) * magnitude + max(chain, count) * tiny
+    own = roundoff * (2 + chain / 8) * magnitude + np.maximum(chain, count) * tiny
     is_exact = (whole & (magnitude * roundoff < 1)) | ~np.isfinite(total)
     own = np.where(magnitude < largest / 2, np.where(is_exact, 0.0, own), np.inf)
     return rounded(total, dtype, carried, own)
@@ -98,7 +96,7 @@ def contract(a: Array, b: Array, dtype: DType, whole_numbers: bool) -> Bounded:
         total = _matmul(a, b) + 0.0
     magnitude = _matmul(np.abs(a), np.abs(b))
     chain = len(a) if dtype.size == 8 else min(len(a), 512)  # in float64 the reference rounds too
-    return _bounded_sum(np.asarray(total).astype(dtype.numpy), dtype, magnitude, len(a), chain, whole, None)
+    return bounded_sum(np.asarray(total).astype(dtype.numpy), dtype, magnitude, len(a), chain, whole, None)
 
 
 def _matmul(a: Array, b: Array) -> Array:
