@@ -30,6 +30,7 @@ from assay.llvm.toolchain import toolchain
 from assay.ops import Elementwise, HostCall
 from assay.passes.build_stages import build_stages
 from assay.passes.group_stages import group_stages
+from assay.passes.join_small_kernels import join_small_kernels
 from assay.passes.move_to_host import move_everything_to_host
 from assay.passes.pipeline import GRAPH_PASSES, run_pass
 from assay.passes.plan_memory import plan_memory
@@ -119,7 +120,8 @@ def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault]
     target, check = description.target, description.checked
     target, faults = trusted_target(target, dict(_functions_used(graph))) if check else (target, [])
     machine = Machine(target, description.threads, hints)
-    program, kernels = find_distinct(group_stages(build_stages(graph, signature, hints), hints), hints)
+    program = join_small_kernels(group_stages(build_stages(graph, signature, hints), hints))
+    program, kernels = find_distinct(program, hints)
     uses = [step for step in all_steps(program.steps) if isinstance(step, Use)]
     avoided = [kernel.name for kernel in kernels] if avoid.fusion else avoid.kernels
     generated, objects = generate(

@@ -132,3 +132,16 @@ class RandomLoop(RandomLookups):
 def test_random_bodies(first):
     for seed in range(first, first + 15):
         check_random_graph(seed, kind=RandomLoop)
+
+
+def test_a_stack_that_nothing_reads_takes_no_memory():
+    graph = parse_graph("""
+def main(c: f32[1000]):
+    def step(c: f32[1000]):
+        new = elementwise(c, function='negative')
+        return new, c
+    last, all = loop(c, body=step, length=10001, carried=1, scanned=0)
+    return last""")
+    compiled = compile_graph(graph)
+    assert compiled.build.arena_bytes <= 2 * 4000
+    np.testing.assert_array_equal(compiled.call(np.ones(1000, np.float32))[0], -1)

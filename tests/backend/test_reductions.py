@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import assay
+from assay.compile import compile_graph
+from assay.interpret import interpret
+from assay.ir.text import parse_graph
 
 rng = np.random.default_rng(0)
 
@@ -62,3 +65,15 @@ def test_symbolic_lengths_from_nothing_to_many_tasks(each_target):
         for result, expected in zip(compiled(x), summaries(x), strict=True):
             np.testing.assert_array_equal(result, expected, strict=True)
     assert assay.stats()["compiles"] - before == 2
+
+
+@pytest.mark.parametrize("length", ["0", "n"])
+def test_an_empty_extreme_is_its_identity(length):
+    graph = parse_graph(f"""
+def main(x: i32[{length}], y: f32[3, {length}]):
+    low = reduce(x, kind='min', axes=(0,))
+    high = reduce(y, kind='max', axes=(1,))
+    return low, high""")
+    args = np.zeros(0, np.int32), np.zeros((3, 0), np.float32)
+    for low, high in (interpret(graph, args), compile_graph(graph, check="first", strict=True).call(*args)):
+        assert (low, high.tolist()) == (2**31 - 1, [-np.inf] * 3)

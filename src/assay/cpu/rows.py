@@ -32,8 +32,9 @@ from assay.kernels.expr import (
 )
 from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage, merge_axes
-from assay.loops.combine import FUNCTION_OF, identity
+from assay.loops.combine import FUNCTION_OF
 from assay.ops import Elementwise
+from assay.ops.reduction import identity
 
 _LEAST_WORK_TO_UNROLL = 1024
 # With this many loads in a turn of a loop, as in a stencil, the CPU looks too few turns ahead to keep

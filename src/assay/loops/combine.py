@@ -5,25 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from assay.ir.dtypes import BOOL, DType
+from assay.ir.dtypes import DType
 from assay.loops.builder import Builder
 from assay.loops.code import Value
 from assay.loops.elementwise import apply
+from assay.ops.reduction import identity
 
 FUNCTION_OF = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 # The value so far and, for argmax and argmin, where it was found.
 State = tuple[Value, ...]
-
-
-def identity(kind: str, dtype: DType) -> float:
-    kind = kind.removeprefix("arg")
-    if kind in ("sum", "prod") or dtype is BOOL:
-        return kind in ("prod", "min")
-    if dtype.is_float:
-        return -math.inf if kind == "max" else math.inf
-    lowest = -(1 << (dtype.bits - 1)) if dtype.kind == "i" else 0
-    return lowest if kind == "max" else lowest + (1 << dtype.bits) - 1
 
 
 class Combiner:

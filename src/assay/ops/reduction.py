@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from assay.ir.dtypes import I64
+from assay.ir.dtypes import BOOL, I64, DType, from_numpy
 from assay.ir.graph import Array, Op, TensorType
 
 UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 _SEARCHES: dict[str, Any] = {"argmax": np.argmax, "argmin": np.argmin}
+
+
+def identity(kind: str, dtype: DType) -> float:
+    """The result of combining no elements."""
+    kind = kind.removeprefix("arg")
+    if kind in ("sum", "prod") or dtype is BOOL:
+        return kind in ("prod", "min")
+    if dtype.is_float:
+        return -math.inf if kind == "max" else math.inf
+    lowest = -(1 << (dtype.bits - 1)) if dtype.kind == "i" else 0
+    return lowest if kind == "max" else lowest + (1 << dtype.bits) - 1
 
 
 def widened(x: Array) -> Array:
@@ -23,7 +35,7 @@ def widened(x: Array) -> Array:
 class Reduce(Op):
     """Removes `axes`. On bool, "max" is any and "min" is all; "argmax" and "argmin" take one axis.
 
-    A front end refuses an empty max, min, argmax or argmin, except that of bool max and min.
+    An empty max or min gives its `identity`. A front end refuses an empty argmax or argmin.
     """
 
     name = "reduce"
@@ -50,7 +62,9 @@ class Reduce(Op):
         ufunc = UFUNCS[self.kind]
         if x.dtype == bool:
             ufunc = np.logical_or if self.kind in ("sum", "max") else np.logical_and
-        return np.asarray(ufunc.reduce(x, axis=self.axes, dtype=x.dtype)).astype(inputs[0].dtype)
+        dtype = from_numpy(x.dtype)
+        start: Any = {"initial": identity(self.kind, dtype)} if dtype and not x.size else {}
+        return np.asarray(ufunc.reduce(x, axis=self.axes, dtype=x.dtype, **start)).astype(inputs[0].dtype)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from assay.ir.graph import Graph, map_regions
 from assay.passes.contract_multiply_add import contract_multiply_add
+from assay.passes.drop_unused_stacks import drop_unused_stacks
 from assay.passes.expand_thin_matmuls import expand_thin_matmuls
 from assay.passes.fold_constants import fold_constants
 from assay.passes.move_to_host import move_complex_to_host
@@ -16,6 +17,7 @@ from assay.passes.widen_accumulators import widen_accumulators
 
 GRAPH_PASSES: tuple[Callable[[Graph], Graph], ...] = (
     remove_dead_code,  # first, so that nothing unused is folded
+    drop_unused_stacks,  # once their dead readers are gone
     fold_constants,  # before simplify, whose rules look for constants
     widen_accumulators,  # before matmuls are expanded, so that their products are wide too
     expand_thin_matmuls,

@@ -31,6 +31,7 @@ from assay.ops import (
     Transpose,
     Update,
 )
+from assay.ops.reduction import identity
 from assay.passes.fold_constants import constant_of
 
 
@@ -55,7 +56,7 @@ def _made_by(value: Value, kind: type[Op]) -> Any:
     return value.node if value.node and isinstance(value.node.op, kind) else None
 
 
-def _filled(builder: GraphBuilder, number: int, type: TensorType) -> Value:
+def _filled(builder: GraphBuilder, number: float, type: TensorType) -> Value:
     return _add(builder, Broadcast(type.shape), builder.add(Constant.scalar(number, type.dtype)))
 
 
@@ -129,7 +130,7 @@ def _convert(builder: GraphBuilder, op: Convert | Bitcast, x: Value) -> Value | 
 def _reduce(builder: GraphBuilder, op: Reduce, x: Value) -> Value | None:
     (result,) = result_types(op, [x])
     if 0 in x.shape:
-        return _filled(builder, op.kind in ("prod", "min"), result)
+        return _filled(builder, 0 if op.kind.startswith("arg") else identity(op.kind, x.dtype), result)
     if op.kind.startswith("arg") and x.shape[op.axes[0]] == 1:
         return _filled(builder, 0, result)
     return None
