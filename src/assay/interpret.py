@@ -10,12 +10,15 @@ import numpy as np
 from assay.errors import error
 from assay.ir.graph import Array, Graph, Node, Value, count_uses
 from assay.ir.size import Symbol, as_symbol, evaluate
-from assay.ops import Cond, Loop, Require, While
+from assay.ops import Cond, CustomGradient, Loop, Require, While
 
 
 def interpret(graph: Graph, inputs: Sequence[Any], sizes: Mapping[Symbol, int] | None = None) -> list[Array]:
     """The graph's outputs, which may be views of its inputs. `sizes` binds symbols that no axis does."""
-    known = dict(sizes or {})
+    return _run(graph, inputs, dict(sizes or {}))
+
+
+def _run(graph: Graph, inputs: Sequence[Any], known: dict[Symbol, int]) -> list[Array]:
     arrays: dict[Value, Array] = {}
     for value, given in zip(graph.inputs, inputs, strict=True):
         arrays[value] = np.asarray(given, value.dtype.numpy)
@@ -37,6 +40,8 @@ def run_node(node: Node, inputs: Sequence[Array], sizes: dict[Symbol, int]) -> l
     op = node.op
     if isinstance(op, Cond):
         return interpret(op.if_true if inputs[0] else op.if_false, inputs[1:], sizes)
+    if isinstance(op, CustomGradient):
+        return _run(op.forward, inputs, sizes)
     if isinstance(op, While):
         state, fixed = list(inputs[: len(node.outputs)]), list(inputs[len(node.outputs) :])
         while interpret(op.test, state + fixed, sizes)[0]:

@@ -75,6 +75,26 @@ class Op:
         """What the op means, in NumPy. Called with every size in the attributes made concrete."""
         raise NotImplementedError
 
+    def passes_gradient(self, active: Sequence[bool]) -> bool | Sequence[bool]:
+        """Whether the results, or which of them, can have a derivative by the inputs that are `active`."""
+        return any(active)
+
+    def gradient(self, b: Any, *gradients: Any) -> Sequence[Any]:
+        """The gradient of each input, from that of each result. `b` is an `ops.rules.Backward`.
+
+        None stands for zero on both sides, and at least one result has a gradient.
+        """
+        raise b.refusal("it has no gradient")
+
+    def batched(self, b: Any) -> Value | Sequence[Value]:
+        """The results for a whole batch. `b` is an `ops.rules.Batching`."""
+        return tuple(b.one_by_one())
+
+    @property
+    def is_random(self) -> bool:
+        """Whether the results differ from one run to the next, on the same inputs."""
+        return any(node.op.is_random for region in self.regions for node in region.nodes)
+
     @property
     def has_effect(self) -> bool:
         """An op with an effect is never dropped, merged or moved past another such op."""
@@ -89,6 +109,10 @@ class Op:
     def defines(self) -> tuple[Symbol, ...]:
         """Size symbols whose values this op finds at run time."""
         return ()
+
+    def defining(self, symbols: Sequence[Symbol]) -> Self:
+        """The op with these symbols in place of `defines`."""
+        return self
 
     def defined_sizes(self, inputs: Sequence[Array], results: Sequence[Array]) -> dict[Symbol, int]:
         """The values of `defines`, once the reference has run."""

@@ -1,14 +1,16 @@
-"""The primitives, a file a family. Each has its type rule and its NumPy reference side by side."""
+"""The primitives, a file a family. Each has its type rule, reference, gradient and batching side by side."""
 
 from assay.ops.contraction import Matmul
-from assay.ops.control import Cond, DefineSize, Loop, Require, While
+from assay.ops.control import Cond, DefineSize, Require
 from assay.ops.creation import Constant, Iota, SizeValue
 from assay.ops.elementwise import FUNCTIONS, Bitcast, Convert, Elementwise
 from assay.ops.host import HostCall
 from assay.ops.indexing import Gather, Scatter, SearchSorted
+from assay.ops.markers import CustomGradient, StopGradient
 from assay.ops.movement import Broadcast, Concatenate, Reshape, Slice, Transpose, Update, View
 from assay.ops.native import NativeCall, NativeFunction
 from assay.ops.reduction import Reduce, Scan
+from assay.ops.repetition import Loop, While
 from assay.ops.sorting import Argsort, Nonzero, Ordering, Sort, TopK
 
 __all__ = [
@@ -20,6 +22,7 @@ __all__ = [
     "Cond",
     "Constant",
     "Convert",
+    "CustomGradient",
     "DefineSize",
     "Elementwise",
     "Gather",
@@ -40,6 +43,7 @@ __all__ = [
     "SizeValue",
     "Slice",
     "Sort",
+    "StopGradient",
     "TopK",
     "Transpose",
     "Update",

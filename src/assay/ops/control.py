@@ -1,21 +1,46 @@
-"""Branches, loops and run-time errors."""
+"""Branches, run-time errors, and sizes that come from data."""
 
 from __future__ import annotations
 
 import builtins
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate, compress, pairwise
+from typing import TYPE_CHECKING, Self
 
 from assay.errors import Location, error
 from assay.ir.dtypes import BOOL, I64
 from assay.ir.graph import Array, Graph, Op, TensorType, Value
-from assay.ir.size import Dim, Symbol
+from assay.ir.regions import active_outputs, all_nodes
+from assay.ir.size import Symbol
+from assay.ops.creation import Constant
+from assay.ops.elementwise import Convert, Elementwise
+from assay.ops.host import HostCall
+from assay.ops.markers import StopGradient
+from assay.ops.movement import View
+from assay.ops.native import NativeCall
+from assay.ops.sorting import Nonzero
 
-_FLAG = TensorType(BOOL, ())
+if TYPE_CHECKING:
+    from assay.ops.emitter import Emitter
+    from assay.ops.rules import Backward, Batching, Gradients, Split
+
+FLAG = TensorType(BOOL, ())
 
 
-def _types(values: Sequence[Value]) -> tuple[TensorType, ...]:
+def types_of(values: Sequence[Value]) -> tuple[TensorType, ...]:
     return tuple(value.type for value in values)
+
+
+def either(first: Sequence[bool], second: Sequence[bool]) -> list[bool]:
+    return [x or y for x, y in zip(first, second, strict=True)]
+
+
+def cut(values: Sequence[Value], *counts: int) -> list[Sequence[Value]]:
+    """Runs of these lengths, and then the rest."""
+    ends = [0, *accumulate(counts), len(values)]
+    return [values[start:end] for start, end in pairwise(ends)]
 
 
 @dataclass(frozen=True)
@@ -31,64 +56,95 @@ class Cond(Op):
         return self.if_true, self.if_false
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
-        fits = all((_FLAG, *_types(region.inputs)) == inputs for region in self.regions)
+        fits = all((FLAG, *types_of(region.inputs)) == inputs for region in self.regions)
         self.require(fits, "expected a 0-d bool and then the inputs of the branches", *inputs)
-        results = _types(self.if_true.outputs)
-        self.require(results == _types(self.if_false.outputs), "the branches give different types", *results)
+        results = types_of(self.if_true.outputs)
+        self.require(
+            results == types_of(self.if_false.outputs), "the branches give different types", *results
+        )
         return results
 
+    def passes_gradient(self, active: Sequence[bool]) -> list[bool]:
+        return either(*(active_outputs(region, active[1:]) for region in self.regions))
 
-@dataclass(frozen=True)
-class While(Op):
-    """While `test(*inputs)`, replaces the leading inputs by `body(*inputs)`; gives those in the end."""
+    def gradient(self, b: Backward, *gradients: Value | None) -> Gradients:
+        given = {position: g for position, g in enumerate(gradients) if g}
+        flag, *operands = b.node.inputs
+        yes, no = (
+            b.split(region, b.wanted[1:], [g is not None for g in gradients]) for region in self.regions
+        )
 
-    name = "while_loop"
-    test: Graph
-    body: Graph
+        def forward(split: Split, e: Emitter, *inputs: Value) -> list[Value]:
+            outputs = e.inline(split.forward, inputs)
+            own, other = outputs[len(gradients) :], no if split is yes else yes
+            unused = [e.full(0, x.type) for x in other.stored]
+            return outputs[: len(gradients)] + (own + unused if split is yes else unused + own)
 
-    @property
-    def regions(self) -> tuple[Graph, ...]:
-        return self.test, self.body
+        stored = b.extend(
+            Cond(*(b.region(types_of(operands), partial(forward, split)) for split in (yes, no)))
+        )
+        read = list(compress(range(len(operands)), either(yes.reads, no.reads)))
+        reached = list(compress(range(len(operands)), either(yes.reached, no.reached)))
 
-    def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
-        state = _types(self.body.outputs)
-        fits = _types(self.test.inputs) == _types(self.body.inputs) == inputs
-        self.require(fits and inputs[: len(state)] == state, "the state must keep its types", *inputs)
-        self.require(_types(self.test.outputs) == (_FLAG,), "the test must give a 0-d bool", *inputs)
-        return state
+        def backward(split: Split, e: Emitter, *inputs: Value) -> list[Value]:
+            kept, flowing, first, second = cut(inputs, len(read), len(given), len(yes.stored))
+            found = split.pull_back(
+                e,
+                dict(zip(read, kept, strict=True)),
+                first if split is yes else second,
+                dict(zip(given, flowing, strict=True)),
+            )
+            return [found.get(i) or e.full(0, b.gradient_type(operands[i])) for i in reached]
+
+        inputs = [*(operands[position] for position in read), *given.values(), *stored]
+        op = Cond(*(b.region(types_of(inputs), partial(backward, split)) for split in (yes, no)))
+        found = dict(zip(reached, b.add_node(op, flag, *inputs), strict=True))
+        return [None, *map(found.get, range(len(operands)))]
+
+    def batched(self, b: Batching) -> Sequence[Value]:
+        flag, *operands = b.inputs
+        if not b.is_batched[0]:
+            branches, flags = zip(*(b.batch_region(x, b.is_batched[1:]) for x in self.regions), strict=True)
+            if flags[0] != flags[1]:
+                branches = tuple(b.batch_region(x, b.is_batched[1:], either(*flags))[0] for x in self.regions)
+            return b.add_node(Cond(*branches), *b.inputs)
+        if any(isinstance(node.op, HostCall | NativeCall) for node in all_nodes([b.node])):
+            return b.one_by_one()
+        yes = _branch_where(b, self.if_true, flag, operands)
+        no = _branch_where(b, self.if_false, b.apply("invert", flag), operands)
+        return [b.apply("where", b.stretch(flag, x.shape), x, y) for x, y in zip(yes, no, strict=True)]
 
 
-@dataclass(frozen=True)
-class Loop(Op):
-    """Runs `body` once for each of `length` positions, from the last to the first if `reverse`.
+def _branch_where(b: Batching, branch: Graph, taken: Value, operands: Sequence[Value]) -> Sequence[Value]:
+    """A branch for the whole batch, of which only the elements that have `taken` it count.
 
-    The inputs are `carried` values of state, then `scanned` arrays whose first axis has that length, then
-    values that stay fixed. The body gets the state, one row of each scanned array and the fixed values. It
-    gives the new state and then more values, which are stacked by position. The results are the last state
-    and the stacks.
+    The others borrow the operands of one that has. So they raise no error, loop no longer, and put no NaN
+    into a gradient.
     """
+    results = [TensorType(x.dtype, (b.size, *x.shape)) for x in branch.outputs]
 
-    name = "loop"
-    body: Graph
-    length: Dim
-    carried: int
-    scanned: int
-    reverse: bool = False
+    def run(e: Emitter, *inputs: Value) -> list[Value]:
+        outputs = b.inline_batched(e, branch, inputs)
+        return [e.broadcast(x, type.shape) for x, type in zip(outputs, results, strict=True)]
 
-    @property
-    def regions(self) -> tuple[Graph, ...]:
-        return (self.body,)
+    def run_borrowing(e: Emitter, taken: Value, *inputs: Value) -> list[Value]:
+        lender = _first(e, taken)
 
-    def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
-        def stacked(types: Sequence[TensorType]) -> tuple[TensorType, ...]:
-            return tuple(TensorType(type.dtype, (self.length, *type.shape)) for type in types)
+        def borrow(x: Value) -> Value:
+            lent = e.broadcast(e.gather(e.add(StopGradient(), x), lender), x.shape)
+            return e.apply("where", e.stretch(taken, x.shape), x, lent)
 
-        taken, given = _types(self.body.inputs), _types(self.body.outputs)
-        state, end = taken[: self.carried], self.carried + self.scanned
-        fits = inputs == (*state, *stacked(taken[self.carried : end]), *taken[end:]) and end <= len(taken)
-        self.require(fits, "the inputs don't suit the body", *inputs)
-        self.require(given[: self.carried] == state, "the state must keep its types", *inputs)
-        return (*state, *stacked(given[self.carried :]))
+        return run(e, *(borrow(x) if flag else x for x, flag in zip(inputs, b.is_batched[1:], strict=True)))
+
+    if all(isinstance(node.op, Elementwise | Convert | View | Constant) for node in branch.nodes):
+        return run(b, *operands)  # these do no harm on any input, and they fuse
+    types = types_of([taken, *operands])
+    skip = b.region(types, lambda e, *inputs: [e.full(0, type) for type in results])
+    return b.add_node(Cond(b.region(types, run_borrowing), skip), b.reduce("max", taken), taken, *operands)
+
+
+def _first(b: Emitter, flags: Value) -> Value:
+    return b.reshape(b.add(Nonzero(1), flags), ())
 
 
 @dataclass(frozen=True)
@@ -107,7 +163,7 @@ class Require(Op):
         return True
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
-        fits = inputs[:1] == (_FLAG,) and not any(x.shape for x in inputs)
+        fits = inputs[:1] == (FLAG,) and not any(x.shape for x in inputs)
         self.require(fits, "expected a 0-d bool, and then 0-d numbers", *inputs)
         kind = getattr(builtins, self.raises, None)
         self.require(isinstance(kind, type) and issubclass(kind, Exception), "no such exception", *inputs)
@@ -118,6 +174,13 @@ class Require(Op):
         for position, number in enumerate(numbers):
             message = message.replace(f"{{{position}}}", str(number.item()))
         return error(getattr(builtins, self.raises), message, location)
+
+    def batched(self, b: Batching) -> Sequence[Value]:
+        holds, *numbers = b.spread_all()
+        if numbers:
+            culprit = _first(b, b.apply("invert", holds))
+            numbers = [b.gather(x, culprit) for x in numbers]
+        return b.add_node(self, b.reduce("min", holds), *numbers)
 
 
 @dataclass(frozen=True)
@@ -134,6 +197,9 @@ class DefineSize(Op):
     def defines(self) -> tuple[Symbol, ...]:
         return (Symbol(self.symbol),)
 
+    def defining(self, symbols: Sequence[Symbol]) -> Self:
+        return replace(self, symbol=symbols[0].name)
+
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         self.require(inputs == (TensorType(I64, ()),), "expected a 0-d i64", *inputs)
         return ()
@@ -142,4 +208,8 @@ class DefineSize(Op):
         return {Symbol(self.symbol): int(inputs[0])}
 
     def reference(self, *inputs: Array) -> tuple[Array, ...]:
+        return ()
+
+    def batched(self, b: Batching) -> Sequence[Value]:
+        b.sizes[Symbol(self.symbol)] = b.inputs[0]
         return ()

@@ -5,13 +5,17 @@ from __future__ import annotations
 import functools
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from assay.errors import error
 from assay.ir.dtypes import I64, DType, from_numpy
-from assay.ir.graph import Array, Op, TensorType
+from assay.ir.graph import Array, Op, TensorType, Value
 from assay.ir.size import Dim
+
+if TYPE_CHECKING:
+    from assay.ops.rules import Batching
 
 _LARGEST_COMPARED_BYTES = 1024
 
@@ -79,3 +83,6 @@ class SizeValue(Op):
 
     def reference(self, *inputs: Array) -> Array:
         return np.array(self.size, np.int64)
+
+    def batched(self, b: Batching) -> Value:
+        return b.size_values(self.size)

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from assay.ir.dtypes import BOOL, DType
-from assay.ir.graph import Array, Op, TensorType
+from assay.ir.graph import Array, Op, TensorType, Value
+from assay.ops.derivatives import DERIVATIVES, Term
+
+if TYPE_CHECKING:
+    from assay.ops.rules import Backward, Batching, Gradients
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,22 @@ class Elementwise(Op):
         # ml_dtypes answers in float32 for the functions that it has no bfloat16 loop for.
         return result if function.gives_bool else result.astype(inputs[-1].dtype, copy=False)
 
+    def passes_gradient(self, active: Sequence[bool]) -> bool:
+        formulas = DERIVATIVES.get(self.function, ())
+        return any(flag and formula for flag, formula in zip(active, formulas, strict=False))
+
+    def gradient(self, b: Backward, *gradients: Value) -> Gradients:
+        (g,) = gradients
+        terms = [Term(b, x) for x in (g, b.result, *b.inputs)]
+        found: list[Value | None] = []
+        for x, wanted, formula in zip(b.inputs, b.wanted, DERIVATIVES[self.function], strict=True):
+            part = formula(*terms).value if wanted and formula else None
+            found.append(part if part is None or x.shape else b.reduce("sum", part))
+        return found
+
+    def batched(self, b: Batching) -> Value:
+        return b.add(self, *b.aligned())
+
 
 @dataclass(frozen=True)
 class Convert(Op):
@@ -116,6 +136,13 @@ class Convert(Op):
 
     def reference(self, *inputs: Array) -> Array:
         return inputs[0].astype(self.dtype.numpy)
+
+    def gradient(self, b: Backward, *gradients: Value) -> Gradients:
+        (g,) = gradients
+        return [b.convert(g, b.gradient_type(b.node.inputs[0]).dtype)]
+
+    def batched(self, b: Batching) -> Value:
+        return b.add(self, *b.inputs)
 
 
 @dataclass(frozen=True)
@@ -133,3 +160,6 @@ class Bitcast(Op):
 
     def reference(self, *inputs: Array) -> Array:
         return inputs[0].view(self.dtype.numpy)
+
+    def batched(self, b: Batching) -> Value:
+        return b.add(self, *b.inputs)

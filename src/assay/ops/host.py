@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
-from assay.ir.graph import Array, Op, TensorType
+from assay.ir.graph import Array, Op, TensorType, Value
 from assay.ir.size import Symbol, as_symbol
+
+if TYPE_CHECKING:
+    from assay.ops.rules import Backward, Gradients
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,13 @@ class HostCall(Op):
     def defines(self) -> tuple[Symbol, ...]:
         return tuple(map(Symbol, self.new_sizes))
 
+    def defining(self, symbols: Sequence[Symbol]) -> Self:
+        return replace(self, new_sizes=tuple(symbol.name for symbol in symbols))
+
+    @property
+    def is_random(self) -> bool:
+        return self.effect and self.title.startswith("numpy.random.")
+
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         alone = {as_symbol(dim) for result in self.results for dim in result.shape}
         self.require(alone.issuperset(self.defines), "a new size is no axis of a result", *self.results)
@@ -53,3 +63,9 @@ class HostCall(Op):
             for dim, size in zip(type.shape, array.shape, strict=False)
             if (symbol := as_symbol(dim)) is not None and symbol.name in self.new_sizes
         }
+
+    def gradient(self, b: Backward, *gradients: Value | None) -> Gradients:
+        raise b.refusal(
+            f"it runs as a host call, because {self.reason}; give it a gradient with assay.custom_gradient, "
+            "or pass its arguments through assay.stop_gradient"
+        )

@@ -8,14 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from assay.ir.dtypes import I64
-from assay.ir.graph import Array, Op, TensorType
-from assay.ir.size import Shape
+from assay.ir.dtypes import BOOL, I64
+from assay.ir.graph import Array, Op, TensorType, Value
+from assay.ir.size import Shape, product
 from assay.ops.reduction import UFUNCS, widened
+from assay.ops.sorting import Argsort
+
+if TYPE_CHECKING:
+    from assay.ops.rules import Backward, Batching, Gradients
 
 
 def _picked_shape(op: Op, x: TensorType, indices: Sequence[TensorType]) -> Shape:
@@ -39,6 +43,21 @@ class Gather(Op):
         if 0 in x.shape[: len(indices)]:
             return np.zeros(indices[0].shape + x.shape[len(indices) :], x.dtype)
         return x[tuple(np.clip(index, 0, dim - 1) for index, dim in zip(indices, x.shape, strict=False))]
+
+    def gradient(self, b: Backward, *gradients: Value) -> Gradients:
+        (g,) = gradients
+        x, *indices = b.node.inputs
+        clipped = [
+            b.apply("maximum", b.apply("minimum", index, b.size_value(dim - 1)), 0)
+            for index, dim in zip(indices, x.shape, strict=False)
+        ]
+        return [lambda total: b.scatter("sum", total or b.zeros(0), g, *clipped), *[None] * len(indices)]
+
+    def batched(self, b: Batching) -> Value:
+        indices = [b.spread(position) for position in range(1, len(b.inputs))]
+        if b.is_batched[0]:
+            indices.insert(0, b.positions(indices[0].shape, 0))
+        return b.add(self, b.inputs[0], *indices)
 
 
 @dataclass(frozen=True)
@@ -78,6 +97,67 @@ class Scatter(Op):
         UFUNCS[self.kind].at(result, key, widened(updates))
         return result.astype(base.dtype, copy=False)
 
+    def gradient(self, b: Backward, *gradients: Value) -> Gradients:
+        (g,) = gradients
+        base, updates, *indices = b.inputs
+        inside = b.full(True, TensorType(BOOL, indices[0].shape))
+        for index, dim in zip(indices, base.shape, strict=False):
+            fits = b.apply("greater_equal", index, 0), b.apply("less", index, b.size_value(dim))
+            inside = b.apply("bitwise_and", inside, b.apply("bitwise_and", *fits))
+        if self.kind == "sum":
+            of_base, of_updates = g, b.gather(g, *indices)
+        elif self.kind == "set":
+            of_updates, of_base = b.gather(g, *indices), b.add(self, g, b.zeros(1), *indices)
+            if inside.type.count != 1:
+                inside = b.apply("bitwise_and", inside, _is_last(b, base.shape, indices))
+        elif self.kind == "prod":
+            of_base = b.times(g, b.add(self, b.full(1, base.type), updates, *indices))
+            others = _product_of_others(b, base.shape, updates, indices, inside)
+            of_updates = b.times(b.gather(b.times(g, base), *indices), others)
+        else:
+            of_base, of_updates = self._shared_among_ties(b, g)
+        of_updates = b.apply("where", b.stretch(inside, updates.shape), of_updates, 0)
+        return [of_base, of_updates, *[None] * len(indices)]
+
+    def _shared_among_ties(self, b: Backward, g: Value) -> tuple[Value, Value]:
+        base, updates, *indices = b.inputs
+        extreme = b.add(self, *b.inputs)  # found again, as for a reduction
+        in_base, in_updates = b.attains(base, extreme), b.attains(updates, b.gather(extreme, *indices))
+        count = b.scatter("sum", b.convert(in_base, g.dtype), b.convert(in_updates, g.dtype), *indices)
+        share = b.apply("divide", g, count)
+        return b.apply("where", in_base, share, 0), b.apply("where", in_updates, b.gather(share, *indices), 0)
+
+    def batched(self, b: Batching) -> Value:
+        base, updates, *indices = b.spread_all()
+        return b.add(self, base, updates, b.positions(indices[0].shape, 0), *indices)
+
+
+def _is_last(b: Backward, shape: Shape, indices: Sequence[Value]) -> Value:
+    """Which updates have no later one at the same place."""
+    turns = b.reshape(b.positions((indices[0].type.count,), 0), indices[0].shape)
+    last = b.scatter("set", b.full(0, TensorType(I64, shape[: len(indices)])), turns, *indices)
+    return b.apply("equal", b.gather(last, *indices), turns)
+
+
+def _product_of_others(
+    b: Backward, shape: Shape, updates: Value, indices: Sequence[Value], inside: Value
+) -> Value:
+    """For each update, the product of the others at the same place. Sorting makes those neighbours."""
+    count = product(inside.shape)
+    places = indices[0]
+    for index, dim in zip(indices[1:], shape[1:], strict=False):
+        places = b.apply("add", b.apply("multiply", places, b.size_value(dim)), index)
+    places = b.reshape(b.apply("where", inside, places, -1), (count,))
+    order = b.add(Argsort(), places)
+    places = b.gather(places, order)
+    rows = b.gather(b.reshape(updates, (count, *shape[len(indices) :])), order)
+    sides = []
+    for backwards in (False, True):
+        starts = b.stretch(b.apply("not_equal", places, b.shift(places, 0, -1, backwards)), rows.shape)
+        factors = b.apply("where", starts, 0, b.shift(rows, 0, 0, backwards))
+        sides.append(b.recurrence(b.convert(starts, rows.dtype), factors, backwards))
+    return b.reshape(b.scatter("set", b.full(0, rows.type), b.times(*sides), order), updates.shape)
+
 
 @dataclass(frozen=True)
 class SearchSorted(Op):
@@ -103,6 +183,13 @@ class SearchSorted(Op):
             return np.asarray(np.searchsorted(table, values, self.side))  # type: ignore[call-overload]
         rows = table.reshape(table.shape[:-1] + (1,) * (values.ndim - table.ndim + 1) + table.shape[-1:])
         return bisect(np.moveaxis(rows, -1, 0), values, self.side)
+
+    def batched(self, b: Batching) -> Value:
+        table, values = b.inputs
+        if b.is_batched[0]:
+            return b.add(self, *b.spread_all())
+        rows = table.type.rank - 1
+        return b.move_axis(b.add(self, table, b.move_axis(values, 0, rows)), rows, 0)
 
 
 def bisect(table: Array, values: Array, side: str) -> Array:

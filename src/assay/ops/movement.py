@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from assay.ir.graph import Array, Op, TensorType
+from assay.ir.graph import Array, Op, TensorType, Value
 from assay.ir.size import Dim, Shape, dense_strides, dot, product
+
+if TYPE_CHECKING:
+    from assay.ops.rules import Backward, Batching, Gradients
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,13 @@ class Reshape(View):
                 result[axis], outer = whole - outer * source[axis], whole
         return tuple(result)
 
+    def gradient(self, b: Backward, *gradients: Value) -> Gradients:
+        (g,) = gradients
+        return [b.reshape(g, b.node.inputs[0].shape)]
+
+    def batched(self, b: Batching) -> Value:
+        return b.reshape(b.inputs[0], (b.size, *self.shape))
+
 
 def _matching_runs(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
     """Cut both shapes into the shortest runs of axes that hold equally many elements."""
@@ -81,6 +91,13 @@ class Transpose(View):
     def source_index(self, index: Shape, source: Shape) -> Shape:
         return tuple(index[self.axes.index(axis)] for axis in range(len(source)))
 
+    def gradient(self, b: Backward, *gradients: Value) -> Gradients:
+        (g,) = gradients
+        return [b.untranspose(g, self.axes)]
+
+    def batched(self, b: Batching) -> Value:
+        return b.transpose(b.inputs[0], (0, *(axis + 1 for axis in self.axes)))
+
 
 @dataclass(frozen=True)
 class Broadcast(View):
@@ -102,6 +119,18 @@ class Broadcast(View):
     def source_index(self, index: Shape, source: Shape) -> Shape:
         kept = index[len(index) - len(source) :]
         return tuple(0 if dim == 1 else position for position, dim in zip(kept, source, strict=True))
+
+    def gradient(self, b: Backward, *gradients: Value) -> Gradients:
+        (g,) = gradients
+        source = b.node.inputs[0].shape
+        added = len(self.shape) - len(source)
+        axes = [axis for axis, dim in enumerate(self.shape) if axis < added or source[axis - added] != dim]
+        return [b.reshape(b.reduce("sum", g, axes), source)]
+
+    def batched(self, b: Batching) -> Value:
+        source = b.node.inputs[0].shape
+        padded = b.reshape(b.inputs[0], (b.size, *(1,) * (len(self.shape) - len(source)), *source))
+        return b.broadcast(padded, (b.size, *self.shape))
 
 
 @dataclass(frozen=True)
@@ -143,6 +172,30 @@ class Slice(View):
             key.append(slice(start, stop if stop >= 0 else None, step) if count else slice(0))
         return (*key, ...)
 
+    def gradient(self, b: Backward, *gradients: Value) -> Gradients:
+        (g,) = gradients
+
+        def add_to(total: Value | None) -> Value:
+            part = b.apply("add", b.add(self, total), g) if total else g
+            return b.add(Update(self.starts, self.steps), total or b.zeros(0), part)
+
+        return [add_to]
+
+    def batched(self, b: Batching) -> Value:
+        if not b.differs(*self.starts):
+            return b.add(Slice((0, *self.starts), (b.size, *self.shape), (1, *self.steps)), *b.inputs)
+        indices = self.element_indices(b)
+        return b.gather(b.inputs[0], *indices[0 if b.is_batched[0] else 1 :])
+
+    def element_indices(self, b: Batching) -> list[Value]:
+        """The batch index and the index on each axis, for starts that differ between a batch's elements."""
+        shape = (b.size, *self.shape)
+        indices = [b.positions(shape, 0)]
+        for axis, (start, step) in enumerate(zip(self.starts, self.steps, strict=True), 1):
+            offsets = b.apply("multiply", b.positions(shape, axis), step)
+            indices.append(b.apply("add", offsets, b.stretch(b.size_values(start), shape)))
+        return indices
+
 
 @dataclass(frozen=True)
 class Update(Op):
@@ -167,6 +220,17 @@ class Update(Op):
         result[self.window(part.shape).numpy_key()] = part
         return result
 
+    def gradient(self, b: Backward, *gradients: Value) -> Gradients:
+        (g,) = gradients
+        part = b.add(self.window(b.node.inputs[1].shape), g)
+        return [b.add(self, g, b.zeros(1)) if b.wanted[0] else None, part]
+
+    def batched(self, b: Batching) -> Value:
+        if not b.differs(*self.starts):
+            return b.add(Update((0, *self.starts), (1, *self.steps)), *b.spread_all())
+        base, part = b.spread_all()
+        return b.scatter("set", base, part, *self.window(part.shape[1:]).element_indices(b))
+
 
 @dataclass(frozen=True)
 class Concatenate(Op):
@@ -182,3 +246,15 @@ class Concatenate(Op):
 
     def reference(self, *inputs: Array) -> Array:
         return np.concatenate(inputs, axis=self.axis)
+
+    def gradient(self, b: Backward, *gradients: Value) -> Gradients:
+        (g,) = gradients
+        start: Dim = 0
+        parts = []
+        for x in b.node.inputs:
+            parts.append(b.cut(g, self.axis, start, x.shape[self.axis]))
+            start += x.shape[self.axis]
+        return parts
+
+    def batched(self, b: Batching) -> Value:
+        return b.add(Concatenate(self.axis + 1), *b.spread_all())

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import ctypes
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from assay.errors import Location, error
-from assay.ir.graph import Array, Op, TensorType
+from assay.ir.graph import Array, Op, TensorType, Value
+
+if TYPE_CHECKING:
+    from assay.ops.rules import Backward, Gradients
 
 _C_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 
@@ -52,3 +55,6 @@ class NativeCall(Op):
 
     def failure(self, status: int, location: Location | None = None) -> Exception:
         return error(RuntimeError, f"the custom op {self.title} failed with status {status}", location)
+
+    def gradient(self, b: Backward, *gradients: Value | None) -> Gradients:
+        raise b.refusal("this custom op has no gradient; give assay.custom_op one with `gradient=`")

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from assay.ir.dtypes import BOOL, I64, DType, from_numpy
-from assay.ir.graph import Array, Op, TensorType
+from assay.ir.graph import Array, Op, TensorType, Value
+from assay.ir.size import product
+
+if TYPE_CHECKING:
+    from assay.ops.rules import Backward, Batching, Gradients
 
 UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 _SEARCHES: dict[str, Any] = {"argmax": np.argmax, "argmin": np.argmin}
@@ -66,6 +70,35 @@ class Reduce(Op):
         start: Any = {"initial": identity(self.kind, dtype)} if dtype and not x.size else {}
         return np.asarray(ufunc.reduce(x, axis=self.axes, dtype=x.dtype, **start)).astype(inputs[0].dtype)
 
+    def gradient(self, b: Backward, *gradients: Value) -> Gradients:
+        (g,) = gradients
+        (x,) = b.inputs
+
+        def stretch(y: Value) -> Value:
+            return b.stretch(y, x.shape, self.axes)
+
+        if self.kind == "sum":
+            return [stretch(g)]
+        if self.kind == "prod":
+            return [b.times(stretch(g), self._product_of_others(b, x))]
+        # Not the forward result: in a region `x` may be computed again, and may then round differently.
+        attains = b.attains(x, stretch(b.add(self, x)))
+        count = b.reduce("sum", b.convert(attains, x.dtype), self.axes)
+        return [b.apply("where", attains, stretch(b.apply("divide", g, count)), 0)]
+
+    def _product_of_others(self, b: Backward, x: Value) -> Value:
+        """With no division, so that zeros are no special case."""
+        kept = [axis for axis in range(x.type.rank) if axis not in self.axes]
+        moved = b.transpose(x, (*self.axes, *kept))
+        count = len(self.axes)
+        rows = b.reshape(moved, (product(moved.shape[:count]), *moved.shape[count:]))
+        before, after = (b.add(Scan("prod", 0), b.shift(y, 0, 1)) for y in (rows, b.flip(rows, 0)))
+        others = b.times(before, b.flip(after, 0))
+        return b.untranspose(b.reshape(others, moved.shape), (*self.axes, *kept))
+
+    def batched(self, b: Batching) -> Value:
+        return b.add(Reduce(self.kind, tuple(axis + 1 for axis in self.axes)), *b.inputs)
+
 
 @dataclass(frozen=True)
 class Scan(Op):
@@ -87,3 +120,19 @@ class Scan(Op):
     def reference(self, *inputs: Array) -> Array:
         x = widened(inputs[0])
         return UFUNCS[self.kind].accumulate(x, axis=self.axis, dtype=x.dtype).astype(inputs[0].dtype)
+
+    def gradient(self, b: Backward, *gradients: Value) -> Gradients:
+        (g,) = gradients
+        (x,), axis = b.inputs, self.axis
+        if self.kind == "sum":
+            return [b.flip(b.add(self, b.flip(g, axis)), axis)]
+        if self.kind == "prod":
+            factors = b.shift(b.move_axis(x, axis, 0), 0, 0, backwards=True)
+            later = b.recurrence(b.move_axis(g, axis, 0), factors, reverse=True)
+            return [b.times(b.move_axis(later, 0, axis), b.shift(b.result, axis, 1))]
+        # Of equal elements the latest gets the gradient, as in PyTorch.
+        records = b.apply("where", b.attains(x, b.add(self, x)), b.positions(x.shape, axis), 0)
+        return [b.put_along("sum", g, b.add(Scan("max", axis), records), axis)]
+
+    def batched(self, b: Batching) -> Value:
+        return b.add(Scan(self.kind, self.axis + 1), *b.inputs)

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from assay.ir.dtypes import BOOL, I64
-from assay.ir.graph import Array, Op, TensorType
+from assay.ir.graph import Array, Op, TensorType, Value
 from assay.ir.size import Dim
 from assay.ops.reduction import widened
+
+if TYPE_CHECKING:
+    from assay.ops.rules import Backward, Batching, Gradients
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,9 @@ class Ordering(Op):
         (x,) = inputs
         self.require(x.rank >= 1, "needs an axis", x)
         return x
+
+    def batched(self, b: Batching) -> Value:
+        return b.add(self, *b.inputs)
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,10 @@ class Sort(Ordering):
             negative = np.count_nonzero((x == 0) & np.signbit(x), axis=-1, keepdims=True)
             result[is_zero] = np.where(np.cumsum(is_zero, axis=-1) <= negative, -0.0, 0.0)[is_zero]
         return result.astype(inputs[0].dtype, copy=False)
+
+    def gradient(self, b: Backward, *gradients: Value) -> Gradients:
+        (g,) = gradients
+        return [b.put_along("set", g, b.add(Argsort(), b.node.inputs[0]), g.type.rank - 1)]
 
 
 @dataclass(frozen=True)

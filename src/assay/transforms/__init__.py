@@ -1,0 +1,1 @@
+"""Transforms from graph to graph: differentiation and batching. The rules for each op are in `ops`."""
