@@ -22,12 +22,10 @@ def main(xs: i64[n, m], c: i64[m], w: i64[m]):
         total = reduce(new, kind='sum', axes=(0,))
         EXTRA
         return new, c, new, total, x
-    last, olds, news, totals, same = loop(c, xs, w, body=step, length=n, carried=1, scanned=1, reverse=REVERSE)
-    return last, olds, news, totals, same
+    last, olds, news, sums, same = loop(c, xs, w, body=step, length=n, carried=1, scanned=1, reverse=REVERSE)
+    return last, olds, news, sums, same
 """
 A_BRANCH = "ok = elementwise(total, total, function='equal'); require(ok, raises='ValueError', message='')"
-    "fine = elementwise(total, total, function='equal'); require(fine, raises='ValueError', message='')"
-)
 
 
 def agrees(graph, call, *args):

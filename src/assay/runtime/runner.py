@@ -11,7 +11,7 @@ from assay.loops.builder import Builder, null
 from assay.loops.code import ADDRESS, POINTER, Function, Value
 from assay.runtime import cpython
 from assay.runtime.cpython import WORD, is_null
-from assay.runtime.threads import PARALLEL_FOR
+from assay.runtime.threads import PARALLEL_FOR, TASK
 from assay.target import Target
 
 FUNCTION, IF_ZERO, OTHERWISE, OPERAND_COUNT, OPERANDS = range(5)
@@ -61,7 +61,10 @@ def _run_steps(target: Target) -> Function:
 
 def _launch(b: Builder) -> Function:
     (values,) = b.arguments
-    b.ret(in_parallel(b, b.load(values, 0, ADDRESS), b.offset(values, 2, I64), b.load(values, 1, I64)))
+    task, arguments, count = b.load(values, 0, ADDRESS), b.offset(values, 2, I64), b.load(values, 1, I64)
+    with b.when(count.eq(1)):
+        b.ret(b.call(TASK, arguments, 0, 0, through=task))
+    b.ret(in_parallel(b, task, arguments, count))
     return b.function
 
 
