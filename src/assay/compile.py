@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from assay import config
-from assay.check.build import Avoid, Build, HostCallSummary, KernelSummary
+from assay.check.build import Avoid, Build, CandidateSummary, HostCallSummary, KernelSummary
 from assay.check.faults import Fault, announce
 from assay.check.selftest import trusted_target
 from assay.counters import count
@@ -19,6 +19,7 @@ from assay.errors import Location
 from assay.generate import Chooser, Generated, generate
 from assay.ir.dtypes import DType
 from assay.ir.graph import Graph, Node
+from assay.ir.regions import all_nodes
 from assay.ir.signature import Signature
 from assay.ir.size import Symbol, as_symbol, estimate, symbols
 from assay.ir.text import format_graph
@@ -27,7 +28,7 @@ from assay.kernels.distinct import Use, find_distinct
 from assay.kernels.steps import RunOnHost, all_steps
 from assay.llvm.machine import LOCK, host
 from assay.llvm.toolchain import toolchain
-from assay.ops import Elementwise, HostCall
+from assay.ops import Elementwise, HostCall, NativeCall
 from assay.passes.build_stages import build_stages
 from assay.passes.group_stages import group_stages
 from assay.passes.join_small_kernels import join_small_kernels
@@ -66,6 +67,11 @@ def compile_graph(
 ) -> Compiled:
     """`check` is "first", "always" or "off". `choose` picks among each kernel's candidate configs."""
     signature = signature or Signature.plain(graph)
+    if check != "off" and any(op.function.reference for _, op in _native_calls(graph)):
+        with LOCK:
+            from assay.check.native import with_gates
+
+        graph = with_gates(graph, strict, always=check == "always")
     target, threads = choose_target(host(), config.cpu_name()), runtime().pool.threads
     description = Description(graph, signature, target, threads, check != "off", toolchain(), choose=choose)
     stored = StoredProgram.find(description, name)
@@ -153,7 +159,8 @@ def _run_passes(description: Description) -> Iterator[tuple[str, Graph]]:
 
 def _link(description: Description, image: Image, cached: bool) -> Build:
     call, run_passes = link(description.graph, image.code), partial(_run_passes, description)
-    return Build(call, image.target, run_passes, image.kernels, image.host_calls, image.arena_bytes, cached)
+    kernels = (*image.kernels, *(_native_summary(*call) for call in _native_calls(description.graph)))
+    return Build(call, image.target, run_passes, kernels, image.host_calls, image.arena_bytes, cached)
 
 
 def _given_sizes(graph: Graph, signature: Signature) -> set[Symbol]:
@@ -185,6 +192,18 @@ def _summary(nodes: Sequence[Node], code: Generated) -> KernelSummary:
         max((estimate(phase.scratch_bytes, code.machine.hints) for phase in code.phases), default=0),
         code.outcome.verdict,
         code.outcome.how,
+    )
+
+
+def _native_calls(graph: Graph) -> Iterator[tuple[Node, NativeCall]]:
+    return ((node, node.op) for node in all_nodes(graph.nodes) if isinstance(node.op, NativeCall))
+
+
+def _native_summary(node: Node, op: NativeCall) -> KernelSummary:
+    only = CandidateSummary("custom op", "ok", f"from the library {op.digest[:12]}")
+    locations = (node.location,) if node.location else ()
+    return KernelSummary(
+        op.title, (op.label,), locations, only.name, (only,), 0, "unchecked", op.function.note
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
@@ -14,20 +15,31 @@ from assay.ir.graph import Array, Op, TensorType, Value
 if TYPE_CHECKING:
     from assay.ops.rules import Backward, Gradients
 
-_C_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+C_FUNCTION = ctypes.CFUNCTYPE(
+    ctypes.c_int, ctypes.POINTER(ctypes.c_void_p), ctypes.POINTER(ctypes.c_int64), ctypes.c_void_p
+)
 
 
-@dataclass(frozen=True)
 class NativeFunction:
-    """`int function(void **buffers, const int64_t *sizes, void *stream)`, in a library that stays loaded."""
+    """`int function(void **buffers, const int64_t *sizes, void *stream)`, in a library that stays loaded.
 
-    address: int
+    Callers reach it through `pointer`, so that a check can stand in front of it and later step aside.
+    """
+
+    note = "it has no reference, or checks are off"
+
+    def __init__(self, address: int, reference: Callable[..., Any] | None = None) -> None:
+        self.pointer = ctypes.c_size_t(address)
+        self.reference = reference  # the user's account of it, in NumPy
 
     def __call__(self, *arrays: Array) -> int:
         """Takes the inputs and then the results, all C-ordered. Gives the status."""
         buffers = (ctypes.c_void_p * len(arrays))(*(x.ctypes.data for x in arrays))
         dims = [dim for x in arrays for dim in x.shape]
-        return int(_C_FUNCTION(self.address)(buffers, (ctypes.c_int64 * len(dims))(*dims), None))
+        return int(C_FUNCTION(self.pointer.value)(buffers, (ctypes.c_int64 * len(dims))(*dims), None))
+
+    def raise_pending(self) -> None:
+        """Raises what the last status on this thread stood for, if that was a Python exception."""
 
 
 @dataclass(frozen=True)
@@ -49,11 +61,12 @@ class NativeCall(Op):
 
     def reference(self, *inputs: Array) -> tuple[Any, ...]:
         results = [np.empty(cast(tuple[int, ...], type.shape), type.dtype.numpy) for type in self.results]
-        if status := self.function(*(np.require(x, requirements="CA") for x in inputs), *results):
+        if status := self.function(*(np.require(x, requirements=["C", "A"]) for x in inputs), *results):
             raise self.failure(status)
         return tuple(results)
 
     def failure(self, status: int, location: Location | None = None) -> Exception:
+        self.function.raise_pending()
         return error(RuntimeError, f"the custom op {self.title} failed with status {status}", location)
 
     def gradient(self, b: Backward, *gradients: Value | None) -> Gradients:

@@ -23,7 +23,7 @@ STEP = Function("step", (POINTER,), WORD)
 LAUNCH = "launch_step"  # task function, count of tasks, the task's arguments...
 TEST = "test_step"  # the address of a bool, which it returns
 PYTHON = "python_step"  # a callable, which gets the address of the operands after it
-# A library's function, the address for its status, a count of buffers, their addresses, their sizes...
+# Where a function's address is, where its status goes, a count of buffers, their addresses, their sizes...
 NATIVE = "native_step"
 _NATIVE_FUNCTION = Function("native", (POINTER, POINTER, POINTER), cpython.INT)
 # Holds the address of the `parallel_for` in use, so that a host's own thread pool can stand in.
@@ -77,7 +77,8 @@ def _native(b: Builder) -> Function:
     (values,) = b.arguments
     buffers = b.offset(values, 3, I64)
     sizes = b.offset(buffers, b.load(values, 2, I64), I64)
-    status = b.call(_NATIVE_FUNCTION, buffers, sizes, null(b), through=b.load(values, 0, ADDRESS)).to(I64)
+    function = b.load(b.load(values, 0, ADDRESS), 0, ADDRESS)
+    status = b.call(_NATIVE_FUNCTION, buffers, sizes, null(b), through=function).to(I64)
     b.store(b.load(values, 1, ADDRESS), 0, status)
     b.ret(status)
     return b.function

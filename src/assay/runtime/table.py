@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -76,7 +77,13 @@ class Table:
                 places = [Element(buffer, 0) for buffer in step.buffers]
                 dims = [dim for value in (*node.inputs, *node.outputs) for dim in value.shape]
                 operands = frame.operands(
-                    (node.op.function.address, Element(step.status, 0), len(places), *places, *dims)
+                    (
+                        ctypes.addressof(node.op.function.pointer),
+                        Element(step.status, 0),
+                        len(places),
+                        *places,
+                        *dims,
+                    )
                 )
                 return self._row(runner.NATIVE, operands, then, self._python(step, runner.FAILED))
             case Count() if is_short_loop(step):
