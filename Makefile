@@ -11,7 +11,7 @@ demo: $(VENV)/.installed-core
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
-test-full: $(VENV)/.installed-test
+test-full: $(VENV)/.installed-test-full
 	$(BIN)/python -m pytest -n auto -m "full or not full" $(ARGS)
 
 lint: $(VENV)/.installed-test

@@ -1,0 +1,127 @@
+"""Loads a binary into this process, once, in the way that its framework expects."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import functools
+import importlib
+import os
+import re
+import shutil
+import tempfile
+import threading
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from assay import config
+from assay.errors import error
+from assay.native import jax_targets, symbols, torch_ops, undefined
+from assay.native.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Binary:
+    recipe: Recipe
+    data: bytes = field(repr=False)
+    digest: str
+    system_dirs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Opened:
+    path: str
+    handle: ctypes.CDLL
+    module: Any = None  # what the framework made of it
+
+    @functools.cached_property
+    def functions(self) -> frozenset[str]:
+        return frozenset(symbol.name for symbol in symbols.exported(self.path) if symbol.is_function)
+
+
+_opened: dict[tuple[str, str | None], Opened] = {}
+_lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def for_framework(binary: Binary) -> Any:
+    framework = binary.recipe.framework
+    with _lock:
+        if framework == "torch" and torch_ops.was_replaced(opened(binary).path):
+            del _opened[binary.digest, framework]  # only a fresh copy runs its registrations again
+        library = opened(binary)
+        if framework == "jax":
+            return jax_targets.register(library.handle, library.path, binary.recipe, binary.digest)
+        return library.module if framework else library.handle
+
+
+def opened(binary: Binary) -> Opened:
+    """From a private copy of the verified bytes: a file in the cache may go, or be damaged, while mapped."""
+    key = (binary.digest, binary.recipe.framework)
+    with _lock:
+        if key not in _opened:
+            _opened[key] = _open(binary, str(private_copy(binary)))
+        return _opened[key]
+
+
+def private_copy(binary: Binary) -> Path:
+    """Under a new name each time, as the loader takes a name that it knows for the library that it has."""
+    folder = _private_folder(os.getpid())
+    try:
+        descriptor, path = tempfile.mkstemp(".so", f"{binary.recipe.stem}-", folder)
+        with open(descriptor, "wb") as file:
+            file.write(binary.data)
+    except OSError as cause:
+        message = (
+            f"can't write {binary.recipe.name} to {folder} ({cause.strerror}); set TMPDIR to another folder"
+        )
+        raise error(OSError, message) from None
+    return Path(path)
+
+
+@functools.cache
+def _private_folder(owner: int) -> str:
+    parent = tempfile.gettempdir()
+    if os.statvfs(parent).f_flag & getattr(os, "ST_NOEXEC", 0) and os.access(config.cache_dir(), os.W_OK):
+        parent = str(config.cache_dir())
+    folder = tempfile.mkdtemp(prefix="assay-", dir=parent)
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # a forked child inherits this
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return folder
+
+
+def _open(binary: Binary, path: str) -> Opened:
+    """Every symbol is bound at once, so an undefined one shows here and not in the first call."""
+    recipe, module = binary.recipe, None
+    try:
+        if recipe.framework == "tensorflow":
+            module = _tensorflow_module(path, recipe.name)
+        elif recipe.framework == "torch":
+            module = torch_ops.load(path, binary.data, recipe.name)
+        return Opened(path, ctypes.CDLL(path, os.RTLD_NOW | os.RTLD_LOCAL), module)
+    except OSError as cause:
+        text = str(cause.__cause__ or cause).replace(f"{path}: ", "")
+    if found := re.search(r"^undefined symbol: ([\w.$]+)", text):
+        text = undefined.explained(found[1], path, recipe, binary.system_dirs)
+    elif "cannot open shared object" in text:
+        text += '\nIts folder is unknown to the loader. Add link_flags=["-Wl,-rpath,FOLDER"].'
+    raise error(OSError, f"can't load {recipe.name}: {text}") from None
+
+
+def _tensorflow_module(path: str, name: str) -> Any:
+    tf = importlib.import_module("tensorflow")
+    try:
+        return tf.load_op_library(path)
+    except Exception as cause:  # TensorFlow has its own class for each status
+        if type(cause).__name__ == "AlreadyExistsError":
+            raise error(
+                RuntimeError,
+                f"can't load {name}: TensorFlow already has one of its ops, and can't replace an op; restart "
+                f"Python, or give the op another name. TensorFlow says: {cause}",
+            ) from None
+        raise OSError(str(cause)) from None
