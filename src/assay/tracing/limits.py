@@ -23,7 +23,7 @@ class BoundedTrace(Trace):
     def __init__(self) -> None:
         super().__init__()
         self._lines: set[Location | None] = set()
-        self._uses = 0
+        self._uses = self._operations = 0
 
     def count_use(self) -> None:
         self._uses += 1
@@ -31,7 +31,8 @@ class BoundedTrace(Trace):
             self.refuse(f"its loops use functions, attributes and items over {USE_LIMIT:,} times")
 
     def add_node(self, op: Op, *inputs: Value) -> tuple[Value, ...]:
-        if len(self.builder.nodes) > UNROLL_LIMIT + OPS_PER_LINE * len(self._lines):
+        self._operations += 1  # not the builder's count, to which a gradient adds
+        if self._operations > UNROLL_LIMIT + OPS_PER_LINE * len(self._lines):
             self.refuse(f"its loops unroll to over {UNROLL_LIMIT:,} operations; jit one step of the loop")
         values = super().add_node(op, *inputs)
         self._lines.add(self.builder.location)

@@ -12,7 +12,7 @@ from typing import Any
 
 from assay.ir.dtypes import F64, I64, U64
 from assay.ir.graph import Value
-from assay.tracing.arrays import formulas
+from assay.tracing.arrays import formulas, state_numbers
 from assay.tracing.arrays.examples import DATA
 from assay.tracing.arrays.operands import value_of
 from assay.tracing.arrays.state import active
@@ -29,8 +29,8 @@ MATH_FUNCTIONS: dict[Any, str] = {
 }
 
 
-def _number(value: Value) -> TracedScalar:
-    number = TracedScalar(active(), 1.0 if value.dtype is F64 else 1)
+def number_of(value: Value) -> TracedScalar:
+    number = TracedScalar(active(), 1.0 if value.dtype is F64 else 1 if value.dtype is I64 else True)
     number.value = value
     return number
 
@@ -43,9 +43,9 @@ def python_number(array: Any, kind: type | None = None) -> TracedScalar | None:
     if trace.values.dependence(value) != DATA:
         return None
     if element.is_integer and element is not U64 and kind is not float:
-        return _number(trace.convert(value, I64))
+        return number_of(trace.convert(value, I64))
     is_float = element.kind != "c" if kind is float else kind is None and element.is_float
-    return _number(trace.convert(value, F64)) if is_float else None
+    return number_of(trace.convert(value, F64)) if is_float else None
 
 
 def compute_in_graph(function: Callable[..., Any], operands: list[Any]) -> Any:
@@ -54,24 +54,26 @@ def compute_in_graph(function: Callable[..., Any], operands: list[Any]) -> Any:
     is_unary = len(operands) == 1
     if function is float or (is_unary and function in MATH_FUNCTIONS):
         value = value_of(operands[0], F64)
-        return _number(value if function is float else _math(MATH_FUNCTIONS[function], value))
+        return number_of(value if function is float else _math(MATH_FUNCTIONS[function], value))
     if function in _ARITHMETIC and any(floats):  # ints alone could outgrow 64 bits
         values = [value_of(x, F64) for x in operands]
         if function is operator.truediv:
             trace.require(trace.apply("not_equal", values[1], 0), ZeroDivisionError, "float division by zero")
-        return _number(trace.apply(_ARITHMETIC[function], *values))
+        return number_of(trace.apply(_ARITHMETIC[function], *values))
     if function in (min, max) and all(floats):
         best, *others = (value_of(x, F64) for x in operands)
         for other in others:
             wins = trace.apply("less" if function is min else "greater", other, best)
             best = trace.apply("where", wins, other, best)
-        return _number(best)
+        return number_of(best)
     if function is operator.pow and floats[0] and type(operands[1]) is int and operands[1] >= 0:
         base = value_of(operands[0], F64)
         result = formulas.power(base, value_of(operands[1], F64), ())
         _require_finite(base, result, OverflowError, "Numerical result out of range")
-        return _number(result)
-    return function(*concrete(operands))
+        return number_of(result)
+    if trace.regions_opened and (result := state_numbers.lower(function, operands)) is not None:
+        return number_of(result)
+    return function(*(operands if function in (min, max) else concrete(operands)))
 
 
 def _math(name: str, value: Value) -> Value:

@@ -9,6 +9,7 @@ import numpy as np
 
 from assay.interpret import run_node
 from assay.ir.graph import Array, GraphBuilder, Node, Value
+from assay.ir.regions import all_nodes, sizes_used
 from assay.ir.size import Symbol, evaluate
 from assay.tracing.arrays.sizes import FOUND, Sizes, mentions
 
@@ -24,6 +25,7 @@ class Examples:
         self.builder = builder
         self.sizes = sizes
         self._made_up: set[Value] = set()
+        self._varying: set[Value] = set()
         self._given: dict[Value, Array] = {}
         self._pins: dict[Value, Callable[[], object]] = {}
         self._recent: OrderedDict[Value, Array] = OrderedDict()
@@ -44,6 +46,17 @@ class Examples:
         """Give the result of an effect, which must not run while tracing, an example of the right type."""
         self._made_up.add(value)
 
+    def vary(self, value: Value) -> None:
+        """Mark a region's input, of which the example is only the first of many values."""
+        self._varying.add(value)
+
+    def rewind(self, count: int) -> None:
+        """All but the first `count` nodes have been taken out of the builder."""
+        self._scanned = min(self._scanned, count)
+
+    def given(self, inputs: Sequence[Value]) -> list[Array]:
+        return [self._given[value] for value in inputs]
+
     @property
     def has_made_up(self) -> bool:
         return bool(self._made_up)
@@ -51,12 +64,13 @@ class Examples:
     def dependence(self, value: Value) -> int:
         for node in self.builder.nodes[self._scanned :]:
             levels = [DATA if mentions(size, FOUND) else SCALARS for size in node.op.sizes()]
-            levels += [self._dependence[x] for x in node.inputs]
-            level = max(levels, default=NOTHING) if self._made_up.isdisjoint(node.outputs) else DATA
+            levels += [self._dependence.get(x, DATA) for x in node.inputs]
+            is_plain = self._made_up.isdisjoint(node.outputs) and self._varying.isdisjoint(node.outputs)
+            level = max(levels, default=NOTHING) if is_plain and not node.op.regions else DATA
             self._dependence.update(dict.fromkeys(node.outputs, level))
             self._definers.update(dict.fromkeys(node.op.defines, node))
         self._scanned = len(self.builder.nodes)
-        return self._dependence[value]
+        return self._dependence.get(value, DATA)
 
     def known(self, value: Value) -> Array | None:
         """The value in every call, after guarding the scalars and sizes that it depends on.
@@ -137,7 +151,11 @@ class Examples:
                 seen.add(node)
                 pending += [(node, True), *producers(node.inputs)]
                 if self._definers:
-                    used = {symbol for size in node.op.sizes() for symbol in size.symbols}
-                    missing = (used - self._found.keys()) & self._definers.keys()
+                    missing = (_sizes_needed(node) - self._found.keys()) & self._definers.keys()
                     pending += [(self._definers[symbol], False) for symbol in missing]
         return ordered
+
+
+def _sizes_needed(node: Node) -> set[Symbol]:
+    """The symbols that must have a value before a node runs."""
+    return sizes_used(node) - {symbol for inner in all_nodes([node]) for symbol in inner.op.defines}

@@ -23,6 +23,7 @@ from assay.tracing.arrays.storage import Order, Step, Storage
 from assay.tracing.arrays.traced_array import TracedArray
 from assay.tracing.arrays.traced_range import TracedRange
 from assay.tracing.arrays.traced_scalar import TracedScalar
+from assay.transforms.plain import without_markers
 
 if TYPE_CHECKING:
     from assay.tracing.arrays.trace import Trace
@@ -121,7 +122,7 @@ def finish(trace: Trace, leaves: Sequence[Any]) -> Recipe:
 
     written = [given for given in inputs if given.traced.storage.written_at]
     places = {value: place for place, value in enumerate(trace.builder.inputs)}
-    _check_apart(written, inputs)
+    check_apart(written, inputs)
     for given in written:
         _check_distinct(trace, given)
         outputs.values.append(given.traced.storage.value)
@@ -138,7 +139,9 @@ def finish(trace: Trace, leaves: Sequence[Any]) -> Recipe:
         sizes.conditions(),
         {symbol: hint for symbol, hint in sizes.hints.items() if symbol not in sizes.merged},
     )
+    trace.check_alive(outputs.values)
     graph = trace.builder.finish(outputs.values)
+    graph = without_markers(graph) if trace.regions_opened else graph
     return Recipe(
         _with_merged_sizes(graph, sizes) if sizes.merged else graph,
         signature,
@@ -157,7 +160,7 @@ def _members(mask: int) -> frozenset[int]:
     return frozenset(index for index, bit in enumerate(reversed(bin(mask))) if bit == "1")
 
 
-def _check_apart(written: list[ArrayInput], inputs: list[ArrayInput]) -> None:
+def check_apart(written: list[ArrayInput], inputs: list[ArrayInput]) -> None:
     """An updated input must share no memory with another. In later calls the compiled code checks that."""
     sharing = [
         given
@@ -190,6 +193,9 @@ def _with_merged_sizes(graph: Graph, sizes: Sizes) -> Graph:
     for node in graph.nodes:
         builder.location = node.location
         op, inputs = node.op.with_sizes(sizes.merged), [new[value] for value in node.inputs]
+        if op.regions:
+            regions = {name: x for name, x in op.attributes().items() if isinstance(x, Graph)}
+            op = replace(op, **{name: _with_merged_sizes(x, sizes) for name, x in regions.items()})
         is_idle = isinstance(op, Reshape | Broadcast) and op.shape == inputs[0].shape
         new.update(zip(node.outputs, inputs if is_idle else builder.add_node(op, *inputs), strict=True))
     return builder.finish([new[value] for value in graph.outputs])

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -18,9 +18,14 @@ from assay.tracing.arrays.prelude import Prelude
 from assay.tracing.arrays.sizes import FOUND, Sizes, mentions
 from assay.tracing.arrays.state import NODE_LIMIT, refuse, user_location
 
+if TYPE_CHECKING:
+    from assay.tracing.arrays.regions import Region
+
 
 class Recorder:
     """The part of a trace that works on the graph's values, and knows nothing of NumPy's rules."""
+
+    is_eager = False  # whether it serves one call only, so that nothing is compiled
 
     def __init__(self) -> None:
         self.builder = GraphBuilder()
@@ -29,7 +34,11 @@ class Recorder:
         self.values = Examples(self.builder, self.sizes)
         self.parameters: list[Parameter] = []
         self.arguments: list[str] = []  # the source of each parameter's argument
-        self.memo: dict[Any, Any] = {}
+        self.memo: dict[Any, Any] = {}  # each region has its own
+        self.region: Region | None = None  # the innermost that is open
+        self.regions_opened = 0
+        self.ended: dict[Value, Callable[[], NoReturn]] = {}  # values that may not be used, and what says so
+        self._by_source: dict[str, Value] = {}
 
     def parameter(
         self,
@@ -40,21 +49,32 @@ class Recorder:
         pin: Callable[[], object] | None = None,
     ) -> Value:
         """An input of the graph. If Python may ask for its value, `pin` adds the guard that allows it."""
-        if source not in self.memo:
-            value = self.memo[source] = self.builder.input(type)
+        if source not in self._by_source:
+            value = self._by_source[source] = self.builder.input(type)
             self.parameters.append(parameter)
             self.arguments.append(source)
             self.values.give(value, np.asarray(example, type.dtype.numpy), pin)
-        return self.memo[source]
+        return self._by_source[source]
 
     def add_node(self, op: Op, *inputs: Value) -> tuple[Value, ...]:
-        if len(self.builder.nodes) >= NODE_LIMIT:
+        if len(self.builder.nodes) >= NODE_LIMIT and not self.is_eager:
             refuse(f"it unrolls to more than {NODE_LIMIT:,} operations")
+        if self.ended:
+            self.check_alive(inputs)
         self.builder.location = user_location()
         try:
             return self.builder.add_node(op, *inputs)
         except AssayError as cause:  # the user's mistakes have been raised by now
             refuse(f"Assay could not express this operation ({cause})")
+
+    def check_alive(self, values: Iterable[Value]) -> None:
+        for value in values:
+            if value in self.ended:
+                self.ended[value]()
+
+    def reveal(self, value: Value, is_harmless: bool = False) -> Array | None:
+        """A value for Python to look at, if it may. No gradient is lost by a use that `is_harmless`."""
+        return self.values.known(value)
 
     def add(self, op: Op, *inputs: Value) -> Value:
         return self.add_node(op, *inputs)[0]

@@ -115,17 +115,27 @@ def active(owner: Trace | None = None) -> Trace:
             "a traced value was used in another thread or another trace", user_location()
         )
         raise owner.failure
-    raise error(
-        RuntimeError,
-        "a traced value was used after the jitted function that made it had returned; "
-        "return it from the function instead of storing it",
-        user_location(),
+    maker = (
+        "the function given to assay.grad" if owner and owner.is_eager else "the jitted function that made it"
     )
+    problem = f"a traced value was used after {maker} had returned"
+    raise mistake(RuntimeError, f"{problem}; return it from the function instead of storing it")
 
 
 def mistake(kind: type[Exception], message: str) -> Exception:
     """The error that NumPy or Python would raise, with the user's line."""
     return error(kind, message, user_location())
+
+
+def misuse(kind: type[Exception], message: str) -> Exception:
+    """A mistake that only a trace can see, so that running the function as plain Python would hide it."""
+    made = mistake(kind, message)
+    made.is_misuse = True  # type: ignore[attr-defined]
+    return made
+
+
+def is_misuse(raised: BaseException) -> bool:
+    return getattr(raised, "is_misuse", False)
 
 
 def located(cause: Exception, location: Location | None) -> Exception:

@@ -6,14 +6,14 @@ A view is a list of steps from its storage. Writing through it makes a new value
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
 from assay.errors import Location
 from assay.ir.graph import Array, Value
 from assay.ir.size import Shape
 from assay.ops import Bitcast, Broadcast, Reshape, Slice, Transpose, Update
-from assay.tracing.arrays.state import user_location
+from assay.tracing.arrays.state import Untraceable, user_location
 
 if TYPE_CHECKING:
     from assay.tracing.arrays.trace import Trace
@@ -57,18 +57,21 @@ class Doubt:
 class Storage:
     __slots__ = (
         "__weakref__",
+        "born",
         "doubt",
         "is_read_only",
         "is_sure",
         "order",
         "source",
         "trace",
+        "twins",
         "value",
         "written_at",
     )
 
     def __init__(self, trace: Trace, value: Value, order: Order | None = None, is_sure: bool = True) -> None:
         self.trace = trace
+        self.born = trace.regions_opened  # which tells the regions that it is older than
         self.value = value
         self.order = order  # None for C order
         self.is_sure = is_sure  # whether NumPy is known to lay it out so
@@ -76,6 +79,32 @@ class Storage:
         self.is_read_only = False
         self.written_at: Location | None = None
         self.doubt: Doubt | None = None
+        self.twins: weakref.WeakSet[Storage] | None = (
+            None  # the same memory, if a branch or a loop so decides
+        )
+
+    def related(self) -> set[Storage]:
+        """All that may be this memory, itself included."""
+        return {self, *(self.twins or ()), *(self.doubt.members if self.doubt else ())}
+
+    def add_twins(self, others: Iterable[Storage]) -> None:
+        for other in others:
+            for one, twin in ((self, other), (other, self)) if other is not self else ():
+                one.twins = one.twins or weakref.WeakSet()
+                one.twins.add(twin)
+
+    def spoil(self, reason: str) -> None:
+        """Only the data can tell what this now holds, so the trace gives up if anybody could see it."""
+        trace, failure = self.trace, Untraceable(reason, user_location())
+
+        def give_up() -> NoReturn:
+            trace.failure = trace.failure or failure
+            raise failure
+
+        if self.source or (trace.region is not None and trace.region.is_outer(self)):
+            give_up()
+        self.value = Value(self.value.type)
+        trace.ended[self.value] = give_up
 
     def may_be(self, other: Storage, remedy: Callable[[], object]) -> None:
         """Note that this storage might be part of the `other`."""
@@ -88,6 +117,7 @@ class Storage:
             storage.doubt = doubt
             doubt.members.add(storage)
         doubt.remedies.append(remedy)
+        self.add_twins(other.twins or ())
 
     def read(self, steps: tuple[Step, ...]) -> Value:
         value = self.value
@@ -99,6 +129,10 @@ class Storage:
         if self.doubt is not None:
             self.doubt.settle()
         trace = self.trace
+        if trace.region is not None:
+            trace.region.note_write(self)
+        for twin in self.twins or ():
+            twin.spoil("it updates an array that a branch or a loop may have passed on unchanged; use a copy")
         outers = [self.value]
         for step in steps[:-1]:
             outers.append(trace.shared(step, outers[-1]))

@@ -58,9 +58,9 @@ class TracedArray(Traced):
             dense_strides(self.dims, self.storage.order) if self.view_strides is None else self.view_strides
         )
 
-    def pin(self, use: str = "a Python value") -> Any:
+    def pin(self, use: str = "a Python value", *, is_harmless: bool = False) -> Any:
         """The real array or scalar, if it follows from constants, sizes and scalars, which get guards."""
-        example = self.storage.trace.values.known(self.read())
+        example = self.storage.trace.reveal(self.read(), is_harmless)
         if example is None:
             refuse(f"it turns array data into {use}")
         return example[()] if self.is_scalar else example
@@ -130,6 +130,8 @@ class TracedArray(Traced):
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         active(self.storage.trace)
+        if self.storage.trace.is_eager:
+            return np.array(self.pin("a real array"), dtype)
         refuse("it hands an array to code that needs its data")
 
     def __array_namespace__(self, *, api_version: Any = None) -> Any:
@@ -173,9 +175,8 @@ class TracedArray(Traced):
                 "the truth value of an array without exactly one element is ambiguous. Use a.any() or a.all()"
             )
             raise mistake(ValueError, problem)
-        return bool(
-            self.pin("a Python bool, as `if`, `while`, `min` and `max` do; np.where and np.maximum compile")
-        )
+        use = "a Python bool, as `if`, `while`, `min` and `max` do; np.where and np.maximum compile"
+        return bool(self.pin(use, is_harmless=True))
 
     def __index__(self) -> int:
         if self.dims or not self.element.is_integer:
@@ -183,7 +184,7 @@ class TracedArray(Traced):
         return operator.index(self.pin("a Python int"))
 
     def __int__(self) -> int:
-        return int(self.pin("a Python int"))
+        return int(self.pin("a Python int", is_harmless=True))
 
     def __float__(self) -> float:
         return float(self.pin("a Python float"))
@@ -204,13 +205,13 @@ class TracedArray(Traced):
     def __repr__(self) -> str:
         if not self.storage.trace.is_open:
             return f"<traced array {self.element}{list(self.dims)}>"
-        return repr(self.pin("text"))
+        return repr(self.pin("text", is_harmless=True))
 
     def __str__(self) -> str:
-        return str(self.pin("text"))
+        return str(self.pin("text", is_harmless=True))
 
     def __format__(self, specification: str) -> str:
-        return format(self.pin("text"), specification)
+        return format(self.pin("text", is_harmless=True), specification)
 
 
 def new_array(

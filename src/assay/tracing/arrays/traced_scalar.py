@@ -67,8 +67,12 @@ class TracedScalar(Traced):
             return self.example
         return self
 
-    def pin(self) -> Any:
+    def pin(self, *, is_harmless: bool = False) -> Any:
         """The example, with a guard that it is the value."""
+        if self.value is not None and active(self.trace).is_eager:
+            revealed = self.trace.reveal(self.value, is_harmless)
+            if revealed is not None:
+                return revealed.item()
         if self.settled() is self:
             source = self.source
             if self.dim is None or mentions(self.dim, PASSED):
@@ -85,7 +89,7 @@ class TracedScalar(Traced):
         if self.settled() is not self:
             return self.example
         if self.dim is None:
-            if abs(self.example) > LARGEST_PASSED:
+            if abs(self.example) > LARGEST_PASSED or self.value is not None:
                 return self.pin()
             self.dim = passed_dim(self.trace, self.example, self.source)
         self.trace.sizes.use(self.dim)
@@ -108,25 +112,27 @@ class TracedScalar(Traced):
         return self if name == "real" else getattr(self.pin(), name)
 
     def __bool__(self) -> bool:
-        return self != 0
+        return self != 0 if self.value is None else bool(self.pin(is_harmless=True))
 
     def __index__(self) -> int:
-        return operator.index(self.pin() if type(self.example) is int else self.example)
+        return operator.index(self.example if type(self.example) is float else self.pin())
 
     def __hash__(self) -> int:
         return hash(self.pin())
 
     def __repr__(self) -> str:
-        return repr(self.pin()) if self.trace.is_open else f"<traced {type(self.example).__name__}>"
+        if not self.trace.is_open:
+            return f"<traced {type(self.example).__name__}>"
+        return repr(self.pin(is_harmless=True))
 
     def __format__(self, specification: str) -> str:
-        return format(self.pin(), specification)
+        return format(self.pin(is_harmless=True), specification)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return type(self.example), (self.pin(),)
 
     def __int__(self) -> int:
-        return int(self.pin())
+        return int(self.pin(is_harmless=True))
 
     def __float__(self) -> float:
         return float(self.pin())
