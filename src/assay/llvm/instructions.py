@@ -53,7 +53,14 @@ _INTRINSICS = {
     "abs": ("fabs", "abs", "abs"),
     "leading_zeros": ("", "ctlz", "ctlz"),
     "trailing_zeros": ("", "cttz", "cttz"),
+    "ones": ("", "ctpop", "ctpop"),
     **{name: (name, "", "") for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fma")},
+}
+_PERMUTES = {
+    ("avx512", "v16i32"): "llvm.x86.avx512.permvar.si.512",
+    ("avx512", "v8i32"): "llvm.x86.avx2.permd",
+    ("avx2", "v8i32"): "llvm.x86.avx2.permd",
+    ("neon", "v16i8"): "llvm.aarch64.neon.tbl1.v16i8",
 }
 
 
@@ -142,6 +149,29 @@ def _any(w: Writer, v: Value) -> str:
     return w.intrinsic(f"llvm.vector.reduce.or.{_suffix(mask.type)}", "i1", pair(w, mask))
 
 
+def _bits(w: Writer, v: Value) -> str:
+    (mask,) = v.args
+    cast = f"bitcast {w.typed(mask)} to i{mask.lanes}"
+    return cast if mask.lanes == 64 else f"zext i{mask.lanes} {w.temporary(cast)} to i64"
+
+
+def _permute(w: Writer, v: Value) -> str:
+    (x, picks), type, element = v.args, type_text(v.type), type_text(Type(v.dtype))
+    if name := _PERMUTES.get((w.target.name, _suffix(v.type))):
+        return w.intrinsic(name, type, pair(w, x), pair(w, picks))
+    result = f"freeze {type} poison"
+    for lane in range(v.lanes):
+        pick = w.temporary(f"extractelement {w.typed(picks)}, i32 {lane}")
+        picked = w.temporary(f"extractelement {w.typed(x)}, {element} {pick}")
+        result = f"insertelement {type} {w.temporary(result)}, {element} {picked}, i32 {lane}"
+    return result
+
+
+def _compress(w: Writer, v: Value) -> str:
+    type, name = type_text(v.type), f"llvm.experimental.vector.compress.{_suffix(v.type)}"
+    return w.intrinsic(name, type, *(pair(w, arg) for arg in v.args), (type, "zeroinitializer"))
+
+
 def _offset(w: Writer, v: Value) -> str:
     return f"getelementptr i{8 * v.attribute}, {w.typed(v.args[0])}, {w.typed(v.args[1])}"
 
@@ -212,6 +242,9 @@ LOWERINGS: dict[str, Lowering] = {
     "splat": _splat,
     "shuffle": _shuffle,
     "any": _any,
+    "bits": _bits,
+    "permute": _permute,
+    "compress": _compress,
     "offset": _offset,
     "load": _load,
     "store": _store,

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from assay.errors import InternalError
-from assay.ir.dtypes import BOOL, F32, I32, I64, U8, UNSIGNED, DType
+from assay.ir.dtypes import BOOL, F32, I32, I64, U8, U64, UNSIGNED, DType
 from assay.ir.graph import Array
 from assay.loops.code import ADDRESS, POINTER, Block, Function, If, Loop, Operand, Repeat, Type, Value
 from assay.target import Target
@@ -177,7 +177,7 @@ class Builder:
         return self.select(a > b, a, b) if a.dtype.is_float else self.binary("max", a, b)
 
     def unary(self, op: str, x: Value) -> Value:
-        """abs; neg, sqrt, floor, ceil, trunc, rint on floats; leading_zeros, trailing_zeros on integers."""
+        """abs; neg, sqrt, floor, ceil, trunc, rint on floats; leading_zeros, trailing_zeros, ones on ints."""
         return self.pure(op, x.type, x)
 
     def fma(self, left: Operand, right: Operand, addend: Operand) -> Value:
@@ -235,6 +235,18 @@ class Builder:
 
     def any(self, mask: Value) -> Value:
         return mask if mask.lanes == 1 else self.pure("any", Type(BOOL), mask)
+
+    def bits(self, mask: Value) -> Value:
+        """A u64 with a bit for each lane, the first lane's lowest."""
+        return mask.to(U64) if mask.lanes == 1 else self.pure("bits", Type(U64), mask)
+
+    def permute(self, x: Value, picks: Value) -> Value:
+        """Lanes of `x`, by positions that are in range. `picks` has the type of `x`."""
+        return self.pure("permute", x.type, x, picks)
+
+    def compress(self, x: Value, mask: Value) -> Value:
+        """The lanes that `mask` selects, moved to the front. Zeros follow."""
+        return self.pure("compress", x.type, x, mask)
 
     def first_lanes(self, count: Operand, lanes: int) -> Value:
         """A mask of the first `count` lanes, for a count from 0 to `lanes`."""
@@ -327,10 +339,13 @@ class Builder:
         self._blocks.pop().open = False
 
     @contextmanager
-    def loop(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
+    def loop(
+        self, start: Operand, stop: Operand, step: Operand = 1, *, breaks: bool = False
+    ) -> Iterator[Value]:
+        """A loop of one turn is left out, unless it `breaks`."""
         first, last, stride = self.index(start), self.index(stop), self.index(step)
         numbers = first.constant, last.constant, stride.constant
-        if None not in numbers and len(range(*numbers)) == 1:
+        if None not in numbers and len(range(*numbers)) == 1 and not breaks:
             yield first
             return
         with self._nested(branch=False) as body:
@@ -345,7 +360,7 @@ class Builder:
         self._blocks[-1].statements.append(Repeat(body))
 
     def break_if(self, condition: Value) -> None:
-        """Leave the innermost `loop` or `repeat`."""
+        """Leave the innermost `repeat`, or `loop` that `breaks`."""
         with self.when(condition):
             self.effect("break", None)
 

@@ -1,0 +1,202 @@
+"""Turns elements into the signed integers that get sorted, and those into results.
+
+A *key* is an integer that is ordered as its element is. For a sort, the keys are the items. Otherwise an item
+has the element's position in its low bits, which makes the order stable, and above them as much of the key
+as fits.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from assay.cpu.order.job import Line, dense
+from assay.cpu.order.quicksort import Sorter, bit_length, each_vector
+from assay.cpu.task import INDEX
+from assay.ir.dtypes import I32, I64, UNSIGNED, DType
+from assay.loops.builder import Builder
+from assay.loops.code import POINTER, Function, Value
+
+
+def key_dtype(dtype: DType) -> DType:
+    return I64 if dtype.size == 8 else I32
+
+
+def to_key(b: Builder, x: Value, kind: str) -> Value:
+    dtype = key_dtype(x.dtype)
+    greatest = (1 << dtype.bits - 1) - 1
+    if x.dtype.is_float:
+        bits = (x if kind == "sort" else x + 0.0).view(dtype)  # the sum of two zeros has no sign
+        key = b.select(x.ne(x), greatest, _mirrored(bits))
+    else:
+        key = x.to(dtype) ^ ~greatest if x.dtype is UNSIGNED[dtype.size] else x.to(dtype)
+    return ~key if kind == "top_k" else key
+
+
+def from_key(key: Value, dtype: DType) -> Value:
+    if dtype.is_float:
+        return _mirrored(key).view(dtype)
+    return (key ^ 1 << dtype.bits - 1 if dtype is UNSIGNED[key.dtype.size] else key).to(dtype)
+
+
+def _mirrored(bits: Value) -> Value:
+    """The bits of a negative float grow as it falls."""
+    sign = (bits >> bits.dtype.bits - 1).to(UNSIGNED[bits.dtype.size])
+    return bits ^ (sign >> 1).to(bits.dtype)
+
+
+class Packing(NamedTuple):
+    """An item is `(key - least) >> dropped << position_bits | position`. All three are i64."""
+
+    least: Value
+    dropped: Value
+    position_bits: Value
+
+    @staticmethod
+    def of(b: Builder, least: Value, greatest: Value, position_bits: Value, item: DType) -> Packing:
+        needed = bit_length(b, greatest.to(I64) - least.to(I64)) + position_bits
+        return Packing(least.to(I64), b.maximum(needed - (item.bits - 1), 0), position_bits)
+
+    def item(self, key: Value, position: Value) -> Value:
+        unsigned = UNSIGNED[key.dtype.size]
+        part = (key - self.least.to(key.dtype)).to(unsigned) >> self.dropped.to(unsigned)
+        return part.to(position.dtype) << self.position_bits.to(position.dtype) | position
+
+
+def position_bits(b: Builder, length: Value) -> Value:
+    if length.constant is not None:
+        return b.constant(max(length.constant - 1, 0).bit_length())
+    return bit_length(b, b.maximum(length - 1, 0))
+
+
+def low_bits(count: Value, dtype: DType) -> Value:
+    return ((count.builder.constant(1) << count) - 1).to(dtype)
+
+
+@dataclass(frozen=True)
+class Coder:
+    kind: str
+    dtype: DType  # of the elements
+    sorter: Sorter
+
+    def packing(self, source: Line, length: Value) -> Packing | None:
+        if self.kind == "sort":
+            return None
+        b, key, item = length.builder, key_dtype(self.dtype), self.sorter.dtype
+        bits = position_bits(b, length)
+        if self.dtype.size < item.size:
+            half = 1 << self.dtype.bits - 1
+            least = 0 if self.dtype.kind in "ub" and self.dtype.size < key.size else -half
+            least = ~(least + 2 * half - 1) if self.kind == "top_k" else least
+            dropped = b.maximum(bits + (self.dtype.bits - (item.bits - 1)), 0)
+            return Packing(b.constant(least), dropped, bits)
+        # Most integers are small, so the bits that matter are found first.
+        lanes, top = source.widest(self.sorter.lanes), (1 << key.bits - 1) - 1
+        lows, highs = (b.variable(b.constant(start, key, lanes)) for start in (top, ~top))
+
+        def look(position: Value, width: int) -> None:
+            keys = to_key(b, source.load(position, width), self.kind)
+            lows.set(b.minimum(lows.get(), keys))
+            highs.set(b.maximum(highs.get(), keys))
+
+        each_vector(b, length, lanes, look)
+        low, high = (
+            functools.reduce(pick, (b.lane(x, lane) for lane in range(lanes)))
+            for pick, x in ((b.minimum, lows.get()), (b.maximum, highs.get()))
+        )
+        return Packing.of(b, low, high, bits, item)
+
+    def item(self, source: Line, position: Value, lanes: int, packing: Packing | None) -> Value:
+        b, dtype = position.builder, self.sorter.dtype
+        key = to_key(b, source.load(position, lanes), self.kind)
+        return packing.item(key, position.to(dtype) + b.vector(range(lanes), dtype)) if packing else key
+
+    def encode(self, source: Line, start: Value, count: Value, items: Value, packing: Packing | None) -> None:
+        b = count.builder
+
+        def body(at: Value, lanes: int) -> None:
+            b.store(items, at, self.item(source, start + at, lanes, packing))
+
+        each_vector(b, count, source.widest(self.sorter.lanes), body)
+
+    def sort(self, source: Line, items: Value, spare: Value, count: Value, packing: Packing | None) -> None:
+        b = count.builder
+        self.sorter.sort(b, items, spare, count)
+        if packing and packing.dropped.constant != 0:
+            with b.when(packing.dropped > 0):
+                row = source.pointer, source.step, packing.position_bits
+                b.call(_functions(self)[1], *row, items, spare, count)
+
+    def sort_positions(self, source: Line, bits: Value, items: Value, spare: Value, count: Value) -> None:
+        """Sorts items of which only the low `bits` count. Those of equal elements are in order already."""
+        count.builder.call(_functions(self)[0], source.pointer, source.step, bits, items, spare, count)
+
+    def decode(self, items: Value, count: Value, target: Line, bits: Value | None) -> None:
+        """`bits` is the number that a position takes, unless the items are keys."""
+        b, dtype = count.builder, self.sorter.dtype
+
+        def body(at: Value, lanes: int) -> None:
+            x = b.load(items, at, dtype, lanes)
+            target.store(at, from_key(x, self.dtype) if bits is None else (x & low_bits(bits, dtype)).to(I64))
+
+        each_vector(b, count, target.widest(self.sorter.lanes), body)
+
+
+@functools.cache
+def _functions(coder: Coder) -> tuple[Function, Function]:
+    """One sorts positions by their keys. The other finds the runs that tie for want of dropped bits.
+
+    They call each other, and the keys of a run span fewer bits each time.
+    """
+    parameters = POINTER, INDEX, INDEX, POINTER, POINTER, INDEX
+    sort, settle = (Builder(coder.sorter.target, name, parameters) for name in ("positions", "ties"))
+    _sort_positions(sort, coder, settle.function)
+    _settle_ties(settle, coder.sorter, sort.function)
+    return sort.function, settle.function
+
+
+def _sort_positions(b: Builder, coder: Coder, settle_ties: Function) -> None:
+    pointer, step, bits, items, spare, count = b.arguments
+    source, dtype = Line(pointer, step, coder.dtype), coder.sorter.dtype
+
+    def entry(at: Value) -> tuple[Value, Value]:
+        position = b.load(items, at, dtype) & low_bits(bits, dtype)
+        return to_key(b, source.load(position.to(I64)), coder.kind).to(I64), position
+
+    least, greatest = b.variable((1 << 63) - 1), b.variable(-1 << 63)
+    with b.loop(0, count) as at:
+        key, _ = entry(at)
+        least.set(b.minimum(least.get(), key))
+        greatest.set(b.maximum(greatest.get(), key))
+    with b.when(least.get() < greatest.get()):
+        packing = Packing.of(b, least.get(), greatest.get(), bits, dtype)
+        with b.loop(0, count) as at:
+            b.store(items, at, packing.item(*entry(at)))
+        coder.sorter.sort(b, items, spare, count)
+        with b.when(packing.dropped > 0):
+            b.call(settle_ties, *b.arguments)
+
+
+def _settle_ties(b: Builder, s: Sorter, sort_positions: Function) -> None:
+    *row, bits, items, spare, count = b.arguments
+    line, mask = dense(items, s.dtype), low_bits(bits, s.dtype)
+
+    def skip(start: Value, tied: bool) -> Value:
+        """The first item from `start` on that does not tie with the next, or that does; else the last."""
+        place = b.variable(start)
+        for lanes in dict.fromkeys((s.lanes, 1)):
+            with b.repeat():
+                at = place.get()
+                b.break_if(at + lanes >= count)
+                differs = (line.load(at, lanes) ^ line.load(at + 1, lanes)) > mask
+                b.break_if(b.any(differs if tied else ~differs))
+                place.set(at + lanes)
+        return place.get()
+
+    done = b.variable(0)
+    with b.repeat():
+        first = skip(done.get(), tied=False)
+        b.break_if(first + 1 >= count)
+        done.set(stop := skip(first, tied=True) + 1)
+        b.call(sort_positions, *row, bits, s.at(items, first), spare, stop - first)

@@ -1,0 +1,99 @@
+"""What an ordering stage asks for: which rows, how long they are, and where they lie."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from assay.cpu.task import PhaseBuilder, Scope
+from assay.ir.dtypes import I64, DType
+from assay.ir.size import Dim, Symbol, coefficient, product, substitute
+from assay.kernels.expr import Element, Ranked, extent
+from assay.kernels.stage import Stage
+from assay.loops.code import Operand, Value
+
+_ELEMENTS_IN_TASK = 4096
+_ELEMENTS_FOR_A_START = 8  # what it costs to begin a row
+
+
+@dataclass(frozen=True)
+class Line:
+    """Elements that lie `step` apart."""
+
+    pointer: Value
+    step: Value
+    dtype: DType
+
+    def widest(self, lanes: int) -> int:
+        """Vectors pay only where there are no gaps."""
+        return lanes if self.step.constant == 1 else 1
+
+    def after(self, count: Operand) -> Line:
+        return Line(
+            self.pointer.builder.offset(self.pointer, self.step * count, self.dtype), self.step, self.dtype
+        )
+
+    def _places(self, lanes: int) -> Operand:
+        b = self.pointer.builder
+        return 0 if self.widest(lanes) == lanes else b.vector(range(lanes), I64) * self.step
+
+    def load(self, position: Operand, lanes: int = 1) -> Value:
+        return self.pointer.builder.load(self.after(position).pointer, self._places(lanes), self.dtype, lanes)
+
+    def store(self, position: Operand, x: Value) -> None:
+        self.pointer.builder.store(self.after(position).pointer, self._places(x.lanes), x)
+
+
+def dense(pointer: Value, dtype: DType) -> Line:
+    return Line(pointer, pointer.builder.constant(1), dtype)
+
+
+class Job:
+    """Each row has `length` elements in `source`, and gets `count` results in `target`."""
+
+    def __init__(self, stage: Stage) -> None:
+        node = stage.value
+        assert isinstance(node, Ranked)
+        self.kind, self.source, self.target = node.kind, node.body, stage.target
+        (self.along,), self.rank = node.over, next(iter(node.operands[0].axes), None)
+        self.length, self.count = extent(self.along), extent(self.rank) if self.rank else 1
+        self.row_axes = [axis for axis in stage.axes if axis != self.rank]
+        self.rows = product(map(extent, self.row_axes))
+        self.source_step, self.target_step = step(self.source, self.along), step(self.target, self.rank)
+
+    def indices(self, scope: Scope, row: Value) -> dict[Symbol, Value]:
+        return dict(zip(self.row_axes, scope.unflatten(row, [*map(extent, self.row_axes)]), strict=True))
+
+    def lines(self, scope: Scope, row: Value) -> tuple[Line, Line]:
+        """A row's elements, and its results."""
+        indices = self.indices(scope, row)
+        return line(scope, self.source, self.along, indices), line(scope, self.target, self.rank, indices)
+
+    @property
+    def rows_in_task(self) -> Dim:
+        return _ELEMENTS_IN_TASK // (self.length + _ELEMENTS_FOR_A_START) + 1
+
+    @property
+    def row_tasks(self) -> Dim:
+        return (self.rows + self.rows_in_task - 1) // self.rows_in_task
+
+    @contextmanager
+    def each_row(self, phase: PhaseBuilder) -> Iterator[tuple[Line, Line]]:
+        """The loop over the rows of one of `row_tasks`."""
+        b, size = phase.main.b, phase.main.size
+        first = phase.task * size(self.rows_in_task)
+        with b.loop(first, b.minimum(first + size(self.rows_in_task), size(self.rows))) as row:
+            yield self.lines(phase.main, row)
+
+
+def step(element: Element, axis: Symbol | None) -> Dim:
+    distance = coefficient(element.offset, axis) if axis else 1
+    assert distance is not None
+    return distance
+
+
+def line(scope: Scope, element: Element, axis: Symbol | None, indices: Mapping[Symbol, Value]) -> Line:
+    start = scope.size(substitute(element.offset, {axis: 0} if axis else {}), indices)
+    pointer = scope.b.offset(scope.pointer(element.buffer), start, element.dtype)
+    return Line(pointer, scope.size(step(element, axis)), element.dtype)
