@@ -65,11 +65,11 @@ def first_call_seconds(kind: str, ops: int, check: str) -> float:
     return seconds
 
 
-def in_fresh_process(kind: str, ops: int, check: str) -> float:
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["ASSAY_CACHE_DIR"] = cache
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            return pool.submit(first_call_seconds, kind, ops, check).result()
+def in_fresh_process(kind: str, ops: int, check: str, cache: str) -> float:
+    os.environ["ASSAY_CACHE_DIR"] = cache
+    os.environ.pop("ASSAY_CACHE_SIZE", None)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(first_call_seconds, kind, ops, check).result()
 
 
 def import_seconds(modules: str, bytecode: str) -> float:
@@ -94,8 +94,13 @@ def main() -> None:
     print(f"import {base}: {alone:.3f} s; with assay: {with_assay:.3f} s ({with_assay - alone:+.3f} s)")
     for kind in options.kinds:
         for ops in options.ops:
-            seconds, checked = (in_fresh_process(kind, ops, check) for check in ("off", "first"))
-            print(f"{kind:<12}{ops:>7} ops: first call {seconds:6.2f} s, with checks {checked:6.2f} s")
+            with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
+                seconds = in_fresh_process(kind, ops, "off", one)
+                checked, warm = (in_fresh_process(kind, ops, "first", other) for _ in range(2))
+            print(
+                f"{kind:<12}{ops:>7} ops: first call {seconds:6.2f} s, with checks {checked:6.2f} s, "
+                f"from the cache {warm:6.2f} s"
+            )
 
 
 if __name__ == "__main__":

@@ -31,7 +31,6 @@ class StoredProgram:
     def __init__(self, store: Store, key: Key, outline: Outline) -> None:
         self._store, self._key, self._outline = store, key, outline
         self._verdict_key = Key.of("verdict", key.name, _ProgramCheck(key.digest))
-        self._verdict_lasts = all(node.op.verdict_lasts for node in outline.graph.nodes)
         self._mark: bytes | None = None  # of the image in use, if that is in the store
 
     @staticmethod
@@ -48,11 +47,9 @@ class StoredProgram:
 
     def passed(self) -> tuple[Image, str] | None:
         """The image and its verdict, if it has passed its program check."""
-        entry = self._store.read(self._verdict_key) if self._verdict_lasts else None
-        image = self._read(self._outline) if entry else None
-        if entry and image and entry.data[:_MARK_BYTES] == self._mark:
-            return image, entry.data[_MARK_BYTES:].decode()
-        return None
+        mark, verdict = self._read_verdict()
+        image = self._read(self._outline) if mark else None
+        return (image, verdict) if image and mark == self._mark else None
 
     def image(
         self, graph: Graph, make: Callable[[], tuple[Image, list[Fault]]], *, reuse: bool
@@ -76,16 +73,20 @@ class StoredProgram:
 
     def note_verdict(self, verdict: str | None) -> None:
         """Hears of each program check that passes and, as None, of each that fails."""
+        mark, self._mark = self._mark, None  # once is enough
         if verdict is None:
             self.remove()
-        elif self._mark and self._verdict_lasts and sources.unchanged():
-            mark, self._mark = self._mark, None  # once is enough
+        elif mark and mark != self._read_verdict()[0] and sources.unchanged():
             self._store.write(self._verdict_key, mark + verdict.encode())
 
     def remove(self) -> None:
         self._mark = None
         self._store.remove(self._verdict_key)
         self._store.remove(self._key)
+
+    def _read_verdict(self) -> tuple[bytes, str]:
+        entry = self._store.read(self._verdict_key)
+        return (entry.data[:_MARK_BYTES], entry.data[_MARK_BYTES:].decode()) if entry else (b"", "")
 
     def _read(self, outline: Outline) -> Image | None:
         if (entry := self._store.read(self._key)) is None:
