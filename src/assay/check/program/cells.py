@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeAlias, cast
 
 import numpy as np
 
+from assay.check.program.bundles import Bundle, Pick
 from assay.errors import Location
 from assay.ir.dtypes import DType
 from assay.ir.graph import Array, Op
@@ -18,11 +19,17 @@ from assay.ops import (
     Broadcast,
     Concatenate,
     Elementwise,
+    Gather,
     Matmul,
+    Nonzero,
+    Ordering,
     Reduce,
     Reshape,
     Scan,
+    Scatter,
+    SearchSorted,
     Slice,
+    Sort,
     Transpose,
     Update,
     View,
@@ -33,6 +40,14 @@ Box: TypeAlias = tuple[tuple[int, int], ...]  # a start and a stop for each axis
 
 class OverBudget(Exception):
     """A part of the check can't be done in its time or memory. The message says why."""
+
+
+TOO_MANY_TURNS = "a loop runs too often to be followed"
+
+
+@dataclass(frozen=True)
+class Unfollowed(Op):
+    """What the later turns of such a loop give."""
 
 
 class Readable(Protocol):
@@ -61,6 +76,9 @@ class Cell:
     @property
     def box(self) -> Box:
         return tuple((0, length) for length in self.shape)
+
+
+Request: TypeAlias = tuple[Cell, Box]
 
 
 def extents(box: Box) -> tuple[int, ...]:
@@ -106,11 +124,22 @@ def halves(box: Box, axis: int) -> tuple[Box, Box]:
 def work_of(cell: Cell, box: Box, needed: list[Box | None]) -> float:
     """Roughly the nanoseconds that NumPy takes. Budgets count these, so no verdict depends on a clock."""
     op = cell.op
-    if isinstance(op, View):
+    if isinstance(op, View | Pick):
         return 0.0
+    if isinstance(op, Bundle | Unfollowed):
+        return op.work if isinstance(op, Bundle) else math.inf
+    if isinstance(op, Gather):
+        return volume(box) + 8.0 * sum(volume(part) for part in needed[1:] if part is not None)
+    if isinstance(op, SearchSorted):
+        return volume(box) * (4 + 4 * math.log2(1 + cell.inputs[0].shape[-1]))
     if isinstance(op, Update):
         return volume(needed[1]) if needed[1] is not None else 0.0
     read = sum(volume(part) for part in needed if part is not None)
+    if isinstance(op, Scatter):
+        return 5.0 * read
+    if isinstance(op, Ordering):
+        each = math.log2(1 + cell.inputs[0].shape[-1]) * (0.4 if isinstance(op, Sort) else 4)
+        return read * (2 if isinstance(op, Nonzero) else 2 + each)
     if isinstance(op, Matmul):
         terms = volume(box) * cell.inputs[0].shape[-1]
         return read / 2 + terms * (cell.dtype.size / 100 if cell.dtype.is_float else 1)
@@ -148,7 +177,36 @@ def sources(cell: Cell, box: Box) -> list[Box | None]:
     if isinstance(op, Matmul):
         inner = (0, shapes[0][-1])
         return [(*box[:-1], inner), (*box[:-2], inner, box[-1])]
+    if isinstance(op, Gather):
+        rank = len(shapes[1])
+        return [(*cell.inputs[0].box[: len(shapes) - 1], *box[rank:]), *[box[:rank]] * (len(shapes) - 1)]
+    if isinstance(op, Scatter):
+        indices = cell.inputs[2].box
+        return [box, (*indices, *box[len(shapes) - 2 :]), *[indices] * (len(shapes) - 2)]
+    if isinstance(op, SearchSorted):
+        return [(*box[: len(shapes[0]) - 1], (0, shapes[0][-1])), box]
+    if isinstance(op, Ordering):
+        return [(*box[:-1], (0, shapes[0][-1]))]
+    if isinstance(op, Bundle | Pick):
+        return [source.box for source in cell.inputs]
     return [box if shape else () for shape in shapes]
+
+
+def rounded_up(cell: Cell, box: Box, most: int) -> Box:
+    """`box`, and what comes with it at little cost if that makes at most `most` elements."""
+    op = cell.op
+    if isinstance(op, Ordering) and cell.inputs[0].shape[-1] <= most:
+        return (*box[:-1], cell.box[-1])
+    if isinstance(op, Scatter):
+        count = len(cell.inputs) - 2
+        wider = (*cell.box[:count], *box[count:])
+        return wider if volume(wider) <= min(most, math.prod(cell.inputs[1].shape)) else box
+    return box
+
+
+def is_at_hand(cell: Cell) -> bool:
+    """Whether any box of it costs no memory."""
+    return isinstance(cell.data, np.ndarray)
 
 
 def updated_part(op: Update, shape: tuple[int, ...], box: Box) -> tuple[Box | None, tuple[Any, ...]]:

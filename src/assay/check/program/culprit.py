@@ -10,13 +10,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from assay.check.build import Avoid, Build
+from assay.check.program.bundles import error_text
 from assay.check.program.cells import Cell
 from assay.check.program.examination import (
     Finding,
     Moment,
     Stop,
-    error_text,
-    failed_requirement,
+    failed_node,
     heard,
     moment_of,
 )
@@ -136,7 +136,7 @@ class Search:
             return bool(stop.args[0])
         except Exception as problem:
             raised = Moment(error=error_text(problem))
-            return failed_requirement(call.graph, problem) is not None and finding.is_absent(raised, ())
+            return failed_node(call.graph, problem) is not None and finding.is_absent(raised, ())
         finally:
             call.restore()
 
@@ -158,12 +158,12 @@ class Search:
             answer = None
             if site := site_of(event.node):
                 answer = call.answers.get((site, turns[site]))
-                if moment_of(event.node, turns) == finding.due or (answer is None and site.op.effect):
+                if moment_of(event, turns) == finding.due or (answer is None and site.op.effect):
                     break
                 turns[site] += 1
             event = unrolling.next_event(answer.results if answer else None)
         arrays = [OnDemand(unrolling, cell) for cell in event.cells]
-        return unrolling, finding.is_absent(moment_of(event.node, turns), arrays)
+        return unrolling, finding.is_absent(moment_of(event, turns), arrays)
 
     def _first_changed_line(self, before: Unrolling, after: Unrolling) -> Location | None:
         """The first of the user's lines whose last value the pass has changed, or else the finding's."""

@@ -6,18 +6,21 @@ The inputs of a host call are compared before it is made. So no effect happens w
 from __future__ import annotations
 
 import contextlib
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from assay.check.program.bundles import error_text
 from assay.check.program.cells import Cell, OverBudget, Readable
-from assay.check.program.judging import Tally, WrongElement, compare, may_waver
-from assay.check.program.replay import Call, Listening, Site, all_nodes, site_of
+from assay.check.program.judging import Tally, WrongElement, compare, may_pass, may_waver
+from assay.check.program.replay import Call, Listening, Site, site_of
 from assay.check.program.unrolling import BASE_WORK, Event, OnDemand, Unrolling
 from assay.errors import AssayError, Location
 from assay.ir.graph import Array, Graph, Node
-from assay.ops import Require
+from assay.ir.regions import all_nodes
+from assay.ops import NativeCall, Require
 
 
 @dataclass(frozen=True)
@@ -59,21 +62,22 @@ class Stop(BaseException):
     """Ends a run from within a host call."""
 
 
-def error_text(problem: BaseException) -> str:
-    return f"{type(problem).__name__}: {problem}"
-
-
-def moment_of(node: Node | None, turns: Counter[Site]) -> Moment:
-    if node and isinstance(node.op, Require):
-        return Moment(error=error_text(node.op.failure(node.location)))
-    site = site_of(node)
+def moment_of(event: Event, turns: Counter[Site]) -> Moment:
+    if event.failure:
+        return Moment(error=event.failure.text)
+    site = site_of(event.node)
     return Moment(site, turns[site]) if site else Moment()
 
 
-def failed_requirement(graph: Graph, problem: Exception) -> Node | None:
-    nodes = (node for node in all_nodes(graph) if isinstance(node.op, Require))
-    raised = Moment(error=error_text(problem)) if isinstance(problem, AssayError) else None
-    return next((node for node in nodes if moment_of(node, Counter()) == raised), None)
+def failed_node(graph: Graph, problem: Exception) -> Node | None:
+    """The requirement or custom op whose error this is, whatever numbers it holds."""
+    for node in all_nodes(graph.nodes) if isinstance(problem, AssayError) else ():
+        if isinstance(op := node.op, Require | NativeCall):
+            blank = op.failure(node.location) if isinstance(op, Require) else op.failure("{0}", node.location)  # type: ignore[arg-type]
+            pattern = ".*".join(map(re.escape, re.split(r"\{\d+\}", error_text(blank))))
+            if re.fullmatch(pattern, error_text(problem)):
+                return node
+    return None
 
 
 def heard(listening: Listening, listener: Any, run: Callable[..., Any], args: Sequence[Any]) -> Any:
@@ -97,7 +101,9 @@ def rehearse(call: Call) -> None:
 
 
 def _work_for(graph: Graph, event: Event) -> float:
-    return BASE_WORK if event.node is None else BASE_WORK / sum(map(bool, map(site_of, all_nodes(graph))))
+    return (
+        BASE_WORK if event.node is None else BASE_WORK / sum(map(bool, map(site_of, all_nodes(graph.nodes))))
+    )
 
 
 class Examination:
@@ -121,8 +127,8 @@ class Examination:
             pass
         except Exception as problem:
             self.error = problem
-            if not self._in_host_call and (node := failed_requirement(call.graph, problem)):
-                self._reach(moment_of(node, self._turns), (), node.location)
+            if not self._in_host_call and (node := failed_node(call.graph, problem)):
+                self._reach(Moment(error=error_text(problem)), (), node.location)
         else:
             if self.results is not NotImplemented:
                 self._reach(Moment(), call.outputs(self.results), None)
@@ -177,10 +183,13 @@ class Examination:
         while (site := site_of(event.node)) and site is not done.site and not site.op.effect:
             self._skipped.add(site)
             event = unrolling.next_event()
-        due, shapes = moment_of(event.node, self._turns), tuple(cell.shape for cell in event.cells)
+        due, shapes = moment_of(event, self._turns), tuple(cell.shape for cell in event.cells)
         steering = unrolling.choices
         if due != done or shapes != tuple(x.shape for x in arrays):
-            finding = Finding(due, done, event.node.location if event.node else location, shapes)
+            if done.error and unrolling.may_miss_errors:
+                raise OverBudget("the error comes from code that is too dear to follow")
+            source = event.failure or event.node
+            finding = Finding(due, done, source.location if source else location, shapes)
             steering = steering + unrolling.requirements
         else:
             if event.node and self._host_work is None:
@@ -190,7 +199,7 @@ class Examination:
             if wrong is None:
                 return None
             finding = Finding(due, done, _line_of(event.cells[wrong.position]) or location, shapes, wrong)
-        if not may_waver(steering):
+        if not may_waver(steering) and not may_pass(unrolling.failing):
             return finding
         self._give_up("a near tie decides a branch, a size or an error")
         return None

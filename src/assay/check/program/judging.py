@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from assay.check.program.cells import Box, Cell, OverBudget, Readable, key_of, volume
+from assay.check.program.bundles import Bundle, Failure
+from assay.check.program.cells import Box, Cell, OverBudget, Readable, Request, key_of, volume
+from assay.check.program.layers import Layers, three_layers, unsure
 from assay.check.program.noise import APPETITE, ROUNDED, SAME_BITS, NoisyRun, precision
 from assay.check.program.ties import computable, distance, is_inexact
-from assay.check.program.windows import Evaluator, Plan, Request, three_layers
+from assay.check.program.windows import Evaluator, Plan
 from assay.ir.graph import Array
 
 _RUNS, _CONFIRMING_RUNS = 6, 30
@@ -22,6 +25,7 @@ _COMPARING_WORK = 5  # for each element
 _NOISY_WORK = 500_000  # a noisy run takes some twenty times the reference's work
 _DEAR_WORK = 40e6  # past it, only gross differences are worth noisy runs
 _CONFIRMING_WORK = 300e6
+_HALF_AGREE = "half of the digits agree, and tracing the rest to rounding would take too long"
 
 
 @dataclass
@@ -32,6 +36,7 @@ class Tally:
     total: int = 0
     differing: int = 0  # by more than the cheap comparison allows
     rerun: int = 0  # of those, the ones held against noisy runs
+    untraced: int = 0  # those in a long loop that only agree in half of their digits
     unjudged: int = 0  # and of those, the ones that a tie or cancellation left without a sure digit
     mostly_unjudged: bool = False  # in some array
     gaps: list[str] = field(default_factory=list)  # why something was left out
@@ -49,6 +54,8 @@ class Tally:
         text = f"{word}, {self.extent()}"
         if 0 < self.rerun < self.differing:
             text += f"; of {self.differing:,} that differ, the worst {self.rerun:,} were traced to rounding"
+        if self.untraced:
+            text += "; in the middle of a long loop, half of the digits were compared"
         if self.unjudged:
             text += f"; cancellation, a near tie or an unspecified value leaves {self.unjudged:,} unjudged"
         return f"{text}; {reasons}" if reasons else text
@@ -81,6 +88,12 @@ def choose_windows(cells: Sequence[Cell], evaluator: Evaluator, work: float) -> 
 
     counts = [math.prod(cell.shape) for cell in cells]
     whole = planned([[cell.box] for cell in cells])
+    if len(cells) == 1 and math.isinf(whole[1].work):  # but the first turns of the loop were followed
+        for elements in (_WINDOW_ELEMENTS, 1 << 10, 64, 4, 1):
+            boxes = _windows(cells[0].shape, elements, _WINDOW_COLUMNS)
+            for corner in (planned([boxes[:1]]), planned([boxes[-1:]])):
+                if math.isfinite(corner[1].work):
+                    return corner
     may_be_whole = sum(counts) <= _MOST_WHOLE
     if may_be_whole and whole[1].element_work + _COMPARING_WORK * sum(counts) <= work + whole[1].work / 2:
         return whole
@@ -210,7 +223,11 @@ def compare(
                 if cell.slack == SAME_BITS:
                     return doubted[-1].first_wrong()
         try:
-            return _judge(doubted, [sum(map(volume, its)) for its in boxes], tally) if doubted else None
+            counts = [sum(map(volume, its)) for its in boxes]
+            return _judge(doubted, counts, evaluator, tally) if doubted else None
+        except Failure:
+            tally.gaps.append("a near tie decides an error")
+            return None
         except OverBudget as problem:
             tally.gaps.append(f"a difference was not traced to rounding, because {problem}")
             return None
@@ -225,24 +242,22 @@ def _compare_singly(
     return None
 
 
-def _judge(doubted: list[_Doubted], compared: Sequence[int], tally: Tally) -> WrongElement | None:
+def _judge(
+    doubted: list[_Doubted], compared: Sequence[int], evaluator: Evaluator, tally: Tally
+) -> WrongElement | None:
     plan = _plan_of(doubted)
-    judged = doubted if plan.element_work <= _NOISY_WORK else _worst(doubted)
-    if plan.element_work > _DEAR_WORK and _plan_of(judged).element_work > _DEAR_WORK:
-        gross = [each for each in judged if each.is_gross()]
-        if len(gross) < len(judged):
-            tally.gaps.append(
-                "half of the digits agree, and tracing the rest to rounding would take too long"
-            )
-        judged = gross
     allowance = 3 * plan.work + 100e6
-    left = _run_noisily(judged, range(_RUNS), allowance)
+    if _has_long_loop(plan):
+        judged, left = _judge_loops(_worst(doubted), evaluator, allowance, tally)
+    else:
+        judged = doubted if plan.element_work <= _NOISY_WORK else _worst(doubted)
+        if plan.element_work > _DEAR_WORK and _plan_of(judged).element_work > _DEAR_WORK:
+            gross = [each for each in judged if each.is_gross()]
+            tally.gaps += [_HALF_AGREE] * (len(gross) < len(judged))
+            judged = gross
+        left = _still_out(judged, allowance)
     if left:
-        # Six runs can all be small by chance. One element is enough for an alarm, and is quick to confirm.
-        confirming = range(_RUNS, _RUNS + _CONFIRMING_RUNS)
-        first = left[0].element(int(left[0].open.argmax()))
-        if left := _run_noisily([first], confirming, allowance) or _run_noisily(left, confirming, allowance):
-            return left[0].first_wrong()
+        return left[0].first_wrong()
     for position, count in enumerate(compared):
         differing = sum(int(each.differing.sum()) for each in doubted if each.position == position)
         rerun = sum(int(each.differing.sum()) for each in judged if each.position == position)
@@ -252,6 +267,53 @@ def _judge(doubted: list[_Doubted], compared: Sequence[int], tally: Tally) -> Wr
         tally.unjudged += unjudged
         tally.mostly_unjudged |= unjudged > 0 and 2 * unjudged * differing >= rerun * count
     return None
+
+
+def _still_out(doubted: list[_Doubted], allowance: float) -> list[_Doubted]:
+    if not (left := _run_noisily(doubted, range(_RUNS), allowance)):
+        return []
+    # Six runs can all be small by chance. One element is enough for an alarm, and is quick to confirm.
+    confirming = range(_RUNS, _RUNS + _CONFIRMING_RUNS)
+    first = left[0].element(int(left[0].open.argmax()))
+    return _run_noisily([first], confirming, allowance) or _run_noisily(left, confirming, allowance)
+
+
+def _judge_loops(
+    elements: list[_Doubted], evaluator: Evaluator, allowance: float, tally: Tally
+) -> tuple[list[_Doubted], list[_Doubted]]:
+    """Those that were held against noisy runs, and those that are still out.
+
+    Noise in only the first and last turns is cheap. It is too little to convict, but may be enough to clear.
+    """
+    late = [each for each in elements if _has_long_loop(_plan_of([each]))]
+    early = [each for each in elements if each not in late]
+    if left := _still_out(early, allowance):
+        return early, left
+    known = evaluator.remembered(_is_long)
+    primed = Evaluator(0)
+    primed.keep(*known)
+    cheap = [each for each in late if not _is_dear(primed.plan([(each.cell, each.box)]))]
+    _run_noisily(cheap, range(2), allowance, known)
+    gross = [each for each in late if each.open.any() and each.is_gross()]
+    left = _still_out(gross, allowance)
+    judged = [each for each in elements if not each.open.any()]
+    tally.untraced += len(elements) - len(judged)
+    if {each.position for each in judged} != {each.position for each in elements} and not left:
+        tally.gaps.append(_HALF_AGREE)
+        tally.untraced = 0
+    return judged, left
+
+
+def _is_long(cell: Cell) -> bool:
+    return isinstance(cell.op, Bundle) and cell.op.is_long
+
+
+def _has_long_loop(plan: Plan) -> bool:
+    return any(_is_long(step.cell) for step in plan.steps)
+
+
+def _is_dear(plan: Plan) -> bool:
+    return plan.element_work > _DEAR_WORK or _has_long_loop(plan)
 
 
 def _plan_of(doubted: list[_Doubted]) -> Plan:
@@ -278,30 +340,52 @@ def _worst(doubted: list[_Doubted]) -> list[_Doubted]:
     return picked
 
 
-def _run_noisily(doubted: list[_Doubted], runs: range, allowance: float) -> list[_Doubted]:
+def _run_noisily(
+    doubted: list[_Doubted],
+    runs: range,
+    allowance: float,
+    known: tuple[Sequence[Request], Sequence[Layers]] = ((), ()),
+) -> list[_Doubted]:
     """Those that are still out after the runs. The tolerance only grows, so it stops once all are in."""
     spent = 0.0
-    for run in runs:
+    for run in runs if doubted else ():
         requests = [(each.cell, each.open_box()) for each in doubted]
-        evaluator = Evaluator(allowance, NoisyRun(run), APPETITE)
-        for each, (_, box), value in zip(doubted, requests, evaluator.read(requests), strict=True):
-            each.widen(box, *three_layers(value))
+        with contextlib.closing(Evaluator(allowance, NoisyRun(run), APPETITE)) as evaluator:
+            evaluator.keep(*known)
+            plan = evaluator.plan(requests)
+            for each, (_, box), value in zip(doubted, requests, evaluator.read(requests, plan), strict=True):
+                each.widen(box, *three_layers(value))
+            spent += allowance - evaluator.allowance + _noise_in_loops(plan)
         doubted = [each for each in doubted if each.open.any()]
-        spent += allowance - evaluator.allowance
         if not doubted or (spent > _CONFIRMING_WORK and run + 1 >= runs.start + _RUNS):
             break
     return doubted
 
 
+def _noise_in_loops(plan: Plan) -> float:
+    return 10 * sum(step.cell.op.work for step in plan.steps if isinstance(step.cell.op, Bundle))
+
+
+def _noisy_readings(cells: Sequence[Cell]) -> Iterator[list[Layers] | Failure]:
+    requests = [(cell, cell.box) for cell in cells if cell.slack != SAME_BITS]
+    plan = Evaluator(0).plan(requests)
+    is_dear = _noise_in_loops(plan) * _CONFIRMING_RUNS > _CONFIRMING_WORK
+    for run in range((2 * _RUNS if is_dear else _RUNS + _CONFIRMING_RUNS) if requests else 0):
+        with contextlib.closing(Evaluator(3 * plan.work + 100e6, NoisyRun(run), APPETITE)) as evaluator:
+            try:
+                yield evaluator.read(requests)
+            except Failure as failure:
+                yield failure
+
+
 def may_waver(cells: Sequence[Cell]) -> bool:
     """Whether rounding could change one of these conditions or sizes."""
-    requests = [(cell, cell.box) for cell in cells if cell.slack != SAME_BITS]
-    allowance = 3 * Evaluator(0).plan(requests).work + 100e6
-    for run in range(_RUNS + _CONFIRMING_RUNS if requests else 0):
-        values = Evaluator(allowance, NoisyRun(run), APPETITE).read(requests)
-        if any(doubt or value != noisy for value, noisy, doubt in map(three_layers, values)):
-            return True
-    return False
+    return any(isinstance(read, Failure) or any(map(unsure, read)) for read in _noisy_readings(cells))
+
+
+def may_pass(failing: Sequence[Cell]) -> bool:
+    """Whether rounding could change the error of this loop or custom op."""
+    return any(not (isinstance(read, Failure) and read.is_sure) for read in _noisy_readings(failing))
 
 
 def _cheap_tolerance(cell: Cell, expected: Array) -> Array | float:

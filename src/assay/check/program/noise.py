@@ -12,11 +12,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from assay.check.program import ties
+from assay.check.program.layers import Layers, is_stored, scattered, three_layers, unsure
 from assay.check.program.ties import computable, distance, is_inexact
-from assay.check.program.windows import Layers, three_layers
 from assay.ir.dtypes import DType
 from assay.ir.graph import Array, Op
-from assay.ops import FUNCTIONS, Bitcast, Convert, Elementwise, Matmul, Reduce, Scan
+from assay.ops import (
+    FUNCTIONS,
+    Bitcast,
+    Convert,
+    Elementwise,
+    Gather,
+    Matmul,
+    Ordering,
+    Reduce,
+    Scan,
+    Scatter,
+    SearchSorted,
+    Sort,
+)
 
 # How far compiled code may differ from the reference.
 SAME_BITS, SAME_NUMBER, ROUNDED = range(3)
@@ -48,6 +61,8 @@ def slack_of(op: Op, source: DType, result: DType) -> int:
     if isinstance(op, Convert):
         widens = inexact and source.size < result.size and (source.kind, result.kind) != ("f", "c")
         return ROUNDED if result.kind in "fc" and not widens else SAME_NUMBER if inexact else SAME_BITS
+    if isinstance(op, Scatter) and result.kind in "fc":
+        return {"set": SAME_BITS, "max": SAME_NUMBER, "min": SAME_NUMBER}.get(op.kind, ROUNDED)
     if not inexact:
         return SAME_BITS
     if isinstance(op, Elementwise):
@@ -71,13 +86,18 @@ class NoisyRun:
         self._number = number
         clean = all(len(value) == 1 for value in values)
         makes_floats = isinstance(op, Convert) and op.dtype.kind in "fc"
-        if clean and not makes_floats and not any(is_inexact(value[0]) for value in values):
+        is_exact = isinstance(op, Gather | SearchSorted | Ordering)
+        if clean and not makes_floats and (is_exact or not any(is_inexact(value[0]) for value in values)):
             return (np.asarray(op.reference(*[value[0] for value in values])),)
         values = [three_layers(value) for value in values]
         if isinstance(op, Matmul):
             result, noisy, doubt = self._matmul(op, *values)
         elif isinstance(op, Reduce | Scan):
             result, noisy, doubt = self._fold(op, values[0])
+        elif isinstance(op, Scatter):
+            result, noisy, doubt = self._scatter(op, *values)
+        elif is_exact:
+            result, noisy, doubt = _picked(op, *values)
         else:
             result, noisy, doubt = self._map(op, values, clean)
         result, noisy = np.asarray(result), np.asarray(noisy)
@@ -138,7 +158,7 @@ class NoisyRun:
 
         x, shaken, carried = value
         result = np.asarray(op.reference(x))
-        doubt: Any = over("max", carried) if _is_stored(carried) and carried.any() else np.False_
+        doubt: Any = over("max", carried) if is_stored(carried) and carried.any() else np.False_
         if isinstance(op, Reduce) and op.kind.startswith("arg"):
             return result, result, doubt | ties.contested(op, value)
         if x.dtype == bool:
@@ -168,9 +188,8 @@ class NoisyRun:
         if _is_whole(shaken):
             scale = scale * (scale * limits.unit >= 1)
         noisy = self._shake(result, precise, scale, units, False)
-        if op.kind == "sum" and self._run % 4 == 1:
-            # A sum that cancels within its noise may be exactly 0, which noise of either sign would miss.
-            noisy = np.where(np.abs(precise) < scale * (units * limits.unit), np.zeros_like(noisy), noisy)
+        if op.kind == "sum":
+            noisy = self._maybe_zero(noisy, precise, scale * (units * limits.unit))
         return result, self._either_zero(noisy, True), doubt
 
     def _matmul(self, op: Matmul, left: Layers, right: Layers) -> tuple[Any, Any, Any]:
@@ -178,7 +197,7 @@ class NoisyRun:
         noisy = result if a is left[0] and b is right[0] else op.reference(a, b)
         doubt: Any = np.False_
         for side, axis in ((left, -1), (right, -2)):
-            if _is_stored(side[2]):
+            if is_stored(side[2]):
                 doubt = doubt | side[2].any(axis, keepdims=True)
         if not is_inexact(result):
             return result, noisy, doubt
@@ -195,6 +214,67 @@ class NoisyRun:
             underflows = (a != 0).astype(np.float32) @ (b != 0).astype(np.float32) > 0
         noisy = self._shake(result, noisy, scale, 2 + min(depth, _DEEPEST_CHAIN) / 16, underflows)
         return result, self._either_zero(noisy, True), doubt
+
+    def _scatter(self, op: Scatter, base: Layers, updates: Layers, *indices: Layers) -> tuple[Any, Any, Any]:
+        own, other = [index[0] for index in indices], [index[1] for index in indices]
+        result, x = scattered(op, base[0], updates[0], *own), updates[1]
+        # An update with an unsure index lands next door if the noise sends it there, or else anywhere.
+        strays = np.asarray(functools.reduce(operator.or_, map(unsure, indices)))
+        lost = np.zeros(strays.shape, bool)
+        for index in indices if strays.any() else ():
+            lost |= index[2] | (distance(index[0], index[1]) > 1)
+
+        def of_strays(kind: str, values: Array) -> Array:
+            """For each element, combined over the updates that may or may not land on it."""
+            near, anywhere = strays & ~lost, Reduce(kind, (0,)).reference(values[lost])
+            total = np.array(np.broadcast_to(anywhere, result.shape))
+            for side in (own, other):
+                total = Scatter(kind).reference(total, values[near], *(index[near] for index in side))
+            return total
+
+        doubt, spoiled = base[2], updates[2]
+        is_sum = op.kind == "sum" and x.dtype != bool
+        if op.kind != "set" and not is_inexact(x) and not is_sum:
+            doubt, spoiled = unsure(base), unsure(updates)
+        if is_stored(np.asarray(doubt)) or is_stored(np.asarray(spoiled)):
+            doubt = Scatter("set" if op.kind == "set" else "max").reference(doubt, spoiled, *own)
+        if strays.any():
+            doubt = doubt | of_strays("sum", spoiled if is_sum else np.ones(x.shape, bool))
+        if is_inexact(x) and op.kind in ("sum", "prod"):
+            noisy, overflows = self._accumulated(op, result, base[1], x, own)
+            doubt = doubt | overflows
+        else:
+            noisy = op.reference(base[1], x, *own)
+        if is_sum and strays.any():
+            # It keeps the direction that it has, or the chunks of a long scatter would cancel.
+            so_far = np.real(computable(base[1])), np.real(computable(base[0]))
+            is_up = np.where(so_far[0] == so_far[1], self._draw(result) > 0, so_far[0] > so_far[1])
+            spread, noisy = of_strays("sum", np.abs(computable(x))), computable(noisy)
+            noisy = np.where(is_up | (x.dtype.kind == "u"), noisy + spread, noisy - spread).astype(x.dtype)
+        is_free = is_inexact(x) and op.kind in ("sum", "max", "min")
+        return result, self._either_zero(noisy, True) if is_free else noisy, doubt
+
+    def _accumulated(
+        self, op: Scatter, result: Array, base: Array, x: Array, indices: Sequence[Array]
+    ) -> tuple[Array, Any]:
+        """Compiled code may take the terms in sequence, so the error can grow with their number."""
+        limits, count = precision(x.dtype), len(indices)
+        terms = Scatter("sum").reference(np.zeros(base.shape[:count]), np.ones(indices[0].shape), *indices)
+        terms = terms.reshape(terms.shape + (1,) * (base.ndim - count))
+        noisy = scattered(op, base, x, *indices)
+        if op.kind == "prod":
+            return self._shake(result, noisy, np.abs(computable(noisy)), terms, terms > 0), np.False_
+        scale = op.reference(np.abs(_finite(computable(base))), np.abs(_finite(computable(x))), *indices)
+        overflows = scale >= limits.largest / 2
+        if _is_whole(x) and _is_whole(base):
+            scale = scale * (scale * limits.unit >= 1)
+        units = np.minimum(terms, 2) + terms / 6
+        shaken = self._shake(result, noisy, scale, units, False)
+        return self._maybe_zero(shaken, computable(noisy), scale * (units * limits.unit)), overflows
+
+    def _maybe_zero(self, x: Array, precise: Array, error: Array) -> Array:
+        """A sum that cancels within its noise may be exactly 0, which noise of either sign would miss."""
+        return np.where(np.abs(precise) < error, np.zeros_like(x), x) if self._run % 4 == 1 else x
 
     def _shake(self, result: Array, x: Array, scale: Any, units: Any, underflows: Any) -> Array:
         """`x`, moved by up to `units` roundings of `scale`, in the dtype of `result`."""
@@ -230,13 +310,22 @@ class NoisyRun:
         return ((mixed & 0x807FFFFF) | 0x3F000000).view(np.float32).reshape(bits.shape)
 
 
+def _picked(op: Op, x: Layers, *others: Layers) -> tuple[Any, Any, Any]:
+    """A gather, a search or an ordering. They add no error, but a near tie may change what they pick."""
+    rest = [value[0] for value in others]
+    result = np.asarray(op.reference(x[0], *rest))
+    if isinstance(op, SearchSorted):
+        return result, *ties.other_place(op, x, others[0], result)
+    if isinstance(op, Ordering):
+        return result, op.reference(x[1]) if isinstance(op, Sort) else result, ties.reordered(op, x)
+    strays = np.asarray(functools.reduce(operator.or_, map(unsure, others)))
+    doubt = strays.reshape(strays.shape + (1,) * (result.ndim - strays.ndim))
+    doubt = doubt | op.reference(x[2], *rest) if is_stored(x[2]) else doubt
+    return result, result if x[0] is x[1] else op.reference(x[1], *rest), doubt
+
+
 def _any_of(masks: Sequence[Array]) -> Any:
-    return functools.reduce(operator.or_, filter(_is_stored, masks), np.False_)
-
-
-def _is_stored(mask: Array) -> bool:
-    """False for the masks that only repeat one False."""
-    return any(mask.strides) or (mask.size > 0 and bool(mask.flat[0]))
+    return functools.reduce(operator.or_, filter(is_stored, masks), np.False_)
 
 
 def _is_whole(x: Array) -> bool:

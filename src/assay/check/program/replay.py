@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from assay.check.program.cells import Box, OverBudget, Readable, box_of, contains, key_of
-from assay.ir.graph import Array, Graph, GraphBuilder, Node, Value, map_regions, rewrite
+from assay.ir.graph import Array, Graph, GraphBuilder, Node, Op, Value, map_regions, rewrite
+from assay.ir.regions import all_nodes
 from assay.ir.signature import Signature
 from assay.ir.size import Dim, Symbol, as_symbol, evaluate
-from assay.ops import HostCall
+from assay.ops import HostCall, NativeCall, Require
 
 KEPT_BYTES = 128 << 20
 _PYTHON_TYPES = {"array": np.ndarray, "scalar": np.generic, "float": float, "int": int, "bool": bool}
@@ -47,11 +48,26 @@ class Site:
             self.listening.listener = listener
 
 
-def all_nodes(graph: Graph) -> Iterator[Node]:
-    for node in graph.nodes:
-        yield node
-        for region in node.op.regions:
-            yield from all_nodes(region)
+def live_nodes(graph: Graph) -> list[Node]:
+    """Without those that nothing needs: a custom op whose results are unused need not fail."""
+    needed, nodes = set(graph.outputs), []
+    for node in reversed(graph.nodes):
+        op = node.op
+        is_seen = op.has_effect or op.defines or isinstance(op, HostCall) or calls_host(op)
+        if is_seen or not needed.isdisjoint(node.outputs):
+            needed.update(node.inputs)
+            nodes.append(node)
+    return nodes[::-1]
+
+
+def calls_host(op: Op) -> bool:
+    return any(isinstance(node.op, HostCall) for region in op.regions for node in all_nodes(region.nodes))
+
+
+def may_raise(op: Op) -> bool:
+    return any(
+        isinstance(n.op, Require | NativeCall) for region in op.regions for n in all_nodes(region.nodes)
+    )
 
 
 def with_sites(graph: Graph, listening: Listening) -> Graph:
@@ -60,7 +76,7 @@ def with_sites(graph: Graph, listening: Listening) -> Graph:
             return None
         return builder.add_node(replace(node.op, function=Site(node, listening)), *inputs)
 
-    if not any(isinstance(node.op, HostCall) for node in all_nodes(graph)):
+    if not any(isinstance(node.op, HostCall) for node in all_nodes(graph.nodes)):
         return graph
     return rewrite(map_regions(graph, lambda region: with_sites(region, listening)), rule)
 

@@ -17,7 +17,7 @@ from assay.ir.dtypes import DType
 from assay.ir.graph import Array, Graph, GraphBuilder, Node, Value, map_regions, rewrite
 from assay.ir.size import Dim, Symbol, estimate, evaluate, ordered_terms
 from assay.ir.text import format_graph
-from assay.ops import Constant, HostCall
+from assay.ops import Constant, HostCall, NativeCall
 from assay.target import Target
 
 _TEMPLATE = '''\
@@ -27,6 +27,7 @@ Without DATA the arrays are random, and a fault that only some data exposes may 
 arrays beside a script like this one, run the program that failed with ASSAY_FAULT_DATA=1.
 """
 
+import ctypes
 import itertools
 import os
 import sys
@@ -40,6 +41,7 @@ from assay.ir.dtypes import DTYPES
 from assay.ir.signature import Parameter, Result, Signature
 from assay.ir.size import Condition, Symbol, symbol
 from assay.ir.text import parse_graph
+from assay.ops.native import C_FUNCTION, NativeFunction
 
 os.environ.setdefault("ASSAY_CPU", {target!r})
 DATA = {data!r}
@@ -54,10 +56,9 @@ SIGNATURE = Signature(
     hints={hints},
 )
 saved = np.load(Path(__file__).with_name(DATA)) if DATA else {{}}
-random = np.random.default_rng(0)
 
 
-def array(name, dtype, shape, strides=None):
+def array(name, dtype, shape, strides=None, random=np.random.default_rng(0)):
     kind, dtype = DTYPES[dtype].kind, DTYPES[dtype].numpy
     if name in saved:
         values = saved[name].view(dtype).reshape(shape)
@@ -75,6 +76,23 @@ def array(name, dtype, shape, strides=None):
 def host_call(*answers):
     turns = itertools.cycle(answers)
     return lambda *inputs: next(turns)
+
+
+def native_call(inputs, ranks, *results):
+    """Stands for a custom op, whose results it makes up from their sizes alone."""
+
+    def fill(buffers, sizes, stream):
+        start = ranks
+        for position, (dtype, rank) in enumerate(results, inputs):
+            shape, start = sizes[start : start + rank], start + rank
+            x = array("", dtype, shape, random=np.random.default_rng(position))
+            ctypes.memmove(buffers[position], x.ctypes.data, x.nbytes)
+        return 0
+
+    callback = C_FUNCTION(fill)
+    function = NativeFunction(ctypes.cast(callback, ctypes.c_void_p).value)
+    function.callback = callback
+    return function
 
 
 NAMED = {{
@@ -131,6 +149,11 @@ class _Writer:
         if isinstance(op, HostCall):
             self.named[name] = f"host_call({', '.join(self._answers(node))})"
             return builder.add_node(replace(op, function=_Named(name)), *inputs)
+        if isinstance(op, NativeCall):
+            results = [repr((value.dtype.name, value.type.rank)) for value in node.outputs]
+            ranks = sum(value.type.rank for value in inputs)
+            self.named[name] = f"native_call({len(inputs)}, {ranks}, {', '.join(results)})"
+            return builder.add_node(replace(op, function=_Named(name)), *inputs)  # type: ignore[arg-type]
         return None
 
     def _answers(self, node: Node) -> list[str]:

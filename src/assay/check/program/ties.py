@@ -11,11 +11,24 @@ from typing import Any
 
 import numpy as np
 
-from assay.check.program.windows import Layers
+from assay.check.program.layers import Layers, unsure
+from assay.ir.dtypes import DType
 from assay.ir.graph import Array, Op
-from assay.ops import FUNCTIONS, Bitcast, Convert, Elementwise, Reduce
+from assay.ops import (
+    FUNCTIONS,
+    Bitcast,
+    Convert,
+    Elementwise,
+    Nonzero,
+    Ordering,
+    Reduce,
+    SearchSorted,
+    Sort,
+    TopK,
+)
+from assay.ops.reduction import widened
 
-_REACH = 4
+REACH = 4
 _STEPS = ("floor", "ceil", "trunc", "rint", "sign")
 # For each operand, the points at which a function jumps, has a pole or leaves its domain.
 _EDGES: dict[str, tuple[tuple[int, ...], ...]] = {
@@ -53,7 +66,31 @@ def distance(a: Array, b: Array) -> Array:
 
 def reach(value: Layers) -> Array:
     """How far from the reference compiled code may have taken each element."""
-    return _REACH * distance(value[0], value[1])
+    return REACH * distance(value[0], value[1])
+
+
+def is_lost(value: Layers) -> bool:
+    """Whether some element may differ by more than rounding."""
+    return bool((value[2] if is_inexact(value[0]) else unsure(value)).any())
+
+
+def stretched(value: Layers, factor: float = REACH) -> Array:
+    """The noisy layer, with `factor` times its noise."""
+    if not is_inexact(value[0]) or value[0] is value[1]:
+        return value[1]
+    x, noisy = computable(value[0]), computable(value[1])
+    far = x + factor * (noisy - x)
+    return np.where(np.isfinite(far) & (noisy != x), far, noisy).astype(value[0].dtype)
+
+
+def may_jump(op: Op, result: DType, is_loose: Sequence[bool]) -> bool:
+    """Whether rounding in the inputs that are loose can make more than a small difference."""
+    if result.kind not in "fc" or isinstance(op, Bitcast):
+        return any(is_loose)
+    name = op.function if isinstance(op, Elementwise) else ""
+    if name in (*_STEPS, "tan", "power", "floor_divide", "remainder", "fmod"):
+        return any(is_loose)
+    return any(loose and points for loose, points in zip(is_loose, _EDGES.get(name, ()), strict=False))
 
 
 def other_side(op: Op, values: Sequence[Layers], result: Array, upwards: Array) -> Array | None:
@@ -117,6 +154,56 @@ def contested(op: Reduce, value: Layers) -> Any:
     x = computable(value[0]) if op.kind == "argmax" else -computable(value[0])
     rivals = x + margin >= (x - margin).max(axis, keepdims=True)
     return (rivals.sum(axis) > 1) & (rivals & (margin > 0)).any(axis)
+
+
+def reordered(op: Ordering, value: Layers) -> Any:
+    """The results of an ordering that may be anything."""
+    x, spoiled = value[0], value[2].any(-1, keepdims=True)
+    if isinstance(op, Sort):
+        return spoiled
+    if isinstance(op, Nonzero):
+        sure = np.count_nonzero(x & ~np.logical_or.accumulate(unsure(value), -1), axis=-1, keepdims=True)
+        return (np.arange(op.count) >= sure) & unsure(value).any(-1, keepdims=True)  # type: ignore[call-overload]
+    margin = reach(value)
+    if x.dtype.kind == "c" or not margin.any():
+        return spoiled | margin.any(-1, keepdims=True)
+    order = np.argsort(widened(x), kind="stable")
+    x, margin = (np.take_along_axis(each, order, -1) for each in (_ranked(x), margin))
+    highest, lowest = _bounds(x + margin, x - margin)
+    # Two neighbours that are both free of noise keep their order, even if they are equal.
+    up, down = _bounds(np.where(margin > 0, x + margin, -np.inf), np.where(margin > 0, x - margin, np.inf))
+    swaps = (up[..., :-1] >= lowest[..., 1:]) & (up[..., :-1] > -np.inf)
+    swaps |= (highest[..., :-1] >= down[..., 1:]) & (down[..., 1:] < np.inf)
+    doubt = np.zeros(x.shape, bool)
+    doubt[..., :-1] |= swaps
+    doubt[..., 1:] |= swaps
+    return spoiled | (doubt[..., ::-1][..., : op.count] if isinstance(op, TopK) else doubt)  # type: ignore[misc]
+
+
+def other_place(op: SearchSorted, table: Layers, value: Layers, result: Array) -> tuple[Array, Any]:
+    """The result if each near tie went the other way, and where it may be anything."""
+
+    def of_row(mask: Array) -> Array:
+        return mask.any(-1).reshape(mask.shape[:-1] + (1,) * (result.ndim - mask.ndim + 1))
+
+    table_margin, margin = reach(table), reach(value)
+    doubt, is_moved = value[2] | of_row(table[2]), (margin > 0) | of_row(table_margin > 0)
+    if table[0].dtype.kind not in "fV":
+        return result, doubt | is_moved
+    entries, x = table[0].astype(np.float64), value[0].astype(np.float64)
+    highest, lowest = _bounds(entries + table_margin, entries - table_margin)
+    first, last = op.reference(highest, x - margin), op.reference(lowest, x + margin)
+    return np.where(is_moved, np.where(result - first > last - result, first, last), result), doubt
+
+
+def _ranked(x: Array) -> Array:
+    x = x.astype(np.float64)
+    return np.where(np.isnan(x), np.inf, x)
+
+
+def _bounds(upper: Array, lower: Array) -> tuple[Array, Array]:
+    """The most that any element up to each place may be, and the least of those from there on."""
+    return np.maximum.accumulate(upper, -1), np.fmin.accumulate(lower[..., ::-1], -1)[..., ::-1]
 
 
 def _near(value: Layers, point: int) -> Any:

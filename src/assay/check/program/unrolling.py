@@ -9,38 +9,46 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from assay.check.program.bundles import Bundle, Failure, Native, picks_of
 from assay.check.program.cells import Cell, OverBudget, Readable, box_of, work_of
-from assay.check.program.noise import slack_of
+from assay.check.program.loops import Loops
+from assay.check.program.noise import ROUNDED, SAME_BITS, slack_of
+from assay.check.program.replay import live_nodes
+from assay.check.program.turns import shape_of
 from assay.check.program.windows import STEP_WORK, WORKING_BYTES, Evaluator
 from assay.errors import Location
-from assay.ir.dtypes import F32, DType
+from assay.ir.dtypes import F32, I64, U8, DType
 from assay.ir.graph import Array, Graph, Node, Op
-from assay.ir.size import Symbol, evaluate
+from assay.ir.size import Symbol
 from assay.ops import (
     Cond,
     Constant,
     Convert,
     DefineSize,
     HostCall,
+    Loop,
     Matmul,
+    NativeCall,
     Reduce,
     Require,
     Reshape,
     Scan,
+    Scatter,
     SizeValue,
     View,
     While,
 )
 
 BASE_WORK = 20e6
-_MOST_CELLS_IN_LOOPS = 2000
+_NATIVE_WORK = 5  # a guess, for each element
 
 
 class Event(NamedTuple):
-    """What the caller can see of a call: a host call, a failed `Require`, or, with no node, its end."""
+    """What the caller can see of a call: a host call, an error or, with neither, its end."""
 
     node: Node | None
     cells: Sequence[Cell]
+    failure: Failure | None = None
 
 
 # A host call is answered with its results, or with None if the compiled code did not make it.
@@ -53,20 +61,26 @@ class Unrolling:
         self.evaluator = Evaluator(5 * BASE_WORK)
         self.cells: list[Cell] = []
         self.choices: list[Cell] = []  # the conditions and sizes that have steered the call
-        self.requirements: list[Cell] = []
-        self._sizes = dict(sizes)
-        self._unsettled: list[tuple[Node, Cell]] = []
-        self._looped = 0
+        self.requirements: list[Cell] = []  # those that have decided on errors
+        self.failing: list[Cell] = []  # the one that raised, if a loop or a custom op did
+        self.may_miss_errors = False  # some of what might raise was too dear to run
+        self.sizes = dict(sizes)
+        self._unsettled: list[tuple[Node, list[Cell]]] = []
+        self._loops = Loops(self)
         given = [self._data(x, value.dtype) for x, value in zip(inputs, graph.inputs, strict=True)]
         self._walk = self._call(graph, given)
 
     def next_event(self, results: Sequence[Readable] | None = None) -> Event:
-        with np.errstate(all="ignore"):
-            return self._walk.send(results)
+        try:
+            with np.errstate(all="ignore"):
+                return self._walk.send(results)
+        except Failure as failure:
+            return Event(None, (), failure.with_traceback(None))
 
     def close(self) -> None:
         """Breaks the cycles, so that the user's arrays need not wait for the collector."""
         self._walk.close()
+        self.evaluator.close()
         self.__dict__.clear()
 
     def whole(self, cells: Sequence[Cell]) -> list[Array]:
@@ -75,57 +89,60 @@ class Unrolling:
         return [value[0] for value in self.evaluator.read([(cell, cell.box) for cell in cells])]
 
     def _call(self, graph: Graph, inputs: list[Cell]) -> Walk:
-        outputs = yield from self._region(graph, inputs)
-        yield from self._settle()
+        outputs = yield from self.region(graph, inputs)
+        self.settle()
         yield Event(None, outputs)
         return outputs
 
-    def _region(self, graph: Graph, inputs: Sequence[Cell]) -> Walk:
+    def region(self, graph: Graph, inputs: Sequence[Cell]) -> Walk:
         cells = dict(zip(graph.inputs, inputs, strict=True))
-        for node in graph.nodes:
+        for node in live_nodes(graph):
             op, operands = node.op, [cells[value] for value in node.inputs]
             if isinstance(op, Require):
-                self._unsettled.append((node, operands[0]))
-            elif isinstance(op, HostCall | DefineSize | Cond | While):
-                yield from self._settle()
+                self._unsettled.append((node, operands))
+            elif isinstance(op, HostCall | NativeCall | DefineSize | Cond | While | Loop):
+                self.settle()
                 cells.update(zip(node.outputs, (yield from self._control(node, operands)), strict=True))
             else:
-                cells[node.output] = self._computed(node, operands)
+                value, op = node.output, op.with_sizes(self.sizes)
+                cells[value] = self.computed(
+                    op, operands, value.dtype, shape_of(value, self.sizes), node.location
+                )
         return [cells[value] for value in graph.outputs]
 
-    def _settle(self) -> Walk:
+    def settle(self) -> None:
         """Conditions are computed together, since they often share most of their work."""
         unsettled, self._unsettled = self._unsettled, []
-        conditions = [cell for _, cell in unsettled]
-        self.requirements += conditions
-        for (node, _), holds in zip(unsettled, self.whole(conditions), strict=True):
+        conditions = [operands[0] for _, operands in unsettled]
+        for (node, operands), holds in zip(unsettled, self.whole(conditions), strict=True):
+            self.requirements += operands[:1] if holds else operands
             if not holds:
-                yield Event(node, ())
-        return []
+                assert isinstance(node.op, Require)
+                raise Failure(node.op.failure(node.location, self.whole(operands[1:])), node.location)
+
+    def force(self, status: Cell) -> Array:
+        """Runs a bundle now, since it may raise, and gives its last result."""
+        self.settle()
+        self.failing = [status]
+        (value,) = self.whole([status])
+        self.failing = []
+        return value
 
     def _control(self, node: Node, operands: list[Cell]) -> Walk:
         op = node.op
         if isinstance(op, DefineSize):
-            self._sizes[Symbol(op.symbol)] = int(self._choose(operands[0]))
+            self.sizes[Symbol(op.symbol)] = int(self.choose(operands[0]))
             return []
         if isinstance(op, Cond):
             return (
-                yield from self._region(
-                    op.if_true if self._choose(operands[0]) else op.if_false, operands[1:]
-                )
+                yield from self.region(op.if_true if self.choose(operands[0]) else op.if_false, operands[1:])
             )
         if isinstance(op, While):
-            state, fixed = operands[: len(node.outputs)], operands[len(node.outputs) :]
-            while True:
-                before = len(self.cells)
-                (goes_on,) = yield from self._region(op.test, state + fixed)
-                yield from self._settle()
-                if not self._choose(goes_on, state):
-                    return state
-                state = yield from self._region(op.body, state + fixed)
-                self._looped += len(self.cells) - before + 1
-                if self._looped > _MOST_CELLS_IN_LOOPS:
-                    raise OverBudget("a loop runs too often to be followed")
+            return (yield from self._loops.while_loop(node, op, operands))
+        if isinstance(op, Loop):
+            return (yield from self._loops.counted_loop(node, op, operands))
+        if isinstance(op, NativeCall):
+            return self._native_call(node, op.with_sizes(self.sizes), operands)
         assert isinstance(op, HostCall)
         results = yield Event(node, operands)
         if results is None:
@@ -134,14 +151,27 @@ class Unrolling:
                 call.results
                 if op.defines
                 else [
-                    _SkippedResult(call, position, self._shape(value.shape))
+                    _SkippedResult(call, position, shape_of(value, self.sizes))
                     for position, value in enumerate(node.outputs)
                 ]
             )
-        self._sizes.update(op.defined_sizes((), results))  # type: ignore[arg-type]
+        self.sizes.update(op.defined_sizes((), results))  # type: ignore[arg-type]
         return [self._data(x, v.dtype, node.location) for x, v in zip(results, node.outputs, strict=True)]
 
-    def _choose(self, cell: Cell, state: Sequence[Cell] = ()) -> Any:
+    def _native_call(self, node: Node, op: NativeCall, operands: list[Cell]) -> list[Cell]:
+        picks = picks_of([*((v.dtype, shape_of(v, self.sizes)) for v in node.outputs), (I64, ())])
+        work = _NATIVE_WORK * sum(math.prod(x.shape) for x in (*operands, *picks))
+        slack = SAME_BITS if all(x.slack == SAME_BITS for x in operands) else ROUNDED
+        call = Native(picks, work, False, op, node.location)
+        *results, status = self.bundle(call, operands, [slack] * len(picks), node.location)
+        try:
+            self.force(status)
+            self.requirements.append(status)
+        except OverBudget:
+            self.may_miss_errors, self.failing = True, []
+        return results
+
+    def choose(self, cell: Cell, state: Sequence[Cell] = ()) -> Any:
         self.choices.append(cell)
         kept = state if _bytes(state) <= WORKING_BYTES // 4 else ()  # or each turn would start from the first
         requests = [(each, each.box) for each in (cell, *kept)]
@@ -149,26 +179,39 @@ class Unrolling:
         self.evaluator.keep(requests, values)
         return values[0][0]
 
-    def _shape(self, shape: Sequence[Any]) -> tuple[int, ...]:
-        return tuple([evaluate(dim, self._sizes) for dim in shape])
-
     def _data(self, data: Readable, dtype: DType, location: Location | None = None) -> Cell:
         self.cells.append(Cell(len(self.cells), dtype, data.shape, location, data))
         return self.cells[-1]
 
-    def _computed(self, node: Node, inputs: list[Cell]) -> Cell:
-        op, dtype = node.op.with_sizes(self._sizes), node.output.dtype
-        shape, location = self._shape(node.output.shape), node.location
+    def bundle(
+        self, op: Bundle, inputs: list[Cell], slacks: Sequence[int], location: Location | None
+    ) -> list[Cell]:
+        packed, results = self._cell(op, inputs, U8, (op.picks[-1].end,), None), []
+        for pick, slack in zip(op.picks, slacks, strict=True):
+            line = None if pick is op.picks[-1] else location
+            results.append(self.computed(pick, [packed], pick.dtype, pick.shape, line))
+            results[-1].slack = slack
+        return results
+
+    def computed(
+        self, op: Op, inputs: list[Cell], dtype: DType, shape: tuple[int, ...], location: Location | None
+    ) -> Cell:
         if 0 in shape:
             return self._data(np.empty(shape, dtype.numpy), dtype, location)
         if isinstance(op, Constant | SizeValue):
             return self._data(op.reference(), dtype, location)
+        adds_up = isinstance(op, Reduce | Scan | Matmul) or (
+            isinstance(op, Scatter) and op.kind in ("sum", "prod")
+        )
         if isinstance(op, View) and isinstance(x := inputs[0].data, np.ndarray):
             if not isinstance(op, Reshape) or x.flags.c_contiguous:
                 return self._data(op.reference(x), dtype, location)
-        elif isinstance(op, Reduce | Scan | Matmul) and inputs[0].dtype.is_half:
+        elif adds_up and inputs[0].dtype.is_half:
             # Spelled out, so that chunks are combined in float32 too.
-            wide = [self._cell(Convert(F32), [x], F32, x.shape, location) for x in inputs]
+            wide = [
+                self._cell(Convert(F32), [x], F32, x.shape, location) if x.dtype.is_half else x
+                for x in inputs
+            ]
             result = self._cell(op, wide, F32 if dtype.is_half else dtype, shape, location)
             return self._cell(Convert(dtype), [result], dtype, shape, location)
         return self._cell(op, inputs, dtype, shape, location)
@@ -177,7 +220,7 @@ class Unrolling:
         self, op: Op, inputs: list[Cell], dtype: DType, shape: tuple[int, ...], location: Location | None
     ) -> Cell:
         cell = Cell(len(self.cells), dtype, shape, location, None, op, tuple(inputs))
-        count, work = math.prod(shape), 0.0
+        count, work = math.prod(shape), op.work if isinstance(op, Bundle) else 0.0
         if inputs and count:
             work = work_of(cell, cell.box, [x.box for x in inputs])
             cell.slack = max(slack_of(op, inputs[-1].dtype, dtype), *[x.slack for x in inputs])

@@ -3,59 +3,49 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field, replace
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from assay.check.program import cells
+from assay.check.program.bundles import Bundle, Pick
 from assay.check.program.cells import (
     Box,
     Cell,
     OverBudget,
+    Request,
     contains,
     extents,
     halves,
     key_of,
     volume,
-    with_range,
 )
-from assay.ir.dtypes import BOOL
-from assay.ir.graph import Array, Op
-from assay.ops import Broadcast, Concatenate, Convert, Elementwise, Iota, Matmul, Reduce, Scan, Update, View
-
-# One array or, in a noisy run, three: the value, the value with noise, and where it may be anything.
-Layers: TypeAlias = tuple[Array, ...]
-Request: TypeAlias = tuple[Cell, Box]
-# Yields the tasks that it waits for, so that nested reductions need no recursion.
-Task: TypeAlias = Generator["Task", Any, Any]
+from assay.check.program.folds import Folds, Task, shifted
+from assay.check.program.layers import Apply, Layers, joined, moved, reference, three_layers
+from assay.ir.graph import Op
+from assay.ops import (
+    Broadcast,
+    Concatenate,
+    Gather,
+    Iota,
+    Ordering,
+    Scan,
+    Scatter,
+    SearchSorted,
+    Update,
+    View,
+)
 
 WORKING_BYTES = 48 << 20
 STEP_WORK = 20_000  # Python's own time for one op on one box
 _REMEMBERED_BYTES = 16 << 20
 _SMALL_BYTES = 64 << 10
 _MOST_BOXES = 24
-
-
-def reference(op: Op, values: Sequence[Layers], number: int) -> Layers:
-    return (np.asarray(op.reference(*[value[0] for value in values])),)
-
-
-def three_layers(value: Layers) -> Layers:
-    return value if len(value) == 3 else (value[0], value[0], np.broadcast_to(False, value[0].shape))
-
-
-def _moved(move: Callable[..., Array], *values: Layers) -> Layers:
-    if len({len(value) for value in values}) > 1:
-        values = tuple(map(three_layers, values))
-    return tuple([move(*layer) for layer in zip(*values, strict=True)])
-
-
-def _joined(axis: int, *values: Layers) -> Layers:
-    return _moved(lambda *parts: np.concatenate(parts, axis), *values)
 
 
 class _Step(NamedTuple):
@@ -91,7 +81,7 @@ class Evaluator:
     def __init__(
         self,
         allowance: float,
-        apply: Callable[[Op, Sequence[Layers], int], Layers] = reference,
+        apply: Apply = reference,
         appetite: int = 1,
     ) -> None:
         self.allowance = allowance  # of work that is left
@@ -99,6 +89,7 @@ class Evaluator:
         self._apply = apply
         self._appetite = appetite
         self._chunk = max(WORKING_BYTES // (64 * appetite), 1)  # elements
+        self._folds = Folds(self._read, self._compute, self._spend, self._chunk)
         self._remembered: dict[Cell, list[tuple[Box, Layers]]] = {}  # least recently used first
         self._remembered_bytes = 0
 
@@ -123,6 +114,7 @@ class Evaluator:
             if box is not None and cell.data is None and volume(box):
                 if cell not in plan.boxes:
                     heapq.heappush(waiting, (-cell.number, cell))
+                box = cells.rounded_up(cell, box, self._chunk)
                 _merge(plan.boxes.setdefault(cell, []), box, STEP_WORK / (1 + cell.depth_cost))
 
         for request in requests:
@@ -134,7 +126,7 @@ class Evaluator:
                     plan.known[cell, box] = value
                     continue
                 needed = cells.sources(cell, box)
-                if chunked and self._is_large_fold(cell, needed):
+                if chunked and self._folds.is_large(cell, needed):
                     plan.folds.append((cell, box))
                     continue
                 plan.steps.append(_Step(cell, box, needed))
@@ -144,20 +136,21 @@ class Evaluator:
         plan.steps.reverse()
         return plan
 
-    def _is_large_fold(self, cell: Cell, needed: Sequence[Any]) -> bool:
-        return isinstance(cell.op, Reduce | Scan | Matmul) and max(map(volume, needed)) > self._chunk
-
     def _read(self, requests: Sequence[Request], plan: Plan | None = None) -> Task:
         plan = plan or self.plan(requests)
+        if math.isinf(plan.work):
+            raise OverBudget(cells.TOO_MANY_TURNS)
+        large = [step for step in plan.steps if self._folds.is_large(step.cell, step.needed)]
         # In chunks, each of a chain of large folds computes the whole chain before it again.
-        is_chain = sum(self._is_large_fold(step.cell, step.needed) for step in plan.steps) > 4
-        if not self._fits(plan, requests, self.spare_bytes * is_chain):
+        spare_bytes = self.spare_bytes * (len(large) > 4)
+        sorts_in_vain = any(isinstance(s.cell.op, Ordering) and s.box[-1] != s.cell.box[-1] for s in large)
+        if sorts_in_vain or not self._fits(plan, requests, spare_bytes):
             self._spend(STEP_WORK * len(plan.steps) / 2)
             plan = self.plan(requests, chunked=True)
             if not self._fits(plan, requests):
                 return (yield self._read_halves(requests))
         for cell, box in reversed(plan.folds):
-            value = self._recall(cell, box) or (yield self._fold(cell, cells.sources(cell, box), box))
+            value = self._recall(cell, box) or (yield self._folds.fold(cell, cells.sources(cell, box), box))
             plan.known[cell, box] = value
             self._remember(cell, box, value)
         self._spend(plan.work)
@@ -171,7 +164,7 @@ class Evaluator:
         if volume(box) == 1:
             raise OverBudget("one element needs more memory than the check may use")
         axis = int(np.argmax(extents(box)))
-        return [_joined(axis, *(yield self._read_halves([(cell, half) for half in halves(box, axis)])))]
+        return [joined(axis, *(yield self._read_halves([(cell, half) for half in halves(box, axis)])))]
 
     def _spend(self, work: float) -> None:
         if work > self.allowance:
@@ -194,7 +187,11 @@ class Evaluator:
                     live.add(request)
                     held += size(*request)
             operands = [size(c, b) for c, b in zip(cell.inputs, needed, strict=True) if b is not None]
-            scratch = 0 if isinstance(cell.op, View | Update) else max([size(cell, box), *operands])
+            if isinstance(cell.op, Gather | SearchSorted | Bundle):  # they read only parts of large inputs
+                pairs = zip(cell.inputs, needed, strict=True)
+                operands = [size(c, b) for c, b in pairs if b is not None and not cells.is_at_hand(c)]
+            scratch = 0 if isinstance(cell.op, View | Update | Pick) else max([size(cell, box), *operands])
+            scratch *= _scratch_factor(cell, self._appetite)
             if held * layers + scratch * self._appetite > WORKING_BYTES + spare_bytes:
                 return False
             if (cell, box) in live:
@@ -218,9 +215,9 @@ class Evaluator:
             uses[holder] -= 1
             value = values[holder] if uses[holder] else values.pop(holder)
             if holder[1] != box:
-                value = _moved(itemgetter(key_of(box, holder[1])), value)
+                value = moved(itemgetter(key_of(box, holder[1])), value)
             if to_keep and holder in private and uses[holder]:
-                value = _moved(np.array, value)
+                value = moved(np.array, value)
             return value, holder in private
 
         for cell, box, needed in plan.steps:
@@ -229,21 +226,31 @@ class Evaluator:
             fetched = [fetch(c, b, isinstance(op, View | Update)) for c, b in pairs]
             inputs = [value for value, _ in fetched]
             if isinstance(op, View):
-                value = _moved(partial(cells.view_part, cell, box, pairs[0][1]), inputs[0])
+                value = moved(partial(cells.view_part, cell, box, pairs[0][1]), inputs[0])
                 own = fetched[0][1] and not isinstance(op, Broadcast)
             elif isinstance(op, Update):
                 value, own = _updated(cell, box, needed, inputs, fetched[0][1])
             elif isinstance(op, Concatenate):
-                value = _joined(op.axis, *inputs)
+                value = joined(op.axis, *inputs)
             elif isinstance(op, Iota):
                 value = (np.arange(*box[0], dtype=np.int64),)
+            elif isinstance(op, Pick):
+                value = moved(itemgetter(key_of(box)), op.views(inputs[0]))
+            elif isinstance(op, Bundle):
+                value = op.packed(self._apply, inputs, cell.number)
+                if value[0].nbytes <= _REMEMBERED_BYTES // 2:
+                    self._remember(cell, box, value)
             else:
                 assert op is not None
+                if isinstance(op, Scatter):
+                    inputs[2:] = shifted(inputs[2:], box)
                 value = self._apply(op, inputs, cell.number)
                 if isinstance(op, Scan):
-                    value = _moved(itemgetter(key_of(box, pairs[0][1])), value)
+                    value = moved(itemgetter(key_of(box, pairs[0][1])), value)
+                elif isinstance(op, Ordering):
+                    value = moved(itemgetter((..., slice(*box[-1]))), value)
                 if value[0].base is not None:  # a bitcast shares memory, and a part keeps the whole alive
-                    value = _moved(np.array, value)
+                    value = moved(np.array, value)
                 if value[0].nbytes <= _SMALL_BYTES:
                     self._remember(cell, box, value)
             values[cell, box] = value
@@ -251,77 +258,24 @@ class Evaluator:
                 private.add((cell, box))
         return [fetch(cell, box)[0] for cell, box in requests]
 
-    def _fold(self, cell: Cell, needed: Sequence[Any], box: Box) -> Task:
-        op = cell.op
-        if isinstance(op, Reduce):
-            return (yield self._reduce(cell, op, needed[0]))[0]
-        if isinstance(op, Scan):
-            return (yield self._scan(cell, op, box))
-        return (yield self._matmul(cell, (*needed[0], box[-1])))
-
     def _compute(self, cell: Cell, op: Op, *inputs: Layers) -> Layers:
         self._spend(STEP_WORK + sum(value[0].size for value in inputs) / 2)
         return self._apply(op, inputs, cell.number)
 
-    def _reduce(self, cell: Cell, op: Reduce, source: Box) -> Task:
-        """The result and, for argmax and argmin, the values found."""
-        searches = op.kind.startswith("arg")
-        best = replace(op, kind=op.kind.removeprefix("arg"))
-        if volume(source) <= self._chunk:
-            (x,) = yield self._read([(cell.inputs[0], source)])
-            result = self._compute(cell, op, x)
-            if not searches:
-                return [result]
-            start = (np.array(source[op.axes[0]][0]),)
-            return [self._compute(cell, Elementwise("add"), result, start), self._compute(cell, best, x)]
-        axis = next(axis for axis, length in enumerate(extents(source)) if length > 1)
-        low, high = halves(source, axis)
-        pairs = list(
-            zip((yield self._reduce(cell, op, low)), (yield self._reduce(cell, op, high)), strict=True)
-        )
-        if axis not in op.axes:
-            return [_joined(axis - sum(other < axis for other in op.axes), *pair) for pair in pairs]
-        both = _moved(lambda *parts: np.stack(parts), *pairs[-1])
-        result = self._compute(cell, replace(best, axes=(0,)), both)
-        if not searches:
-            return [result]
-        later = self._compute(cell, Convert(BOOL), self._compute(cell, replace(op, axes=(0,)), both))
-        return [self._compute(cell, Elementwise("where"), later, *reversed(pairs[0])), result]
+    def close(self) -> None:
+        """Breaks the cycle with its folds."""
+        self.__dict__.clear()
 
-    def _scan(self, cell: Cell, op: Scan, box: Box) -> Task:
-        axis, (start, stop) = op.axis, box[op.axis]
-        step = max(self._chunk * (stop - start) // volume(box), 1)
-        lead = (slice(None),) * axis
-        carried, parts = list[Layers](), []
-        for low in range(0, stop, step):
-            high = min(low + step, stop)
-            (x,) = yield self._read([(cell.inputs[0], with_range(box, axis, low, high))])
-            running = self._compute(cell, op, _joined(axis, *carried, x))
-            carried = [_moved(itemgetter((*lead, slice(-1, None))), running)]
-            if high > start:
-                parts.append(_moved(itemgetter((*lead, slice(max(start, low) - high, None))), running))
-        return _joined(axis, *parts)
-
-    def _matmul(self, cell: Cell, space: Box) -> Task:
-        """`space` has the batch axes, then the rows, the terms and the columns."""
-        left, right = space[:-1], (*space[:-3], *space[-2:])
-        if not self._is_large_fold(cell, [left, right]):
-            operands = yield self._read(list(zip(cell.inputs, (left, right), strict=True)))
-            return self._compute(cell, Matmul(), *operands)
-        terms = len(space) - 2
-        unused = terms + 1 if volume(left) >= volume(right) else terms - 1
-        axis = max((a for a in range(len(space)) if a != unused), key=extents(space).__getitem__)
-        low, high = halves(space, axis)
-        parts = (yield self._matmul(cell, low)), (yield self._matmul(cell, high))
-        if axis == terms:
-            return self._compute(cell, Elementwise("add"), *parts)
-        return _joined(min(axis, terms), *parts)
+    def remembered(self, is_wanted: Callable[[Cell], bool]) -> tuple[list[Request], list[Layers]]:
+        """What another evaluator can `keep`."""
+        found = [(cell, *entry) for cell, its in self._remembered.items() if is_wanted(cell) for entry in its]
+        return [(cell, box) for cell, box, _ in found], [value for _, _, value in found]
 
     def keep(self, requests: Sequence[Request], values: Sequence[Layers]) -> None:
         """Lets later reads start from these results."""
         for (cell, box), value in zip(requests, values, strict=True):
             if cell.data is None and value[0].nbytes <= _REMEMBERED_BYTES and self._recall(cell, box) is None:
-                self._remember(cell, box, _moved(np.array, value))
+                self._remember(cell, box, moved(np.array, value))
 
     def _remember(self, cell: Cell, box: Box, value: Layers) -> None:
         entries = self._remembered.setdefault(cell, [])
@@ -337,8 +291,15 @@ class Evaluator:
         for outer, value in self._remembered.get(cell, ()):
             if contains(outer, box):
                 self._remembered[cell] = self._remembered.pop(cell)
-                return _moved(itemgetter(key_of(box, outer)), value)
+                return moved(itemgetter(key_of(box, outer)), value)
         return None
+
+
+def _scratch_factor(cell: Cell, appetite: int) -> int:
+    """Some references make copies of their operands, or arrays of positions."""
+    if isinstance(cell.op, Ordering):
+        return 16 // min(cell.inputs[0].dtype.size, 4) if appetite == 1 else 4
+    return 3 if isinstance(cell.op, Scatter | Gather | SearchSorted) and appetite == 1 else 1
 
 
 def _bytes(value: Layers) -> int:
@@ -370,13 +331,13 @@ def _updated(
         return inputs[0], own
     if needed[0] is None:
         flips = [slice(None, None, 1 if step > 0 else -1) for step in cell.op.steps]
-        return _moved(itemgetter((*flips, ...)), inputs[0]), own
+        return moved(itemgetter((*flips, ...)), inputs[0]), own
     base, part = inputs
     if len(base) != len(part):
         own = own and len(base) == 3
         base, part = three_layers(base), three_layers(part)
     if not own:
-        base = _moved(np.array, base)
+        base = moved(np.array, base)
     _, target = cells.updated_part(cell.op, cell.inputs[1].shape, box)
     for layer, new in zip(base, part, strict=True):
         layer[target] = new
