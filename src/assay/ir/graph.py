@@ -101,11 +101,6 @@ class Op:
         return any(node.op.has_effect for region in self.regions for node in region.nodes)
 
     @property
-    def verdict_lasts(self) -> bool:
-        """Whether a check of this op still holds in another process that has the same graph."""
-        return all(node.op.verdict_lasts for region in self.regions for node in region.nodes)
-
-    @property
     def defines(self) -> tuple[Symbol, ...]:
         """Size symbols whose values this op finds at run time."""
         return ()
