@@ -73,7 +73,7 @@ def generate(
     """What runs each kernel, and the object code. The kernels named in `avoid` get no code."""
     results = []
     for distinct in kernels:
-        own = replace(machine, hints={**machine.hints, **distinct.fixed})
+        own = replace(machine, hints={**machine.hints, **distinct.fixed}, fixed=distinct.fixed)
         configs = [] if distinct.name in avoid else candidates(distinct.kernel, own)
         if choose and configs:
             configs.insert(0, configs.pop(configs.index(choose(configs))))

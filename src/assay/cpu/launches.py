@@ -41,9 +41,11 @@ def _launch(
     packed: dict[Hashable, Buffer],
     threads: int,
 ) -> Launch:
+    known = {**fixed, **{symbol: substitute(rule, fixed) for symbol, rule in phase.choices.items()}}
+
     def operand(item: Argument) -> Element | Dim:
         if isinstance(item, Symbol):
-            return fixed.get(item, item.dim)
+            return known.get(item, item.dim)
         if isinstance(item, Panels):
             source = places[item.source]
             key = source.buffer, source.offset, item.shape, item.strides, item.width
@@ -51,9 +53,9 @@ def _launch(
                 packed[key] = pack_constant(source, item)
             return Element(packed[key], 0)
         if item not in places:  # it passes results from one phase to the next
-            places[item] = Element(Buffer(item.dtype, substitute(item.count, fixed)), 0)
+            places[item] = Element(Buffer(item.dtype, substitute(item.count, known)), 0)
         return places[item]
 
-    tasks, share = substitute(phase.tasks, fixed), substitute(phase.scratch_bytes, fixed)
+    tasks, share = substitute(phase.tasks, known), substitute(phase.scratch_bytes, known)
     scratch = Buffer(U8, share * (1 if tasks == 1 else threads)) if share != 0 else None
     return Launch(phase.function.name, tuple(map(operand, phase.operands)), tasks, scratch, share)

@@ -18,7 +18,7 @@ Config: TypeAlias = RowsConfig | TileConfig | ScatterConfig | OrderConfig
 
 def candidates(kernel: Kernel, machine: Machine) -> list[Config]:
     """The configs that can run a kernel. The first is the formula's choice."""
-    if isinstance(kernel.stages[-1].value, Scattered):
+    if isinstance(kernel.stages[0].value, Scattered):
         return [*scatter_configs(kernel, machine)]
     if isinstance(kernel.stages[-1].value, Ranked):
         return [*order_configs(kernel, machine)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from assay.ir.dtypes import I64
@@ -31,6 +31,7 @@ class Machine:
     threads: int
     hints: Hints
     vector_bytes: int | None = None  # less than the target has, if a config asks for that
+    fixed: Mapping[Symbol, int] = field(default_factory=dict)  # sizes that differ only in the check
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,17 @@ Argument: TypeAlias = Buffer | Symbol | Panels
 
 @dataclass(frozen=True)
 class Phase:
-    """One parallel launch. See `Launch` for the arguments that the function gets."""
+    """One parallel launch. See `Launch` for the arguments that the function gets.
+
+    `choices` are sizes that the launch works out from the kernel's, such as how many partial results to keep.
+    The code must be right for any positive value of each, so the check can try them at a small size.
+    """
 
     function: Function
     operands: tuple[Argument, ...]
     tasks: Dim
     scratch_bytes: Dim
+    choices: Mapping[Symbol, Dim] = field(default_factory=dict)
 
 
 class PhaseBuilder:
@@ -90,9 +96,9 @@ class PhaseBuilder:
         arguments, scratch, *values = b.arguments
         return Scope(self, b, arguments, scratch, dict(zip(symbols, values, strict=True)))
 
-    def finish(self, tasks: Dim) -> Phase:
+    def finish(self, tasks: Dim, choices: Mapping[Symbol, Dim] | None = None) -> Phase:
         self.main.b.ret(0)
-        return Phase(self.main.b.function, tuple(self.operands), tasks, self.scratch_bytes)
+        return Phase(self.main.b.function, tuple(self.operands), tasks, self.scratch_bytes, choices or {})
 
 
 @dataclass
@@ -104,6 +110,7 @@ class Scope:
     arguments: Value
     scratch: Value
     values: dict[Symbol, Value]
+    pointers: dict[Buffer, Value] = field(default_factory=dict)  # of buffers that the code itself finds
 
     def operand(self, operand: Argument) -> Value:
         position = _FIRST_OPERAND + self.phase.operands.setdefault(operand, len(self.phase.operands))
@@ -116,6 +123,8 @@ class Scope:
         return emit_size(self.b, dim, lambda s: known[s] if s in known else self.operand(s))
 
     def pointer(self, buffer: Buffer) -> Value:
+        if buffer in self.pointers:
+            return self.pointers[buffer]
         local = self.phase.local.get(buffer)
         return self.operand(buffer) if local is None else self.scratch_at(local)
 

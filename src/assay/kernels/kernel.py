@@ -38,6 +38,8 @@ class Kernel:
     turns on a few rows while those are in cache. `local` buffers are not used outside of the kernel, so they
     need room only for those few rows. A stage that fills a local buffer may have a halo: a few more rows than
     the last stage, which it makes anew for each tile.
+
+    A scatter is the first stage of a kernel with no rows. Any others are reductions along its only axis.
     """
 
     stages: tuple[Stage, ...]

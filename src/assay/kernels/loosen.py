@@ -9,7 +9,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 
 from assay.ir.size import Dim, Symbol, estimate, evaluate
-from assay.kernels.expr import SHORT, Apply, Element, Hints, Lookup, Pick, Reduction, extent, op_cost
+from assay.kernels.expr import (
+    SHORT,
+    Apply,
+    Element,
+    Hints,
+    Lookup,
+    Pick,
+    Reduction,
+    Scattered,
+    extent,
+    op_cost,
+)
 from assay.kernels.kernel import Kernel
 
 CHECKED_WORK = 600_000  # what the reference does in a few milliseconds
@@ -89,6 +100,8 @@ def _equal_axes(kernel: Kernel) -> list[list[Symbol]]:
             *outer, innermost = first.axes or [None]
             return [[axis] for axis in (*outer, *first.all_axes[len(first.axes) :], innermost) if axis]
     groups: dict[object, list[Symbol]] = {}
+    if isinstance(first.value, Scattered):  # the number of bins matters less than the length of a row
+        groups = {axis.extent: [] for axis in (*first.axes[:1], *first.value.over)}
     for stage in kernel.stages:
         for level, axis in enumerate(stage.all_axes):
             is_row = level < kernel.depth and not first.contraction

@@ -89,7 +89,7 @@ class Stage:
 
     @property
     def has_own_schedule(self) -> bool:
-        """Whether it needs more than a nest of loops, and so shares a kernel with no other stage."""
+        """Whether it needs more than a nest of loops, and so joins no kernel of rows."""
         return bool(self.contraction) or isinstance(self.value, Ranked | Scattered)
 
     @property

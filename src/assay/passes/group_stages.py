@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from assay.ir.size import Dim, coefficient, divide_exactly, estimate, never_negative, substitute
-from assay.kernels.expr import Buffer, Element, Hints, extent, points
+from assay.kernels.expr import Buffer, Element, Hints, Scattered, extent, points
 from assay.kernels.kernel import Kernel, most_rows
 from assay.kernels.stage import Stage
 from assay.kernels.steps import Program, Step, all_steps, buffers_used, map_blocks
@@ -35,6 +35,8 @@ def group_stages(program: Program, hints: Hints) -> Program:
         return Kernel(tuple(group.stages), group.depth, local)
 
     def join(group: _Group, stage: Stage) -> _Group | None:
+        if _follows_scatter(group, stage):
+            return _Group([*group.stages, stage], 0)
         if not _is_worth_joining(group, stage, hints):
             return None
         longer = _Group([*group.stages, stage], 1)
@@ -80,6 +82,22 @@ def _may_go_first(stage: Stage, group: _Group, hints: Hints) -> bool:
     """A small, independent stage, such as one on weights or scalars, should not end a group."""
     independent = group.written.isdisjoint(buffers_used(stage)) and stage.target.buffer not in group.used
     return independent and 4 * stage.work(hints) <= max(other.work(hints) for other in group.stages)
+
+
+def _follows_scatter(group: _Group, stage: Stage) -> bool:
+    """Whether a stage reduces what a scatter reads, as a test of its indices does, and can share its pass."""
+    first = group.stages[0]
+    if not isinstance(first.value, Scattered) or len(group.stages) >= _MOST_STAGES:
+        return False
+    if len(first.axes) != 1 or first.axes[0] in first.target.axes or stage.reduced != set(stage.axes):
+        return False
+    if stage.combine == "sum" and stage.target.dtype.is_float:  # adding tile after tile is less accurate
+        return False
+    independent = group.written.isdisjoint(buffers_used(stage)) and stage.target.buffer not in group.used
+    same_length = [*map(extent, stage.axes)] == [extent(first.axes[0])]
+    return (
+        independent and same_length and any(read.axes and read.buffer in group.used for read in stage.reads)
+    )
 
 
 def _is_worth_joining(group: _Group, stage: Stage, hints: Hints) -> bool:

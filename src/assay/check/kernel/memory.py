@@ -103,13 +103,13 @@ class TrialMemory:
             inputs.setdefault(stage.target.buffer, False)
             for element, grid in accesses(stage, trial.sizes):
                 uses[element.buffer].append((element, grid))
-        self.buffers = {
-            buffer: TrialBuffer(
-                buffer,
-                uses[buffer],
-                pattern(buffer.dtype, trial.data, seed, trial.spacing) if is_input else None,
-            )
+        contents = {
+            buffer: pattern(buffer.dtype, trial.data, seed, trial.spacing) if is_input else None
             for seed, (buffer, is_input) in enumerate(inputs.items())
+        }
+        self.buffers = {
+            buffer: TrialBuffer(buffer, uses[buffer], trial.contents.get(buffer, content))
+            for buffer, content in contents.items()
         }
 
     def reset(self) -> None:

@@ -12,11 +12,13 @@ import numpy as np
 from assay.check.kernel.bounds import ELEMENTARY, format_of
 from assay.check.kernel.ranked import is_defined
 from assay.check.kernel.reference import Grid
+from assay.check.kernel.scatter_trials import EDGES, Positions, index_contents, runs, spread
+from assay.cpu.scatter.layout import lay_out
 from assay.cpu.task import Phase
 from assay.ir.dtypes import BOOL, DType
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, coefficient, evaluate, symbols, terms
-from assay.kernels.expr import Apply, Hints, Ranked, extent
+from assay.kernels.expr import Apply, Buffer, Hints, Ranked, Scattered, extent
 from assay.kernels.kernel import Kernel
 from assay.kernels.loosen import CHECKED_WORK, reference_work
 from assay.kernels.stage import stride
@@ -36,6 +38,7 @@ _LENGTHS = (2, 5, 21, 85, *(64 * 2**power + 61 for power in range(1, 20)))
 _PERIODIC = {"sin", "cos", "tan"}  # huge angles have code of their own
 _ENOUGH_TASKS = 3
 _PAST_BLOCKED_SUMS = 1100
+_PAST_SCATTER_TILES = 8000  # several for each of three parts
 _LEAST_WORK = 10_000  # a smaller trial is no quicker, and meets fewer numbers
 _MOST_GROWN = 4  # how many sizes get a trial in which they are the long one
 
@@ -44,6 +47,7 @@ class Trial(NamedTuple):
     sizes: dict[Symbol, int]
     data: str
     spacing: int = 0  # for "missing" data: one element in about this many is NaN
+    contents: Mapping[Buffer, Array] = {}  # what some buffers repeat in place of that data
 
 
 def trials(
@@ -52,6 +56,7 @@ def trials(
     """`fixed` are the sizes that have one value in the program. The others may take any, so each gets every
     path of its loops tried now: empty, a tail alone, unrolled vectors, blocks and several tasks.
     """
+    settings = _settings(phases)
     extents = [extent(axis) for stage in kernel.stages for axis in stage.all_axes]
     factors = [(m[0] if len(m) == 1 else None, f) for dim in extents for m, f in terms(dim).items()]
     shrinking = {symbol for symbol, factor in factors if factor < 0}  # such as the start of a slice
@@ -72,7 +77,7 @@ def trials(
                 for s in symbols(dim)
             ):
                 sizes[symbol] += 0 if symbol in shrinking else 2**step
-        return _with_strides(kernel, sizes, hints)
+        return _with_strides(kernel, sizes, hints) | settings[0]
 
     def longest(
         sizes_for: Callable[[int], dict[Symbol, int]],
@@ -112,7 +117,48 @@ def trials(
             yield Trial(sizes, long_data)
     for length in (1, 0):
         if any(symbol not in fixed for symbol in lengths):
-            yield Trial(complete(dict.fromkeys(lengths, length)), "signed")
+            sizes = complete(dict.fromkeys(lengths, length))
+            yield from (Trial(sizes | setting, "signed") for setting in settings[:2])
+    if isinstance(node := kernel.stages[0].value, Scattered):
+        tiled = lay_out(kernel.stages[0], hints).tiled
+        steps = [s for s in lengths if tiled and s in symbols(extent(tiled))]
+        long = longest(
+            lambda n: complete(dict.fromkeys(lengths, _LENGTHS[2]) | dict.fromkeys(steps, n)),
+            CHECKED_WORK,
+            lambda length, _: length > _PAST_SCATTER_TILES,
+        )
+        yield from _scatter_trials(node, even, long, evaluate(extent(tiled), long) if tiled else 1, settings)
+
+
+def _settings(phases: Sequence[Phase]) -> list[dict[Symbol, int]]:
+    """Values for the phases' choices: all 3, all 1, and each 1 among others that are not."""
+    choices = list(dict.fromkeys(symbol for phase in phases for symbol in phase.choices))
+    mixed = [dict.fromkeys(choices, 2) | {symbol: 1} for symbol in choices if len(choices) > 1]
+    return [dict.fromkeys(choices, 3), dict.fromkeys(choices, 1), *mixed] if choices else [{}]
+
+
+def _scatter_trials(
+    node: Scattered,
+    even: dict[Symbol, int],
+    long: dict[Symbol, int],
+    steps: int,
+    settings: Sequence[dict[Symbol, int]],
+) -> Iterator[Trial]:
+    """At `even` sizes a bin has few updates, so each shows. The `long` ones have `steps` in several tiles."""
+
+    def trial(sizes: dict[Symbol, int], data: str, positions: Positions) -> Trial:
+        return Trial(sizes, data, contents=index_contents(node, sizes, positions, lambda n: _noise(n)[0]))
+
+    data = {"sum": "whole", "prod": "positive"}.get(node.kind, "signed")
+    for setting in settings:
+        yield trial(even | setting, data, spread)
+        if long != even:
+            yield trial(long | setting, data, spread)
+    for setting in settings[:2]:
+        yield trial(long | setting, data, runs(steps // 2 + 1))
+    if node.dtype.is_float:
+        yield trial(even, "edges", spread)
+    yield from (trial(even, data, positions) for positions in EDGES)
 
 
 def _special_trials(kernel: Kernel, sizes: dict[Symbol, int]) -> Iterator[Trial]:
