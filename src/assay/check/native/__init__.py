@@ -47,7 +47,9 @@ class Gate(NativeFunction):
             for number, type in enumerate(self._types):
                 shape, start = sizes[start : start + type.rank], start + type.rank
                 memory = ctypes.c_char * (math.prod(shape) * type.dtype.size)
-                arrays.append(np.ndarray(shape, type.dtype.numpy, memory.from_address(buffers[number] or 0)))
+                arrays.append(
+                    np.ndarray(shape, type.dtype.numpy, memoryview(memory.from_address(buffers[number] or 0)))
+                )
             return self._run(arrays[: -len(self._op.results)], arrays[-len(self._op.results) :])
         except BaseException as problem:  # it can't pass through C
             self._pending.problem = problem
