@@ -15,6 +15,7 @@ from assay.compile import Compiled, compile_graph
 from assay.counters import count
 from assay.errors import AssayError, InternalError, Location, error
 from assay.tracing.arrays import Overlap, Untraceable, user_location
+from assay.tracing.arrays.state import is_misuse
 from assay.tracing.functions import is_copy
 from assay.tracing.guards import LEAVE, Source
 from assay.tracing.history import History
@@ -135,6 +136,8 @@ class Attempt:
         except MemoryError:
             raise
         except Exception as raised:
+            if is_misuse(raised):
+                raise
             location, by_statement = _origin(raised)
             mirrored = isinstance(raised, AssayError) and not isinstance(raised, InternalError)
             reason = f"tracing it raised {type(raised).__name__}: {raised}".removesuffix(f" (at {location})")

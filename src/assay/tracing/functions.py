@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from assay.errors import Location
 from assay.tracing.arrays import Untraceable, user_location
 from assay.tracing.guards import Source
+from assay.tracing.library import is_library
 from assay.tracing.proxy import MISSING
 
 if TYPE_CHECKING:
@@ -45,7 +46,8 @@ class _Globals(dict[str, Any]):
 
 
 def is_copy(frame: FrameType) -> bool:
-    return type(frame.f_globals) is _Globals
+    """Whether a frame runs a copy of one of the user's functions."""
+    return type(frame.f_globals) is _Globals and not is_library(frame.f_globals["__name__"])
 
 
 class Functions:
@@ -93,7 +95,7 @@ class Functions:
         return FunctionType(code, self._scope(function.__globals__), function.__name__, None, cells)
 
     def _scan(self, outermost: CodeType) -> None:
-        for code in _nested(outermost):
+        for code in nested_code(outermost):
             if _WATCHED.isdisjoint(code.co_code[::2]):
                 continue
             steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
@@ -165,7 +167,7 @@ class Functions:
         stores = (
             Location(code.co_filename, _line(step) or code.co_firstlineno)
             for copy in self._copies.values()
-            for code in _nested(copy.__code__)
+            for code in nested_code(copy.__code__)
             for step in dis.get_instructions(code)
             if step.opname == opname and step.argval == name
         )
@@ -177,11 +179,11 @@ class Functions:
         return failure
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested_code(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if type(constant) is CodeType:
-            yield from _nested(constant)
+            yield from nested_code(constant)
 
 
 def _line(step: dis.Instruction) -> int | None:

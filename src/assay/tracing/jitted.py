@@ -64,6 +64,8 @@ def definition_of(function: Any) -> Location | None:
         function = function.func
     if isinstance(function, MethodType):
         function = function.__func__
+    while isinstance(function, FunctionType) and function.__globals__.get("__package__") == __package__:
+        function = getattr(function, "__wrapped__", None)  # such as what `grad` was given
     if not isinstance(function, FunctionType):
         return None
     return Location(function.__code__.co_filename, function.__code__.co_firstlineno)

@@ -97,7 +97,8 @@ def is_library_class(kind: type) -> bool:
 
 
 def is_library_function(function: types.FunctionType) -> bool:
-    return is_library(function.__globals__.get("__name__"))
+    module = function.__globals__.get("__name__")
+    return is_library(module) and module != "assay.tracing.transforms"  # whose closures hold the user's code
 
 
 def is_scalar(value: Any) -> bool:

@@ -34,6 +34,7 @@ class Region:
         self.outer = trace.region
         self.is_certain: bool = runs_once and (self.outer is None or self.outer.is_certain)
         self.gradients: int = 0 if self.outer is None else self.outer.gradients  # being taken through it
+        self.differentiated: tuple[Value, ...] = () if self.outer is None else self.outer.differentiated
         self.inputs: list[Value] = []
         self.outputs: list[Value] = []
         self.nodes: list[Node] = []
@@ -71,6 +72,13 @@ class Region:
         self.trace.values.vary(value)
         self.inputs.append(value)
         return value
+
+    def differentiate(self, firsts: Iterable[Value]) -> list[Value]:
+        """New inputs, by which a gradient will be taken."""
+        values = list(map(self.input, firsts))
+        self.gradients += 1
+        self.differentiated += (*values,)
+        return values
 
     def output(self, value: Value) -> None:
         self.trace.check_alive([value])
