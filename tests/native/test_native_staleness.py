@@ -264,9 +264,9 @@ HIT = """
 @needs("strace")
 def test_a_hit_is_cheap_however_many_system_headers(tmp_path):
     folder = write(tmp_path / "inc/n.h", "#define N 1").parent
-    many = "stdio stdlib math complex pthread signal unistd netdb sys/socket sys/mman wchar time".split()
+    many = "stdio stdlib math complex pthread signal unistd netdb sys/socket sys/mman wchar time"
     counts = []
-    for names in ([], many):
+    for names in ([], many.split()):
         source = "".join(f"#include <{name}.h>\n" for name in names) + USES_HEADER
         build(source, language="c", include_dirs=[folder])
         trace = ["strace", "-f", "-o", tmp_path / "log", "-e", "trace=%file,%process,getdents64"]

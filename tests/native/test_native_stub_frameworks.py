@@ -23,8 +23,14 @@ namespace absl { inline namespace lts_20230125 { struct string_view { const char
 #endif
 namespace tensorflow { int view(absl::string_view); int text(const std::string *); }
 """
-LIBRARY = "int tensorflow::view(absl::string_view) { return N; } int tensorflow::text(const std::string *) { return 1; }"
-OP = '#include <stub.h>\nextern "C" int f() { return tensorflow::view({}) + tensorflow::text(nullptr) + EXTRA; }'
+LIBRARY = """
+int tensorflow::view(absl::string_view) { return N; }
+int tensorflow::text(const std::string *) { return 1; }
+"""
+OP = """
+#include <stub.h>
+extern "C" int f() { return tensorflow::view({}) + tensorflow::text(nullptr) + EXTRA; }
+"""
 MODULE = "from ctypes import CDLL as load_op_library\n"
 REPORT = """
 class sysconfig:
@@ -134,7 +140,8 @@ def test_a_hit_imports_no_framework_and_opens_none_of_its_headers(install, cache
         events = []
         sys.addaudithook(lambda event, details: events.append(f"{event} {details[:1]}"))
         library = build(sys.argv[1], framework="tensorflow")
-        print(library.cached, "tensorflow" in sys.modules, [e for e in events if "stub.h" in e or "Popen" in e])
+        costly = [event for event in events if "stub.h" in event or "Popen" in event]
+        print(library.cached, "tensorflow" in sys.modules, costly)
     """
     assert python(code, OP) == "True False []\n"
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import ctypes
 import functools
-import importlib
 import os
 import re
 import shutil
@@ -17,7 +16,7 @@ from typing import Any
 
 from assay import config
 from assay.errors import error
-from assay.native import jax_targets, symbols, torch_ops, undefined
+from assay.native import jax_targets, symbols, tensorflow_ops, torch_ops, undefined
 from assay.native.recipe import Recipe
 
 
@@ -100,7 +99,7 @@ def _open(binary: Binary, path: str) -> Opened:
     recipe, module = binary.recipe, None
     try:
         if recipe.framework == "tensorflow":
-            module = _tensorflow_module(path, recipe.name)
+            module = tensorflow_ops.load(path, binary.data, recipe)
         elif recipe.framework == "torch":
             module = torch_ops.load(path, binary.data, recipe.name)
         return Opened(path, ctypes.CDLL(path, os.RTLD_NOW | os.RTLD_LOCAL), module)
@@ -111,17 +110,3 @@ def _open(binary: Binary, path: str) -> Opened:
     elif "cannot open shared object" in text:
         text += '\nIts folder is unknown to the loader. Add link_flags=["-Wl,-rpath,FOLDER"].'
     raise error(OSError, f"can't load {recipe.name}: {text}") from None
-
-
-def _tensorflow_module(path: str, name: str) -> Any:
-    tf = importlib.import_module("tensorflow")
-    try:
-        return tf.load_op_library(path)
-    except Exception as cause:  # TensorFlow has its own class for each status
-        if type(cause).__name__ == "AlreadyExistsError":
-            raise error(
-                RuntimeError,
-                f"can't load {name}: TensorFlow already has one of its ops, and can't replace an op; restart "
-                f"Python, or give the op another name. TensorFlow says: {cause}",
-            ) from None
-        raise OSError(str(cause)) from None

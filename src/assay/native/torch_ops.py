@@ -12,7 +12,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from assay.errors import error
+from assay.errors import error, warn
 from assay.native import symbols
 
 # The static variables that TORCH_LIBRARY and its kin declare. Each is a torch::Library.
@@ -30,7 +30,7 @@ class _Loaded:
 
 
 _loaded: dict[str, _Loaded] = {}  # by path
-_pins: list[Any] = []
+_pins: dict[str, Any] = {}  # by op
 
 
 def was_replaced(path: str) -> bool:
@@ -48,22 +48,29 @@ def load(path: str, binary: bytes, name: str) -> Any:
         raise error(ValueError, f"can't load {name}: without symbols its ops are unknown; leave out -s")
 
     spaces = claimed | extended
-    clashes = {op for op in _ops(torch) if op.partition("::")[0] in spaces and _defines(binary, op)}
-    for old_path, old in list(_loaded.items()):
-        if old.namespaces & claimed or old.ops & clashes:
-            _withdraw(torch, old_path, name)
-    before = _ops(torch)
-    taken = [space for space in claimed if _is_claimed(torch, space)]
-    taken += [op for op in clashes & before if _has_schema_in(binary, op)]
+    existing = _ops(torch)
+    clashes = {op for op in existing if op.partition("::")[0] in spaces and _defines(binary, op)}
+    earlier = {p: old for p, old in _loaded.items() if old.namespaces & claimed or old.ops & clashes}
+    freed = {thing for old in earlier.values() for thing in old.namespaces | old.ops}
+    taken = [space for space in claimed - freed if _is_claimed(torch, space)]
+    taken += [op for op in clashes - freed if _has_schema_in(binary, op)]
     if taken:
         raise error(
             RuntimeError,
-            f"can't load {name}: other code has already defined {', '.join(sorted(taken))} in PyTorch; choose "
-            "another name, or add to a namespace with TORCH_LIBRARY_FRAGMENT",
+            f"can't load {name}: other code has already defined {', '.join(sorted(taken))} in PyTorch; "
+            "choose another name, or add to a namespace with TORCH_LIBRARY_FRAGMENT",
         )
+    for old_path in earlier:
+        _withdraw(torch, old_path, name)
     torch.ops.load_library(path)
     offsets = None if any(match[1] for match, _ in found) else [offset for _, offset in found]
-    _loaded[path] = _Loaded(name, claimed, _ops(torch) - before, offsets)
+    now = _ops(torch)
+    _loaded[path] = _Loaded(name, claimed, now - (existing - freed), offsets)
+    if lost := sorted(existing - now):
+        warn(
+            f"{name} has replaced a library with the same namespace or ops, so {', '.join(lost)} can no "
+            "longer be called; libraries can share a namespace with TORCH_LIBRARY_FRAGMENT"
+        )
     return getattr(torch.ops, spaces.pop()) if len(spaces) == 1 else torch.ops
 
 
@@ -105,10 +112,11 @@ def _withdraw(torch: Any, path: str, successor: str) -> None:
             "restart Python, or choose another namespace",
         )
     for op in old.ops:
-        # PyTorch frees an op with its last registration, though the user may still hold it.
         space, _, name = op.partition("::")
-        _pins.append(torch._C._dispatch_library("IMPL", space, ""))
-        _pins[-1].impl(name, "TESTING_ONLY_GenericMode", torch.library.fallthrough_kernel)
+        if op not in _pins:
+            # PyTorch frees an op with its last registration, though the user may still hold it.
+            _pins[op] = torch._C._dispatch_library("IMPL", space, "")
+            _pins[op].impl(name, "TESTING_ONLY_GenericMode", torch.library.fallthrough_kernel)
         vars(getattr(torch.ops, space)).pop(name.partition(".")[0], None)
     link_map = ctypes.POINTER(ctypes.c_size_t)()  # starts with the address at which the library is loaded
     ctypes.CDLL(None).dlinfo(ctypes.c_void_p(handle._handle), _RTLD_DI_LINKMAP, ctypes.byref(link_map))
