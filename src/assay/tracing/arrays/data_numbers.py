@@ -14,15 +14,26 @@ from assay.ir.dtypes import F64, I64, U64
 from assay.ir.graph import Value
 from assay.tracing.arrays import formulas, state_numbers
 from assay.tracing.arrays.examples import DATA
-from assay.tracing.arrays.operands import value_of
+from assay.tracing.arrays.operands import is_in_range, value_of
 from assay.tracing.arrays.state import active
 from assay.tracing.arrays.traced_array import TracedArray
-from assay.tracing.arrays.traced_scalar import TracedScalar, concrete
+from assay.tracing.arrays.traced_scalar import COMPARISONS, TracedScalar, concrete
+from assay.tracing.arrays.value_ranges import bounds
 
 _ARITHMETIC: dict[Any, str] = {
     **{operator.add: "add", operator.sub: "subtract", operator.mul: "multiply", operator.truediv: "divide"},
     **{operator.neg: "negative", abs: "absolute"},
 }
+_OF_SMALL_INTS = frozenset(
+    [
+        *_ARITHMETIC,
+        operator.floordiv,
+        operator.mod,
+        min,
+        max,
+        *(getattr(operator, name) for name in COMPARISONS),
+    ]
+)
 MATH_FUNCTIONS: dict[Any, str] = {
     **{getattr(math, name): name for name in ("sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tanh")},
     math.fabs: "absolute",
@@ -71,9 +82,21 @@ def compute_in_graph(function: Callable[..., Any], operands: list[Any]) -> Any:
         result = formulas.power(base, value_of(operands[1], F64), ())
         _require_finite(base, result, OverflowError, "Numerical result out of range")
         return number_of(result)
-    if trace.regions_opened and (result := state_numbers.lower(function, operands)) is not None:
+    may_lower = trace.regions_opened or _is_exact(function, operands)
+    if may_lower and (result := state_numbers.lower(function, operands)) is not None:
         return number_of(result)
     return function(*(operands if function in (min, max) else concrete(operands)))
+
+
+def _is_exact(function: Any, operands: list[Any]) -> bool:
+    """Whether these are ints so small that no result outgrows an int64, and that a float holds each."""
+    if function not in _OF_SMALL_INTS or not all(
+        isinstance(x, int) and is_in_range(x, I64) for x in operands
+    ):
+        return False
+    limit = 2**31 if function is operator.mul else 2**53
+    ends = (end for x in operands for end in bounds(value_of(x, I64)))
+    return all(abs(active().sizes.typical(end)) <= limit for end in ends)
 
 
 def _math(name: str, value: Value) -> Value:

@@ -15,7 +15,18 @@ from assay.ir.graph import Array, TensorType, Value
 from assay.ir.signature import Parameter
 from assay.ir.size import Dim, Shape
 from assay.ops import Concatenate
-from assay.tracing.arrays.sizes import FOUND, PASSED, mentions
+from assay.tracing.arrays.examples import DATA, NOTHING
+from assay.tracing.arrays.found_sizes import (
+    Problem,
+    as_count,
+    broadcast_found,
+    clash,
+    failure,
+    size_as_value,
+    stretch_found,
+)
+from assay.tracing.arrays.layout import copy_layout
+from assay.tracing.arrays.sizes import PASSED, mentions
 from assay.tracing.arrays.state import NoLowering, active, is_traced, original, refuse
 from assay.tracing.arrays.storage import dense_order
 from assay.tracing.arrays.table import call
@@ -57,7 +68,7 @@ def operand(value: Any) -> Operand:
     kind = type(value)
     if kind is TracedArray or kind in (int, float, complex):
         return value
-    return value.settled() if kind is TracedScalar else as_array(value)
+    return value.settled() if kind is TracedScalar and value.__class__ is not bool else as_array(value)
 
 
 def weak_type(value: Operand) -> Any:
@@ -91,7 +102,9 @@ def as_array(value: Any, dtype: DType | None = None) -> TracedArray:
     if kind is TracedRange:
         return call(np.arange, value.start, value.stop, value.step)
     if kind is TracedScalar:
-        if dtype is None:
+        if dtype is None and value.__class__ is bool:
+            dtype = BOOL
+        elif dtype is None:
             dtype = F64 if isinstance(value, float) else I64 if is_in_range(value, I64) else None
         return as_array(value.pin()) if dtype is None else new_array(value_of(value, dtype))
     if isinstance(value, np.ndarray):
@@ -123,11 +136,7 @@ def _leaves(value: Any, depth: int = 0) -> list[Any]:
 
 def _from_nested(nested: Any, leaves: list[Any], dtype: DType | None) -> TracedArray:
     trace = active()
-    if all(
-        type(x) in (bool, int, float)
-        or (type(x) is TracedScalar and x.value is None and not mentions(x.dim or 0, FOUND))
-        for x in leaves
-    ):
+    if all(type(x) in (bool, int, float) or (type(x) is TracedScalar and not x.is_from_data) for x in leaves):
         return _from_numbers(nested, leaves, dtype)
     element = dtype or common_type(map(as_array, leaves))
 
@@ -173,7 +182,7 @@ def integer_range(dtype: DType) -> tuple[int, int]:
 def is_in_range(number: Any, dtype: DType) -> bool:
     """Whether a Python int fits an integer dtype. For a traced one, the answer is guarded."""
     low, high = integer_range(dtype)
-    if dtype is I64 and type(number) is TracedScalar and number.value is not None:
+    if dtype is I64 and type(number) is TracedScalar and number.is_from_data:
         return True
     dim = number.dim if type(number) is TracedScalar else None
     if dim is None or mentions(dim, PASSED):
@@ -196,7 +205,9 @@ def value_of(value: Operand, dtype: DType) -> Value:
     value = settled(value)
     if type(value) is not TracedScalar:
         return trace.literal(value, dtype)
-    if value.value is not None and (not dtype.is_integer or is_in_range(value, dtype)):
+    if value.value is not None:
+        if dtype.is_integer and dtype is not I64 and value.value.dtype is I64:
+            _require_fit(value.value, dtype)
         return trace.convert(value.value if dtype.kind in "biu" else trace.convert(value.value, F64), dtype)
     if isinstance(value, float):
         passed = trace.parameter(
@@ -206,7 +217,9 @@ def value_of(value: Operand, dtype: DType) -> Value:
     fits = -(2**63) <= value.example < 2**63
     if not fits or (dtype.is_integer and dtype is not I64 and not is_in_range(value, dtype)):
         return trace.literal(value.pin(), dtype)
-    if value.dim is not None and not mentions(value.dim, PASSED):
+    if value.is_from_data and value.dim is not None:
+        passed = size_as_value(value.as_dim())
+    elif value.dim is not None and not mentions(value.dim, PASSED):
         passed = trace.size_value(value.dim)
     else:
         passed = trace.parameter(
@@ -227,6 +240,13 @@ def assigned_value(source: Any, dtype: DType) -> Value:
     return value_of(item, dtype)
 
 
+def cast_value(source: Any, dtype: DType) -> Value:
+    """`np.asarray(source, dtype)`, in which a NumPy scalar that does not fit wraps round."""
+    return value_of(
+        as_array(source, dtype) if isinstance(source, list | tuple | range) else operand(source), dtype
+    )
+
+
 def _require_fit(value: Value, dtype: DType) -> None:
     trace = active()
     low, high = integer_range(dtype)
@@ -235,7 +255,7 @@ def _require_fit(value: Value, dtype: DType) -> None:
         trace.require(trace.apply("equal", value, value), ValueError, "cannot convert float NaN to integer")
         fits = trace.apply("less", value, float(high + 1))
     else:
-        fits = trace.apply("less_equal", value, high)
+        fits = trace.apply("less_equal", value, min(high, integer_range(value.dtype)[1]))
     if value.dtype.kind != "u":
         fits = trace.apply("bitwise_and", fits, trace.apply("greater_equal", value, low))
     trace.require(fits, OverflowError, f"the value is out of bounds for {dtype.numpy_name}")
@@ -275,6 +295,33 @@ def broadcast_dims(shapes: Sequence[Shape]) -> Shape:
     return sizes.resolve_all(result)
 
 
+def broadcastable(
+    operands: list[Any],
+    kind: type[Exception] = ValueError,
+    message: str = "operands could not be broadcast together with shapes ",
+) -> list[Any]:
+    """Operands whose shapes `broadcast_dims` can join, even if sizes from data are among them."""
+    arrays = [x for x in operands if type(x) is TracedArray]
+    shapes = [x.dims for x in arrays]
+    if len(arrays) < 2 or not clash(shapes):
+        return operands
+    problem = kind, message + " ".join(["{}"] * len(shapes)), *shapes
+    values = iter(broadcast_found([x.read() for x in arrays], problem))
+    return [_in_place_of(x, next(values)) if type(x) is TracedArray else x for x in operands]
+
+
+def stretchable(operand: Any, dims: Shape) -> Any:
+    """Likewise for an operand that must broadcast to a given shape."""
+    if type(operand) is not TracedArray or not clash([operand.dims, dims]):
+        return operand
+    problem = ValueError, "operands could not be broadcast together with shapes {} {}", dims, operand.dims
+    return _in_place_of(operand, stretch_found(operand.read(), dims, problem))
+
+
+def _in_place_of(array: TracedArray, value: Value) -> TracedArray:
+    return array if value.shape == array.dims else new_array(value, *copy_layout(array))
+
+
 def stretches_to(source: Shape, target: Shape) -> bool:
     sizes = active().sizes
     if len(source) > len(target):
@@ -299,10 +346,12 @@ def store(target: TracedArray, value: Value) -> None:
     shape = value.shape
     while len(shape) > target.ndim and trace.sizes.equal(shape[0], 1):
         shape = shape[1:]
-    if not stretches_to(shape, target.dims):
-        source, wanted = trace.sizes.show(value.shape), trace.sizes.show(target.dims)
-        raise ValueError(f"could not broadcast input array from shape {source} into shape {wanted}")
-    target.write(trace.reshape(value, shape))
+    message = "could not broadcast input array from shape {} into shape {}"
+    problem: Problem = ValueError, message, value.shape, target.dims
+    value = stretch_found(trace.reshape(value, shape), target.dims, problem)
+    if not stretches_to(value.shape, target.dims):
+        raise failure(problem)
+    target.write(value)
 
 
 def deliver(result: TracedArray, out: Any) -> TracedArray:
@@ -330,17 +379,38 @@ def as_dim(value: Any) -> Dim:
     return value.as_dim() if type(value) is TracedScalar else operator.index(value)
 
 
+def run_time_integer(value: Any) -> Value | None:
+    """An integer argument that exists only in the graph, such as `np.argmax(x)`. None for any other."""
+    if type(value) is TracedScalar:
+        return value.value if isinstance(value, int) else None
+    if type(value) is not TracedArray or value.dims or not value.element.is_integer:
+        return None
+    trace, number = active(), value.read()
+    return None if number in trace.integer_inputs or trace.values.dependence(number) == NOTHING else number
+
+
+def as_size(value: Any, problem: str) -> Dim:
+    """An integer argument that may come from data. A negative one is a `ValueError`."""
+    trace = active()
+    if (number := run_time_integer(value)) is not None and trace.values.dependence(number) == DATA:
+        return as_count(number, (ValueError, problem))
+    dim = as_dim(value)
+    if not trace.sizes.always_at_least(dim, 0):
+        trace.require_size(dim, 0, ValueError, problem)
+    return dim
+
+
 def as_dims(shape: Any) -> Shape:
     return tuple(map(as_dim, shape if is_sequence(shape) else [shape]))
 
 
 def new_shape(shape: Any) -> Shape:
-    dims = as_dims(shape)
+    problem = "negative dimensions are not allowed"
+    dims = tuple(as_size(size, problem) for size in (shape if is_sequence(shape) else [shape]))
     if len(dims) > 64:
         raise ValueError(f"maximum supported dimension for an ndarray is currently 64, found {len(dims)}")
     count = 1
     for dim in dims:
-        active().require_size(dim, 0, ValueError, "negative dimensions are not allowed")
         count *= active().sizes.typical(dim) or 1
     if count >= 2**59:
         raise ValueError(

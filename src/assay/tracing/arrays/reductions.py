@@ -14,6 +14,7 @@ from assay.ir.graph import Value
 from assay.ir.size import product
 from assay.ops import Reduce, Scan
 from assay.tracing.arrays import formulas
+from assay.tracing.arrays.found_sizes import is_found, size_as_value
 from assay.tracing.arrays.layout import C_LAYOUT, Layout, common_layout, is_plain, without_axes
 from assay.tracing.arrays.operands import (
     as_array,
@@ -31,6 +32,7 @@ from assay.tracing.arrays.operands import (
     stretches_to,
     value_of,
 )
+from assay.tracing.arrays.selection import selection_of
 from assay.tracing.arrays.shapes import flatten
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.table import implements
@@ -44,6 +46,7 @@ _KINDS: dict[np.ufunc, str] = {
     **{np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"},
     **{np.logical_or: "max", np.logical_and: "min"},
 }
+_SHORT_ROW = 16  # elements; a longer row is cheaper to skip through a gather than to read and mask
 _COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
@@ -67,7 +70,25 @@ def _axes(axis: Any, rank: int) -> tuple[int, ...]:
 
 
 def _reduced(kind: str, value: Value, axes: tuple[int, ...]) -> Value:
-    return active().add(Reduce(kind, axes), value) if axes else value
+    if not axes:
+        return value
+    return active().add(Reduce(kind, axes), _masked(kind, value, axes) if kind in _COMBINERS else value)
+
+
+def _masked(kind: str, value: Value, axes: tuple[int, ...]) -> Value:
+    """`x[mask].sum()` is `where(mask, x, 0).sum()`, which needs neither the count nor the positions."""
+    trace = active()
+    for axis in axes:
+        if (selection := selection_of(value.shape[axis])) is None:
+            continue
+        row = trace.sizes.typical(product(value.shape[:axis] + value.shape[axis + 1 :]))
+        # A complex product is not left as it is by a factor of 1.
+        suits = row <= _SHORT_ROW and value.dtype.kind != "c"
+        if suits and (whole := selection.unselected(value, axis)) is not None:
+            return trace.apply(
+                "where", selection.spread(whole.shape, axis), whole, _neutral(kind, whole.dtype)
+            )
+    return value
 
 
 def _kept(value: Value, x: TracedArray, axes: tuple[int, ...]) -> Value:
@@ -129,7 +150,7 @@ def reduce(
         if initial is _ABSENT:
             problem = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
             trace.require_size(dim, 1, ValueError, problem)
-        elif not trace.sizes.at_least(dim, 1):
+        elif not is_found(dim) and not trace.sizes.at_least(dim, 1):
             raise NoLowering("the array is empty")
     result = _reduced(kind, value, axes)
     if initial is not _ABSENT:
@@ -246,7 +267,10 @@ def _selection(x: TracedArray, where: Any) -> Value | None:
 def _count(x: TracedArray, axes: tuple[int, ...], dtype: DType, mask: Value | None) -> Value:
     trace = active()
     if mask is None:
-        return trace.size_value(product(x.dims[axis] for axis in axes), dtype)
+        count = trace.sizes.resolve(product(x.dims[axis] for axis in axes))
+        return (
+            trace.convert(size_as_value(count), dtype) if is_found(count) else trace.size_value(count, dtype)
+        )
     return trace.convert(_reduced("sum", trace.convert(mask, I64), axes), dtype)
 
 

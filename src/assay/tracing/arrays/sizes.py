@@ -101,6 +101,17 @@ class Sizes:
         self._floors[fact - constant] = constant
         return holds
 
+    def always_at_least(self, larger: Dim, smaller: Dim) -> bool:
+        """Whether that follows from the conditions so far."""
+        return self._proven(self.resolve(larger - smaller))
+
+    def holds(self, larger: Dim, smaller: Dim) -> bool:
+        """Like `at_least`, for a shortcut: where it does not hold or can't be told, no condition is added."""
+        if self.always_at_least(larger, smaller):
+            return True
+        gap = self.resolve(larger - smaller)
+        return not mentions(gap, FOUND) and self.example(gap) >= 0 and self.at_least(gap, 0)
+
     def equal(self, left: Dim, right: Dim) -> bool:
         if left == right:
             return True

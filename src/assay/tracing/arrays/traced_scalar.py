@@ -50,6 +50,11 @@ class TracedScalar(Traced):
         return type(self.example)
 
     @property
+    def is_from_data(self) -> bool:
+        """Whether it exists only during the compiled call."""
+        return self.value is not None or mentions(self.dim or 0, FOUND)
+
+    @property
     def source(self) -> str:
         """Python that computes it before the call."""
         if self._source:
@@ -69,8 +74,8 @@ class TracedScalar(Traced):
 
     def pin(self, *, is_harmless: bool = False) -> Any:
         """The example, with a guard that it is the value."""
-        if self.value is not None and active(self.trace).is_eager:
-            revealed = self.trace.reveal(self.value, is_harmless)
+        if self.is_from_data and active(self.trace).is_eager:
+            revealed = self.trace.reveal(self.value or self.trace.size_value(self.dim or 0), is_harmless)
             if revealed is not None:
                 return revealed.item()
         if self.settled() is self:
@@ -112,7 +117,7 @@ class TracedScalar(Traced):
         return self if name == "real" else getattr(self.pin(), name)
 
     def __bool__(self) -> bool:
-        return self != 0 if self.value is None else bool(self.pin(is_harmless=True))
+        return bool(self.pin(is_harmless=True)) if self.is_from_data else self != 0
 
     def __index__(self) -> int:
         return operator.index(self.example if type(self.example) is float else self.pin())
@@ -218,14 +223,14 @@ def compute(function: Callable[..., Any], *arguments: Any) -> Any:
     traced = [x for x in operands if type(x) is TracedScalar]
     if not traced or not all(map(is_python_number, operands)):
         return function(*concrete(operands))
-    if any(x.value is not None for x in traced):
-        from assay.tracing.arrays.data_numbers import compute_in_graph  # which builds on traced arrays
-
-        return compute_in_graph(function, operands)
     trace, inputs = traced[0].trace, _inputs(traced)
     trace.count_use()
     if (dim := _polynomial(trace, function, operands)) is not None:
         return from_dim(trace, dim, inputs)
+    if any(x.is_from_data for x in traced):
+        from assay.tracing.arrays.data_numbers import compute_in_graph  # which builds on traced arrays
+
+        return compute_in_graph(function, operands)
     sources = [_source(trace, x) for x in operands]
     try:
         example = function(*map(_example, operands))
@@ -293,11 +298,9 @@ def _polynomial(trace: Trace, function: Any, operands: list[Any]) -> Dim | None:
 def _compare(function: Any, left: Any, right: Any) -> Any:
     left, right = settled(left), settled(right)
     dims = _dims([left, right])
-    if dims is None or any(mentions(dim, PASSED) for dim in dims):
+    if dims is None or any(mentions(dim, PASSED) for dim in dims) or mentions(dims[0] - dims[1], FOUND):
         return compute(function, left, right)
     sizes = active().sizes
-    if mentions(dims[0] - dims[1], FOUND):
-        refuse("Python needs a size that depends on the data")
     if function in (operator.eq, operator.ne):
         return sizes.equal(*dims) == (function is operator.eq)
     larger, smaller = dims if function in (operator.ge, operator.lt) else dims[::-1]

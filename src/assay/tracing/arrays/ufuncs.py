@@ -19,6 +19,7 @@ from assay.tracing.arrays.operands import (
     Operand,
     as_array,
     broadcast_dims,
+    broadcastable,
     deliver,
     dims_of,
     element_type,
@@ -27,17 +28,19 @@ from assay.tracing.arrays.operands import (
     operand,
     output_array,
     spread,
+    stretchable,
     stretches_to,
     truth,
     value_of,
     weak_type,
 )
 from assay.tracing.arrays.state import NoLowering, active
-from assay.tracing.arrays.table import LOWERINGS, implements
+from assay.tracing.arrays.table import LOWERINGS, call, implements
 from assay.tracing.arrays.traced_array import TracedArray, new_array
 from assay.tracing.arrays.traced_scalar import COMPARISONS, TracedScalar
 
 _COMPARISONS = frozenset(COMPARISONS.values())
+_ABSENT: Any = object()
 
 
 @functools.lru_cache(maxsize=1024)
@@ -101,6 +104,10 @@ def call_ufunc(
         element_type(t) for t in loop_types(ufunc, kinds, None if dtype is None else np.dtype(dtype), casting)
     ]
 
+    if targets[0] is None:
+        *operands, mask = broadcastable([*operands, mask])
+    else:
+        *operands, mask = (stretchable(x, targets[0].dims) for x in (*operands, mask))
     arrays = [x for x in (*operands, mask, *targets) if type(x) is TracedArray]
     dims = broadcast_dims(
         [dims_of(x) for x in operands] + [x.dims for x in (mask, *targets) if x is not None]
@@ -204,9 +211,13 @@ def outer_ufunc(ufunc: np.ufunc, a: Any, b: Any, /, *, out: Any = None, dtype: A
 
 
 @implements(np.where)
-def where(condition: Any, x: Any, y: Any, /) -> TracedArray:
+def where(condition: Any, x: Any = _ABSENT, y: Any = _ABSENT, /) -> Any:
+    if x is _ABSENT:
+        return call(np.nonzero, condition)
+    if y is _ABSENT:
+        raise ValueError("either both or neither of x and y should be given")
     trace = active()
-    operands = [as_array(condition), operand(x), operand(y)]
+    operands = broadcastable([as_array(condition), operand(x), operand(y)])
     # Not `result_type`: here a Python float widens a bfloat16 array that follows it, so NumPy is asked.
     kinds = map(weak_type, operands[1:])
     dtype = element_type(
@@ -220,9 +231,6 @@ def where(condition: Any, x: Any, y: Any, /) -> TracedArray:
     return new_array(
         result, *common_layout([item for item in operands if type(item) is TracedArray], len(dims))
     )
-
-
-_ABSENT: Any = object()
 
 
 @implements(np.clip)

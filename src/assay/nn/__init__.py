@@ -1,0 +1,5 @@
+"""The parts of neural networks. Each compiles under `jit`, and runs on plain NumPy arrays outside it."""
+
+from assay.nn.selecting import top_k
+
+__all__ = ["top_k"]
