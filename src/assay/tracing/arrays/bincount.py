@@ -12,7 +12,7 @@ from assay.ir.dtypes import U64, DType, from_numpy
 from assay.ir.graph import Array
 from assay.ir.size import product
 from assay.tracing.arrays.counting import counted
-from assay.tracing.arrays.found_sizes import require_equal
+from assay.tracing.arrays.found_sizes import require_same_shape
 from assay.tracing.arrays.keys import index_array
 from assay.tracing.arrays.operands import as_array, as_size
 from assay.tracing.arrays.state import active, current_trace, located, original, user_location
@@ -116,9 +116,7 @@ def _traced(
     dims = given.dims if axis == -1 else (product(given.dims),)
     bins, terms = trace.reshape(given.read(), dims), trace.literal(1, element)
     if array is not None:
-        problem = ValueError, _MISMATCH, array.dims, given.dims
-        for own, wanted in zip((array.ndim, *array.dims), (given.ndim, *given.dims), strict=False):
-            require_equal(own, wanted, problem)
+        require_same_shape(array.dims, given.dims, (ValueError, _MISMATCH, array.dims, given.dims))
         terms = trace.reshape(array.read(), dims)
     least = 0 if least is None else as_size(least, _NEGATIVE_LENGTH.format("minlength"))
     most = None if most is None else as_size(most, _NEGATIVE_LENGTH.format("maxlength"))

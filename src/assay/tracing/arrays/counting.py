@@ -71,7 +71,7 @@ def _length(bins: Value, least: Dim, most: Dim | None, negative: str) -> Value:
     trace = active()
     apply, highest = trace.apply, extreme("max", bins)
     _require_no_negative(bins, negative)
-    if not trace.sizes.always_at_least(bins.type.count, 1):
+    if bins.dtype.kind == "u" and not isinstance(bins.type.count, int):  # the greatest of none is 0
         highest = apply("where", apply("equal", size_as_value(bins.type.count), 0), -1, highest)
     highest = apply("maximum", highest, trace.size_value(least - 1))
     if most is not None:

@@ -91,6 +91,11 @@ def require_equal(left: Dim, right: Dim, problem: Problem) -> None:
         raise failure(problem)
 
 
+def require_same_shape(left: Shape, right: Shape, problem: Problem) -> None:
+    for pair in zip((len(left), *left), (len(right), *right), strict=False):
+        require_equal(*pair, problem)
+
+
 def clash(shapes: Sequence[Shape]) -> bool:
     """Whether only the data can tell how these shapes broadcast."""
     if not any(is_found(*shape) for shape in shapes):

@@ -14,7 +14,7 @@ from assay.ops import Reduce, SearchSorted
 from assay.tracing.arrays.counting import binned
 from assay.tracing.arrays.creation import linspace
 from assay.tracing.arrays.examples import NOTHING
-from assay.tracing.arrays.found_sizes import Problem, require, require_equal, size_as_value
+from assay.tracing.arrays.found_sizes import require, require_same_shape, size_as_value
 from assay.tracing.arrays.indexing import along
 from assay.tracing.arrays.operands import as_array, as_dim, common_type, operand, value_of
 from assay.tracing.arrays.searching import any_of, in_common_type, previous
@@ -62,11 +62,9 @@ def _bin_count(edges: TracedArray) -> Dim:
 
 
 def _weights(weights: TracedArray, x: TracedArray) -> Value:
-    problem: Problem = ValueError, "weights should have the same shape as a."
-    if weights.ndim != x.ndim or weights.element is BOOL:
+    if weights.element is BOOL:
         raise NoLowering(_UNSUPPORTED)
-    for own, wanted in zip(weights.dims, x.dims, strict=True):
-        require_equal(own, wanted, problem)
+    require_same_shape(weights.dims, x.dims, (ValueError, "weights should have the same shape as a."))
     return active().reshape(weights.read(), flatten(x).dims)
 
 

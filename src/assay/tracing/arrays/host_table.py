@@ -49,11 +49,11 @@ _GROUPS: list[tuple[str, Traits]] = [
         """tile pad triu tril trace diff ediff1d gradient cov corrcoef diagflat vander packbits unpackbits
         resize concatenate stack hstack vstack dstack column_stack block average trapezoid
         cumulative_sum cumulative_prod lexsort unravel_index ravel_multi_index flatten copy reduce
-        histogram zeros_like ones_like empty_like full_like linalg.det linalg.slogdet linalg.pinv
-        linalg.qr linalg.svd linalg.svdvals linalg.eigh linalg.eigvalsh linalg.cond linalg.matrix_rank
-        linalg.matrix_norm linalg.vector_norm linalg.trace linalg.multi_dot fft.fft fft.ifft fft.rfft
-        fft.irfft fft.hfft fft.ihfft fft.fft2 fft.ifft2 fft.rfft2 fft.irfft2 fft.fftn fft.ifftn
-        fft.rfftn fft.irfftn""",
+        histogram histogram_bin_edges zeros_like ones_like empty_like full_like linalg.det
+        linalg.slogdet linalg.pinv linalg.qr linalg.svd linalg.svdvals linalg.eigh linalg.eigvalsh
+        linalg.cond linalg.matrix_rank linalg.matrix_norm linalg.vector_norm linalg.trace linalg.multi_dot
+        fft.fft fft.ifft fft.rfft fft.irfft fft.hfft fft.ihfft fft.fft2 fft.ifft2 fft.rfft2 fft.irfft2
+        fft.fftn fft.ifftn fft.rfftn fft.irfftn""",
         Traits(),
     ),
     (

@@ -22,6 +22,7 @@ from assay.tracing.arrays.found_sizes import (
     broadcast_found,
     clash,
     failure,
+    require_same_shape,
     size_as_value,
     stretch_found,
 )
@@ -146,10 +147,9 @@ def _from_nested(nested: Any, leaves: list[Any], dtype: DType | None) -> TracedA
         parts = [build(part) for part in item]
         if not parts:
             return trace.data(np.empty(0, element.numpy))
-        if not all(trace.sizes.same_shape(part.shape, parts[0].shape) for part in parts):
-            raise ValueError(
-                "setting an array element with a sequence. The requested array has an inhomogeneous shape"
-            )
+        problem = "setting an array element with a sequence. The requested array has an inhomogeneous shape"
+        for part in parts:
+            require_same_shape(part.shape, parts[0].shape, (ValueError, problem))
         return trace.add(Concatenate(0), *(trace.reshape(part, (1, *parts[0].shape)) for part in parts))
 
     return new_array(build(nested))

@@ -10,7 +10,7 @@ from assay.ir.dtypes import F32, F64
 from assay.ir.graph import Value
 from assay.ir.size import product
 from assay.ops import Argsort, Sort
-from assay.tracing.arrays.found_sizes import size_as_value
+from assay.tracing.arrays.found_sizes import require_same_shape, size_as_value
 from assay.tracing.arrays.layout import copy_layout, is_plain
 from assay.tracing.arrays.operands import as_array, as_axes, as_axis, as_dims, deliver
 from assay.tracing.arrays.shapes import flatten
@@ -120,8 +120,8 @@ def lexsort(keys: Any, axis: Any = -1) -> TracedArray:
     if not columns or not columns[0].dims:
         raise NoLowering(_UNSUPPORTED)
     dims = columns[0].dims
-    if not all(trace.sizes.same_shape(column.dims, dims) for column in columns):
-        raise ValueError("all keys need to be the same shape")
+    for column in columns:
+        require_same_shape(column.dims, dims, (ValueError, "all keys need to be the same shape"))
     axes = _to_the_end(as_axis(axis, len(dims)), len(dims))
     first, *others = (trace.transpose(trace.reshape(column.read(), dims), axes) for column in columns)
     order = trace.add(Argsort(), first)
