@@ -10,11 +10,14 @@ from assay.cpu.access import is_spaced
 from assay.cpu.task import Machine
 from assay.ir.size import Symbol, coefficient, estimate
 from assay.kernels.expr import (
+    SHORT,
     Apply,
     Element,
     Expr,
+    Hints,
     Index,
     Lookup,
+    Pick,
     Reduction,
     Search,
     extent,
@@ -85,12 +88,27 @@ def plan_stage(stage: Stage, machine: Machine, unroll: int) -> Plan:
     return min((planner.plan(vector) for vector in (*axes, None)), key=lambda plan: plan.cost)
 
 
+def _row_numbers(stage: Stage, hints: Hints) -> set[Expr]:
+    """What only tells which long rows are gathered, and so needs no lanes."""
+    found: set[Expr] = set()
+    for node in stage.expressions:
+        if isinstance(node, Pick) and points(node.axes - _steering(node), hints) > SHORT:
+            found.update(part for operand in node.operands for part in postorder(operand))
+    return found
+
+
+def _steering(node: Lookup) -> frozenset[Symbol]:
+    return frozenset().union(*(operand.axes for operand in node.operands))
+
+
 class _Planner:
     def __init__(self, stage: Stage, machine: Machine, unroll: int) -> None:
         self.stage, self.hints, self.target = stage, machine.hints, machine.target
         self.unroll = unroll
         varying = [stage.target, *(node for node in stage.expressions if node.axes)]
-        main = [node for node in varying[1:] if isinstance(node, Element) or node.dtype.is_float] or varying
+        main = [node for node in varying[1:] if isinstance(node, Element) or node.dtype.is_float]
+        numbers = _row_numbers(stage, self.hints)
+        main = [node for node in main if node not in numbers] or varying
         # Indices and other integers that are only made on the way may take two registers for each vector.
         widest = max(*(node.dtype.size for node in main), *(node.dtype.size // 2 for node in varying))
         widest = max(widest, 4 if any(node.dtype.is_half for node in varying) else 1)
@@ -198,7 +216,7 @@ class _Planner:
         if isinstance(node, Search):
             turns *= math.log2(points(node.over, self.hints) + 1)
         else:
-            steering = frozenset().union(*(operand.axes for operand in node.operands))
+            steering = _steering(node)
         load = 2 * self.lanes if vector in steering else self.access_cost(node.body, vector)
         return turns * load + _LOOKUP_COST * (
             turns if node.axes == steering else self.turns(steering, loops, vector)

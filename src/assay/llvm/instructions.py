@@ -155,16 +155,20 @@ def _bits(w: Writer, v: Value) -> str:
     return cast if mask.lanes == 64 else f"zext i{mask.lanes} {w.temporary(cast)} to i64"
 
 
-def _permute(w: Writer, v: Value) -> str:
-    (x, picks), type, element = v.args, type_text(v.type), type_text(Type(v.dtype))
-    if name := _PERMUTES.get((w.target.name, _suffix(v.type))):
-        return w.intrinsic(name, type, pair(w, x), pair(w, picks))
-    result = f"freeze {type} poison"
-    for lane in range(v.lanes):
-        pick = w.temporary(f"extractelement {w.typed(picks)}, i32 {lane}")
-        picked = w.temporary(f"extractelement {w.typed(x)}, {element} {pick}")
-        result = f"insertelement {type} {w.temporary(result)}, {element} {picked}, i32 {lane}"
+def _packed(w: Writer, type: Type, lanes: list[str]) -> str:
+    vector, element = type_text(type), type_text(Type(type.dtype))
+    result = f"insertelement {vector} poison, {element} {lanes[0]}, i32 0"
+    for number, lane in enumerate(lanes[1:], 1):
+        result = f"insertelement {vector} {w.temporary(result)}, {element} {lane}, i32 {number}"
     return result
+
+
+def _permute(w: Writer, v: Value) -> str:
+    (x, picks), element = v.args, type_text(Type(v.dtype))
+    if name := _PERMUTES.get((w.target.name, _suffix(v.type))):
+        return w.intrinsic(name, type_text(v.type), pair(w, x), pair(w, picks))
+    places = [w.temporary(f"extractelement {w.typed(picks)}, i32 {lane}") for lane in range(v.lanes)]
+    return _packed(w, v.type, [w.temporary(f"extractelement {w.typed(x)}, {element} {at}") for at in places])
 
 
 def _compress(w: Writer, v: Value) -> str:
@@ -241,6 +245,7 @@ LOWERINGS: dict[str, Lowering] = {
     "bitcast": lambda w, v: f"bitcast {w.typed(v.args[0])} to {type_text(v.type)}",
     "splat": _splat,
     "shuffle": _shuffle,
+    "pack": lambda w, v: _packed(w, v.type, [*map(w.name, v.args)]),
     "any": _any,
     "bits": _bits,
     "permute": _permute,

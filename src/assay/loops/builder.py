@@ -233,6 +233,10 @@ class Builder:
     def lane(self, x: Value, position: Operand) -> Value:
         return x if x.lanes == 1 else self.pure("extract", x.type._replace(lanes=1), x, self.index(position))
 
+    def pack(self, scalars: Sequence[Value]) -> Value:
+        """A vector with these lanes."""
+        return self.pure("pack", scalars[0].type._replace(lanes=len(scalars)), *scalars)
+
     def any(self, mask: Value) -> Value:
         return mask if mask.lanes == 1 else self.pure("any", Type(BOOL), mask)
 
