@@ -114,7 +114,7 @@ def call_native(
         raise Failure(problem, location, not is_lost)
     if is_lost or not trials:
         return [doubted((x,)) if is_lost else (x,) for x in results], is_lost
-    layers = []
+    layers: list[Layers] = []
     for x, near, far in zip(results, trials[0][1], trials[1][1], strict=True):
         noisy = np.where(ties.distance(x, near) >= ties.distance(x, far), near, far)
         layers.append((x, noisy, np.isinf(ties.distance(x, noisy))))

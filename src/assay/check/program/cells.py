@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeAlias, cast
 
 import numpy as np
 
-from assay.check.program.bundles import Bundle, Pick
+from assay.check.program.bundles import Bundle, Native, Pick
 from assay.errors import Location
 from assay.ir.dtypes import DType
 from assay.ir.graph import Array, Op
@@ -204,9 +204,16 @@ def rounded_up(cell: Cell, box: Box, most: int) -> Box:
     return box
 
 
-def is_at_hand(cell: Cell) -> bool:
-    """Whether any box of it costs no memory."""
-    return isinstance(cell.data, np.ndarray)
+def is_free(cell: Cell, position: int) -> bool:
+    """Whether the op uses this input where it lies, with no memory that grows with it."""
+    x = cell.inputs[position].data
+    if not isinstance(x, np.ndarray):
+        return False
+    if isinstance(cell.op, Native):
+        return x.flags.c_contiguous
+    if isinstance(cell.op, SearchSorted):
+        return position == 0 and x.ndim == 1
+    return isinstance(cell.op, Bundle) or (isinstance(cell.op, Gather) and position == 0)
 
 
 def updated_part(op: Update, shape: tuple[int, ...], box: Box) -> tuple[Box | None, tuple[Any, ...]]:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from assay.check.program.cells import Box, Cell, Request, extents, halves, is_at_hand, volume, with_range
+from assay.check.program.cells import Box, Cell, Request, extents, halves, is_free, volume, with_range
 from assay.check.program.layers import Layers, doubted, joined, moved, unsure
 from assay.check.program.rows import LongRow
 from assay.ir.dtypes import BOOL
@@ -37,7 +37,7 @@ class Folds:
 
     def is_large(self, cell: Cell, needed: Sequence[Any]) -> bool:
         if isinstance(cell.op, Gather):
-            return volume(needed[0]) > self._chunk and not is_at_hand(cell.inputs[0])
+            return volume(needed[0]) > self._chunk and not is_free(cell, 0)
         if isinstance(cell.op, Scatter):
             return volume(needed[1]) > self._chunk
         if isinstance(cell.op, Ordering):
@@ -136,8 +136,8 @@ class Folds:
         back[np.concatenate(orders)] = np.arange(len(back))
         value = moved(lambda part: part[back].reshape(extents(box)), joined(0, *parts))
         for index in indices:
-            if len(index) == 3:
-                value = doubted(value, np.reshape(unsure(index), index[0].shape + (1,) * len(rest)))
+            if (strays := np.asarray(unsure(index))).any():
+                value = doubted(value, strays.reshape(strays.shape + (1,) * len(rest)))
         return value
 
     def _scatter(self, cell: Cell, box: Box, base: Layers, positions: Box) -> Task:

@@ -8,17 +8,22 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from assay.ir.graph import Array, Op
-from assay.ops import Scatter
+from assay.ops import Scatter, SearchSorted
+from assay.ops.indexing import bisect
 
 # One array or, in a noisy run, three: the value, the value with noise, and where it may be anything.
 Layers: TypeAlias = tuple[Array, ...]
 # Takes an op, its inputs, and a number that tells this use of the op from others.
 Apply: TypeAlias = Callable[[Op, Sequence[Layers], int], Layers]
 
+_LONG_TABLE = 1 << 22
+
 
 def reference(op: Op, values: Sequence[Layers], number: int) -> Layers:
     if isinstance(op, Scatter):
         return (scattered(op, *[value[0] for value in values]),)
+    if isinstance(op, SearchSorted):
+        return (searched(op, values[0][0], values[1][0]),)
     return (np.asarray(op.reference(*[value[0] for value in values])),)
 
 
@@ -27,6 +32,13 @@ def scattered(op: Scatter, base: Array, updates: Array, *indices: Array) -> Arra
     if op.kind == "sum" and base.dtype == np.float32:
         return op.reference(base.astype(np.float64), updates.astype(np.float64), *indices).astype(base.dtype)
     return op.reference(base, updates, *indices)
+
+
+def searched(op: SearchSorted, table: Array, values: Array) -> Array:
+    """The reference first reads all of a table, to see whether it is sorted."""
+    if table.ndim == 1 and table.size > _LONG_TABLE and table.dtype.kind != "c":
+        return bisect(table.reshape(-1, *[1] * values.ndim), values, op.side)
+    return op.reference(table, values)
 
 
 def three_layers(value: Layers) -> Layers:
@@ -40,7 +52,9 @@ def doubted(value: Layers, where: Any = True) -> Layers:
 
 def unsure(value: Layers) -> Any:
     """Of integers or bools: where compiled code may have another value."""
-    return value[2] | (value[0] != value[1]) if len(value) == 3 else np.False_
+    if len(value) == 1 or (value[0] is value[1] and not is_stored(value[2])):
+        return np.False_
+    return value[2] | (value[0] != value[1])
 
 
 def is_stored(mask: Array) -> bool:

@@ -68,8 +68,8 @@ class Segment(Bundle):
 
         state, first, _ = turns.run(run, part([x[1] for x in inputs[: turns.carried]], 0, 1), 1)
         probes = state + first
-        state = [ties.stretched(three_layers(x), count) for x in state]
-        state, middle, _ = turns.run(plain, part(state, 1, count - 1), count - 2)
+        pushed = [ties.stretched(three_layers(x), count) for x in state]
+        state, middle, _ = turns.run(plain, part(pushed, 1, count - 1), count - 2)
         state, last, _ = turns.run(run, part([x[0] for x in state], count - 1, count), 1)
         noisy = [ties.stretched(three_layers(x), count) for x in state]
         for before, between, after in zip(first, middle, last, strict=True):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from assay.check.program import ties
-from assay.check.program.layers import Layers, is_stored, scattered, three_layers, unsure
+from assay.check.program.layers import Layers, is_stored, reference, scattered, three_layers, unsure
 from assay.check.program.ties import computable, distance, is_inexact
 from assay.ir.dtypes import DType
 from assay.ir.graph import Array, Op
@@ -88,7 +88,7 @@ class NoisyRun:
         makes_floats = isinstance(op, Convert) and op.dtype.kind in "fc"
         is_exact = isinstance(op, Gather | SearchSorted | Ordering)
         if clean and not makes_floats and (is_exact or not any(is_inexact(value[0]) for value in values)):
-            return (np.asarray(op.reference(*[value[0] for value in values])),)
+            return reference(op, values, number)
         values = [three_layers(value) for value in values]
         if isinstance(op, Matmul):
             result, noisy, doubt = self._matmul(op, *values)
@@ -219,7 +219,7 @@ class NoisyRun:
         own, other = [index[0] for index in indices], [index[1] for index in indices]
         result, x = scattered(op, base[0], updates[0], *own), updates[1]
         # An update with an unsure index lands next door if the noise sends it there, or else anywhere.
-        strays = np.asarray(functools.reduce(operator.or_, map(unsure, indices)))
+        strays = _strays(indices)
         lost = np.zeros(strays.shape, bool)
         for index in indices if strays.any() else ():
             lost |= index[2] | (distance(index[0], index[1]) > 1)
@@ -235,8 +235,8 @@ class NoisyRun:
         doubt, spoiled = base[2], updates[2]
         is_sum = op.kind == "sum" and x.dtype != bool
         if op.kind != "set" and not is_inexact(x) and not is_sum:
-            doubt, spoiled = unsure(base), unsure(updates)
-        if is_stored(np.asarray(doubt)) or is_stored(np.asarray(spoiled)):
+            doubt, spoiled = _strays([base]), _strays([updates])
+        if is_stored(doubt) or is_stored(spoiled):
             doubt = Scatter("set" if op.kind == "set" else "max").reference(doubt, spoiled, *own)
         if strays.any():
             doubt = doubt | of_strays("sum", spoiled if is_sum else np.ones(x.shape, bool))
@@ -313,15 +313,20 @@ class NoisyRun:
 def _picked(op: Op, x: Layers, *others: Layers) -> tuple[Any, Any, Any]:
     """A gather, a search or an ordering. They add no error, but a near tie may change what they pick."""
     rest = [value[0] for value in others]
-    result = np.asarray(op.reference(x[0], *rest))
+    (result,) = reference(op, [x, *others], 0)
     if isinstance(op, SearchSorted):
         return result, *ties.other_place(op, x, others[0], result)
     if isinstance(op, Ordering):
         return result, op.reference(x[1]) if isinstance(op, Sort) else result, ties.reordered(op, x)
-    strays = np.asarray(functools.reduce(operator.or_, map(unsure, others)))
+    strays = _strays(others)
     doubt = strays.reshape(strays.shape + (1,) * (result.ndim - strays.ndim))
     doubt = doubt | op.reference(x[2], *rest) if is_stored(x[2]) else doubt
     return result, result if x[0] is x[1] else op.reference(x[1], *rest), doubt
+
+
+def _strays(values: Sequence[Layers]) -> Array:
+    """Where any of these integers or bools is unsure."""
+    return np.broadcast_to(functools.reduce(operator.or_, map(unsure, values)), values[0][0].shape)
 
 
 def _any_of(masks: Sequence[Array]) -> Any:

@@ -104,7 +104,7 @@ ARGUMENTS = [
 
 try:
     graph = parse_graph("\\n".join(GRAPH), NAMED)
-    compile_graph(graph, SIGNATURE, check="first", strict=True).call(*ARGUMENTS)
+    compile_graph(graph, SIGNATURE, check="always", strict=True).call(*ARGUMENTS)
 except CheckError as fault:
     print(fault)
     sys.exit(1)

@@ -7,11 +7,11 @@ whether the jump lies within a few times the noise that has reached the input.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from assay.check.program.layers import Layers, unsure
+from assay.check.program.layers import Layers, is_stored, searched, unsure
 from assay.ir.dtypes import DType
 from assay.ir.graph import Array, Op
 from assay.ops import (
@@ -71,7 +71,8 @@ def reach(value: Layers) -> Array:
 
 def is_lost(value: Layers) -> bool:
     """Whether some element may differ by more than rounding."""
-    return bool((value[2] if is_inexact(value[0]) else unsure(value)).any())
+    mask = np.asarray(value[2] if is_inexact(value[0]) else unsure(value))
+    return is_stored(mask) and bool(mask.any())
 
 
 def stretched(value: Layers, factor: float = REACH) -> Array:
@@ -162,8 +163,9 @@ def reordered(op: Ordering, value: Layers) -> Any:
     if isinstance(op, Sort):
         return spoiled
     if isinstance(op, Nonzero):
-        sure = np.count_nonzero(x & ~np.logical_or.accumulate(unsure(value), -1), axis=-1, keepdims=True)
-        return (np.arange(op.count) >= sure) & unsure(value).any(-1, keepdims=True)  # type: ignore[call-overload]
+        changes = np.broadcast_to(unsure(value), x.shape)
+        sure = np.count_nonzero(x & ~np.logical_or.accumulate(changes, -1), axis=-1, keepdims=True)
+        return (np.arange(cast(int, op.count)) >= sure) & changes.any(-1, keepdims=True)
     margin = reach(value)
     if x.dtype.kind == "c" or not margin.any():
         return spoiled | margin.any(-1, keepdims=True)
@@ -177,7 +179,7 @@ def reordered(op: Ordering, value: Layers) -> Any:
     doubt = np.zeros(x.shape, bool)
     doubt[..., :-1] |= swaps
     doubt[..., 1:] |= swaps
-    return spoiled | (doubt[..., ::-1][..., : op.count] if isinstance(op, TopK) else doubt)  # type: ignore[misc]
+    return spoiled | (doubt[..., ::-1][..., : cast(int, op.count)] if isinstance(op, TopK) else doubt)
 
 
 def other_place(op: SearchSorted, table: Layers, value: Layers, result: Array) -> tuple[Array, Any]:
@@ -186,13 +188,17 @@ def other_place(op: SearchSorted, table: Layers, value: Layers, result: Array) -
     def of_row(mask: Array) -> Array:
         return mask.any(-1).reshape(mask.shape[:-1] + (1,) * (result.ndim - mask.ndim + 1))
 
-    table_margin, margin = reach(table), reach(value)
-    doubt, is_moved = value[2] | of_row(table[2]), (margin > 0) | of_row(table_margin > 0)
+    margin, doubt, x = reach(value), value[2], value[0].astype(np.float64)
+    is_moved, highest, lowest = margin > 0, table[0], table[0]
+    if table[0] is not table[1] or is_stored(table[2]):
+        table_margin = reach(table)
+        doubt, is_moved = doubt | of_row(table[2]), is_moved | of_row(table_margin > 0)
+        entries = table[0].astype(np.float64)
+        highest, lowest = _bounds(entries + table_margin, entries - table_margin)
     if table[0].dtype.kind not in "fV":
         return result, doubt | is_moved
-    entries, x = table[0].astype(np.float64), value[0].astype(np.float64)
-    highest, lowest = _bounds(entries + table_margin, entries - table_margin)
-    first, last = op.reference(highest, x - margin), op.reference(lowest, x + margin)
+    first = searched(op, highest, np.asarray(x - margin).astype(highest.dtype))
+    last = searched(op, lowest, np.asarray(x + margin).astype(lowest.dtype))
     return np.where(is_moved, np.where(result - first > last - result, first, last), result), doubt
 
 

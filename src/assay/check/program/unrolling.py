@@ -160,7 +160,7 @@ class Unrolling:
 
     def _native_call(self, node: Node, op: NativeCall, operands: list[Cell]) -> list[Cell]:
         picks = picks_of([*((v.dtype, shape_of(v, self.sizes)) for v in node.outputs), (I64, ())])
-        work = _NATIVE_WORK * sum(math.prod(x.shape) for x in (*operands, *picks))
+        work = _NATIVE_WORK * sum(map(math.prod, [x.shape for x in operands] + [x.shape for x in picks]))
         slack = SAME_BITS if all(x.slack == SAME_BITS for x in operands) else ROUNDED
         call = Native(picks, work, False, op, node.location)
         *results, status = self.bundle(call, operands, [slack] * len(picks), node.location)

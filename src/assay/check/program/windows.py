@@ -186,10 +186,8 @@ class Evaluator:
                 if request not in live:
                     live.add(request)
                     held += size(*request)
-            operands = [size(c, b) for c, b in zip(cell.inputs, needed, strict=True) if b is not None]
-            if isinstance(cell.op, Gather | SearchSorted | Bundle):  # they read only parts of large inputs
-                pairs = zip(cell.inputs, needed, strict=True)
-                operands = [size(c, b) for c, b in pairs if b is not None and not cells.is_at_hand(c)]
+            pairs = enumerate(zip(cell.inputs, needed, strict=True))
+            operands = [size(c, b) for n, (c, b) in pairs if b is not None and not cells.is_free(cell, n)]
             scratch = 0 if isinstance(cell.op, View | Update | Pick) else max([size(cell, box), *operands])
             scratch *= _scratch_factor(cell, self._appetite)
             if held * layers + scratch * self._appetite > WORKING_BYTES + spare_bytes:
