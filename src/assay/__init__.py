@@ -15,6 +15,11 @@ from assay.tracing.jit import jit
 
 if _typing.TYPE_CHECKING:
     from assay import native, nn
+    from assay.tracing.control.branches import cond
+    from assay.tracing.control.gradients import stop_gradient
+    from assay.tracing.control.loops import scan, while_loop
+    from assay.tracing.custom_op import custom_op
+    from assay.tracing.transforms import custom_gradient, grad, value_and_grad, vmap
 
 __version__ = "0.1.0"
 
@@ -23,21 +28,40 @@ __all__ = [
     "AssayWarning",
     "__version__",
     "bincount",
+    "cond",
     "constant",
+    "custom_gradient",
+    "custom_op",
     "explain",
+    "grad",
     "jit",
     "native",
     "nn",
+    "scan",
     "stats",
+    "stop_gradient",
+    "value_and_grad",
+    "vmap",
+    "while_loop",
 ]
 
 # These load on first use, so that `import assay` stays quick.
 _PACKAGES = ("native", "nn")
+_FUNCTIONS = {
+    "cond": "control.branches",
+    "custom_op": "custom_op",
+    "stop_gradient": "control.gradients",
+    **dict.fromkeys(("scan", "while_loop"), "control.loops"),
+    **dict.fromkeys(("custom_gradient", "grad", "value_and_grad", "vmap"), "transforms"),
+}
 
 
 def __getattr__(name: str) -> _typing.Any:
     if name in _PACKAGES:
         return _importlib.import_module(f"assay.{name}")
+    if name in _FUNCTIONS:
+        globals()[name] = getattr(_importlib.import_module(f"assay.tracing.{_FUNCTIONS[name]}"), name)
+        return globals()[name]
     raise AttributeError(f"module 'assay' has no attribute {name!r}")
 
 

@@ -136,7 +136,7 @@ def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault]
     program = make_launches(
         program, {code.distinct: code.implementation for code in generated}, machine.threads
     )
-    program, memory = plan_memory(program, known)
+    program, memory = plan_memory(program, known, [value.shape for value in graph.outputs])
     assembled = assemble(graph, signature, program, memory, objects)
 
     by_kernel = {code.distinct: code for code in generated}

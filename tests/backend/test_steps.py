@@ -119,3 +119,8 @@ def test_what_a_host_function_keeps_outlives_the_call():
 def test_a_failing_host_call_raises(function, kind, message):
     with pytest.raises(kind, match=message):
         compile_graph(parse_graph(HOST, {"f": function})).call(np.ones(3))
+
+
+def test_an_empty_result_may_wait_for_a_size():
+    jitted = assay.jit(lambda x: x[x[:, 0] > 0][:, :0] + 1, strict=True)
+    assert jitted(np.array([[1.0, 2], [-1, 2], [3, 4]])).shape == (2, 0)

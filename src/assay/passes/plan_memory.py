@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from assay.ir.size import Dim, Symbol, ceil_divide, symbols
+from assay.ir.size import Dim, Shape, Symbol, ceil_divide, symbols
 from assay.kernels.expr import Buffer
 from assay.kernels.steps import (
     Allocate,
@@ -32,11 +32,20 @@ class MemoryPlan:
     late: dict[Buffer, int]
 
 
-def plan_memory(program: Program, known: Collection[Symbol]) -> tuple[Program, MemoryPlan]:
-    """`known` are the sizes that have a value when the call begins. Adds the `Allocate` steps."""
+def plan_memory(
+    program: Program, known: Collection[Symbol], results: Sequence[Shape]
+) -> tuple[Program, MemoryPlan]:
+    """Adds the `Allocate` steps. `known` are the sizes that have a value when the call begins.
+
+    An empty output may still have to wait for a size, so the shapes of the `results` are needed too.
+    """
     callers = program.callers_buffers
     spans = _lifetimes(program.steps)
-    is_late = {b for b in (*spans, *callers) if not all(symbol in known for symbol in symbols(b.count))}
+    needs = [(buffer, buffer.count) for buffer in spans]
+    needs += [
+        (place.buffer, dim) for place, shape in zip(program.outputs, results, strict=True) for dim in shape
+    ]
+    is_late = {buffer for buffer, dim in needs if not all(symbol in known for symbol in symbols(dim))}
     events = sorted(
         (time, is_end, number, buffer)
         for number, (buffer, span) in enumerate(spans.items())
@@ -71,7 +80,7 @@ def plan_memory(program: Program, known: Collection[Symbol]) -> tuple[Program, M
     for buffer in offsets:
         if not isinstance(buffer.size, int):
             offsets[buffer] += fixed.end
-    unused = [buffer for buffer in callers if buffer in is_late and buffer not in late]  # empty outputs
+    unused = [p.buffer for p in program.outputs if p.buffer in is_late and p.buffer not in late]  # empty ones
     late |= {buffer: len(late) + number for number, buffer in enumerate(unused)}
     steps = (*_with_allocations(program.steps, set(late) - set(unused)), *map(Allocate, unused))
     return replace(program, steps=steps), MemoryPlan(offsets, growing + fixed.end, late)
