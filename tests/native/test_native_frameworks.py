@@ -172,9 +172,9 @@ def test_tensorflow(monkeypatch, cache_dir):
     code = "import sys, tensorflow as tf; print(tf.load_op_library(sys.argv[1]).assay_scale([1.0]).numpy())"
     assert python(code, hidden.path) == "[2.]\n"
 
-    changed = '#include "tensorflow/core/framework/op.h"\nREGISTER_OP(NAME).Input("x: float");'
+    changed = '#include "tensorflow/core/framework/op.h"\nREGISTER_OP(OP_LABEL).Input("x: float");'
     with pytest.raises(AssayError, match="can't replace an op"):
-        build(changed, framework="tensorflow", flags=["-O0"], defines={"NAME": '"AssayScale"'}).load()
+        build(changed, framework="tensorflow", flags=["-O0"], defines={"OP_LABEL": '"AssayScale"'}).load()
     np.testing.assert_array_equal(reported.load().assay_scale(X), 2 * X)
 
 
