@@ -13,6 +13,7 @@ from assay import config
 from assay.compile import Compiled
 from assay.counters import count
 from assay.errors import AssayError, Location, error, warn
+from assay.tracing.arrays import current_trace
 from assay.tracing.attempt import Attempt, Failure
 from assay.tracing.guards import MISS, on_miss
 from assay.tracing.history import History
@@ -71,7 +72,8 @@ class Dispatcher:
                 for variant in fallbacks:
                     if variant.run is not tried and (result := variant.run(*args, **kwargs)) is not MISS:
                         return result
-                if config.disabled():
+                # Under `grad`, a function that runs on real objects may pass on traced arrays.
+                if config.disabled() or current_trace() is not None:
                     return self._function(*args, **kwargs)
                 if len(compiled) + len(fallbacks) >= VARIANT_LIMIT:
                     reason = f"it has reached the limit of {VARIANT_LIMIT} variants"

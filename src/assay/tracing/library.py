@@ -21,6 +21,8 @@ from assay.tracing import arrays
 TUPLE_FIELD = type(collections.namedtuple("Example", "field").field)  # type: ignore[attr-defined]
 
 _LIBRARIES = frozenset({*sys.stdlib_module_names, "numpy", "scipy", "ml_dtypes", "assay"}) - {"__main__"}
+# The closures that these make hold the user's functions, and so are traced into as those are.
+_WRAPPERS = ("assay.tracing.transforms", "assay.tracing.custom_op")
 _HEAP_TYPE = 1 << 9  # set for a class that was made at run time
 _NAMED_TUPLE_MEMBERS = ("_fields", "_field_defaults", "_make", "_replace", "_asdict")
 
@@ -98,7 +100,7 @@ def is_library_class(kind: type) -> bool:
 
 def is_library_function(function: types.FunctionType) -> bool:
     module = function.__globals__.get("__name__")
-    return is_library(module) and module != "assay.tracing.transforms"  # whose closures hold the user's code
+    return is_library(module) and module not in _WRAPPERS
 
 
 def is_scalar(value: Any) -> bool:

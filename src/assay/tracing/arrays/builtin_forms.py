@@ -103,16 +103,19 @@ def _winner(beats: str, items: Any) -> TracedArray:
     return new_array(best, is_scalar=True)
 
 
+def _is_size(number: Any) -> bool:
+    return isinstance(number, int) and not (type(number) is TracedScalar and number.is_from_data)
+
+
 def _extreme(function: Callable[..., Any]) -> Callable[..., Any]:
     def make(*args: Any, **kwargs: Any) -> Any:
         items = args[0] if len(args) == 1 else args
         if not kwargs and type(items) in (list, tuple) and _are_like_scalars(items):
             return _winner("greater" if function is max else "less", items)
         # Sizes are compared, so that the answer is one of them and keeps its symbolic form.
-        has_float = (
-            len(args) > 1 and all(map(is_python_number, args)) and any(isinstance(x, float) for x in args)
-        )
-        return compute(function, *args) if has_float and not kwargs else function(*args, **kwargs)
+        if len(args) > 1 and not kwargs and all(map(is_python_number, args)) and not all(map(_is_size, args)):
+            return compute(function, *args)
+        return function(*args, **kwargs)
 
     return make
 

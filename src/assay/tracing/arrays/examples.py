@@ -24,6 +24,7 @@ class Examples:
     def __init__(self, builder: GraphBuilder, sizes: Sizes) -> None:
         self.builder = builder
         self.sizes = sizes
+        self.may_not_run = False  # the nodes that are being added, as in a branch
         self._made_up: set[Value] = set()
         self._varying: set[Value] = set()
         self._given: dict[Value, Array] = {}
@@ -59,7 +60,8 @@ class Examples:
 
     @property
     def has_made_up(self) -> bool:
-        return bool(self._made_up)
+        """Whether an error on the examples may be one that no call would meet."""
+        return bool(self._made_up) or self.may_not_run
 
     def dependence(self, value: Value) -> int:
         for node in self.builder.nodes[self._scanned :]:

@@ -13,6 +13,7 @@ from assay.ir.graph import Graph, GraphBuilder, TensorType, Value
 from assay.ir.signature import Result, Signature
 from assay.ir.size import Dim, Shape
 from assay.ops import Bitcast, Broadcast, Reshape, Slice, Transpose
+from assay.ops.restride import Restride, restrided
 from assay.tracing.arrays.inputs import ArrayInput, has_distinct_elements
 from assay.tracing.arrays.layout import copy_layout
 from assay.tracing.arrays.prelude import input_name
@@ -65,6 +66,8 @@ class _Outputs:
             return f"{source}.transpose({step.axes})"
         if isinstance(step, Bitcast):
             return f"{source}.view({name(step.dtype.numpy)})"
+        if isinstance(step, Restride):
+            return f"{name(restrided)}({source}, {self.sizes(step.shape)}, {step.sums})"
         if isinstance(step, Broadcast):
             return f"{name(np.broadcast_to)}({source}, {self.sizes(step.shape)})"
         return f"{source}.reshape({self.sizes(step.shape)})"

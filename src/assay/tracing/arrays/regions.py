@@ -46,7 +46,7 @@ class Region:
     def __enter__(self) -> Self:
         trace = self.trace
         self._start, self._outer_memo = len(trace.builder.nodes), trace.memo
-        trace.region, trace.memo = self, {}
+        trace.region, trace.memo, trace.values.may_not_run = self, {}, not self.is_certain
         for value in self._own_values():
             del trace.ended[value]
         return self
@@ -59,6 +59,7 @@ class Region:
         self.nodes += [node for node in made if not isinstance(node.op, Constant)]
         trace.values.rewind(self._start)
         trace.region, trace.memo = self.outer, self._outer_memo
+        trace.values.may_not_run = self.outer is not None and not self.outer.is_certain
         trace.ended.update(dict.fromkeys(self._own_values(), functools.partial(_escaped, self.title)))
         for storage, value in self.before.items():
             self.written[storage], storage.value = storage.value, value

@@ -21,7 +21,7 @@ from assay.tracing.arrays.data_numbers import MATH_FUNCTIONS, python_number
 from assay.tracing.arrays.host_function import leaves_of, map_leaves
 from assay.tracing.arrays.operands import frozen
 from assay.tracing.arrays.state import StandIn, is_traced, located, original, refuse, running, user_location
-from assay.tracing.arrays.table import call
+from assay.tracing.arrays.table import LOWERINGS, call
 from assay.tracing.arrays.traced_scalar import compute, concrete, settled
 
 _MODULES = frozenset(
@@ -166,6 +166,8 @@ class _Grid(StandIn):
         self.__wrapped__ = grid
 
     def __getitem__(self, key: Any) -> Any:
+        if running.trace is not None and (select := type(self.__wrapped__).__getitem__) in LOWERINGS:
+            return call(select, self.__wrapped__, key)
         result = self.__wrapped__[concrete(key)]
         return result if running.trace is None else map_leaves(frozen, result)
 

@@ -13,12 +13,13 @@ from assay.errors import Location
 from assay.ir.graph import Array, Value
 from assay.ir.size import Shape
 from assay.ops import Bitcast, Broadcast, Reshape, Slice, Transpose, Update
+from assay.ops.restride import Restride
 from assay.tracing.arrays.state import Untraceable, user_location
 
 if TYPE_CHECKING:
     from assay.tracing.arrays.trace import Trace
 
-Step: TypeAlias = Slice | Transpose | Reshape | Broadcast | Bitcast
+Step: TypeAlias = Slice | Transpose | Reshape | Broadcast | Bitcast | Restride
 Order: TypeAlias = tuple[int, ...]  # axes, outermost in memory first
 
 
@@ -179,4 +180,4 @@ def _changes_nothing(step: Step, dims: Shape) -> bool:
         return step.axes == tuple(range(len(dims)))
     if isinstance(step, Slice):
         return step.shape == dims and all(s == 0 for s in step.starts) and all(s == 1 for s in step.steps)
-    return not isinstance(step, Bitcast) and step.shape == dims
+    return not isinstance(step, Bitcast | Restride) and step.shape == dims

@@ -14,7 +14,7 @@ from assay.ops import Cond, Require
 from assay.tracing.arrays import TracedArray, current_trace, is_traced, traceable
 from assay.tracing.arrays.operands import element_type, truth
 from assay.tracing.arrays.regions import Region, captured_by, pair_twins
-from assay.tracing.arrays.state import active, misuse, refuse
+from assay.tracing.arrays.state import active, misuse, refuse, user_location
 from assay.tracing.arrays.storage import Storage
 from assay.tracing.control.eager import foresee, is_eager_here
 from assay.tracing.control.effects import without_effects
@@ -97,10 +97,9 @@ class _Branch:
         if not (is_numpys or kind is ZeroDivisionError) or active().failure:
             raise raised
         self.raised = raised
-        # The message names the line already.
         trace = active()
         never = trace.literal(False, BOOL)
-        trace.builder.location = None if is_numpys else trace.builder.location
+        trace.builder.location = None if is_numpys else user_location()  # Assay's messages name their line
         trace.builder.add_node(Require(kind.__name__, str(raised)), never)
 
 
@@ -155,7 +154,7 @@ def _is_settled(one: Any, other: Any, region: Region) -> bool:
     if type(one) is TracedArray and type(other) is TracedArray:
         is_same = one.storage is other.storage and one.steps == other.steps
         return is_same and one.is_scalar == other.is_scalar and region.is_outer(one.storage)
-    return one is other and getattr(one, "value", None) not in active().ended
+    return one is other
 
 
 def _difference(path: str, one: object, other: object) -> Exception:

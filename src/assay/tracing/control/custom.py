@@ -82,6 +82,7 @@ class _Call:
                 refuse("a function with a custom gradient updates an array that it did not make")
             tree, forms = self._give(forward, result)
             with Region(_TITLE) as reverse:
+                reverse.gradients -= 1  # it is a part of the innermost, so it may call its own function
                 given = map(leaf_of, map(reverse.input, forward.outputs), forms)
                 found = without_effects(_TITLE, backward, *_spread(tree, list(given)))
                 for gradient, form in zip(self._gradients(found), self._forms.values(), strict=True):

@@ -16,12 +16,13 @@ from typing import Any
 import numpy as np
 
 from assay.ir.graph import Array, Value
+from assay.ir.size import Dim
 from assay.tracing import library
 from assay.tracing.arrays import TracedArray, current_trace, is_traced, stand_in
 from assay.tracing.arrays.creation import scalar_of_type
 from assay.tracing.arrays.host_function import leaves_of
 from assay.tracing.arrays.operands import frozen
-from assay.tracing.arrays.state import refuse
+from assay.tracing.arrays.state import active, refuse
 from assay.tracing.arrays.storage import Step, Storage
 from assay.tracing.control.eager import EagerTrace, is_eager_here
 from assay.tracing.functions import nested_code
@@ -83,6 +84,14 @@ def is_live_here() -> bool:
     return type(current_trace()) is LiveTrace and is_eager_here()
 
 
+def seen_size(size: Dim) -> Dim:
+    """In a live trace, whose loops run in Python, the value of a size that comes from data."""
+    if isinstance(size, int) or not is_live_here():
+        return size
+    trace = active()
+    return int(trace.values.evaluate([trace.size_value(size)])[0])
+
+
 def live(function: Any) -> Any:
     """In a live trace, a twin of a function in which `np.zeros(n)` and `np.array([a, b])` are traced too."""
     if type(current_trace()) is not LiveTrace:
@@ -98,7 +107,7 @@ def live(function: Any) -> Any:
         return MethodType(live(method), function)
     if kind is not FunctionType or type(function.__globals__) is _Globals:
         return function
-    if library.is_library_function(function) or _needs_real_globals(function.__code__):
+    if library.is_library_function(function) or not _may_have_twin(function.__code__):
         return function
     twin = FunctionType(
         function.__code__, _Globals(function.__globals__), None, function.__defaults__, function.__closure__
@@ -108,8 +117,9 @@ def live(function: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def _needs_real_globals(outermost: CodeType) -> bool:
-    return any(
+def _may_have_twin(outermost: CodeType) -> bool:
+    """Not if it needs its real globals. Nor in an installed package, whose arrays may be meant for C."""
+    return "site-packages" not in outermost.co_filename and not any(
         step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_BUILD_CLASS")
         or (step.opname == "LOAD_GLOBAL" and step.argval in ("globals", "eval", "exec"))
         for code in nested_code(outermost)

@@ -10,11 +10,11 @@ import numpy as np
 
 from assay.ir.size import Dim
 from assay.tracing.arrays import current_trace, is_traced, traceable
-from assay.tracing.arrays.operands import as_array, as_dim
-from assay.tracing.arrays.state import active, mistake
+from assay.tracing.arrays.operands import as_array, as_size
+from assay.tracing.arrays.state import mistake
 from assay.tracing.control.eager import foresee, is_eager_here
 from assay.tracing.control.forms import common_size, form_of, require_callable, truth_of
-from assay.tracing.control.live import is_live_here, live
+from assay.tracing.control.live import is_live_here, live, seen_size
 from assay.tracing.control.state import Stack, State, split_step
 from assay.tracing.control.traced_loops import traced_scan, traced_while
 from assay.tracing.control.trees import Tree, class_of, flatten
@@ -90,17 +90,18 @@ def _count(tree: Tree, stacks: Sequence[Any], length: Any) -> Dim:
     if length is not None:
         if not hasattr(class_of(length), "__index__"):
             raise mistake(TypeError, f"scan: length must be an int, not {class_of(length).__name__}")
-        counts["length"] = as_dim(length) if is_traced(length) else operator.index(length)
-        if not isinstance(counts["length"], int):
-            active().require_size(counts["length"], 0, ValueError, "scan: length must not be negative")
-        elif counts["length"] < 0:
-            raise mistake(ValueError, "scan: length must not be negative")
+        problem = "scan: length must not be negative"
+        if not is_traced(length) and length < 0:
+            raise mistake(ValueError, problem)
+        counts["length"] = (
+            seen_size(as_size(length, problem)) if is_traced(length) else operator.index(length)
+        )
     for path, stack in zip(tree.paths(), stacks, strict=True):
         form = form_of(stack, "scan", f"xs{path}")
         if not form.shape:
             advice = "a list is a tree of arrays here, and np.array makes one array of it"
             raise mistake(TypeError, f"scan: xs{path} has no axis to scan; {advice}")
-        counts[f"len(xs{path})"] = form.shape[0]
+        counts[f"len(xs{path})"] = seen_size(form.shape[0])
     if not counts:
         raise mistake(TypeError, "scan: without xs, give the number of steps as length=")
     return common_size("scan", counts)

@@ -27,7 +27,7 @@ from assay.tracing.control.forms import (
     leaf_of,
     memory_of,
 )
-from assay.tracing.control.live import is_live_here, live
+from assay.tracing.control.live import is_live_here, live, seen_size
 from assay.tracing.control.state import Stack
 from assay.tracing.control.trees import Mismatch, Tree, class_of, flatten
 from assay.transforms.vmap import batch
@@ -88,7 +88,7 @@ class _Batch:
                     continue
                 shape = form_of(leaf, "vmap", f"argument {name}{path}").shape
                 axis = _within(axis, len(shape), "in_axes", f"argument {name}{path}")
-                sizes[f"axis {axis} of argument {name}{path}"] = shape[axis]
+                sizes[f"axis {axis} of argument {name}{path}"] = seen_size(shape[axis])
                 self.stacks.append(np.moveaxis(leaf, axis, 0) if axis else leaf)
         if not sizes:
             raise mistake(ValueError, "vmap: no argument is mapped; in_axes must name an axis of some array")

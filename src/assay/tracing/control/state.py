@@ -59,6 +59,17 @@ class State:
         return misuse(TypeError, f"{problem}; start with what the loop gives, or convert that")
 
 
+class _Results(State):
+    def _change(self, name: str, old: object, new: object) -> Exception:
+        kind = (
+            ValueError
+            if isinstance(old, Form) and isinstance(new, Form) and old.shape != new.shape
+            else TypeError
+        )
+        problem = f"{self.title}: {name} is once {old} and once {new}"
+        return mistake(kind, f"{problem}; to be stacked, all must have one structure, size and dtype")
+
+
 class Stack:
     """The results of the turns of a loop that runs in Python, copied as they come."""
 
@@ -71,7 +82,7 @@ class Stack:
     def put(self, position: int, result: Any, *, is_provisional: bool = False) -> None:
         """The dtypes of a provisional result, made from a Python number in the carry, are not yet final."""
         if self._state is None:
-            self._state = State(self._title, self._name, result)
+            self._state = _Results(self._title, self._name, result)
         elif self._was_provisional:
             self._state.forms = self._state.forms_of(self._state.match(result))
         leaves, self._state.forms = self._state.follow(result)
