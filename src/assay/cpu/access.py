@@ -113,9 +113,6 @@ class Memory:
             if beside is element.buffer and position.delta * buffer.dtype.size % CACHE_LINE == 0:
                 self.b.prefetch(self.address(Element(buffer, element.offset + distance), point), level)
 
-    def _reversed(self, x: Value) -> Value:
-        return self.b.shuffle(x, x, range(x.lanes - 1, -1, -1))
-
     def load(self, element: Element, point: Point) -> Value:
         b, dtype, fixed = self.b, register_dtype(element.dtype), element.buffer is not self.written
         position, step = self._lanes_of(element, point)
@@ -131,10 +128,8 @@ class Memory:
             self._prefetch(element, point, position)
             return b.load(self.address(element, point), 0, dtype, lanes, mask, fixed=fixed)
         if step == -1:
-            mask = None if mask is None else self._reversed(mask)
-            return self._reversed(
-                b.load(self.address(element, point), 1 - lanes, dtype, lanes, mask, fixed=fixed)
-            )
+            mask = None if mask is None else b.reverse(mask)
+            return b.reverse(b.load(self.address(element, point), 1 - lanes, dtype, lanes, mask, fixed=fixed))
         if mask is not None or not isinstance(step, int) or not is_spaced(step) or step > lanes:
             return b.load(*self._pointers(element, point, position, step), dtype, mask=mask, fixed=fixed)
         between = self._axis_between(element, step)
@@ -188,8 +183,8 @@ class Memory:
                 self._prefetch(element, point, position)
                 b.store(self.address(element, point), 0, value, mask)
             elif step == -1:
-                mask = None if mask is None else self._reversed(mask)
-                b.store(self.address(element, point), 1 - lanes, self._reversed(value), mask)
+                mask = None if mask is None else b.reverse(mask)
+                b.store(self.address(element, point), 1 - lanes, b.reverse(value), mask)
             elif mask is None and between and len({p[between] for p in points}) == between.extent:
                 group = groups.setdefault(key(element, point, between), [])
                 group.append(value)

@@ -173,7 +173,7 @@ def _permute(w: Writer, v: Value) -> str:
 
 def _compress(w: Writer, v: Value) -> str:
     type, name = type_text(v.type), f"llvm.experimental.vector.compress.{_suffix(v.type)}"
-    return w.intrinsic(name, type, *(pair(w, arg) for arg in v.args), (type, "zeroinitializer"))
+    return w.intrinsic(name, type, *(pair(w, arg) for arg in v.args))
 
 
 def _offset(w: Writer, v: Value) -> str:

@@ -230,6 +230,9 @@ class Builder:
             return self.lane(a, picks[0]) if picks[0] < a.lanes else self.lane(b, picks[0] - a.lanes)
         return self.pure("shuffle", a.type._replace(lanes=len(picks)), a, b, attribute=tuple(picks))
 
+    def reverse(self, x: Value) -> Value:
+        return self.shuffle(x, x, range(x.lanes - 1, -1, -1))
+
     def lane(self, x: Value, position: Operand) -> Value:
         return x if x.lanes == 1 else self.pure("extract", x.type._replace(lanes=1), x, self.index(position))
 
@@ -248,9 +251,9 @@ class Builder:
         """Lanes of `x`, by positions that are in range. `picks` has the type of `x`."""
         return self.pure("permute", x.type, x, picks)
 
-    def compress(self, x: Value, mask: Value) -> Value:
-        """The lanes that `mask` selects, moved to the front. Zeros follow."""
-        return self.pure("compress", x.type, x, mask)
+    def compress(self, x: Value, mask: Value, rest: Value) -> Value:
+        """The lanes that `mask` selects, moved to the front. The lanes after them are those of `rest`."""
+        return self.pure("compress", x.type, x, mask, rest)
 
     def first_lanes(self, count: Operand, lanes: int) -> Value:
         """A mask of the first `count` lanes, for a count from 0 to `lanes`."""

@@ -51,7 +51,7 @@ def ordering_trials(
 
     `complete` adds the other sizes to those of the `free` symbols. `settings` are for the phases' choices.
     """
-    job = Job(stage)
+    job = Job.of(stage)
     least = job.count if job.kind == "top_k" and isinstance(job.count, int) else 0
     wanted = [(length, "crowded", settings[length % len(settings)]) for length in _SHORT_ROWS]
     wanted += [(_LONG_ROW, "crowded", setting) for setting in settings]

@@ -4,56 +4,95 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from assay.cpu.order import long_rows, nonzero
+from assay.cpu.order import nonzero
 from assay.cpu.order.items import Coder, key_dtype
-from assay.cpu.order.job import Job
+from assay.cpu.order.job import Job, step
+from assay.cpu.order.long_rows import chunk_bytes, sort_long_rows
 from assay.cpu.order.quicksort import Sorter
-from assay.cpu.order.whole_rows import select_rows, sort_rows
-from assay.cpu.task import Machine, Phase
+from assay.cpu.order.selection import select_in_rows
+from assay.cpu.order.short_rows import axis_for_lanes, sort_short_rows
+from assay.cpu.order.whole_rows import sort_rows
+from assay.cpu.rows import rows_configs, schedule_rows
+from assay.cpu.task import CACHE_LINE, Machine, Phase
 from assay.ir.dtypes import I64
-from assay.ir.size import estimate
+from assay.ir.size import Symbol, coefficient, estimate, symbols
+from assay.kernels.expr import Element, dense_element, points
 from assay.kernels.kernel import Kernel
+from assay.kernels.stage import Stage, tidy
 
-_VECTORS_IN_NETWORK = 16
 _ROWS_FOR_A_THREAD = 4  # with so many, whole rows keep the threads evenly busy
-_LEAST_SHARE_LEFT_OUT = 16  # a selection pays if it wants at most one element in so many
+_LEAST_SHARE_LEFT_OUT = 8  # a selection pays if it wants at most one element in so many
 
 
 @dataclass(frozen=True)
 class OrderConfig:
-    method: str  # "whole rows", "shared rows" or "selection"
+    method: str  # "whole rows", "shared rows", "rows in lanes" or "selection"
     vector_bytes: int  # 1 for no vectors
+    transposes: bool = False  # whether columns are copied into rows, and their results back
 
     def __str__(self) -> str:
         width = f"vectors of {self.vector_bytes} bytes" if self.vector_bytes > 1 else "no vectors"
-        return f"order, {self.method}, {width}"
+        return f"order, {self.method}, {width}" + (", transposed" if self.transposes else "")
 
 
 def order_configs(kernel: Kernel, machine: Machine) -> list[OrderConfig]:
-    job = Job(kernel.stages[-1])
+    job, width = Job.of(kernel.stages[-1]), machine.target.vector_bytes
     rows, length, count = (estimate(size, machine.hints) for size in (job.rows, job.length, job.count))
-    chunk = nonzero.CHUNK if job.kind == "nonzero" else long_rows.CHUNK
+    chunk = nonzero.CHUNK if job.kind == "nonzero" else chunk_bytes(machine.target) // job.target.dtype.size
     methods = ["whole rows"]
     # A lone row whose length may change can be long in any call.
-    if length > 2 * chunk or (job.rows == 1 and not isinstance(job.length, int)):
+    if length > 2 * chunk or (job.rows == 1 and not symbols(job.length) <= machine.fixed.keys()):
         are_few = machine.threads > 1 and rows < _ROWS_FOR_A_THREAD * machine.threads
         methods.insert(0 if are_few else 1, "shared rows")
     if job.kind == "top_k":
         methods.insert(0 if count * _LEAST_SHARE_LEFT_OUT <= length else len(methods), "selection")
-    configs = [OrderConfig(method, machine.target.vector_bytes) for method in methods]
+    transposes = _is_column(job, job.source, job.along, machine) or _is_column(
+        job, job.target, job.rank, machine
+    )
+    configs = [OrderConfig(method, width, transposes) for method in methods]
+    if axis_for_lanes(job, machine):
+        configs.insert(0, OrderConfig("rows in lanes", width))
     # These are there for when the instructions of the full width are miscompiled.
-    narrow = [replace(configs[0], vector_bytes=32)] if machine.target.vector_bytes > 32 else []
+    narrow = [replace(configs[0], vector_bytes=32)] if width > 32 else []
     return [*configs, *narrow, OrderConfig("whole rows", 1)]
 
 
 def schedule_order(kernel: Kernel, machine: Machine, config: OrderConfig) -> list[Phase]:
-    job, target = Job(kernel.stages[-1]), machine.target
+    job = Job.of(kernel.stages[-1])
+    before: list[Phase] = []
+    after: list[Phase] = []
+    if config.transposes and _is_column(job, job.source, job.along, machine):
+        copy = dense_element(job.source.dtype, axes := (*job.row_axes, job.along))
+        before, job = _copy(Stage(axes, copy, job.source), machine), replace(job, source=copy)
+    if config.transposes and job.rank and _is_column(job, job.target, job.rank, machine):
+        copy = dense_element(job.target.dtype, axes := (*job.row_axes, job.rank))
+        if before and job.kind == "sort":  # which can work in place
+            copy = Element(job.source.buffer, copy.offset)
+        after, job = _copy(Stage(axes, job.target, copy), machine), replace(job, target=copy)
+    return [*before, *_schedule(job, machine, config), *after]
+
+
+def _schedule(job: Job, machine: Machine, config: OrderConfig) -> list[Phase]:
     item = key_dtype(job.source.dtype) if job.kind == "sort" else I64
     lanes = max(config.vector_bytes // item.size, 1)
     if job.kind == "nonzero":
         find = nonzero.find_in_long_rows if config.method == "shared rows" else nonzero.find_in_rows
-        return find(job, target, lanes)
-    coder = Coder(job.kind, job.source.dtype, Sorter(target, item, lanes, _VECTORS_IN_NETWORK))
+        return find(job, machine.target, lanes)
+    if config.method == "rows in lanes":
+        return sort_short_rows(job, machine, config.vector_bytes)
+    coder = Coder(job.kind, job.source.dtype, Sorter(machine.target, item, lanes))
     if config.method == "shared rows":
-        return long_rows.sort_long_rows(job, coder, machine.threads)
-    return select_rows(job, coder) if config.method == "selection" else sort_rows(job, coder)
+        return sort_long_rows(job, coder, machine.threads)
+    return select_in_rows(job, coder) if config.method == "selection" else sort_rows(job, coder)
+
+
+def _is_column(job: Job, element: Element, along: Symbol | None, machine: Machine) -> bool:
+    """Whether each step along a row is to a new cache line, which it shares with the rows beside it."""
+    gap = abs(estimate(step(element, along), machine.hints)) * element.dtype.size
+    beside = (axis for axis in job.row_axes if coefficient(element.offset, axis) == 1)
+    return gap >= CACHE_LINE and points(beside, machine.hints) * element.dtype.size >= CACHE_LINE
+
+
+def _copy(stage: Stage, machine: Machine) -> list[Phase]:
+    kernel = Kernel((stage := tidy(stage, machine.hints),), len(stage.axes))
+    return schedule_rows(kernel, machine, rows_configs(kernel, machine)[0])

@@ -17,6 +17,9 @@ from assay.cpu.task import INDEX
 from assay.ir.dtypes import I32, I64, UNSIGNED, DType
 from assay.loops.builder import Builder
 from assay.loops.code import POINTER, Function, Value
+from assay.loops.combine import Combiner
+
+Span = tuple[Value, Value]
 
 
 def key_dtype(dtype: DType) -> DType:
@@ -54,24 +57,23 @@ class Packing(NamedTuple):
     position_bits: Value
 
     @staticmethod
-    def of(b: Builder, least: Value, greatest: Value, position_bits: Value, item: DType) -> Packing:
-        needed = bit_length(b, greatest.to(I64) - least.to(I64)) + position_bits
-        return Packing(least.to(I64), b.maximum(needed - (item.bits - 1), 0), position_bits)
+    def of(span: Span, position_bits: Value) -> Packing:
+        b, (least, greatest) = position_bits.builder, span
+        needed = bit_length(b, greatest - least) + position_bits
+        return Packing(least, b.maximum(needed - 63, 0), position_bits)
 
     def item(self, key: Value, position: Value) -> Value:
         unsigned = UNSIGNED[key.dtype.size]
         part = (key - self.least.to(key.dtype)).to(unsigned) >> self.dropped.to(unsigned)
-        return part.to(position.dtype) << self.position_bits.to(position.dtype) | position
+        return part.to(I64) << self.position_bits | position
 
 
 def position_bits(b: Builder, length: Value) -> Value:
-    if length.constant is not None:
-        return b.constant(max(length.constant - 1, 0).bit_length())
     return bit_length(b, b.maximum(length - 1, 0))
 
 
-def low_bits(count: Value, dtype: DType) -> Value:
-    return ((count.builder.constant(1) << count) - 1).to(dtype)
+def low_bits(count: Value) -> Value:
+    return (count.builder.constant(1) << count) - 1
 
 
 @dataclass(frozen=True)
@@ -80,20 +82,21 @@ class Coder:
     dtype: DType  # of the elements
     sorter: Sorter
 
-    def packing(self, source: Line, length: Value) -> Packing | None:
-        if self.kind == "sort":
-            return None
-        b, key, item = length.builder, key_dtype(self.dtype), self.sorter.dtype
-        bits = position_bits(b, length)
-        if self.dtype.size < item.size:
+    @property
+    def needs_span(self) -> bool:
+        """Most wide integers are small, so it pays to find which of their bits differ."""
+        return self.kind != "sort" and self.dtype.size == self.sorter.dtype.size
+
+    def span(self, source: Line, length: Value) -> Span:
+        """The least and the greatest key, as i64. Without `needs_span`, those of any element."""
+        b, key = length.builder, key_dtype(self.dtype)
+        if not self.needs_span:
             half = 1 << self.dtype.bits - 1
-            least = 0 if self.dtype.kind in "ub" and self.dtype.size < key.size else -half
-            least = ~(least + 2 * half - 1) if self.kind == "top_k" else least
-            dropped = b.maximum(bits + (self.dtype.bits - (item.bits - 1)), 0)
-            return Packing(b.constant(least), dropped, bits)
-        # Most integers are small, so the bits that matter are found first.
-        lanes, top = source.widest(self.sorter.lanes), (1 << key.bits - 1) - 1
-        lows, highs = (b.variable(b.constant(start, key, lanes)) for start in (top, ~top))
+            low = 0 if self.dtype.kind in "ub" and self.dtype.size < key.size else -half
+            low = ~(low + 2 * half - 1) if self.kind == "top_k" else low
+            return b.constant(low), b.constant(low + 2 * half - 1)
+        lanes, greatest = source.widest(self.sorter.lanes), self.sorter.greatest
+        lows, highs = (b.variable(b.constant(start, key, lanes)) for start in (greatest, ~greatest))
 
         def look(position: Value, width: int) -> None:
             keys = to_key(b, source.load(position, width), self.kind)
@@ -101,16 +104,18 @@ class Coder:
             highs.set(b.maximum(highs.get(), keys))
 
         each_vector(b, length, lanes, look)
-        low, high = (
-            functools.reduce(pick, (b.lane(x, lane) for lane in range(lanes)))
-            for pick, x in ((b.minimum, lows.get()), (b.maximum, highs.get()))
+        (least,), (most,) = (
+            Combiner(b, kind, key).merge_lanes((x.get(),)) for kind, x in (("min", lows), ("max", highs))
         )
-        return Packing.of(b, low, high, bits, item)
+        return least, most
+
+    def packing(self, span: Span, length: Value) -> Packing | None:
+        return None if self.kind == "sort" else Packing.of(span, position_bits(length.builder, length))
 
     def item(self, source: Line, position: Value, lanes: int, packing: Packing | None) -> Value:
-        b, dtype = position.builder, self.sorter.dtype
+        b = position.builder
         key = to_key(b, source.load(position, lanes), self.kind)
-        return packing.item(key, position.to(dtype) + b.vector(range(lanes), dtype)) if packing else key
+        return packing.item(key, position + b.vector(range(lanes), I64)) if packing else key
 
     def encode(self, source: Line, start: Value, count: Value, items: Value, packing: Packing | None) -> None:
         b = count.builder
@@ -138,7 +143,7 @@ class Coder:
 
         def body(at: Value, lanes: int) -> None:
             x = b.load(items, at, dtype, lanes)
-            target.store(at, from_key(x, self.dtype) if bits is None else (x & low_bits(bits, dtype)).to(I64))
+            target.store(at, from_key(x, self.dtype) if bits is None else x & low_bits(bits))
 
         each_vector(b, count, target.widest(self.sorter.lanes), body)
 
@@ -161,8 +166,8 @@ def _sort_positions(b: Builder, coder: Coder, settle_ties: Function) -> None:
     source, dtype = Line(pointer, step, coder.dtype), coder.sorter.dtype
 
     def entry(at: Value) -> tuple[Value, Value]:
-        position = b.load(items, at, dtype) & low_bits(bits, dtype)
-        return to_key(b, source.load(position.to(I64)), coder.kind).to(I64), position
+        position = b.load(items, at, dtype) & low_bits(bits)
+        return to_key(b, source.load(position), coder.kind).to(I64), position
 
     least, greatest = b.variable((1 << 63) - 1), b.variable(-1 << 63)
     with b.loop(0, count) as at:
@@ -170,7 +175,7 @@ def _sort_positions(b: Builder, coder: Coder, settle_ties: Function) -> None:
         least.set(b.minimum(least.get(), key))
         greatest.set(b.maximum(greatest.get(), key))
     with b.when(least.get() < greatest.get()):
-        packing = Packing.of(b, least.get(), greatest.get(), bits, dtype)
+        packing = Packing.of((least.get(), greatest.get()), bits)
         with b.loop(0, count) as at:
             b.store(items, at, packing.item(*entry(at)))
         coder.sorter.sort(b, items, spare, count)
@@ -180,7 +185,7 @@ def _sort_positions(b: Builder, coder: Coder, settle_ties: Function) -> None:
 
 def _settle_ties(b: Builder, s: Sorter, sort_positions: Function) -> None:
     *row, bits, items, spare, count = b.arguments
-    line, mask = dense(items, s.dtype), low_bits(bits, s.dtype)
+    line, mask = dense(items, s.dtype), low_bits(bits)
 
     def skip(start: Value, tied: bool) -> Value:
         """The first item from `start` on that does not tie with the next, or that does; else the last."""

@@ -13,7 +13,7 @@ from assay.kernels.expr import Element, Ranked, extent
 from assay.kernels.stage import Stage
 from assay.loops.code import Operand, Value
 
-_ELEMENTS_IN_TASK = 4096
+ELEMENTS_IN_TASK = 4096
 _ELEMENTS_FOR_A_START = 8  # what it costs to begin a row
 
 
@@ -49,30 +49,45 @@ def dense(pointer: Value, dtype: DType) -> Line:
     return Line(pointer, pointer.builder.constant(1), dtype)
 
 
+@dataclass(frozen=True)
 class Job:
-    """Each row has `length` elements in `source`, and gets `count` results in `target`."""
+    """Each row has `length` elements `along` the source, and gets `count` results along `rank`."""
 
-    def __init__(self, stage: Stage) -> None:
+    kind: str
+    source: Element
+    target: Element
+    along: Symbol
+    rank: Symbol | None  # None for a single result
+    row_axes: tuple[Symbol, ...]
+
+    @staticmethod
+    def of(stage: Stage) -> Job:
         node = stage.value
         assert isinstance(node, Ranked)
-        self.kind, self.source, self.target = node.kind, node.body, stage.target
-        (self.along,), self.rank = node.over, next(iter(node.operands[0].axes), None)
-        self.length, self.count = extent(self.along), extent(self.rank) if self.rank else 1
-        self.row_axes = [axis for axis in stage.axes if axis != self.rank]
-        self.rows = product(map(extent, self.row_axes))
-        self.source_step, self.target_step = step(self.source, self.along), step(self.target, self.rank)
+        (along,), (rank,) = node.over, node.operands[0].axes or [None]
+        rows = tuple(axis for axis in stage.axes if axis != rank)
+        return Job(node.kind, node.body, stage.target, along, rank, rows)
 
-    def indices(self, scope: Scope, row: Value) -> dict[Symbol, Value]:
-        return dict(zip(self.row_axes, scope.unflatten(row, [*map(extent, self.row_axes)]), strict=True))
+    @property
+    def length(self) -> Dim:
+        return extent(self.along)
+
+    @property
+    def count(self) -> Dim:
+        return extent(self.rank) if self.rank else 1
+
+    @property
+    def rows(self) -> Dim:
+        return product(map(extent, self.row_axes))
 
     def lines(self, scope: Scope, row: Value) -> tuple[Line, Line]:
         """A row's elements, and its results."""
-        indices = self.indices(scope, row)
-        return line(scope, self.source, self.along, indices), line(scope, self.target, self.rank, indices)
+        indices = dict(zip(self.row_axes, scope.unflatten(row, [*map(extent, self.row_axes)]), strict=True))
+        return _line(scope, self.source, self.along, indices), _line(scope, self.target, self.rank, indices)
 
     @property
     def rows_in_task(self) -> Dim:
-        return _ELEMENTS_IN_TASK // (self.length + _ELEMENTS_FOR_A_START) + 1
+        return ELEMENTS_IN_TASK // (self.length + _ELEMENTS_FOR_A_START) + 1
 
     @property
     def row_tasks(self) -> Dim:
@@ -93,7 +108,7 @@ def step(element: Element, axis: Symbol | None) -> Dim:
     return distance
 
 
-def line(scope: Scope, element: Element, axis: Symbol | None, indices: Mapping[Symbol, Value]) -> Line:
+def _line(scope: Scope, element: Element, axis: Symbol | None, indices: Mapping[Symbol, Value]) -> Line:
     start = scope.size(substitute(element.offset, {axis: 0} if axis else {}), indices)
     pointer = scope.b.offset(scope.pointer(element.buffer), start, element.dtype)
     return Line(pointer, scope.size(step(element, axis)), element.dtype)

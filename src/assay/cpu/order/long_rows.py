@@ -7,42 +7,63 @@ Then the pieces of each bucket are brought together, and each bucket is sorted.
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 
-from assay.cpu.order.items import Coder, Packing, low_bits, position_bits
+from assay.cpu.order.items import Coder, Packing, low_bits
 from assay.cpu.order.job import Job
 from assay.cpu.order.quicksort import Sorter
 from assay.cpu.order.whole_rows import holds_items
 from assay.cpu.task import INDEX, Phase, PhaseBuilder
-from assay.ir.dtypes import I64, U64
-from assay.ir.size import Dim, ceil_divide
+from assay.ir.dtypes import BOOL, I64, U64, DType
+from assay.ir.size import Dim, Symbol
 from assay.kernels.expr import Buffer
 from assay.loops.builder import Builder
-from assay.loops.code import POINTER, Function, Value
+from assay.loops.code import POINTER, Function, Operand, Type, Value
+from assay.target import Target
 
-CHUNK = 1 << 14
 _SAMPLES_IN_BUCKET = 32
-_FEWEST_BUCKETS, _BUCKETS_FOR_A_THREAD = 32, 4
+_BUCKETS_FOR_A_THREAD = 8
 _GOLDEN = 0x9E3779B97F4A7C15  # its multiples fall evenly, and in step with no pattern
+_CHUNKS, _BUCKETS = Symbol("_chunks"), Symbol("_buckets")  # of each row
+
+
+def chunk_bytes(target: Target) -> int:
+    return target.l2_bytes // 8
 
 
 def sort_long_rows(job: Job, coder: Coder, threads: int) -> list[Phase]:
-    plan = _SampleSort(job, coder, max(_FEWEST_BUCKETS, _BUCKETS_FOR_A_THREAD * threads))
-    return [plan.sample(), plan.split(), plan.collect(), plan.sort()]
+    chunks = job.length // (chunk_bytes(coder.sorter.target) // coder.sorter.dtype.size) + 1
+    most = _BUCKETS_FOR_A_THREAD * threads
+    # About the lesser of `chunks` and `most`, which a size can't express.
+    buckets = most - most * (most - 1) // (chunks * 2 + most - 2)
+    plan = _SampleSort(job, coder, {_CHUNKS: chunks, _BUCKETS: buckets})
+    return [
+        *([plan.survey()] if coder.needs_span else []),
+        plan.sample(),
+        plan.split(),
+        plan.collect(),
+        plan.sort(),
+    ]
 
 
 class _SampleSort:
-    def __init__(self, job: Job, coder: Coder, most: int) -> None:
-        self.job, self.coder, self.sorter = job, coder, coder.sorter
-        self.chunks = chunks = ceil_divide(job.length, CHUNK)
-        # About the lesser of `chunks` and `most`, which a size can't express.
-        self.buckets = (chunks * most + chunks + most - 2) // (chunks + most - 1)
+    def __init__(self, job: Job, coder: Coder, choices: Mapping[Symbol, Dim]) -> None:
+        self.job, self.coder, self.sorter, self.choices = job, coder, coder.sorter, choices
+        self.chunks, self.buckets = _CHUNKS.dim, _BUCKETS.dim
+        self.chunk_length = job.length // self.chunks + 1
+        self.counts: dict[Buffer, Dim] = {}
         item = self.sorter.dtype
-        self.limits = Buffer(item, job.rows * most)  # the greatest item that each bucket may have
-        self.packings = Buffer(I64, job.rows * 2)
-        self.edges = Buffer(I64, job.rows * chunks * (most + 1))  # of the pieces of each chunk
-        self.pieces = Buffer(item, job.rows * job.length)
-        self.items = None if holds_items(job, coder) else Buffer(item, job.rows * job.length)
-        self.most = most
+        self.spans = self.buffer(I64, 2 * self.chunks)  # of each chunk, and then the first is the row's
+        self.limits = self.buffer(item, self.buckets)  # the greatest item that each bucket may have
+        self.edges = self.buffer(I64, self.chunks * (self.buckets + 1))  # of the pieces of each chunk
+        self.pieces = self.buffer(item, job.length)
+        self.items = None if holds_items(job, coder) else self.buffer(item, job.length)
+
+    def buffer(self, dtype: DType, count: Dim) -> Buffer:
+        """With `count` elements for each row."""
+        buffer = Buffer(dtype, self.job.rows * count)
+        self.counts[buffer] = count
+        return buffer
 
     def begin(self, parts: Dim) -> Value:
         """Starts a phase with so many tasks for each row. Gives the task's number within its row."""
@@ -54,90 +75,98 @@ class _SampleSort:
         return part
 
     def finish(self) -> Phase:
-        return self.phase.finish(self.tasks)
+        return self.phase.finish(self.tasks, self.choices)
 
-    def own(self, buffer: Buffer, count: Dim) -> Value:
-        """The current row's part of a buffer that has `count` elements for each."""
-        return self.b.offset(self.phase.main.pointer(buffer), self.row * self.size(count), buffer.dtype)
+    def own(self, buffer: Buffer, position: Operand = 0) -> Value:
+        """An address in the current row's part of a buffer."""
+        start = self.row * self.size(self.counts[buffer]) + position
+        return self.b.offset(self.phase.main.pointer(buffer), start, buffer.dtype)
 
-    def scratch(self, count: int) -> Value:
+    def scratch(self, count: Dim) -> Value:
         return self.phase.main.scratch_at(self.phase.reserve(count * self.sorter.dtype.size))
 
-    def edges_of(self, chunk: Value) -> Value:
-        return self.b.offset(
-            self.own(self.edges, self.chunks * (self.most + 1)), chunk * (self.most + 1), I64
-        )
+    def chunk(self, number: Value) -> tuple[Value, Value]:
+        """Where a chunk starts, and its length."""
+        start = self.b.minimum(number * self.size(self.chunk_length), self.length)
+        return start, self.b.minimum(self.length - start, self.size(self.chunk_length))
 
-    def packing(self) -> Packing | None:
-        if self.job.kind == "sort":
-            return None
-        least, dropped = (self.b.load(self.own(self.packings, 2), at, I64) for at in range(2))
-        return Packing(least, dropped, position_bits(self.b, self.length))
+    def edges_of(self, chunk: Value) -> Value:
+        return self.own(self.edges, chunk * self.size(self.buckets + 1))
+
+    def piece(self, chunk: Value, bucket: Value) -> list[Value]:
+        """Where in a chunk the items of a bucket start and stop."""
+        return [self.b.load(self.edges_of(chunk), bucket + side, I64) for side in (0, 1)]
 
     def bucket(self, number: Value) -> tuple[Value, Value, Value]:
         """Where a bucket starts in the row, its size, and the address of its items."""
-        b = self.b
-        start, stop = b.variable(0), b.variable(0)
-        with b.loop(0, self.size(self.chunks)) as chunk:
-            start.set(start.get() + b.load(self.edges_of(chunk), number, I64))
-            stop.set(stop.get() + b.load(self.edges_of(chunk), number + 1, I64))
-        items = self.own(self.items, self.job.length) if self.items else self.target.pointer
+        start, stop = totals = self.b.variable(0), self.b.variable(0)
+        with self.b.loop(0, self.size(self.chunks)) as chunk:
+            for total, edge in zip(totals, self.piece(chunk, number), strict=True):
+                total.set(total.get() + edge)
+        items = self.own(self.items) if self.items else self.target.pointer
         return start.get(), stop.get() - start.get(), self.sorter.at(items, start.get())
+
+    def packing(self) -> Packing | None:
+        if not self.coder.needs_span:
+            return self.coder.packing(self.coder.span(self.source, self.length), self.length)
+        least, greatest = (self.b.load(self.own(self.spans), side, I64) for side in (0, 1))
+        return self.coder.packing((least, greatest), self.length)
+
+    def survey(self) -> Phase:
+        start, count = self.chunk(chunk := self.begin(self.chunks))
+        for side, end in enumerate(self.coder.span(self.source.after(start), count)):
+            self.b.store(self.own(self.spans, 2 * chunk), side, end)
+        return self.finish()
 
     def sample(self) -> Phase:
         self.begin(1)
         b, dtype, buckets = self.b, self.sorter.dtype, self.size(self.buckets)
-        samples, spare = (self.scratch(self.most * _SAMPLES_IN_BUCKET) for _ in range(2))
-        slack = b.constant(0, dtype)
-        if packing := self.coder.packing(self.source, self.length):
-            b.store(self.own(self.packings, 2), 0, packing.least)
-            b.store(self.own(self.packings, 2), 1, packing.dropped)
-            # Items that tie for want of dropped bits must share a bucket.
-            slack = b.select(packing.dropped > 0, low_bits(packing.position_bits, dtype), 0)
-        with b.when(buckets > 1):
+        if self.coder.needs_span:
+            with b.loop(1, self.size(self.chunks)) as chunk:
+                for side, outermost in enumerate((b.minimum, b.maximum)):
+                    ends = (b.load(self.own(self.spans, at), side, I64) for at in (0, 2 * chunk))
+                    b.store(self.own(self.spans), side, outermost(*ends))
+        samples, spare = (self.scratch(self.buckets * _SAMPLES_IN_BUCKET) for _ in range(2))
+        packing = self.packing()
+        # Items that tie for want of dropped bits must share a bucket.
+        slack = b.select(packing.dropped > 0, low_bits(packing.position_bits), 0) if packing else 0
+        with b.when((buckets > 1) & (self.length > 0)):
             with b.loop(0, buckets * _SAMPLES_IN_BUCKET) as number:
                 position = ((number.to(U64) * _GOLDEN >> 8) % self.length.to(U64)).to(I64)
                 b.store(samples, number, self.coder.item(self.source, position, 1, packing))
             self.sorter.sort(b, samples, spare, buckets * _SAMPLES_IN_BUCKET)
             with b.loop(1, buckets) as number:
                 limit = b.load(samples, number * _SAMPLES_IN_BUCKET, dtype)
-                b.store(self.own(self.limits, self.most), number - 1, limit | slack)
+                b.store(self.own(self.limits), number - 1, limit | slack)
         return self.finish()
 
     def split(self) -> Phase:
-        chunk = self.begin(self.chunks)
-        b, items, start = self.b, self.scratch(CHUNK), chunk * CHUNK
-        count, buckets, edges = (
-            b.minimum(self.length - start, CHUNK),
-            self.size(self.buckets),
-            self.edges_of(chunk),
-        )
+        start, count = self.chunk(chunk := self.begin(self.chunks))
+        b, buckets, edges = self.b, self.size(self.buckets), self.edges_of(chunk)
+        items, spare = (self.scratch(self.chunk_length) for _ in range(2))
         self.coder.encode(self.source, start, count, items, self.packing())
         b.store(edges, 0, b.constant(0))
         b.store(edges, buckets, count)
-        pieces, limits = (
-            self.sorter.at(self.own(self.pieces, self.job.length), start),
-            self.own(self.limits, self.most),
-        )
-        b.call(_split(self.sorter), items, self.scratch(CHUNK), pieces, limits, edges, buckets)
+        pieces, limits = self.own(self.pieces, start), self.own(self.limits)
+        b.call(_split(self.sorter), items, spare, pieces, limits, edges, buckets, False)
         return self.finish()
 
     def collect(self) -> Phase:
         number = self.begin(self.buckets)
-        b, s, pieces = self.b, self.sorter, self.own(self.pieces, self.job.length)
-        place = b.variable(self.bucket(number)[2])
+        b, place = self.b, self.b.variable(self.bucket(number)[2])
         with b.loop(0, self.size(self.chunks)) as chunk:
-            start, stop = (b.load(self.edges_of(chunk), number + side, I64) for side in (0, 1))
-            s.copy(b, s.at(pieces, chunk * CHUNK + start), place.get(), stop - start)
-            place.set(s.at(place.get(), stop - start))
+            start, stop = self.piece(chunk, number)
+            self.sorter.copy(
+                b, self.own(self.pieces, self.chunk(chunk)[0] + start), place.get(), stop - start
+            )
+            place.set(self.sorter.at(place.get(), stop - start))
         return self.finish()
 
     def sort(self) -> Phase:
         start, count, items = self.bucket(self.begin(self.buckets))
         wanted, packing = self.b.minimum(self.size(self.job.count) - start, count), self.packing()
         with self.b.when(wanted > 0):
-            spare = self.sorter.at(self.own(self.pieces, self.job.length), start)
-            self.coder.sort(self.source, items, spare, count, packing)
+            self.coder.sort(self.source, items, self.own(self.pieces, start), count, packing)
             self.coder.decode(
                 items, wanted, self.target.after(start), packing.position_bits if packing else None
             )
@@ -146,18 +175,22 @@ class _SampleSort:
 
 @functools.cache
 def _split(s: Sorter) -> Function:
-    """`f(items, spare, result, limits, edges, buckets)` fills in the edges between the first and the last."""
-    b = Builder(s.target, "split", (*[POINTER] * 5, INDEX))
-    items, spare, result, limits, edges, buckets = b.arguments
+    """`f(items, spare, result, limits, edges, buckets, is_reversed)`, given the first and the last edge.
+
+    It fills in the others. Each piece ends in the order of the row, so that a sorted stretch stays one.
+    """
+    b = Builder(s.target, "split", (*[POINTER] * 5, INDEX, Type(BOOL)))
+    items, spare, result, limits, edges, buckets, is_reversed = b.arguments
     start, half = b.load(edges, 0, I64), buckets >> 1
-    count = b.load(edges, buckets, I64) - start
+    own, count = s.at(items, start), b.load(edges, buckets, I64) - start
     with b.when(half.eq(0)):
-        s.copy(b, s.at(items, start), s.at(result, start), count)
+        for reverse in (False, True):
+            with b.when(is_reversed.eq(reverse)):
+                s.copy(b, own, s.at(result, start), count, reverse)
     with b.otherwise():
-        low = s.partition(b, s.at(items, start), s.at(spare, start), count, b.load(limits, half - 1, s.dtype))
+        low = s.partition(b, own, s.at(spare, start), count, b.load(limits, half - 1, s.dtype))
         b.store(edges, half, start + low)
-        b.call(b.function, spare, items, result, limits, edges, half)
-        b.call(
-            b.function, spare, items, result, s.at(limits, half), b.offset(edges, half, I64), buckets - half
-        )
+        b.call(b.function, spare, items, result, limits, edges, half, is_reversed)
+        later = s.at(limits, half), b.offset(edges, half, I64), buckets - half
+        b.call(b.function, spare, items, result, *later, ~is_reversed)
     return b.function

@@ -8,13 +8,14 @@ from assay.cpu.order.job import Job, Line
 from assay.cpu.order.quicksort import each_vector
 from assay.cpu.task import Phase, PhaseBuilder
 from assay.ir.dtypes import I64, U8
-from assay.ir.size import ceil_divide
+from assay.ir.size import Symbol
 from assay.kernels.expr import Buffer
 from assay.loops.builder import Variable
 from assay.loops.code import Value
 from assay.target import Target
 
-CHUNK = 1 << 15
+CHUNK = 1 << 16
+_CHUNKS = Symbol("_chunks")  # of each row
 _WORD, _BYTE = 64, 8
 _FEW = 3  # a word with no more bits than this is quicker to take bit by bit
 
@@ -30,15 +31,16 @@ def find_in_rows(job: Job, target: Target, lanes: int) -> list[Phase]:
 
 def find_in_long_rows(job: Job, target: Target, lanes: int) -> list[Phase]:
     """Counts each chunk, adds the counts up, and then knows where each chunk's positions go."""
-    chunks = ceil_divide(job.length, CHUNK)
+    chunks, choices = _CHUNKS.dim, {_CHUNKS: job.length // CHUNK + 1}
+    words = job.length // (chunks * _WORD) + 1  # in a chunk
     totals = Buffer(I64, job.rows * (chunks + 1))  # of the chunks before
-    phases = counting, adding, finding = [PhaseBuilder(target) for _ in range(3)]
+    phases = counting, adding, _ = [PhaseBuilder(target) for _ in range(3)]
     for phase in phases:
         main, b = phase.main, phase.main.b
         row, chunk = main.unflatten(phase.task, (job.rows, 1 if phase is adding else chunks))
         (source, result), length, count = job.lines(main, row), main.size(job.length), main.size(job.count)
         own = b.offset(main.pointer(totals), row * main.size(chunks + 1) + chunk, I64)
-        start, stop = chunk * CHUNK, b.minimum((chunk + 1) * CHUNK, length)
+        start, stop = (b.minimum(edge * main.size(words * _WORD), length) for edge in (chunk, chunk + 1))
         if phase is counting:
             b.store(own, 1, _count(source.after(start), stop - start, lanes))
         elif phase is adding:
@@ -50,7 +52,7 @@ def find_in_long_rows(job: Job, target: Target, lanes: int) -> list[Phase]:
             _pad(result, total.get(), count, length)
         else:
             _find(source, start, stop, result, b.load(own, 0, I64), b.load(own, 1, I64), lanes)
-    return [counting.finish(job.rows * chunks), adding.finish(job.rows), finding.finish(job.rows * chunks)]
+    return [phase.finish(job.rows * (1 if phase is adding else chunks), choices) for phase in phases]
 
 
 def _pad(result: Line, start: Value, stop: Value, length: Value) -> None:
@@ -106,7 +108,7 @@ def each_bit(word: Value, position: Value, result: Line, place: Variable, end: V
     with b.repeat():
         word, at = left.get(), place.get()
         b.break_if(word.eq(0) | (at >= end))
-        result.store(at, (position + b.unary("trailing_zeros", word).to(I64)).to(result.dtype))
+        result.store(at, position + b.unary("trailing_zeros", word).to(I64))
         place.set(at + 1)
         left.set(word & word - 1)
 

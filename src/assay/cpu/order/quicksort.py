@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import itertools
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from assay.cpu.order.network import in_order, sort_vectors
 from assay.cpu.task import INDEX
-from assay.ir.dtypes import I32, I64, U8, DType
+from assay.ir.dtypes import BOOL, I32, I64, U8, DType
 from assay.loops.builder import Builder
 from assay.loops.code import POINTER, Function, Operand, Type, Value
 from assay.target import Target
 
 _MOST_LANES_IN_TABLE = 8
+_MOST_VECTORS = 16  # in a network; one twice as large is no faster, and slow to compile
+_UNROLLED = 4
+_SAMPLES = 9  # the pivot is the median of three medians of three
 
 
 def each_vector(b: Builder, count: Value, lanes: int, body: Callable[[Value, int], None]) -> None:
@@ -30,7 +35,12 @@ def each_vector(b: Builder, count: Value, lanes: int, body: Callable[[Value, int
 
 
 def bit_length(b: Builder, x: Value) -> Value:
-    return x.dtype.bits - b.unary("leading_zeros", x)
+    """Of an i64, read without a sign."""
+    return (
+        64 - b.unary("leading_zeros", x)
+        if x.constant is None
+        else b.constant((x.constant % 2**64).bit_length())
+    )
 
 
 @dataclass(frozen=True)
@@ -40,7 +50,6 @@ class Sorter:
     target: Target
     dtype: DType
     lanes: int
-    vectors: int  # in the largest network
 
     @property
     def greatest(self) -> int:
@@ -51,7 +60,7 @@ class Sorter:
 
     def sort(self, b: Builder, items: Value, spare: Value, count: Value) -> None:
         """Sorts in place. `spare` has room for as many."""
-        if count.constant is not None and count.constant <= self.vectors * self.lanes:
+        if count.constant is not None and count.constant <= _MOST_VECTORS * self.lanes:
             needed = max(-(-count.constant // self.lanes), 2)
             b.call(_network(self, 1 << (needed - 1).bit_length()), items, items, count)
         else:
@@ -59,25 +68,31 @@ class Sorter:
             b.call(_quicksort(self), items, spare, items, count, ~self.greatest, self.greatest, patience)
 
     def partition(self, b: Builder, source: Value, result: Value, count: Value, limit: Value) -> Value:
-        """Copies the items that are at most `limit` to the front of `result`, and the rest to its back.
+        """Copies the items that are at most `limit` to the front of `result`, and gives their number.
 
-        Gives the number at the front.
+        They keep their order, and the rest follow in reverse. So what was sorted still rises or falls.
         """
         return b.call(_partition(self), source, result, count, limit)
 
-    def copy(self, b: Builder, source: Value, result: Value, count: Value) -> None:
-        b.call(_copy(self), source, result, count)
+    def copy(self, b: Builder, source: Value, result: Value, count: Value, reverse: bool = False) -> None:
+        b.call(_copy(self, reverse), source, result, count)
 
 
 @functools.cache
-def _copy(s: Sorter) -> Function:
-    b = Builder(s.target, "copy", (POINTER, POINTER, INDEX))
+def _copy(s: Sorter, reverse: bool) -> Function:
+    b = Builder(s.target, "reverse" if reverse else "copy", (POINTER, POINTER, INDEX))
     source, result, count = b.arguments
-    with b.when(count < s.lanes), b.loop(0, count) as position:
-        b.store(result, position, b.load(source, position, s.dtype))
-    with b.otherwise(), b.loop(0, count, s.lanes) as position:
-        start = b.minimum(position, count - s.lanes)
-        b.store(result, start, b.load(source, start, s.dtype, s.lanes))
+
+    def move(lanes: int) -> None:
+        with b.loop(0, count, lanes) as position:
+            start = b.minimum(position, count - lanes)
+            x = b.load(source, count - lanes - start if reverse else start, s.dtype, lanes)
+            b.store(result, start, b.reverse(x) if reverse else x)
+
+    with b.when(count < s.lanes):
+        move(1)
+    with b.otherwise():
+        move(s.lanes)
     return b.function
 
 
@@ -117,49 +132,51 @@ def _network(s: Sorter, vectors: int) -> Function:
 def _partition(s: Sorter) -> Function:
     b = Builder(s.target, "partition", (POINTER, POINTER, INDEX, Type(s.dtype)), INDEX)
     source, result, count, limit = b.arguments
-    high = b.variable(0)  # how many have gone to the back
+    back = b.variable(0)  # less the number that have gone to the back
 
-    def place(start: Value, done: Value, lanes: int, new: Value | None = None) -> None:
-        """Stores a whole vector at each side of the gap. Only its last `new` lanes count."""
-        x, before = b.load(source, start, s.dtype, lanes), high.get()
-        is_high = counted = x > limit
-        if new is not None:
-            is_old = b.first_lanes(lanes - new, lanes)
-            is_high, counted = is_high | is_old, is_high & ~is_old
-        moved = b.unary("ones", b.bits(counted)).to(I64) if lanes > 1 else counted.to(I64)
-        shifted = s.at(result, 0 - before)
-        if lanes > _MOST_LANES_IN_TABLE:
-            b.store(shifted, done, b.compress(x, ~is_high))
-            b.store(shifted, count - moved, b.compress(x, counted), b.first_lanes(moved, lanes))
-        else:
-            x = _low_lanes_first(b, x, is_high)
-            b.store(shifted, done, x)
+    def place(vectors: Sequence[Value], done: Value, valid: Value | None = None) -> None:
+        """Stores each vector whole, at both sides of the gap. Only the first `valid` lanes count."""
+        lanes, placed = vectors[0].lanes, []
+        for x in vectors:  # all the loads first: a CPU may hold them back behind a store to an unknown place
+            is_high = x > limit if valid is None else (x > limit) & b.first_lanes(valid, lanes)
+            placed.append((s.at(result, back.get()), _low_lanes_first(b, x, is_high)))
+            back.set(back.get() - (b.unary("ones", b.bits(is_high)) if lanes > 1 else is_high).to(I64))
+        for number, (shifted, x) in enumerate(placed):
+            b.store(s.at(shifted, done), number * lanes, x)
             b.store(shifted, count - lanes, x)
-        high.set(before + moved)
+
+    def sweep(start: Value, stop: Value, lanes: int, copies: int) -> None:
+        with b.loop(start, stop, copies * lanes) as done:
+            first = s.at(source, done)
+            place([b.load(first, copy * lanes, s.dtype, lanes) for copy in range(copies)], done)
 
     # SSE2 has no shuffle that data can steer.
     lanes = 1 if s.target.is_x86 and s.lanes * s.dtype.size <= 16 else s.lanes
-    if lanes > 1:
-        with b.when(count >= 2 * lanes):
-            # With the odd ones first, the gap is whole vectors, and the two stores never overlap in part.
-            odd = count & lanes - 1
-            place(count - lanes, b.constant(0), lanes, odd)
-            with b.loop(odd, count, lanes) as done:
-                place(done - odd, done, lanes)
-            b.ret(count - high.get())
-    with b.loop(0, count) as done:
-        place(done, done, 1)
-    b.ret(count - high.get())
+    with b.when(count >= 2 * lanes):
+        # With the odd ones first, the gap is whole vectors, and the two stores never overlap in part.
+        odd = count & lanes - 1
+        if lanes > 1:
+            place([b.load(source, 0, s.dtype, lanes)], b.constant(0), odd)
+        rest = count - (count - odd & _UNROLLED * lanes - 1)
+        sweep(odd, rest, lanes, _UNROLLED)
+        sweep(rest, count, lanes, 1)
+    with b.otherwise():
+        sweep(b.constant(0), count, 1, 1)
+    b.ret(count + back.get())
     return b.function
 
 
 def _low_lanes_first(b: Builder, x: Value, is_high: Value) -> Value:
+    """The others follow in reverse."""
     if x.lanes == 1:
         return x
+    if x.lanes > _MOST_LANES_IN_TABLE:
+        return b.compress(x, ~is_high, b.reverse(b.compress(x, is_high, b.constant(0, x.dtype, x.lanes))))
     unit = I32 if b.target.is_x86 else U8  # what the target's shuffle moves
     parts = x.dtype.size // unit.size
-    flags = np.arange(1 << x.lanes)[:, None] >> np.arange(x.lanes) & 1
-    table = np.argsort(flags, kind="stable")[..., None] * parts + np.arange(parts)
+    lanes = np.arange(x.lanes)
+    ranks = np.where(np.arange(1 << x.lanes)[:, None] >> lanes & 1, 2 * x.lanes - lanes, lanes)
+    table = np.argsort(ranks)[..., None] * parts + np.arange(parts)
     picks = b.load(b.table(table.astype(unit.numpy)), b.bits(is_high) * table[0].size, unit, table[0].size)
     return b.permute(x.view(unit), picks).view(x.dtype)
 
@@ -174,17 +191,25 @@ def _quicksort(s: Sorter) -> Function:
     item = Type(s.dtype)
     b = Builder(s.target, "quicksort", (POINTER, POINTER, POINTER, INDEX, item, item, INDEX))
     items, spare, result, count, least, greatest, patience = b.arguments
-    with b.when(count <= s.vectors * s.lanes):
-        for vectors in (s.vectors >> shift for shift in range(s.vectors.bit_length() - 1)):
+    with b.when(count <= _MOST_VECTORS * s.lanes):
+        for vectors in (_MOST_VECTORS >> shift for shift in range(_MOST_VECTORS.bit_length() - 1)):
             with b.when(count > (vectors // 2 * s.lanes if vectors > 2 else 0)):
                 b.call(_network(s, vectors), items, result, count)
                 b.ret()
         b.ret()
-    with b.when(least.eq(greatest)):
-        each_vector(b, count, s.lanes, lambda at, lanes: b.store(result, at, b.splat(least, lanes)))
-        b.ret()
-    step = count // 9
-    samples = [b.load(items, step * number + (step >> 1), s.dtype) for number in range(9)]
+    step = count // _SAMPLES
+    samples = [b.load(items, step * number + (step >> 1), s.dtype) for number in range(_SAMPLES)]
+    for falls in (False, True):
+        pairs = itertools.pairwise(samples[::-1] if falls else samples)
+        looks_ordered = functools.reduce(operator.and_, (x <= y for x, y in pairs))
+        with b.when(looks_ordered, rare=True), b.when(_is_ordered(b, s, items, count, falls)):
+            if falls:
+                s.copy(b, items, spare, count, reverse=True)
+            with b.when(result.ne(ordered := spare if falls else items)):
+                s.copy(b, ordered, result, count)
+            b.ret()
+    with b.when(least >= greatest, rare=True):
+        b.ret()  # only if the code is faulty, which its check must live to tell
     pivot = _median(b, *(_median(b, *samples[first::3]) for first in range(3)))
     middle = (least & greatest) + ((least ^ greatest) >> 1)
     limit = b.select(patience > 0, b.minimum(pivot, greatest - 1), middle)
@@ -193,6 +218,17 @@ def _quicksort(s: Sorter) -> Function:
     rest = (s.at(pointer, low) for pointer in (spare, items, result))
     b.call(b.function, *rest, count - low, limit + 1, greatest, patience - 1)
     return b.function
+
+
+def _is_ordered(b: Builder, s: Sorter, items: Value, count: Value, falls: bool) -> Value:
+    """For more items than a vector has lanes."""
+    holds = b.variable(b.constant(True, BOOL))
+    with b.loop(0, count - 1, s.lanes, breaks=True) as position:
+        start = b.minimum(position, count - 1 - s.lanes)
+        x, y = (b.load(s.at(items, start), side, s.dtype, s.lanes) for side in (0, 1))
+        holds.set(~b.any(x < y if falls else x > y))
+        b.break_if(~holds.get())
+    return holds.get()
 
 
 def _median(b: Builder, x: Value, y: Value, z: Value) -> Value:
