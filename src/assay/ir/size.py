@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 
@@ -38,6 +39,10 @@ class Quotient:
     divisor: Dim
 
     def __repr__(self) -> str:
+        return self._text
+
+    @cached_property  # terms are sorted by it, and quotients nest
+    def _text(self) -> str:
         return f"({_bracketed(self.numerator)} // {_bracketed(self.divisor)})"
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from assay.cpu.nest import emit_value
 from assay.cpu.rows import emit_subroutine
 from assay.cpu.scatter.layout import Layout, count, is_at_most, lay_out, longest, restricted
-from assay.cpu.scatter.sharing import Sharing, holds, ladder, may_split, share
+from assay.cpu.scatter.sharing import PARTS, Sharing, may_split, share
 from assay.cpu.scatter.updates import Updates, combined, streams_of
 from assay.cpu.task import CACHE_LINE, Machine, Phase, PhaseBuilder, Scope
 from assay.cpu.vectorise import plan_stage
@@ -42,7 +42,8 @@ _GRAIN = 16  # steps of an axis with unit stride that stay together, for whole v
 _LONGEST_STAGED_ROW = 8
 _LEAST_UPDATES_FOR_TRICKS = 2048  # with fewer, the longer code would not pay for its compile time
 _CACHES_TO_BE_FAR = 2
-_MERGED_BYTES_IN_TASK, _MOST_MERGERS = 256 << 10, 64
+_MERGED_BYTES_IN_TASK = 256 << 10
+_ENOUGH_STEPS_TO_CUT = 64
 
 
 @dataclass(frozen=True)
@@ -138,15 +139,12 @@ class _Tables:
     def merge(self, machine: Machine) -> Phase:
         builder, layout, parts = PhaseBuilder(machine.target), self.layout, self.sharing.parts
         main, b = builder.main, builder.main.b
-        merged = (
-            substitute(self.length * self.target.dtype.size, machine.fixed)
-            * self.sharing.choices[Symbol("_parts")]
-        )
-        mergers = ladder(
-            _MOST_MERGERS if machine.threads > 1 else 1, lambda n: [(n * _MERGED_BYTES_IN_TASK, merged)]
-        )
+        table_bytes = substitute(count(layout.table), machine.fixed) * self.target.dtype.size
+        mergers = 1 + (self.sharing.choices[PARTS] - 1) * table_bytes // _MERGED_BYTES_IN_TASK
         tasks = 1 if mergers == 1 else _MERGERS.dim
-        enough = (axis for axis in layout.table if estimate(extent(axis), machine.hints) >= _MOST_MERGERS)
+        enough = (
+            axis for axis in layout.table if estimate(extent(axis), machine.hints) >= _ENOUGH_STEPS_TO_CUT
+        )
         axis = next(enough, longest(layout.table, machine.hints))
         cuts = _Cuts(main, machine)
         cuts.cut(axis, builder.task, tasks, _GRAIN if layout.table[-1:] == (axis,) else 1)
@@ -299,11 +297,11 @@ class _Tasks:
                 b.ret()
             updates.ranges = {axis: (0, extent(axis)) for axis in layout.node.over}
         reached = substitute(count(a for a in layout.table if a not in layout.apart), self.machine.fixed)
-        far = holds((_CACHES_TO_BE_FAR * self.machine.target.l2_bytes, reached * layout.node.dtype.size))
+        far = reached * layout.node.dtype.size // (_CACHES_TO_BE_FAR * self.machine.target.l2_bytes)
         far = far if self.is_long and not inner else 0
         if not isinstance(far, int):
             self.choices[_FAR] = 1 + far
             with b.when(scope.size(_FAR.dim) > 1):
                 updates.take_all(unroll, streams, far=True)
                 b.ret()
-        updates.take_all(unroll, streams, far=far == 1)
+        updates.take_all(unroll, streams, far=isinstance(far, int) and far > 0)
