@@ -1,5 +1,7 @@
 """Indexing with arrays, masks, and integers that come from data."""
 
+import time
+
 import numpy as np
 import pytest
 
@@ -44,22 +46,6 @@ def test_indices_of_any_integer_dtype(dtype):
 
 def test_a_uint64_scalar_does_not_wrap():
     raises_alike(lambda x, i: x[i[0]], numbers(3), np.array([2**64 - 1], np.uint64))
-
-
-def test_duplicate_indices_add_once():
-    def function(x):
-        x[[0, 0]] += x[[0, 0]]
-
-    x = np.array([[3, 5]], np.float32)
-    assay.jit(function, strict=True)(x)
-    assert x.tolist() == [[6, 10]]
-
-
-def test_offsets_past_two_to_the_31():
-    x = np.zeros((65537, 32768), np.uint8)  # the untouched pages take no memory
-    x[-1, -1] = 7
-    last = assay.jit(lambda x, i, j: x[i, j], strict=True)(x, np.array([65536, 0]), np.array([32767, 0]))
-    assert last.tolist() == [7, 0]
 
 
 def test_sizes_stay_symbolic():
@@ -107,6 +93,22 @@ def test_an_index_from_data_copies_nothing():
         x[i[1], 2] = x.T[3, i[0]]
 
     assert assay.explain(function, np.zeros((4096, 8)), np.array([5, 7])).arena_bytes < 2048
+
+
+def test_a_loop_counter_copies_nothing():
+    def function(xs, out):
+        def body(state):
+            i, out = state
+            out[i] = xs[i] * 2
+            return i + 1, out
+
+        return assay.while_loop(lambda state: state[0] < len(xs), body, (0, out))[1]
+
+    # A copy of the array in each turn would take minutes.
+    xs, jitted = numbers(200_000, 2), assay.jit(function, strict=True, check="off")
+    start = time.process_time()
+    np.testing.assert_array_equal(jitted(xs, np.zeros_like(xs)), xs * 2)
+    assert time.process_time() - start < 5
 
 
 @pytest.mark.parametrize("step", [1, 2, -1, -3])
@@ -261,13 +263,44 @@ def write(x, i):
 def test_an_index_out_of_range_raises_on_any_call_and_changes_nothing(function):
     jitted = assay.jit(function, strict=True)
     jitted(numbers(2, 3), np.array([2, -3]))
-    for index in (3, -4, 2**62):
+    for index in (3, -4, 2**63 - 1, -(2**63)):
         x = numbers(2, 3)
         with pytest.raises(
             IndexError, match=rf"index {index} is out of bounds for axis 1 with size 3.*{__file__}:"
         ):
             jitted(x, np.array([0, index]))
         np.testing.assert_array_equal(x, numbers(2, 3))
+
+
+def test_narrow_indices_are_checked_at_both_ends():
+    jitted = assay.jit(lambda x, i: x[i], strict=True)
+    for index in (3, -4):
+        with pytest.raises(IndexError, match=f"index {index} is out"):
+            jitted(numbers(3), np.int32([2, index, -3]))
+
+
+def doubled_later(x, i):
+    twice = x * 2
+    picked = TABLE[i]
+    x[:] = twice
+    return picked
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        doubled_later,
+        lambda x, i: np.copyto(x, TABLE[i, 0]),
+        lambda x, i: np.take(TABLE[0], i, out=x),
+        lambda x, i: np.copyto(x, assay.bincount(i, TABLE[0], 3, 3)),
+    ],
+)
+def test_an_error_stops_a_later_assignment(function):
+    jitted, x = assay.jit(function, strict=True), np.ones(3, np.float32)
+    jitted(x.copy(), np.arange(3))
+    with pytest.raises((IndexError, ValueError)):
+        jitted(x, np.array([0, 1, -9]))
+    assert x.tolist() == [1, 1, 1]
 
 
 @pytest.mark.parametrize(
@@ -309,7 +342,7 @@ def test_an_index_of_known_range_is_not_checked(index):
     calls = [(numbers(n), numbers(n, dtype="int64") * 99) for n in (256, 300, 290)]
     assert agree_on_all(function, calls) == 2
     assert not ops_of(function, *calls[0]) & {"max", "min"}
-    assert {"max", "min"} <= ops_of(lambda x, i: x[i], *calls[0])
+    assert "max" in ops_of(lambda x, i: x[i], *calls[0])
 
 
 @pytest.mark.parametrize(

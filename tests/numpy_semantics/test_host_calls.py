@@ -3,7 +3,7 @@ import pytest
 
 import assay
 
-from .against_numpy import agree, agree_on_all, falls_back, numbers, raises_alike
+from .against_numpy import agree_on_all, falls_back, numbers, raises_alike
 
 HOST = {"host": True, "layout": False}
 
@@ -37,67 +37,18 @@ def test_functions_whose_shapes_follow_from_their_arguments():
 
 
 def test_sizes_stay_symbolic_where_the_rule_is_known():
-    def function(x, labels):
-        return np.sort(x, 0) + x, np.median(x, 1) + x[range(len(x)), labels], x[:, [0, 2]] * x[:, :2]
+    def function(x):
+        return np.unwrap(x, axis=0) + x, np.linalg.norm(x * 1j, axis=1) + x[:, 0]
 
-    calls = [(numbers(n, 3), np.arange(n) % 3) for n in (2, 4, 7, 1)]
-    assert agree_on_all(function, calls, **HOST) == 2
-
-
-def test_the_length_of_a_list_of_indices_stays_symbolic():
-    calls = [(numbers(9, 2), list(range(n, 0, -1))) for n in (2, 3, 5, 1)]
-    assert agree_on_all(lambda table, ids: table[ids] + table[range(len(ids))], calls, **HOST) == 2
-
-
-def test_array_indices():
-    def function(x, i):
-        return (
-            *(
-                x[i],
-                x[:, i],
-                x[i, :, i],
-                x[:, i, i],
-                x[0, :, i],
-                x[i[:, None], i],
-                x[1:, None, i, ::2],
-                x[[]],
-            ),
-            *(
-                x[..., i],
-                x[:, i, ..., i],
-                x[True],
-                x[:, np.array([True, False, True])],
-                x[i, None, i],
-                x[x[..., 0] > 0],
-            ),
-        )
-
-    agree(function, numbers(2, 3, 4), np.array([1, 0, -1]), **HOST)
+    assert agree_on_all(function, [(numbers(n, 3),) for n in (2, 4, 7, 1)], ulps=1, **HOST) == 2
 
 
 def test_sizes_that_depend_on_the_data():
     def function(x, y):
-        mask = x > 0
-        kept = x[mask]
-        return (
-            *(
-                kept * y[mask],
-                kept + y[x > 0],
-                kept.sum() / np.maximum(len(kept), 1),
-                len(kept),
-                kept[:2] * 2,
-            ),
-            *(np.unique(x, return_counts=True), np.where(mask)[0] + 1, np.sort(kept), np.zeros(kept.shape)),
-            *(
-                np.repeat(x, mask * 2),
-                np.concatenate([kept, y]),
-                kept[kept > 2],
-                np.bincount(mask),
-                kept[:, None],
-            ),
-        )
+        shared = np.intersect1d(x, y)
+        return shared * 2, len(shared), shared[:2], np.setdiff1d(x, y), np.unwrap(x[x > 0]) + x[x > 0]
 
-    calls = [(x, numbers(6)) for x in (numbers(6, seed=1), -abs(numbers(6)), np.ones(6, np.float32))]
+    calls = [(x, numbers(6)) for x in (numbers(6), -abs(numbers(6)), np.ones(6, np.float32))]
     assert agree_on_all(function, calls, ulps=1, **HOST) == 1
 
 
@@ -105,7 +56,7 @@ def test_functions_that_update_an_argument():
     def function(x, i, total):
         x[1:, i] = x[:1, :3]
         x[x > 2] += 1
-        np.add.at(x[0], i, 1)
+        np.negative.at(x[0], i)
         x[2].sort()
         np.fill_diagonal(x, 0)
         np.put(x, i, [7, 8, 9])
@@ -118,12 +69,10 @@ def test_functions_that_update_an_argument():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda m, i: m[i],
-        lambda m, i: (m[i], m)[1],
         lambda m, i: np.linalg.inv(m),
-        lambda m, i: m[m > 0].max(),
-        lambda m, i: m[m > 0][1],
-        lambda m, i: m[m > 0] + i,
+        lambda m, i: (np.linalg.inv(m), m)[1],
+        lambda m, i: np.negative.at(m, i),
+        lambda m, i: np.setdiff1d(m, 0).max(),
     ],
 )
 def test_errors_that_depend_on_the_data(function):
@@ -149,7 +98,6 @@ def test_errors_that_depend_on_the_data(function):
         (lambda m: m[:2] if len(m[m > 0]) else m, "depends on the data"),
         (lambda m: m.astype(np.longdouble), "dtype"),
         (lambda m: (m + 1).resize(9), "can't be traced"),
-        (lambda m: m[np.ix_(m[0] > 0, [0])], "a count or a shape"),
         (lambda m: m.strides, "strides"),
     ],
 )
@@ -166,19 +114,13 @@ def test_files_are_read_in_each_call(tmp_path):
             assert jitted(np.zeros(1)) == value
 
 
-def shuffled_often(x, order):
+def negated_often(x, order):
     for _ in range(200):
-        x = x[order] + 1
-    return x
+        np.negative.at(x, order)
 
 
 @pytest.mark.parametrize(
-    ("function", "size"),
-    [
-        (shuffled_often, 3),
-        (lambda x, i: np.add.at(x, i, 1), 4_000_000),
-        (lambda x, i: x[::-1][i], 4_000_000),
-    ],
+    ("function", "size"), [(negated_often, 3), (lambda x, i: np.negative.at(x, i), 4_000_000)]
 )
 def test_host_calls_that_cost_more_than_they_save_run_as_plain_python(function, size):
     arguments = np.zeros(size, np.float32), np.array([2, 0, 1])
@@ -187,6 +129,6 @@ def test_host_calls_that_cost_more_than_they_save_run_as_plain_python(function, 
 
 def test_host_calls_beside_real_work_are_kept():
     assert (
-        assay.explain(lambda x, i: np.add.at(np.exp(x), i, 1), np.zeros(4_000_000), np.arange(3)).fallback
+        assay.explain(lambda x, i: np.negative.at(np.exp(x), i), np.zeros(4_000_000), np.arange(3)).fallback
         is None
     )

@@ -76,8 +76,7 @@ def test_duplicate_indices_add_once():
         x[[0, 0]] += x[[0, 0]]
         return x
 
-    with pytest.warns(assay.AssayWarning):
-        assert assay.jit(function)(np.array([[3, 5]])).tolist() == [[6, 10]]
+    assert run(function, floats([3, 5])).tolist() == [[6, 10]]
 
 
 def test_empty_argmax_raises():
@@ -89,8 +88,8 @@ def test_offsets_past_two_to_the_31():
     x = np.zeros((65537, 32768), np.uint8)  # never touched, so it takes no memory
     x[-1, -1] = 7
     assert run(lambda x: x[-1, -1], x) == 7
-    with pytest.warns(assay.AssayWarning):
-        assert assay.jit(lambda x: x[[65536], [32767]])(x).tolist() == [7]
+    assert run(lambda x: x[[65536], [32767]], x).tolist() == [7]
+    assert run(lambda x, i, j: x[i, j], x, np.int32([65536, 0]), np.int32([32767, 0])).tolist() == [7, 0]
 
 
 def test_floats_are_run_time_values():

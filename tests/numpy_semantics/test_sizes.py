@@ -193,14 +193,13 @@ def test_python_may_look_at_arrays_that_hold_no_data_of_the_arguments():
         lambda x: x if x.sum() > 0 else -x,
         lambda x: float(x[0]) > 0,
         lambda x: int(x[0]),
-        lambda x: x.argmax().item() * 2,
-        lambda x: x[: int(x.argmax())],
-        lambda x: x.astype(np.int8) + int(x.argmax()),
+        lambda x: x.astype(np.int64)[0].item() * 2,
+        lambda x: x[:: int(x.argmax()) + 1],
         lambda x: abs(float(x[0])) ** 0.5,
         lambda x: x.tolist(),
         lambda x: f"{x}",
         lambda x: math.floor(x[0]),
-        lambda x: x[: x.argmax()],
+        lambda x: [0, 1, 2][x.argmax()],
     ],
 )
 def test_python_may_not_look_at_data(function):

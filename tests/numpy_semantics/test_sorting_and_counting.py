@@ -124,6 +124,14 @@ def test_unique():
     agree(function, numbers(4, 9, dtype="int8") // 8)
 
 
+def test_unique_rows():
+    def function(x):
+        return np.unique(x, True, True, True, axis=0), np.unique(x.T[:, None], axis=-1)
+
+    rows = [numbers(n, 2, dtype="int8") // 30 for n in (9, 40, 1, 0)]
+    assert agree_on_all(function, [(x,) for x in rows]) == 2
+
+
 def test_searching():
     def function(table, x):
         ordered = np.sort(table)
@@ -241,6 +249,17 @@ def test_ufunc_at_with_other_dtypes_and_keys():
         np.array([3, 0, 1]),
         np.array([0.1, -np.e, np.inf]),
     )
+
+
+def test_ufunc_at_where_the_order_of_the_updates_matters():
+    def function(x, n, i, v):
+        np.divide.at(x, (slice(None), i), v)
+        np.add.at(n, i, v)
+        np.maximum.at(n, i, i * 100 + 99)
+        np.bitwise_xor.at(n, i, 5)
+
+    calls = [(numbers(2, 4), numbers(4, dtype="int8"), bins(m, 4), abs(numbers(m)) + 1) for m in (9, 5, 0)]
+    assert agree_on_all(function, calls) == 2
 
 
 BINS = [0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 4, 4, 4, 4]

@@ -29,7 +29,7 @@ def call_on_host(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], 
     if title in DTYPE_ONLY:
         return function(*map(_sample, args), **{name: _sample(item) for name, item in kwargs.items()})
     if title in CONSTANT_ONLY:
-        return function(*concrete(tuple(args)), **concrete(dict(kwargs)))
+        return function(*map_leaves(_looked_at, tuple(args)), **map_leaves(_looked_at, dict(kwargs)))
     traits = traits_of(title)
     if traits is None:
         refuse(f"it calls {title}, which can't be traced")
@@ -52,6 +52,11 @@ def call_on_host(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], 
     if getattr(function, "__objclass__", None) is np.ndarray:
         function = functools.partial(_call_method, function.__name__)
     return _Call(function, title, traits, [as_array(x) for x in targets]).trace(args, kwargs, named, reason)
+
+
+def _looked_at(value: Any) -> Any:
+    """The real value, for a function whose result has no gradient to lose."""
+    return value.pin(is_harmless=True) if type(value) in (TracedArray, TracedScalar) else concrete(value)
 
 
 def _changes_traits(named: dict[str, Any]) -> bool:

@@ -205,10 +205,11 @@ def value_of(value: Operand, dtype: DType) -> Value:
     value = settled(value)
     if type(value) is not TracedScalar:
         return trace.literal(value, dtype)
-    if value.value is not None:
-        if dtype.is_integer and dtype is not I64 and value.value.dtype is I64:
-            _require_fit(value.value, dtype)
-        return trace.convert(value.value if dtype.kind in "biu" else trace.convert(value.value, F64), dtype)
+    if value.is_from_data:
+        number = value.value or size_as_value(value.as_dim())
+        if dtype.is_integer and dtype is not I64 and number.dtype is I64:
+            _require_fit(number, dtype)
+        return trace.convert(number if dtype.kind in "biu" else trace.convert(number, F64), dtype)
     if isinstance(value, float):
         passed = trace.parameter(
             TensorType(F64, ()), Parameter("float"), value.source, value.example, value.pin
@@ -217,9 +218,7 @@ def value_of(value: Operand, dtype: DType) -> Value:
     fits = -(2**63) <= value.example < 2**63
     if not fits or (dtype.is_integer and dtype is not I64 and not is_in_range(value, dtype)):
         return trace.literal(value.pin(), dtype)
-    if value.is_from_data and value.dim is not None:
-        passed = size_as_value(value.as_dim())
-    elif value.dim is not None and not mentions(value.dim, PASSED):
+    if value.dim is not None and not mentions(value.dim, PASSED):
         passed = trace.size_value(value.dim)
     else:
         passed = trace.parameter(
@@ -389,10 +388,16 @@ def run_time_integer(value: Any) -> Value | None:
     return None if number in trace.integer_inputs or trace.values.dependence(number) == NOTHING else number
 
 
+def integer_from_data(value: Any) -> Value | None:
+    """Likewise, but not one that follows from sizes and scalars. For a shape that one is better guarded."""
+    number = run_time_integer(value)
+    return number if number is not None and active().values.dependence(number) == DATA else None
+
+
 def as_size(value: Any, problem: str) -> Dim:
     """An integer argument that may come from data. A negative one is a `ValueError`."""
     trace = active()
-    if (number := run_time_integer(value)) is not None and trace.values.dependence(number) == DATA:
+    if (number := integer_from_data(value)) is not None:
         return as_count(number, (ValueError, problem))
     dim = as_dim(value)
     if not trace.sizes.always_at_least(dim, 0):

@@ -9,7 +9,7 @@ from assay.tracing.arrays.found_sizes import Problem, failure, require_equal, st
 from assay.tracing.arrays.keys import Parts, basic_view, is_index_array, is_mask, keeps_axes
 from assay.tracing.arrays.layout import copy_layout, is_plain
 from assay.tracing.arrays.operands import broadcast_dims, broadcastable, stretches_to
-from assay.tracing.arrays.positions import checked
+from assay.tracing.arrays.positions import check, wrapped
 from assay.tracing.arrays.selection import Selection, selected_by
 from assay.tracing.arrays.shapes import transposed
 from assay.tracing.arrays.state import active
@@ -62,7 +62,8 @@ class Picked:
 
     def read(self) -> TracedArray:
         trace = active()
-        rows = trace.add(Gather(), self.base(), *self.indices())
+        rows = trace.add(Gather(), self.base(), *self._positions())
+        self._check()
         # In memory NumPy puts the picked axes outermost, and keeps the order of the others.
         count, skipped = len(self._chosen), self.view.ndim - len(self._rest)
         strides = self.view.element_strides()[skipped:]
@@ -78,11 +79,17 @@ class Picked:
         return active().reshape(self.view.read(), (*self._sizes, *self._rest))
 
     def indices(self) -> list[Value]:
-        trace, uses = active(), product(self._chosen)
-        return [
-            trace.broadcast(checked(array.read(), size, axis, uses), self._chosen)
-            for array, size, axis in zip(self._arrays, self._sizes, self._axes, strict=True)
-        ]
+        """For a scatter, which then runs only if all are in range."""
+        self._check()
+        return self._positions()
+
+    def _positions(self) -> list[Value]:
+        pairs = zip(self._arrays, self._sizes, strict=True)
+        return [active().broadcast(wrapped(array.read(), size), self._chosen) for array, size in pairs]
+
+    def _check(self) -> None:
+        for array, size, axis in zip(self._arrays, self._sizes, self._axes, strict=True):
+            check(array.read(), size, axis, product(self._chosen))
 
     def updates(self, value: Value, problem: Problem) -> Value:
         """A value that must broadcast to the result's shape, as Scatter takes it."""

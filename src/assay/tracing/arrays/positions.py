@@ -11,7 +11,7 @@ from assay.ir.size import Dim, ceil_divide
 from assay.ops import Elementwise, Reduce
 from assay.tracing.arrays.examples import NOTHING
 from assay.tracing.arrays.found_sizes import failure, found_size, identity, is_found, require, size_as_value
-from assay.tracing.arrays.operands import as_dim, run_time_integer
+from assay.tracing.arrays.operands import as_dim, integer_from_data, run_time_integer
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.value_ranges import bounded, bounds, lies_within
 
@@ -32,24 +32,30 @@ def extreme(kind: str, index: Value) -> Value:
     return trace.convert(trace.shared(Reduce(kind, axes), index) if axes else index, I64)
 
 
-def checked(index: Value, size: Dim, axis: int, uses: Dim = 1) -> Value:
-    """Integers as int64 positions from 0 on. One out of range raises, unless the number of `uses` is 0."""
+def wrapped(index: Value, size: Dim) -> Value:
+    """Integers as int64 positions, of which negative ones have counted from the end."""
     trace, index = active(), signed(index)
-    wide, count = trace.convert(index, I64), index.type.count
-    if count == 0 or uses == 0:
+    wide = trace.convert(index, I64)
+    if trace.sizes.always_at_least(bounds(index)[0], 0):
         return wide
+    return trace.apply(
+        "where", trace.apply("less", wide, 0), trace.apply("add", wide, size_as_value(size)), wide
+    )
+
+
+def check(index: Value, size: Dim, axis: int, uses: Dim = 1) -> None:
+    """An index that is out of range raises, unless the number of `uses` is 0.
+
+    It must come before a scatter. A gather clips, so it goes first, and one pass over the indices does both.
+    """
+    trace, index = active(), signed(index)
+    count, key = index.type.count, ("checked", identity(index), size)
+    if count == 0 or uses == 0 or key in trace.memo or lies_within(index, -size, size - 1):
+        return
     may_be_none = uses != count and not trace.sizes.always_at_least(uses, 1)
-    key = ("checked", identity(index), size)
-    if key in trace.memo:
-        return trace.memo[key]
-    if not lies_within(index, -size, size - 1):
-        _require_within(index, size, axis, uses if may_be_none else None)
-    if not trace.sizes.always_at_least(bounds(index)[0], 0):
-        wrapped = trace.apply("add", wide, size_as_value(size))
-        wide = trace.apply("where", trace.apply("less", wide, 0), wrapped, wide)
+    _require_within(index, size, axis, uses if may_be_none else None)
     if not may_be_none:
-        trace.memo[key] = wide
-    return wide
+        trace.memo[key] = True
 
 
 def _require_within(index: Value, size: Dim, axis: int, uses: Dim | None) -> None:
@@ -61,18 +67,29 @@ def _require_within(index: Value, size: Dim, axis: int, uses: Dim | None) -> Non
             if not trace.sizes.at_least(size, max(end + 1, -end)):
                 raise failure((IndexError, message, end, size))
         return
-    high, limit = extreme("max", index), size_as_value(size)
-    fits, culprit = trace.apply("less", high, limit), high
-    if not trace.sizes.always_at_least(bounds(index)[0], 0):
-        low = extreme("min", index)
-        culprit = trace.apply("where", fits, low, high)
-        from_the_end = trace.apply("greater_equal", low, trace.apply("negative", limit))
-        fits = trace.apply("bitwise_and", fits, from_the_end)
+    fits, culprit = _fit_and_culprit(index, size)
     if uses is None and not trace.sizes.always_at_least(index.type.count, 1):
         uses = index.type.count
     if uses is not None:
         fits = trace.apply("bitwise_or", fits, trace.apply("equal", size_as_value(uses), 0))
     require(fits, (IndexError, message, culprit, size))
+
+
+def _fit_and_culprit(index: Value, size: Dim) -> tuple[Value, Value]:
+    trace = active()
+    apply, limit = trace.apply, size_as_value(size)
+    if trace.sizes.always_at_least(bounds(index)[0], 0):
+        high = extreme("max", index)
+        return apply("less", high, limit), high
+    if index.dtype is I64:
+        # The shift wraps round and takes -size to the least int64, so one reduction tests both ends.
+        shift = apply("add", limit, -(2**63))
+        worst = extreme("max", apply("add", index, shift))
+        return apply("less", worst, apply("add", shift, limit)), apply("subtract", worst, shift)
+    high, low = extreme("max", index), extreme("min", index)
+    is_below = apply("less", high, limit)
+    fits = apply("bitwise_and", is_below, apply("greater_equal", low, apply("negative", limit)))
+    return fits, apply("where", is_below, low, high)
 
 
 def position_value(item: Any, size: Dim, axis: int) -> Value:
@@ -86,7 +103,8 @@ def position_value(item: Any, size: Dim, axis: int) -> Value:
     if index.dtype is U64 and not lies_within(index, 0, 2**63 - 1):
         problem = "Python int too large to convert to C long"
         trace.require(trace.apply("less", index, 2**63), OverflowError, problem)
-    return checked(index, size, axis)
+    check(index, size, axis)
+    return wrapped(index, size)
 
 
 def position(item: Any, size: Dim, axis: int) -> Dim:
@@ -127,7 +145,7 @@ def _bound(given: Any) -> Dim | Value | None:
         return None
     if not hasattr(given.__class__, "__index__"):
         raise TypeError("slice indices must be integers or None or have an __index__ method")
-    if (value := run_time_integer(given)) is not None:
+    if (value := integer_from_data(given)) is not None:
         return active().convert(active().apply("minimum", value, _FAR) if value.dtype is U64 else value, I64)
     dim = as_dim(given)
     return max(-_FAR, min(dim, _FAR)) if isinstance(dim, int) else dim

@@ -8,13 +8,14 @@ import numpy as np
 
 from assay.ir.dtypes import F64, I64
 from assay.ir.graph import Value
+from assay.ir.size import product
 from assay.ops import Argsort, Iota, Nonzero, Reduce, Scan, Scatter, SearchSorted, Slice, Sort
 from assay.tracing.arrays.found_sizes import require_equal, size_as_value
 from assay.tracing.arrays.operands import as_array, as_axis, common_type
 from assay.tracing.arrays.positions import extreme, signed
 from assay.tracing.arrays.selection import selected_by
-from assay.tracing.arrays.shapes import flatten
-from assay.tracing.arrays.sorting import comparable
+from assay.tracing.arrays.shapes import flatten, moveaxis
+from assay.tracing.arrays.sorting import comparable, lexsort
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.table import implements
 from assay.tracing.arrays.taking import taken
@@ -127,32 +128,54 @@ def unique(
     sorted: Any = True,
 ) -> Any:
     trace, x = active(), comparable(ar)
-    if axis is not None and (as_axis(axis, x.ndim) or x.ndim > 1):
-        raise NoLowering("it has no lowering for distinct rows")
-    row = flatten(x).read()
-    order = trace.shared(Argsort(), row)
-    ordered = taken(row, order, 0) if return_index or return_inverse else trace.add(Sort(), row)
-    # To NumPy bfloat16 is no float, so its NaNs are always distinct.
-    is_first = _starts_of_runs(ordered, bool(equal_nan) and x.dtype.kind == "f")
-    firsts = selected_by(is_first)
-    results = [taken(ordered, firsts.positions, 0)]
+    place = 0 if axis is None else as_axis(axis, x.ndim)
+    if x.ndim > 1 and axis is not None and np.lib.NumpyVersion(np.__version__) < "2.0.1":
+        raise NoLowering("the shape of NumPy's inverse is not settled")
+    if axis is None or x.ndim == 1:
+        row = flatten(x).read()
+        order = trace.shared(Argsort(), row)
+        ordered = taken(row, order, 0) if return_index or return_inverse else trace.add(Sort(), row)
+        # To NumPy bfloat16 is no float, so its NaNs are always distinct.
+        firsts = selected_by(_starts_of_runs(ordered, bool(equal_nan) and x.dtype.kind == "f"))
+        results = [taken(ordered, firsts.positions, 0)]
+    else:
+        order, ordered = _sorted_rows(moveaxis(x, place, 0))
+        firsts = selected_by(_starts_of_runs(ordered, False))
+        results = [taken(x.read(), taken(order, firsts.positions, 0), place)]
+    is_first = firsts.mask
     if return_index:
         results.append(taken(order, firsts.positions, 0))
     if return_inverse:
         ranks = trace.apply("subtract", trace.add(Scan("sum", 0), trace.convert(is_first, I64)), 1)
-        inverse = trace.add(Scatter("set"), trace.broadcast(trace.literal(0, I64), row.shape), ranks, order)
-        results.append(bounded(trace.reshape(inverse, x.dims), 0, firsts.count - 1))
+        inverse = trace.add(Scatter("set"), trace.broadcast(trace.literal(0, I64), order.shape), ranks, order)
+        results.append(
+            bounded(trace.reshape(inverse, x.dims) if axis is None else inverse, 0, firsts.count - 1)
+        )
     if return_counts:
         ends = trace.add(Nonzero(firsts.count + 1), is_first)  # the last is the row's length
         pair = (trace.add(Slice((start,), (firsts.count,), (1,)), ends) for start in (1, 0))
         results.append(trace.apply("subtract", *pair))
-    return tuple(map(new_array, results)) if len(results) > 1 else new_array(results[0])
+    values = new_array(results[0], (place, *(a for a in range(x.ndim) if a != place)))
+    return (values, *map(new_array, results[1:])) if len(results) > 1 else values
+
+
+def _sorted_rows(x: TracedArray) -> tuple[Value, Value]:
+    """The order of the subarrays, and those flattened and in that order."""
+    trace = active()
+    width = trace.sizes.pin(product(x.dims[1:]))
+    if not 0 < width <= _FEW:  # each column takes a sort of its own
+        raise NoLowering(f"it has no lowering for rows of {width} elements")
+    rows = new_array(trace.reshape(x.read(), (x.dims[0], width)))
+    order = lexsort(rows.T[::-1]).read()
+    return order, taken(rows.read(), order, 0)
 
 
 def _starts_of_runs(ordered: Value, equal_nan: bool) -> Value:
     trace = active()
     before = previous(ordered)
     differs = trace.apply("not_equal", before, ordered)
+    if len(ordered.shape) > 1:
+        differs = any_of(differs)
     if equal_nan:  # only NaN follows a NaN
         differs = trace.apply("bitwise_and", differs, trace.apply("equal", before, before))
     return trace.apply("bitwise_or", differs, trace.apply("equal", trace.shared(Iota(ordered.shape[0])), 0))

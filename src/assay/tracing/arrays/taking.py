@@ -34,7 +34,7 @@ from assay.tracing.arrays.operands import (
     stretches_to,
     truth,
 )
-from assay.tracing.arrays.positions import checked, extreme
+from assay.tracing.arrays.positions import check, extreme, wrapped
 from assay.tracing.arrays.selection import selected_by
 from assay.tracing.arrays.shapes import expand_dims, flatten
 from assay.tracing.arrays.state import NoLowering, active
@@ -87,29 +87,34 @@ def _integers(given: Any, casting: str) -> Value:
     return indices.read()
 
 
-def _placed(index: Value, size: Dim, axis: int, mode: Any, uses: Dim, if_empty: str) -> Value:
+def _placed(index: Value, size: Dim, mode: Any) -> Value:
     trace = active()
     if mode == "raise":
-        return checked(index, size, axis, uses)
-    if mode not in ("wrap", "clip"):
-        raise NoLowering(_UNSUPPORTED)
-    length, wide = size_as_value(size), trace.convert(index, I64)
-    if not trace.sizes.always_at_least(size, 1):
-        is_idle = trace.apply("equal", size_as_value(uses), 0)
-        trace.require(
-            trace.apply("bitwise_or", trace.apply("greater", length, 0), is_idle), IndexError, if_empty
-        )
+        return wrapped(index, size)
+    wide = trace.convert(index, I64)
     if mode == "wrap":
-        return trace.apply("remainder", wide, length)
+        return trace.apply("remainder", wide, size_as_value(size))
+    if mode != "clip":
+        raise NoLowering(_UNSUPPORTED)
     return trace.apply("minimum", trace.apply("maximum", wide, 0), trace.size_value(size - 1))
+
+
+def _check_mode(index: Value, size: Dim, axis: int, mode: Any, uses: Dim, if_empty: str) -> None:
+    trace = active()
+    if mode == "raise":
+        check(index, size, axis, uses)
+    elif not trace.sizes.always_at_least(size, 1):
+        is_fine = trace.apply("greater", size_as_value(size), 0), trace.apply("equal", size_as_value(uses), 0)
+        trace.require(trace.apply("bitwise_or", *is_fine), IndexError, if_empty)
 
 
 @implements(np.take, np.ndarray.take)
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> TracedArray:
     (x, axis), index = one_axis(a, axis), _integers(indices, "same_kind")
-    uses = product(x.dims[:axis]) * index.type.count
-    places = _placed(index, x.dims[axis], axis, mode, uses, "cannot do a non-empty take from an empty axes.")
-    return deliver(new_array(taken(x.read(), places, axis), is_scalar=True), out)
+    size, uses = x.dims[axis], product(x.dims[:axis]) * index.type.count
+    result = taken(x.read(), _placed(index, size, mode), axis)
+    _check_mode(index, size, axis, mode, uses, "cannot do a non-empty take from an empty axes.")
+    return deliver(new_array(result, is_scalar=True), out)
 
 
 @implements(np.ndarray.put)
@@ -123,7 +128,8 @@ def put_method(x: TracedArray, /, indices: Any, values: Any, mode: Any = "raise"
     index, value = trace.reshape(index, (count,)), trace.reshape(value, (supply,))
     if not trace.sizes.always_equal(supply, count) and not trace.sizes.at_least(supply, 1):
         raise NoLowering("there are no values")
-    places = _placed(index, size, 0, mode, count, "cannot replace elements of an empty array")
+    places = _placed(index, size, mode)
+    _check_mode(index, size, 0, mode, count, "cannot replace elements of an empty array")
     if supply != 1 and not trace.sizes.always_equal(supply, count):  # the values are repeated or cut short
         value = taken(value, trace.apply("remainder", trace.shared(Iota(count)), size_as_value(supply)), 0)
     flat = trace.add(

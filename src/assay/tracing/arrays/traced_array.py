@@ -131,7 +131,7 @@ class TracedArray(Traced):
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         active(self.storage.trace)
         if self.storage.trace.is_eager:
-            return np.array(self.pin("a real array"), dtype)
+            return np.array(self.pin("a real array"), dtype, copy=copy)
         refuse("it hands an array to code that needs its data")
 
     def __array_namespace__(self, *, api_version: Any = None) -> Any:

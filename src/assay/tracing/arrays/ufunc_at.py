@@ -8,13 +8,16 @@ import numpy as np
 
 from assay.ir.dtypes import BOOL, DType
 from assay.ir.graph import Value
-from assay.ops import Scatter
+from assay.ir.size import Dim
+from assay.ops import Gather, Loop, Scatter
 from assay.tracing.arrays.examples import NOTHING
 from assay.tracing.arrays.keys import basic_view, is_index_array, parse
 from assay.tracing.arrays.operands import as_array, element_type, integer_range, stretches_to
 from assay.tracing.arrays.picking import Picked
+from assay.tracing.arrays.regions import Region
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.table import implements
+from assay.tracing.arrays.traced_array import new_array
 from assay.tracing.arrays.ufuncs import call_ufunc, loop_types
 from assay.tracing.arrays.value_ranges import lies_within
 
@@ -25,12 +28,13 @@ _BOOL_KINDS: dict[np.ufunc, str] = {
     **dict.fromkeys((np.add, np.maximum, np.logical_or, np.bitwise_or), "max"),
     **dict.fromkeys((np.multiply, np.minimum, np.logical_and, np.bitwise_and), "min"),
 }
+_SLOWDOWN = 64  # about how many elements are converted in the time that a loop takes for one update
 _MISFIT = "array is not broadcastable to correct shape"
 
 
 @implements(np.ufunc.at)
 def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
-    if b is None or not isinstance(a, np.ndarray) or ufunc not in _KINDS | _BOOL_KINDS:
+    if b is None or not isinstance(a, np.ndarray) or (ufunc.nin, ufunc.nout, ufunc.signature) != (2, 1, None):
         raise NoLowering("it has no lowering")
     trace, x, terms = active(), as_array(a), as_array(b)  # a Python number is not weak here
     x.require_writable()
@@ -42,38 +46,49 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
         call_ufunc(ufunc, view, terms, out=view, casting="unsafe")
         return
     loop = element_type(loop_types(ufunc, (x.dtype, terms.dtype, None), None, "unsafe")[-1])
-    kind = (_BOOL_KINDS if loop is BOOL else _KINDS).get(ufunc)
-    if kind is None or (loop is BOOL and x.element is not BOOL) or loop.kind == "c":
-        raise NoLowering("it has no lowering for these dtypes")
-    dtype = _working_type(kind, x.element, terms.read(), loop)
-    value = trace.convert(terms.read(), dtype)
+    if "c" in (x.element.kind, terms.element.kind):
+        raise NoLowering("complex numbers are not compiled")
     picked = Picked(x, parts)
-    updates = picked.updates(
-        trace.apply("negative", value) if ufunc is np.subtract else value, (ValueError, _MISFIT)
-    )
+    updates = picked.updates(terms.read(), (ValueError, _MISFIT))
     base, places = picked.base(), picked.indices()
-    result = trace.convert(trace.add(Scatter(kind), trace.convert(base, dtype), updates, *places), x.element)
-    if dtype.is_float and x.element.is_integer:  # the other elements must not pass through a float
-        no, yes = (
-            trace.broadcast(trace.literal(flag, BOOL), like.shape)
-            for flag, like in enumerate((base, updates))
-        )
-        result = trace.apply("where", trace.add(Scatter("max"), no, yes, *places), result, base)
-    picked.write(result)
+    kind = (_BOOL_KINDS if loop is BOOL else _KINDS).get(ufunc)
+    dtype = kind and _working_type(kind, base, terms.read(), updates.type.count, loop)
+    if not kind or not dtype:
+        picked.write(_one_by_one(ufunc, base, updates, places))
+        return
+    updates = trace.convert(updates, dtype)
+    updates = trace.apply("negative", updates) if ufunc is np.subtract else updates
+    picked.write(
+        trace.convert(trace.add(Scatter(kind), trace.convert(base, dtype), updates, *places), x.element)
+    )
 
 
-def _working_type(kind: str, own: DType, terms: Value, loop: DType) -> DType:
-    """NumPy computes in `loop` and casts back after each update. A scatter casts only before or after."""
-    is_extreme = kind in ("max", "min")
-    if loop is own or loop is BOOL:
+def _working_type(kind: str, base: Value, terms: Value, count: Dim, loop: DType) -> DType | None:
+    """NumPy computes in `loop` and casts back after each update. A scatter casts only before or after all.
+
+    None if that would give another result, or would convert a large array for a few updates.
+    """
+    own, is_extreme, typical = base.dtype, kind in ("max", "min"), active().sizes.typical
+    if loop is own:
         return own
-    if own.is_float:
-        return own if is_extreme or _are_exact(terms, own) else loop
-    if own.is_integer and loop.is_integer and (not is_extreme or lies_within(terms, *integer_range(own))):
+    if own.is_integer and loop.is_integer:  # sums and products wrap round alike
+        return own if not is_extreme or lies_within(terms, *integer_range(own)) else None
+    if not own.is_float or not loop.is_float:
+        return None
+    if is_extreme or _are_exact(terms, own):
         return own
-    if own.is_integer and loop.is_float and (is_extreme or terms.dtype.is_integer):
-        return loop
-    raise NoLowering(f"it would cast from {loop.numpy_name} to {own.numpy_name} after each update")
+    return loop if typical(base.type.count) <= _SLOWDOWN * typical(count) else None
+
+
+def _one_by_one(ufunc: np.ufunc, base: Value, updates: Value, places: list[Value]) -> Value:
+    trace, count = active(), places[0].type.count
+    stacks = [trace.reshape(x, (count, *x.shape[len(places[0].shape) :])) for x in (updates, *places)]
+    with Region("ufunc.at") as turn:
+        state = turn.input(base)
+        term, *place = (turn.input(stack, is_stack=True) for stack in stacks)
+        result = call_ufunc(ufunc, new_array(trace.add(Gather(), state, *place)), new_array(term))
+        turn.output(trace.add(Scatter("set"), state, trace.convert(result.read(), base.dtype), *place))
+    return trace.add(Loop(turn.graph([]), count, 1, len(stacks)), base, *stacks)
 
 
 def _are_exact(terms: Value, dtype: DType) -> bool:
