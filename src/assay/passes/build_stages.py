@@ -80,6 +80,13 @@ def _wanted_places(graph: Graph, outputs: Sequence[Place]) -> dict[Value, Place]
     return wanted
 
 
+def _after_effects(wanted: dict[Value, Place], graph: Graph, inputs: Sequence[Place]) -> dict[Value, Place]:
+    """A value must not be made in an argument early, if an error may yet keep it from being assigned."""
+    last = max((position for position, node in enumerate(graph.nodes) if node.op.has_effect), default=0)
+    early, arguments = set(graph.nodes[:last]), {place.buffer for place in inputs}
+    return {x: place for x, place in wanted.items() if x.node not in early or place.buffer not in arguments}
+
+
 def _is_plain_reshape(node: Node) -> bool:
     return isinstance(node.op, Reshape) and node.inputs[0].type.count == node.output.type.count
 
@@ -97,6 +104,8 @@ class _StageBuilder:
         self.graph, self.outputs, self.hints = graph, outputs, hints
         self.depth = depth  # how many regions it is inside
         self.wanted = _wanted_places(graph, outputs)
+        if not depth:
+            self.wanted = _after_effects(self.wanted, graph, inputs)
         self.choices = choose_stored(graph, self.wanted, hints)
         self.places = dict(zip(graph.inputs, inputs, strict=True))
         self.read_only = {place.buffer for place in inputs} - {place.buffer for place in outputs}
