@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from assay.cpu.rows import emit_subroutine
 from assay.cpu.task import CACHE_LINE, TASK_COST, Machine, Panels, Phase, PhaseBuilder
-from assay.cpu.tile import lanes_of, pack_panel, register_tile
+from assay.cpu.tile import lanes_of, pack_panel, pack_transposed, register_tile
 from assay.cpu.transpose import WIDEST
 from assay.ir.size import (
     Dim,
@@ -38,6 +38,10 @@ from assay.loops.code import Value
 
 _TASKS_FOR_EACH_THREAD = 6
 _PANEL_PADDING = WIDEST  # rows; the transposer writes whole squares
+_ROWS_PACKED_TOGETHER = 4  # into all panels of a block, so that memory is read in long runs
+# Down a column of a wide matrix each step takes a cache line, and they all fall into a few sets of the cache.
+# So strips of a transposed `a` are copied, if enough panels use them.
+_WIDE_BYTES, _LEAST_PANELS_TO_TURN, _STRIP_ROWS = 4 * CACHE_LINE, 3, 64
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class TileConfig:
 
 @dataclass(frozen=True)
 class Roles:
-    """`a` varies along m and is read in place; `b` varies along n, which fills the lanes."""
+    """`a` varies along m and is mostly read in place; `b` varies along n, which fills the lanes."""
 
     a: Element
     b: Element
@@ -146,6 +150,10 @@ class Blocks:
         )
         in_place = whole and (row_step == self.width or (isinstance(self.m, int) and tiles == 1))
         self.packs = not in_place and self.prepacked is None
+        along_m, along_k = (step_of(self.roles.a, axis) for axis in (self.roles.m, self.roles.k))
+        is_wide = along_m == 1 and estimate(along_k, machine.hints) * size > _WIDE_BYTES
+        self.turns = is_wide and self.panels >= _LEAST_PANELS_TO_TURN
+        self.strip_shape = _round_up(_STRIP_ROWS, config.rows), _round_up(config.depth, WIDEST)
 
     def phase(self) -> Phase:
         b, scope, roles, size = self.b, self.scope, self.roles, self.scope.size
@@ -155,6 +163,9 @@ class Blocks:
         )
         self.packed = self.builder.add_local(
             Buffer(self.dtype, self.packs * self.panels * self.width * (self.config.depth + _PANEL_PADDING))
+        )
+        self.strip = self.builder.add_local(
+            Buffer(self.dtype, self.turns * (self.strip_shape[0] + _PANEL_PADDING) * self.strip_shape[1])
         )
         self.indices = {axis: Symbol(f"_batch{level}") for level, axis in enumerate(roles.batch)}
         self.prepare_epilogue()
@@ -204,10 +215,8 @@ class Blocks:
         ks = _Range(b.constant(0), scope.size(self.k))
         if self.parts:
             ks = _block(scope.values[self.indices[self.parts[0]]], self.parts[1], ks.stop)
-        unit_step = 1 if step_of(roles.a, roles.k) == 1 else None
+        unit_step = 1 if self.turns or step_of(roles.a, roles.k) == 1 else None
         tile = register_tile(b.target, self.dtype, config.rows, config.vectors, unit_step)
-        a_steps = self.step(roles.a, roles.m), self.step(roles.a, roles.k)
-        b_steps = self.step(roles.b, roles.k), self.step(roles.b, roles.n)
 
         def first_column(row: Value) -> Value:
             return b.maximum(columns.start, row - row % self.width) if self.upper else columns.start
@@ -216,35 +225,68 @@ class Blocks:
         with b.loop(ks.start, b.maximum(ks.stop, ks.start + 1), config.depth) as k:
             depth, is_last = b.minimum(ks.stop - k, config.depth), k + config.depth >= ks.stop
             if self.packs:
-                with b.loop(*columns, self.width) as column:
-                    size = depth, columns.size_at(column, self.width, self.n)
-                    source = self.start_of(roles.b, roles.n, column, k)
-                    pack_panel(
-                        b, self.dtype, source, b_steps, size, self.panel(column, k, columns)[0], self.width
-                    )
+                self.pack(columns, k, depth)
             # The next block of this task, or the first of the task that this thread is likely to get next.
             next_column, next_k = (
                 b.select(is_last, x, y)
                 for x, y in ((columns.stop, columns.start), (ks.start, k + config.depth))
             )
             calls = b.variable(0)
-            with (
-                b.loop(*rows, config.rows) as row,
-                b.loop(first_column(row), columns.stop, self.width) as column,
-            ):
-                size = rows.size_at(row, config.rows, self.m), columns.size_at(column, self.width, self.n)
-                place = (row - rows.start) * (self.panels * self.width) + (
-                    column - columns.start
-                ) * config.rows
-                place = b.constant(0) if self.one_pass else place
-                left = self.start_of(roles.a, roles.m, row, k), *a_steps, size[0]
-                sums = b.offset(scope.pointer(self.sums), place, self.dtype)
-                later = self.later(next_column, next_k, calls, sums)
-                b.call(tile, *left, *self.panel(column, k, columns), depth, sums, k > ks.start, *later)
-                with b.when(is_last):
-                    scope.call(
-                        self.epilogue, dict(zip(self.corner, (row, column, *size, place), strict=True))
-                    )
+            with b.loop(*rows, config.rows) as row:
+                left = self.left(rows, row, k, depth)
+                with b.loop(first_column(row), columns.stop, self.width) as column:
+                    size = rows.size_at(row, config.rows, self.m), columns.size_at(column, self.width, self.n)
+                    above, beside = row - rows.start, column - columns.start
+                    place = above * (self.panels * self.width) + beside * config.rows
+                    place = b.constant(0) if self.one_pass else place
+                    sums = b.offset(scope.pointer(self.sums), place, self.dtype)
+                    later = self.later(next_column, next_k, calls, sums)
+                    right = self.panel(column, k, columns)
+                    with b.when(is_last):
+                        self.prefetch_epilogue(row, column)
+                    b.call(tile, *left, size[0], *right, depth, sums, k > ks.start, *later)
+                    with b.when(is_last):
+                        corner = row, column, *size, place
+                        scope.call(self.epilogue, dict(zip(self.corner, corner, strict=True)))
+
+    def prefetch_epilogue(self, row: Value, column: Value) -> None:
+        """The rows of a tile lie far apart, so no hardware fetches them while the tile is computed."""
+        b, roles, machine = self.b, self.roles, self.machine
+        for element in dict.fromkeys((self.stage.target, *self.stage.reads)):
+            size = element.dtype.size
+            is_large = points(element.axes, machine.hints) * size > machine.target.l2_bytes
+            if is_large and roles.m in element.axes and coefficient(element.offset, roles.n) == 1:
+                offset = substitute(element.offset, {axis: index.dim for axis, index in self.indices.items()})
+                for below in range(self.config.rows):
+                    first = self.scope.size(offset, {roles.m: row + below, roles.n: column})
+                    line = b.offset(self.scope.pointer(element.buffer), first, element.dtype)
+                    # The tile before has fetched the line in which this one starts.
+                    for byte in range(self.width * size - 1, -1, -CACHE_LINE):
+                        b.prefetch(b.offset(line, byte), 2)
+
+    def pack(self, columns: _Range, k: Value, depth: Value) -> None:
+        b, roles = self.b, self.roles
+        steps = self.step(roles.b, roles.k), self.step(roles.b, roles.n)
+        together = _ROWS_PACKED_TOGETHER if step_of(roles.b, roles.n) == 1 else self.config.depth
+        with b.loop(0, depth, together) as first, b.loop(*columns, self.width) as column:
+            size = b.minimum(depth - first, together), columns.size_at(column, self.width, self.n)
+            source = self.start_of(roles.b, roles.n, column, k + first)
+            panel = b.offset(self.panel(column, k, columns)[0], first * self.width, self.dtype)
+            pack_panel(b, self.dtype, source, steps, size, panel, self.width)
+
+    def left(self, rows: _Range, row: Value, k: Value, depth: Value) -> tuple[Value, Value, Value]:
+        """Where the register tile reads `a`, and its steps along m and k. Copies a strip at its first row."""
+        b, roles = self.b, self.roles
+        source = self.start_of(roles.a, roles.m, row, k)
+        steps = self.step(roles.a, roles.m), self.step(roles.a, roles.k)
+        if not self.turns:
+            return source, *steps
+        (height, width), strip = self.strip_shape, self.scope.pointer(self.strip)
+        inside = (row - rows.start) % height
+        with b.when(inside.eq(0)):
+            size = b.minimum(rows.stop - row, height), depth
+            pack_transposed(b, self.dtype, source, steps[1], size, strip, width, depth)
+        return b.offset(strip, inside * width, self.dtype), b.constant(width), b.constant(1)
 
     def source(self, column: Value, k: Value) -> tuple[Value, Value]:
         """Where an element of `b` is before this task packs it, and how far apart the rows are."""
@@ -294,6 +336,10 @@ class _Range(NamedTuple):
 
 def _block(number: Value, length: int, end: Value) -> _Range:
     return _Range(number * length, end.builder.minimum(number * length + length, end))
+
+
+def _round_up(count: int, multiple: int) -> int:
+    return multiple * math.ceil(count / multiple)
 
 
 def _even_share(total: int, most: int) -> int:

@@ -16,7 +16,7 @@ from assay.loops.builder import Builder
 from assay.loops.code import POINTER, Function, Operand, Type, Value
 from assay.target import Target
 
-_ROWS_AHEAD = 16
+_ROWS_AHEAD = 8
 
 
 def lanes_of(target: Target, dtype: DType) -> int:
@@ -27,7 +27,7 @@ def lanes_of(target: Target, dtype: DType) -> int:
 def register_tile(target: Target, dtype: DType, rows: int, vectors: int, a_step: int | None) -> Function:
     """`f(a, a_row_step, a_step, valid_rows, b, b_step, depth, tile, adds, later, later_step)`.
 
-    Multiplies `rows` by `depth` elements of `a`, read in place, with `depth` rows of `b`, each of `vectors`
+    Multiplies `rows` by `depth` elements of `a` with `depth` rows of `b`, each of `vectors`
     whole vectors. The dense `tile` is set to the product or, if `adds`, increased by it. Rows past
     `valid_rows` repeat the last. `a_step` is given here too where it is known, to save a register.
     Meanwhile it prefetches `depth / 2` cache lines, from `later` on. All steps are in elements.
@@ -79,6 +79,25 @@ def pack_constant(source: Element, layout: Panels) -> Buffer:
     return Buffer(source.dtype, panels.size, panels)
 
 
+def pack_transposed(
+    b: Builder,
+    dtype: DType,
+    source: Value,
+    column_step: Value,
+    size: tuple[Value, Value],
+    panel: Value,
+    width: int,
+    filled: Operand,
+) -> None:
+    """`pack_panel` for a source whose columns are dense. Each row gets at least `filled` elements."""
+    (rows, columns), lanes = size, lanes_of(b.target, dtype)
+    function = transposer(b.target, dtype.size, lanes)
+    with b.loop(0, filled, lanes) as column:
+        first = b.minimum(column, columns - 1)
+        part = b.offset(source, first * column_step, dtype)
+        b.call(function, part, column_step, columns - first, rows, b.offset(panel, column, dtype), width)
+
+
 def pack_panel(
     b: Builder,
     dtype: DType,
@@ -95,11 +114,7 @@ def pack_panel(
     (row_step, column_step), (rows, columns) = steps, size
     lanes = lanes_of(b.target, dtype)
     if row_step.constant == 1 and column_step.constant != 1:
-        function = transposer(b.target, dtype.size, lanes)
-        with b.loop(0, width, lanes) as column:
-            first = b.minimum(column, columns - 1)
-            part = b.offset(source, first * column_step, dtype)
-            b.call(function, part, column_step, columns - first, rows, b.offset(panel, column, dtype), width)
+        pack_transposed(b, dtype, source, column_step, size, panel, width, width)
         return
 
     def copy(count: Operand | None) -> None:

@@ -104,12 +104,18 @@ def reduced_index(op: Reduce, index: Shape, source: Shape) -> tuple[tuple[Symbol
 
 def choose_stored(graph: Graph, wanted: Mapping[Value, Place], hints: Hints) -> Choices:
     """`wanted` are the values that would best be made in a certain place."""
-    return _Chooser(graph, wanted, hints).choices
+    first = _Chooser(graph, wanted, hints, set())
+    # The walk prices a value as if nothing before it were stored. `1 + y` is cheap once `y` is known to be.
+    return (
+        _Chooser(graph, wanted, hints, first.choices.stored) if first.weighed_and_stored else first
+    ).choices
 
 
 class _Chooser:
-    def __init__(self, graph: Graph, wanted: Mapping[Value, Place], hints: Hints) -> None:
-        self.hints = hints
+    def __init__(self, graph: Graph, wanted: Mapping[Value, Place], hints: Hints, likely: set[Value]) -> None:
+        """`likely` are the values that an earlier walk has stored."""
+        self.hints, self.likely = hints, likely
+        self.weighed_and_stored = False
         self.choices = Choices(set(graph.inputs))
         self.uses: dict[Value, dict[_Use, None]] = defaultdict(dict)
         self.recipes = {value: self.read(value) for value in graph.inputs}
@@ -136,17 +142,20 @@ class _Chooser:
     def read(self, value: Value) -> _Recipe:
         return _Recipe(0, {value: self.count(value)})
 
+    def operand(self, value: Value) -> _Recipe:
+        return self.read(value) if value in self.likely else self.recipes[value]
+
     def recipe(self, node: Node, value: Value) -> _Recipe:
         op = node.op
         if isinstance(op, LEAVES):
             return self.read(value) if isinstance(op, Constant) and value.shape else _Recipe(0, {})
         if isinstance(op, View):
-            return self.recipes[node.inputs[0]]
+            return self.operand(node.inputs[0])
         if isinstance(op, LOOKUPS):
             return _Recipe(_LOOKUP_COSTS[type(op)], self.read(value).reads)
         if not isinstance(op, (*POINTWISE, Reduce)):
             return self.read(value)
-        parts = [self.recipes[x] for x in dict.fromkeys(node.inputs)]
+        parts = [self.operand(x) for x in dict.fromkeys(node.inputs)]
         reads = dict(sorted((r for part in parts for r in part.reads.items()), key=lambda r: -r[1])[:8])
         # An operand that is much smaller is hoisted out of the inner loops, or stored.
         ops = sum(p.ops for p in parts if p.largest_read * 8 > max(reads.values(), default=0))
@@ -279,9 +288,10 @@ class _Chooser:
             return True  # it is hoisted out of every loop
         cost = recipe.ops + sum(_READ_COST if size * 2 > count else 0.5 for size in recipe.reads.values())
         store = _EXPANDED_STORE_COST if count > 8 * max(recipe.largest_read, 4096) else _STORE_COST
-        return repeats <= 1 or (repeats - 1) * cost <= store + repeats + (_READ_COST - 1) * min(
-            len(uses), repeats
-        )
+        reading = repeats + (_READ_COST - 1) * min(len(uses), repeats)
+        pays = repeats > 1 and (repeats - 1) * cost > store + reading
+        self.weighed_and_stored |= pays
+        return not pays
 
     def evaluations(self, use: _Use) -> int:
         needed = frozenset().union(*map(axes_in, use.at))
