@@ -11,7 +11,7 @@ from benchmarks.process import Worker, WorkerError
 from benchmarks.results import Machine, Result
 from benchmarks.rows import ROWS, TABLES
 
-GROUPS = dict(zip(("programs", "others"), TABLES.values(), strict=True))
+GROUPS = dict(zip(("programs", "others", "gradients"), TABLES.values(), strict=True))
 LEAST_PROBES = 3
 
 

@@ -1,5 +1,7 @@
 """Checks a result against NumPy in float64, so that no wrong answer is ever timed."""
 
+from typing import Any
+
 import numpy as np
 
 from benchmarks.rows import Row
@@ -12,11 +14,20 @@ class WrongAnswerError(Exception):
     pass
 
 
-def reference(row: Row, arguments: list[np.ndarray]) -> np.ndarray:
-    return np.asarray(row.program(*(argument.astype(np.float64) for argument in arguments)))
+def arrays_of(results: Any) -> list[np.ndarray]:
+    return [np.asarray(result) for result in (results if isinstance(results, tuple) else [results])]
 
 
-def check(row: Row, result: np.ndarray, expected: np.ndarray) -> None:
+def reference(row: Row, arguments: list[np.ndarray]) -> list[np.ndarray]:
+    return arrays_of(row.program(*(argument.astype(np.float64) for argument in arguments)))
+
+
+def check(row: Row, results: Any, expected: list[np.ndarray]) -> None:
+    for result, answer in zip(arrays_of(results), expected, strict=True):
+        check_array(row, result, answer)
+
+
+def check_array(row: Row, result: np.ndarray, expected: np.ndarray) -> None:
     if result.shape != expected.shape:
         raise WrongAnswerError(f"shape {result.shape}, expected {expected.shape}")
     if expected.dtype.kind == "i":

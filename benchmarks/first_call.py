@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import assay
+from benchmarks.engines.assay_engine import program_of
 from benchmarks.rows import ROWS
 
 LATER_CALLS = 5
@@ -18,7 +19,7 @@ def seconds(row_name: str, check: str) -> float:
     row = ROWS[row_name]
     arguments = row.arguments()
     start = time.perf_counter()
-    assay.jit(row.program, strict=True, check=check)(*arguments)
+    assay.jit(program_of(row), strict=True, check=check)(*arguments)
     return time.perf_counter() - start
 
 
@@ -26,7 +27,7 @@ def extra_seconds(row_name: str, check: str) -> float:
     """What the first call takes over the median of later ones. The cache must hold the row already."""
     row = ROWS[row_name]
     arguments, times = row.arguments(), []
-    jitted = assay.jit(row.program, strict=True, check=check)
+    jitted = assay.jit(program_of(row), strict=True, check=check)
     for _ in range(1 + LATER_CALLS):
         start = time.perf_counter()
         jitted(*arguments)
@@ -50,7 +51,7 @@ def peak_bytes(row_name: str, check: str) -> int | None:
         trim(0)
     reset_peak.write_text("5")
     before = peak_resident_bytes()
-    result = assay.jit(row.program, strict=True, check=check)(*arguments)
+    result = assay.jit(program_of(row), strict=True, check=check)(*arguments)
     growth = peak_resident_bytes() - before
     del result
     return growth

@@ -1,12 +1,13 @@
-"""The rows of both tables: which program runs on which inputs, and what bounds its speed."""
+"""The rows of the tables: which program runs on which inputs, and what bounds its speed."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from benchmarks import programs
+from benchmarks import gradients, programs
 
 Input = Callable[[np.random.Generator], np.ndarray]
 
@@ -14,11 +15,12 @@ Input = Callable[[np.random.Generator], np.ndarray]
 @dataclass(frozen=True)
 class Row:
     name: str
-    program: Callable[..., np.ndarray]
+    program: Callable[..., Any]  # gives an array, or a tuple of them
     inputs: list[Input]
     dtype: str = "float32"
     flops: int = 0  # set where arithmetic is the bound
     streams: bool = False  # set where memory is: the byte count is that of the inputs and the result
+    gradient_of: Callable[..., np.ndarray] | None = None  # what an engine with a `grad` differentiates
 
     def arguments(self) -> list[np.ndarray]:
         """The same arrays in every process."""
@@ -86,8 +88,24 @@ OTHER_PROGRAMS = [
     Row("palette_index", programs.palette_index, [colours(481 * 641), colours(27)], flops=9 * 481 * 641 * 27),
 ]
 
-TABLES = {"programs": PROGRAMS, "other programs of these kinds": OTHER_PROGRAMS}
-ROWS = {row.name: row for row in PROGRAMS + OTHER_PROGRAMS}
+
+def gradient_row(name: str, weights: Input, **bound: Any) -> Row:
+    (row,) = (row for row in PROGRAMS if row.name == name)
+    return Row(
+        f"grad_{name}", getattr(gradients, name), [*row.inputs, weights], gradient_of=row.program, **bound
+    )
+
+
+GRADIENTS = [
+    gradient_row("softmax", normal(4096, 1024), streams=True),
+    gradient_row("layer_norm", normal(4096, 768), streams=True),
+    gradient_row(
+        "mlp", normal(128, 768), flops=10 * 128 * 768 * 3072
+    ),  # the last forward product is not needed
+]
+
+TABLES = {"programs": PROGRAMS, "other programs of these kinds": OTHER_PROGRAMS, "gradients": GRADIENTS}
+ROWS = {row.name: row for rows in TABLES.values() for row in rows}
 
 # Fusion alone wins these by so much that they would hide the other rows in a mean.
 BROADCAST_ROWS = ("nbody", "nearest")

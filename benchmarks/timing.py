@@ -39,9 +39,9 @@ def prepare(engine: str, row_name: str) -> dict[str, Any]:
     for call in calls:
         # The second call may take another path, and gets memory that the first has used.
         for _ in range(2):
-            answers.check(row, np.asarray(call.function(*call.arguments)), expected)
+            answers.check(row, call.function(*call.arguments), expected)
     prepared = fastest(calls)
-    values = sum(argument.size for argument in arguments) + expected.size
+    values = sum(array.size for array in arguments + expected)
     return {"form": prepared.form, "bytes": values * np.dtype(row.dtype).itemsize}
 
 

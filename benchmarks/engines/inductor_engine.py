@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from benchmarks.engines import Call, with_numpy_as
+from benchmarks.gradients import differentiated
 from benchmarks.rows import Row
 
 SAME_NAMES = ("arcsin", "cos", "cumsum", "exp", "log", "mean", "sin", "sqrt", "tanh")
@@ -54,9 +55,11 @@ def calls(row: Row, arguments: list[np.ndarray]) -> list[Call]:
     if row.name in REWRITTEN:
         forms = {"rewritten": REWRITTEN[row.name]}
     else:
-        forms = {"source": with_numpy_as(TORCH_AS_NUMPY, row.program)}
-    if row.name in LIBRARY:
-        forms["library"] = LIBRARY[row.name]
+        forms = {"source": with_numpy_as(TORCH_AS_NUMPY, row.gradient_of or row.program)}
+    if library := LIBRARY.get(row.gradient_of.__name__ if row.gradient_of else row.name):
+        forms["library"] = library
+    if row.gradient_of:  # in one graph, so that nothing is stored between a forward and a backward call
+        forms = {form: differentiated(torch.func.grad, function) for form, function in forms.items()}
     tensors = [torch.tensor(argument) for argument in arguments]
     return [
         Call(form, torch.compile(function, dynamic=False, fullgraph=True), tensors)
