@@ -18,7 +18,7 @@ from assay.cpu.task import Phase
 from assay.ir.dtypes import BOOL, DType
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, coefficient, evaluate, symbols, terms
-from assay.kernels.expr import Apply, Buffer, Hints, Ranked, Scattered, extent
+from assay.kernels.expr import Apply, Buffer, Hints, Ranked, Scattered, extent, postorder
 from assay.kernels.kernel import Kernel
 from assay.kernels.loosen import CHECKED_WORK, reference_work
 from assay.kernels.stage import stride
@@ -150,8 +150,11 @@ def _scatter_trials(
         return Trial(sizes, data, contents=index_contents(node, sizes, positions, lambda n: _noise(n)[0]))
 
     data = {"sum": "whole", "prod": "positive"}.get(node.kind, "signed")
+    is_from_floats = any(x.dtype.is_float for index in node.operands[1:] for x in postorder(index))
     for setting in settings:
         yield trial(even | setting, data, spread)
+        if is_from_floats:  # their large values may leave an index in doubt, and with it every bin
+            yield Trial(even | setting, "whole")
         if long != even:
             yield trial(long | setting, data, spread)
     for setting in settings[:2]:

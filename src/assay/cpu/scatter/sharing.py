@@ -18,7 +18,7 @@ from assay.cpu.scatter.layout import Layout, count, longest
 from assay.cpu.task import CACHE_LINE, TASK_COST, Machine
 from assay.cpu.vectorise import plan_stage
 from assay.ir.size import Dim, Symbol, substitute
-from assay.kernels.expr import Expr, dense_element, extent, points
+from assay.kernels.expr import Expr, dense_element, points
 from assay.kernels.stage import Stage, may_reorder
 
 PARTS = Symbol("_parts")
@@ -81,7 +81,7 @@ def share(layout: Layout, machine: Machine) -> Sharing:
     if block_axis and not layout.apart:
         room = real(layout.table[layout.table.index(block_axis) :]) * item // _LEAST_BLOCK_BYTES
     most_blocks = threads * (_BLOCKS_FOR_EACH_THREAD if layout.apart and threads > 1 else 1)
-    blocks = 1 + affordable(most_blocks - 1, (room - 1, 1), (work, _TASK))
+    blocks = 1 + affordable(most_blocks - 1 if block_axis else 0, (room - 1, 1), (work, _TASK))
 
     part_axis = longest(layout.colliding, machine.hints)
     bins = real(node.over) * (_ROW_PENALTY if layout.row else 1)
