@@ -86,6 +86,8 @@ CASES = {
     "broadcast to nothing": single("x: f64[1]", "broadcast(x, shape=(zero,))"),
     "slice": single("x: f64[n, 7]", "slice(x, starts=(n - 1, 1), shape=(n - 1, 3), steps=(-1, 2))"),
     "update": single("x: f64[n, 7], y: f64[2, 3]", "update(x, y, starts=(1, 6), steps=(1, -2))"),
+    "diagonal": single("x: f64[n, n]", "restride(x, shape=(n,), sums=((0,), (0,)))"),
+    "windows": single("x: f64[2, n]", "restride(x, shape=(2, n - 1, 2), sums=((0,), (1, 2)))"),
     "concatenate": single("x: f64[2, n], y: f64[2, 0], z: f64[2, 3]", "concatenate(x, y, z, x, axis=1)"),
     "matmul": single("x: f64[n, 2], y: f64[2, 5]", "matmul(x, y)"),
     "stacked matmul": single("x: f64[2, n, m], y: f64[2, m, 1]", "matmul(x, y)"),

@@ -11,6 +11,7 @@ from assay.ops.movement import Broadcast, Concatenate, Reshape, Slice, Transpose
 from assay.ops.native import NativeCall, NativeFunction
 from assay.ops.reduction import Reduce, Scan
 from assay.ops.repetition import Loop, While
+from assay.ops.restride import Restride
 from assay.ops.sorting import Argsort, Nonzero, Ordering, Sort, TopK
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "Reduce",
     "Require",
     "Reshape",
+    "Restride",
     "Scan",
     "Scatter",
     "SearchSorted",

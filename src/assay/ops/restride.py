@@ -1,0 +1,71 @@
+"""The view behind diagonals and sliding windows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from numpy.lib.stride_tricks import as_strided
+
+from assay.ir.graph import Array, TensorType, Value
+from assay.ir.size import Shape
+from assay.ops.movement import View
+
+if TYPE_CHECKING:
+    from assay.ops.rules import Backward, Batching, Gradients
+
+Sums = tuple[tuple[int, ...], ...]
+
+
+def summed_strides(strides: Shape, rank: int, sums: Sums) -> Shape:
+    pairs = list(zip(strides, sums, strict=True))
+    return tuple(sum(stride for stride, axes in pairs if axis in axes) for axis in range(rank))
+
+
+def restrided(array: Array, shape: Any, sums: Sums) -> Array:
+    strides: Any = summed_strides(array.strides, len(shape), sums)
+    # `as_strided` knows only NumPy's own dtypes.
+    return as_strided(array.view(f"V{array.itemsize}"), shape, strides, writeable=False).view(array.dtype)
+
+
+@dataclass(frozen=True)
+class Restride(View):
+    """The index on each axis of the input is the sum of the result's indices on the axes in `sums`.
+
+    `((0,), (0,))` is the diagonal of a matrix and `((0, 1),)` the windows of a row. Every element must exist.
+    """
+
+    name = "restride"
+    shape: Shape
+    sums: Sums
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        (x,) = inputs
+        used = {axis for axes in self.sums for axis in axes}
+        fits = len(self.sums) == x.rank and all(self.sums) and used == set(range(len(self.shape)))
+        self.require(fits, f"{self.sums} does not tie each axis to one of {self.shape}", x)
+        return TensorType(x.dtype, self.shape)
+
+    def reference(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        shape: Any = self.shape
+        ends = (sum(shape[axis] - 1 for axis in axes) for axes in self.sums)
+        if 0 not in shape and any(end >= dim for end, dim in zip(ends, x.shape, strict=True)):
+            raise IndexError(f"{self} is out of range for the shape {x.shape}")
+        return restrided(x, shape, self.sums)
+
+    def source_index(self, index: Shape, source: Shape) -> Shape:
+        return tuple(sum(index[axis] for axis in axes) for axes in self.sums)
+
+    def gradient(self, b: Backward, *gradients: Value) -> Gradients:
+        (g,) = gradients
+        indices = []
+        for first, *others in self.sums:
+            indices.append(b.positions(self.shape, first))
+            for axis in others:
+                indices[-1] = b.apply("add", indices[-1], b.positions(self.shape, axis))
+        return [lambda total: b.scatter("sum", total or b.zeros(0), g, *indices)]
+
+    def batched(self, b: Batching) -> Value:
+        sums = ((0,), *(tuple(axis + 1 for axis in axes) for axes in self.sums))
+        return b.add(Restride((b.size, *self.shape), sums), *b.inputs)
