@@ -16,15 +16,18 @@ from assay.kernels.expr import (
     Hints,
     Lookup,
     Pick,
+    Ranked,
     Reduction,
     Scattered,
     extent,
     op_cost,
 )
 from assay.kernels.kernel import Kernel
+from assay.kernels.stage import Stage
 
 CHECKED_WORK = 600_000  # what the reference does in a few milliseconds
 _TRIED_LENGTH = 8
+_LONGEST_FIXED_ROW = 32  # of a sort
 _PRODUCTS_FOR_EACH_UNIT = 64  # the reference of a contraction is a BLAS
 _ELEMENTS_FOR_EACH_UNIT = 4
 _UNITS_TO_ORDER = 8  # for each element that is sorted, searched for or scattered
@@ -68,6 +71,8 @@ def _work(kernel: Kernel, length_of: Callable[[Symbol], int]) -> float:
 
 def loosen(kernel: Kernel, hints: Hints) -> tuple[dict[Symbol, Dim], dict[Symbol, int]]:
     """The new extent of each loosened axis, and the real value of each new symbol."""
+    if isinstance(kernel.stages[0].value, Ranked):
+        return _loosen_ordering(kernel.stages[0])
     loose: dict[Symbol, Dim] = {}
     fixed = {}
 
@@ -87,6 +92,21 @@ def loosen(kernel: Kernel, hints: Hints) -> tuple[dict[Symbol, Dim], dict[Symbol
                     work, fixed[symbol] = smaller, size
                 else:
                     loose = before
+    return loose, fixed
+
+
+def _loosen_ordering(stage: Stage) -> tuple[dict[Symbol, Dim], dict[Symbol, int]]:
+    """The number of rows steers nothing, and must not keep the check from trying a long row."""
+    assert isinstance(stage.value, Ranked)
+    along = {*stage.value.over, *stage.value.operands[0].axes}
+    loose: dict[Symbol, Dim] = {}
+    fixed = {}
+    for number, axis in enumerate(stage.all_axes):
+        if isinstance(size := extent(axis), int) and size > (
+            _LONGEST_FIXED_ROW if axis in along else 2 * SHORT
+        ):
+            symbol = Symbol(f"_n{'' if axis in along else number}_{size}")
+            loose[axis], fixed[symbol] = symbol.dim, size
     return loose, fixed
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from assay.check.kernel.bounds import ELEMENTARY, format_of
-from assay.check.kernel.ranked import is_defined
+from assay.check.kernel.ranked import is_defined, ordering_trials
 from assay.check.kernel.reference import Grid
 from assay.check.kernel.scatter_trials import EDGES, Positions, index_contents, runs, spread
 from assay.cpu.scatter.layout import lay_out
@@ -78,6 +78,11 @@ def trials(
             ):
                 sizes[symbol] += 0 if symbol in shrinking else 2**step
         return _with_strides(kernel, sizes, hints) | settings[0]
+
+    if isinstance(kernel.stages[0].value, Ranked):
+        found = ordering_trials(kernel.stages[0], lengths, complete, settings, pattern)
+        yield from (Trial(sizes, data, contents=contents) for sizes, data, contents in found)
+        return
 
     def longest(
         sizes_for: Callable[[int], dict[Symbol, int]],
