@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 from assay.ir.size import Dim, coefficient, divide_exactly, estimate, never_negative, substitute
 from assay.kernels.expr import Buffer, Element, Hints, Scattered, extent, points
@@ -16,7 +17,7 @@ from assay.kernels.kernel import Kernel, most_rows
 from assay.kernels.stage import Stage
 from assay.kernels.steps import Program, Step, all_steps, buffers_used, map_blocks
 
-_MOST_STAGES = 12
+_MOST_STAGES = 20
 # Below this much work everything is in cache anyway, and separate kernels are more often equal to others.
 _LEAST_WORK = 4096
 # With fewer rows than this, threads would go idle.
@@ -34,10 +35,10 @@ def group_stages(program: Program, hints: Hints) -> Program:
         local = frozenset(b for b in group.written if inside[b] == users[b] > 1)
         return Kernel(tuple(group.stages), group.depth, local)
 
-    def join(group: _Group, stage: Stage) -> _Group | None:
+    def join(group: _Group, stage: Stage, following: Step | None) -> _Group | None:
         if _follows_scatter(group, stage):
             return _Group([*group.stages, stage], 0)
-        if not _is_worth_joining(group, stage, hints):
+        if not _is_worth_joining(group, stage, following, hints):
             return None
         longer = _Group([*group.stages, stage], 1)
         if not finish(group).halos[0] and (joined := _join(group, stage, hints)):
@@ -49,9 +50,9 @@ def group_stages(program: Program, hints: Hints) -> Program:
     def group_block(steps: Sequence[Step]) -> list[Step]:
         done: list[Step] = []
         group = None
-        for step in steps:
+        for step, following in zip_longest(steps, steps[1:]):
             alone = _Group([step], most_rows(step)) if isinstance(step, Stage) else None
-            if group and alone and (joined := join(group, step)):
+            if group and alone and (joined := join(group, step, following)):
                 group = joined
             elif group and alone and _may_go_first(step, group, hints):
                 done.append(finish(alone))
@@ -100,12 +101,20 @@ def _follows_scatter(group: _Group, stage: Stage) -> bool:
     )
 
 
-def _is_worth_joining(group: _Group, stage: Stage, hints: Hints) -> bool:
+def _shares_rows(stage: Stage, buffers: set[Buffer]) -> bool:
+    return any(
+        e.buffer in buffers and not e.axes.isdisjoint(stage.axes[:1]) for e in (*stage.reads, stage.target)
+    )
+
+
+def _is_worth_joining(group: _Group, stage: Stage, following: Step | None, hints: Hints) -> bool:
     stages, used = [*group.stages, stage], group.used
     if len(stages) > _MOST_STAGES or not stage.axes or any(other.has_own_schedule for other in stages):
         return False
-    shares_rows = any(e.buffer in used and stage.axes[0] in e.axes for e in (*stage.reads, stage.target))
-    return shares_rows and max(other.work(hints) for other in stages) >= _LEAST_WORK
+    # A stage that has nothing to do with the group yet must not part it from the next, which needs both.
+    if isinstance(following, Stage) and not following.has_own_schedule and _shares_rows(following, used):
+        used = used | set(buffers_used(following))
+    return _shares_rows(stage, used) and max(other.work(hints) for other in stages) >= _LEAST_WORK
 
 
 def _join(group: _Group, stage: Stage, hints: Hints) -> _Group | None:
