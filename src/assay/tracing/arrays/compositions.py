@@ -7,88 +7,167 @@ from typing import Any
 
 import numpy as np
 
-from assay.ir.dtypes import BOOL
-from assay.ir.size import Shape
+from assay.ir.dtypes import BOOL, I64
+from assay.ir.size import Dim, Shape
 from assay.ops import Iota
 from assay.tracing.arrays.data_numbers import python_number
-from assay.tracing.arrays.indexing import along, flip
+from assay.tracing.arrays.found_sizes import is_found, size_as_value
+from assay.tracing.arrays.indexing import along, flip, setitem
 from assay.tracing.arrays.joining import concatenate
-from assay.tracing.arrays.layout import copy_layout, is_plain
-from assay.tracing.arrays.operands import as_array, as_axes, as_axis, is_sequence, new_shape, truth
+from assay.tracing.arrays.layout import copy_layout, is_plain, resolved_order
+from assay.tracing.arrays.operands import (
+    as_array,
+    as_axes,
+    as_axis,
+    cast_value,
+    is_sequence,
+    new_shape,
+    truth,
+    value_of,
+)
 from assay.tracing.arrays.reductions import reduce
 from assay.tracing.arrays.shapes import flatten, swapaxes
-from assay.tracing.arrays.sizes import FOUND, mentions
 from assay.tracing.arrays.state import NoLowering, active
-from assay.tracing.arrays.table import implements
+from assay.tracing.arrays.table import call, implements
 from assay.tracing.arrays.traced_array import TracedArray, new_array
 from assay.tracing.arrays.traced_scalar import TracedScalar
-from assay.tracing.arrays.ufuncs import call_ufunc, where
+from assay.tracing.arrays.ufuncs import call_ufunc
 
-_UNSUPPORTED = "it has no lowering with these arguments"
+UNSUPPORTED = "it has no lowering with these arguments"
+ABSENT: Any = np._NoValue  # type: ignore[attr-defined]
 
 
-def _array(a: Any, least_rank: int = 1) -> TracedArray:
-    """Odd cases go to NumPy, which also raises its own errors."""
+def of_rank(a: Any, least: int = 1) -> Any:
+    """An array with enough axes. Odd cases go to NumPy, which also raises its own errors."""
     x = as_array(a)
-    if x.ndim < least_rank or any(mentions(dim, FOUND) for dim in x.dims):
-        raise NoLowering(_UNSUPPORTED)
+    if x.ndim < least:
+        raise NoLowering(UNSUPPORTED)
     return x
 
 
-def _integers(given: Any) -> list[Any]:
-    """One Python int or several, none of which depends on data."""
-    items = list(given) if isinstance(given, tuple | list) else [given]
-    for item in items:
-        from_data = type(item) is TracedScalar and (item.value is not None or mentions(item.dim or 0, FOUND))
-        if item.__class__ is not int or from_data:
-            raise NoLowering(_UNSUPPORTED)
-    return items
+def integer(given: Any) -> Any:
+    """An integer of any type as a Python int, which may be traced."""
+    if isinstance(given, np.ndarray) or type(given) is TracedArray:
+        x = as_array(given)
+        if x.dims or not x.element.is_integer:
+            raise NoLowering(UNSUPPORTED)
+        number = active().integer_inputs.get(x.read())
+        number = python_number(x, int) if number is None else number
+        return operator.index(x) if number is None else number
+    if given.__class__ is not int and not isinstance(given, np.integer):
+        raise NoLowering(UNSUPPORTED)
+    return given if type(given) is TracedScalar else int(given)
 
 
-def _counts(given: Any) -> Shape:
-    counts = _integers(given)
-    if any(count < 0 for count in counts):
-        raise NoLowering(_UNSUPPORTED)
+def is_from_data(number: Any) -> bool:
+    return type(number) is TracedScalar and number.is_from_data
+
+
+def known_integer(given: Any) -> Any:
+    """Likewise, for one that Python can compare while tracing."""
+    if is_from_data(number := integer(given)):
+        raise NoLowering("an offset or a position depends on the data")
+    return number
+
+
+def integers(given: Any) -> list[Any]:
+    """One integer or several."""
+    if not is_sequence(given):
+        return [integer(given)]
+    return list(map(integer, as_array(given) if isinstance(given, np.ndarray) else given))
+
+
+def counts_of(given: Any) -> Shape:
+    counts = integers(given)
+    if any(not is_from_data(count) and count < 0 for count in counts):
+        raise NoLowering(UNSUPPORTED)
     return new_shape(counts)
 
 
-def _stretched(x: TracedArray, unit: Shape, wide: Shape, dims: Shape) -> TracedArray:
+def require_elements(size: Dim, kind: type[Exception], message: str) -> None:
+    """An empty array is left to NumPy, unless only the data can tell that it is one."""
+    if is_found(size):
+        active().require_size(size, 1, kind, message)
+    elif not active().sizes.at_least(size, 1):
+        raise NoLowering("the array is empty")
+
+
+def require_all(holds: Any, kind: type[Exception], message: str) -> None:
+    active().require(reduce(np.logical_and, holds, None).read(), kind, message)
+
+
+def iota(size: Dim) -> Any:
+    return new_array(active().shared(Iota(size)))
+
+
+def size_scalar(size: Dim) -> Any:
+    return new_array(size_as_value(size), is_scalar=True)
+
+
+def stretched(x: TracedArray, unit: Shape, wide: Shape, dims: Shape) -> Any:
     trace = active()
     return new_array(trace.reshape(trace.broadcast(trace.reshape(x.read(), unit), wide), dims))
 
 
+def _rolled(x: TracedArray, distance: Any, axis: int) -> TracedArray:
+    if is_from_data(distance) or is_found(x.dims[axis]):
+        size = size_scalar(x.dims[axis])
+        places = iota(x.dims[axis]) - new_array(value_of(distance, I64)) % size
+        return call(np.take, x, np.where(places < 0, places + size, places), axis, mode="clip")
+    size = x.shape[axis]
+    cut = -distance if -size <= distance <= size else -distance % (size or 1)
+    return concatenate([along(x, axis, cut, None), along(x, axis, None, cut)], axis)
+
+
 @implements(np.roll)
 def roll(a: Any, shift: Any, axis: Any = None) -> TracedArray:
-    x, shifts = _array(a), _integers(shift)
-    axes = [0] if axis is None else [as_axis(place, x.ndim) for place in _integers(axis)]
+    x, shifts = as_array(a), integers(shift)
+    axes = [0] if axis is None else [as_axis(place, x.ndim) for place in integers(axis)]
+    axes *= len(shifts) if len(axes) == 1 else 1
     if len(shifts) not in (1, len(axes)):
-        raise NoLowering(_UNSUPPORTED)
+        raise NoLowering(UNSUPPORTED)
     result = flatten(x) if axis is None else x
     for place, distance in zip(axes, shifts * len(axes), strict=False):
-        size = result.shape[place]
-        cut = -distance if -size <= distance <= size else -distance % (size or 1)
-        result = concatenate([along(result, place, cut, None), along(result, place, None, cut)], place)
+        result = _rolled(result, distance, place)
     return new_array(active().reshape(result.read(), x.dims), *copy_layout(x, "C" if axis is None else "K"))
 
 
+def _shifted_spectrum(a: Any, axes: Any, sign: int) -> TracedArray:
+    x = of_rank(a)
+    places = list(range(x.ndim)) if axes is None else [as_axis(axis, x.ndim) for axis in integers(axes)]
+    return roll(x, [sign * (x.shape[axis] // 2) for axis in places], places)
+
+
+implements(np.fft.fftshift)(lambda x, axes=None: _shifted_spectrum(x, axes, 1))
+implements(np.fft.ifftshift)(lambda x, axes=None: _shifted_spectrum(x, axes, -1))
+
+
 @implements(np.diff)
-def diff(a: Any, n: Any = 1, axis: Any = -1) -> TracedArray:
-    x, n = _array(a), operator.index(n)
-    if n < 1:
-        raise NoLowering(_UNSUPPORTED)
-    place, difference = as_axis(axis, x.ndim), np.not_equal if x.element is BOOL else np.subtract
+def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = ABSENT, append: Any = ABSENT) -> Any:
+    n = operator.index(n)
+    if n == 0:
+        return a
+    if n < 0:
+        raise NoLowering(UNSUPPORTED)
+    x = of_rank(a)
+    place = as_axis(axis, x.ndim)
+    if prepend is not ABSENT or append is not ABSENT:
+        layer = (*x.shape[:place], 1, *x.shape[place + 1 :])
+        parts = [as_array(part) for part in (prepend, x, append) if part is not ABSENT]
+        x = concatenate([part if part.dims else call(np.broadcast_to, part, layer) for part in parts], place)
+    difference = np.not_equal if x.element is BOOL else np.subtract
     for _ in range(n):
         x = call_ufunc(difference, along(x, place, 1, None), along(x, place, None, -1))
     return x
 
 
-implements(np.flipud)(lambda m: flip(_array(m), 0))
-implements(np.fliplr)(lambda m: flip(_array(m, 2), 1))
+implements(np.flipud)(lambda m: flip(of_rank(m), 0))
+implements(np.fliplr)(lambda m: flip(of_rank(m, 2), 1))
 
 
 @implements(np.rot90)
 def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> TracedArray:
-    x, turns = _array(m, 2), operator.index(k) % 4
+    x, turns = of_rank(m, 2), operator.index(known_integer(k) % 4)
     first, second = as_axes(axes, x.ndim)
     flipped = flip(x, ((), second, (first, second), first)[turns])
     return swapaxes(flipped, first, second) if turns % 2 else flipped
@@ -99,66 +178,56 @@ def append(arr: Any, values: Any, axis: Any = None) -> TracedArray:
     return concatenate([as_array(arr), as_array(values)], axis)
 
 
+def _cut(arr: Any, obj: Any, axis: Any, spare: int) -> tuple[TracedArray, int, Any]:
+    """The array, the axis, and one position on it from 0 on, which may lie `spare` places past the last."""
+    x = flatten(arr) if axis is None else of_rank(arr)
+    axis, position = 0 if axis is None else as_axis(axis, x.ndim), known_integer(obj)
+    if is_found(x.dims[axis]) or not -x.shape[axis] <= position < x.shape[axis] + spare:
+        raise NoLowering(UNSUPPORTED)
+    return x, axis, position + x.shape[axis] if position < 0 else position
+
+
+def _spliced(x: TracedArray, parts: list[TracedArray], axis: int) -> TracedArray:
+    if not is_plain(x) and not x.storage.is_sure:
+        return new_array(concatenate(parts, axis).read(), None, False)
+    return new_array(concatenate(parts, axis).read(), *copy_layout(x, resolved_order(x, "A")))
+
+
+@implements(np.delete)
+def delete(arr: Any, obj: Any, axis: Any = None) -> TracedArray:
+    x, axis, position = _cut(arr, obj, axis, 0)
+    return _spliced(x, [along(x, axis, None, position), along(x, axis, position + 1, None)], axis)
+
+
+@implements(np.insert)
+def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> TracedArray:
+    x, axis, position = _cut(arr, obj, axis, 1)
+    new = call(np.array, new_array(cast_value(values, x.element)), ndmin=x.ndim)
+    new = np.moveaxis(new, 0, axis)  # each item of `values` is one new layer
+    layers = call(np.empty, (*x.shape[:axis], new.shape[axis], *x.shape[axis + 1 :]), x.dtype)
+    setitem(layers, ..., new)
+    return _spliced(x, [along(x, axis, None, position), layers, along(x, axis, position, None)], axis)
+
+
 @implements(np.tile)
 def tile(A: Any, reps: Any) -> TracedArray:
-    x, counts = _array(A), _counts(reps)
-    if not is_plain(x):  # the result's memory order then depends on the counts
-        raise NoLowering("it has no lowering for this memory order")
+    x, counts = as_array(A), counts_of(reps)
+    if not is_plain(x) and all(active().sizes.equal(count, 1) for count in counts):  # it keeps its order
+        return call(np.array, x, ndmin=len(counts))
     rank = max(x.ndim, len(counts))
     pairs = list(zip(*((1,) * (rank - len(dims)) + dims for dims in (counts, x.dims)), strict=True))
     unit = tuple(part for _, dim in pairs for part in (1, dim))
     wide = tuple(part for pair in pairs for part in pair)
-    return _stretched(x, unit, wide, tuple(count * dim for count, dim in pairs))
+    return stretched(x, unit, wide, tuple(count * dim for count, dim in pairs))
 
 
-@implements(np.repeat, np.ndarray.repeat)
 def repeat(a: Any, repeats: Any, axis: Any = None) -> TracedArray:
-    if is_sequence(repeats):
-        raise NoLowering("it has no lowering for several counts")
-    x, (count,) = flatten(_array(a)) if axis is None else _array(a), _counts(repeats)
+    """`np.repeat` with one count for all elements."""
+    x, (count,) = flatten(a) if axis is None else of_rank(a), counts_of(repeats)
     end = 1 if axis is None else as_axis(axis, x.ndim) + 1
     before, after = x.dims[:end], x.dims[end:]
     dims = (*before[:-1], before[-1] * count, *after)
-    return _stretched(x, (*before, 1, *after), (*before, count, *after), dims)
-
-
-@implements(np.meshgrid)
-def meshgrid(*xi: Any, indexing: Any = "xy") -> tuple[TracedArray, ...]:
-    if indexing not in ("xy", "ij"):
-        raise NoLowering(_UNSUPPORTED)
-    lines, axes = [flatten(x) for x in xi], list(range(len(xi)))
-    if indexing == "xy":
-        axes[:2] = axes[1::-1]
-    dims = tuple(lines[axis].dims[0] for axis in axes)
-    return tuple(
-        _stretched(line, tuple(dim if a == axis else 1 for a, dim in enumerate(dims)), dims, dims)
-        for line, axis in zip(lines, axes, strict=True)
-    )
-
-
-def _diagonal_numbers(dims: Shape) -> TracedArray:
-    """For each element of a matrix, its column less its row."""
-    rows, columns = (new_array(active().shared(Iota(dim))) for dim in dims)
-    return call_ufunc(np.subtract, columns, rows[:, None])
-
-
-def _triangle(m: Any, k: Any, keeps: np.ufunc) -> TracedArray:
-    x = _array(m, 2)
-    if k.__class__ is not int:
-        raise NoLowering(_UNSUPPORTED)
-    return where(call_ufunc(keeps, _diagonal_numbers(x.dims[-2:]), k), x, x.dtype.type(0))
-
-
-implements(np.triu)(lambda m, k=0: _triangle(m, k, np.greater_equal))
-implements(np.tril)(lambda m, k=0: _triangle(m, k, np.less_equal))
-
-
-@implements(np.diag)
-def diag(v: Any) -> TracedArray:
-    x = _array(v)
-    if x.ndim != 1:
-        raise NoLowering("it has no lowering for a matrix")
-    return where(call_ufunc(np.equal, _diagonal_numbers(x.dims * 2), 0), x, x.dtype.type(0))
+    return stretched(x, (*before, 1, *after), (*before, count, *after), dims)
 
 
 @implements(np.ptp)

@@ -115,14 +115,21 @@ _FORMULAS: list[tuple[str, str, Callable[..., Any]]] = [
 _BY_NAME = {
     (name, k): formula for names, kinds, formula in _FORMULAS for name in names.split() for k in kinds
 }
+_NAMES = {*FUNCTIONS, *(name for name, _ in _BY_NAME)}
+
+
+def has_formula(ufunc: np.ufunc) -> bool:
+    """For some dtype."""
+    name = ufunc.__name__
+    special = sys.modules.get("scipy.special") if name in ("erf", "erfc", "expit") else None
+    # SciPy has a `log1p` of its own, and anybody may make a ufunc called `add`.
+    return name in _NAMES and getattr(special or np._core.umath, name, None) is ufunc  # type: ignore[attr-defined]
 
 
 def lower(ufunc: np.ufunc, values: list[Value]) -> Sequence[Value] | None:
     """The results, or None if there is no formula."""
     name, dtype = ufunc.__name__, values[0].dtype
-    special = sys.modules.get("scipy.special") if name in ("erf", "erfc", "expit") else None
-    # SciPy has a `log1p` of its own, and anybody may make a ufunc called `add`.
-    if getattr(special or np._core.umath, name, None) is not ufunc:  # type: ignore[attr-defined]
+    if not has_formula(ufunc):
         return None
     if name != "ldexp" and any(value.dtype is not dtype for value in values):
         return None

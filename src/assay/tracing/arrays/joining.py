@@ -9,8 +9,10 @@ import numpy as np
 
 from assay.ops import Concatenate
 from assay.tracing.arrays.creation import full
+from assay.tracing.arrays.found_sizes import require_equal
 from assay.tracing.arrays.indexing import along, setitem
-from assay.tracing.arrays.layout import joined_layout, named_layout, resolved_order
+from assay.tracing.arrays.keys import sliced
+from assay.tracing.arrays.layout import is_plain, joined_layout, named_layout, resolved_order
 from assay.tracing.arrays.operands import (
     as_array,
     as_axis,
@@ -21,11 +23,13 @@ from assay.tracing.arrays.operands import (
     is_sequence,
     require_cast,
 )
-from assay.tracing.arrays.shapes import atleast_1d, atleast_2d, atleast_3d, expand_dims, flatten
+from assay.tracing.arrays.shapes import atleast_1d, atleast_2d, atleast_3d, expand_dims, flatten, moveaxis
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.table import implements
 from assay.tracing.arrays.traced_array import TracedArray, new_array
 from assay.tracing.arrays.traced_scalar import from_dim, is_python_number
+
+_FEW_SECTIONS = 16  # each start is a sum of so many quotients; with more, the remainder is guarded
 
 
 def _arrays(sequence: Any) -> list[TracedArray]:
@@ -105,31 +109,82 @@ def column_stack(tup: Any) -> TracedArray:
     return concatenate([atleast_2d(part).T if part.ndim < 2 else part for part in _arrays(tup)], 1)
 
 
-def _split(ary: Any, indices_or_sections: Any, axis: Any, even: bool = False) -> list[TracedArray]:
-    x, sizes = as_array(ary), active().sizes
-    axis = range(x.ndim)[axis]
+def _sections(x: TracedArray, axis: int, count: int, even: bool) -> list[TracedArray]:
     size = x.dims[axis]
-    if is_sequence(indices_or_sections):
-        cuts = [None, *indices_or_sections, None]
+    if count <= 0:
+        raise (ValueError if count or not even else ZeroDivisionError)(
+            "number sections must be larger than 0."
+        )
+    if even:
+        require_equal(size % count, 0, (ValueError, "array split does not result in an equal division"))
+        lengths = [size // count] * count
+    elif count <= _FEW_SECTIONS:
+        lengths = [(size + count - 1 - part) // count for part in range(count)]
     else:
-        sections = int(indices_or_sections)
-        if sections <= 0:
-            raise (ValueError if sections or not even else ZeroDivisionError)(
-                "number sections must be larger than 0."
-            )
-        if even and not sizes.equal(size % sections, 0):
-            raise ValueError("array split does not result in an equal division")
-        longer = 0 if even else sizes.pin(size % sections)
-        cuts = [
-            from_dim(active(), part * (size // sections) + min(part, longer)) for part in range(sections + 1)
-        ]
-    return [along(x, axis, start, stop) for start, stop in itertools.pairwise(cuts)]
+        longer = active().sizes.pin(size % count)
+        lengths = [size // count + (part < longer) for part in range(count)]
+    starts = itertools.accumulate(lengths, initial=0)
+    return [
+        sliced(x, {axis: (start if length != 0 else 0, length, 1)})
+        for start, length in zip(starts, lengths, strict=False)
+    ]
 
 
-implements(np.array_split)(lambda ary, indices_or_sections, axis=0: _split(ary, indices_or_sections, axis))
-implements(np.split)(
-    lambda ary, indices_or_sections, axis=0: _split(ary, indices_or_sections, axis, even=True)
+def _split(ary: Any, indices_or_sections: Any, axis: Any, even: bool = True) -> list[TracedArray]:
+    x, given = as_array(ary), indices_or_sections
+    axis = range(x.ndim)[axis]
+    given = as_array(given) if isinstance(given, np.ndarray) else given
+    if not is_sequence(given):
+        return _sections(x, axis, int(given), even)
+    return [along(x, axis, start, stop) for start, stop in itertools.pairwise([None, *given, None])]
+
+
+implements(np.split)(lambda ary, indices_or_sections, axis=0: _split(ary, indices_or_sections, axis))
+implements(np.array_split)(
+    lambda ary, indices_or_sections, axis=0: _split(ary, indices_or_sections, axis, even=False)
 )
+
+
+def _define_split(function: Any, least_rank: int, axis: int) -> None:
+    @implements(function)
+    def split(ary: Any, indices_or_sections: Any) -> list[TracedArray]:
+        x = as_array(ary)
+        if x.ndim < least_rank:
+            raise ValueError(f"{function.__name__} only works on arrays of {least_rank} or more dimensions")
+        return _split(x, indices_or_sections, min(axis, x.ndim - 1))
+
+
+_define_split(np.hsplit, 1, 1)
+_define_split(np.vsplit, 2, 0)
+_define_split(np.dsplit, 3, 2)
+
+
+def unstack(x: Any, /, *, axis: Any = 0) -> tuple[TracedArray, ...]:
+    if not as_array(x).dims:
+        raise ValueError("Input array must be at least 1-d.")
+    return tuple(moveaxis(x, axis, 0))
+
+
+if hasattr(np, "unstack"):  # it came with NumPy 2.1
+    implements(np.unstack)(unstack)
+
+
+@implements(np.block)
+def block(arrays: Any) -> TracedArray:
+    levels = [[arrays]]
+    while all(isinstance(item, list) and item for item in levels[-1]):
+        levels.append([part for item in levels[-1] for part in item])
+    if len(levels) == 1 or any(isinstance(item, list | tuple) for item in levels[-1]):
+        raise NoLowering("it has no lowering with these arguments")
+    parts = [as_array(item) for item in levels.pop()]
+    rank, dtype = max(len(levels), *(part.ndim for part in parts)), common_type(parts).numpy
+    is_sure = all(map(is_plain, parts))  # else NumPy's choice of order depends on the size
+    parts = [expand_dims(part, tuple(range(rank - part.ndim))) for part in parts]
+    for depth, lists in enumerate(reversed(levels), 1):
+        rest = iter(parts)
+        parts = [concatenate(list(itertools.islice(rest, len(item))), -depth, dtype=dtype) for item in lists]
+    parts[0].storage.is_sure &= is_sure or rank < 2
+    return parts[0]
 
 
 def _pairs(given: Any, rank: int) -> list[tuple[Any, Any]]:
