@@ -15,6 +15,17 @@ DTYPES = [
 ODD = np.array(SPECIAL * 2, np.float32)
 
 
+@pytest.fixture(autouse=True)
+def compared_with_numpy_only(request, monkeypatch):
+    """These tests compile many kernels, and Assay's own checks would double their time."""
+    if not request.node.get_closest_marker("full"):
+        monkeypatch.setenv("ASSAY_CHECK", "off")
+
+
+def first_by_default(count, cases):
+    return [*cases[:count], *(pytest.param(case, marks=pytest.mark.full) for case in cases[count:])]
+
+
 def bins(count, below, dtype="int32", seed=0):
     return np.random.default_rng(seed).integers(0, below, count).astype(dtype)
 
@@ -64,7 +75,7 @@ def test_finding_positions():
     assert agree_on_all(function, calls) == 2
 
 
-@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "float64"])
+@pytest.mark.parametrize("dtype", first_by_default(1, ["float16", "bool", "int8", "uint64", "float64"]))
 def test_sorting(dtype):
     def function(x):
         x[1].sort()
@@ -88,7 +99,7 @@ def test_partitions():
         assert (rows[:, 4:] >= rows[:, 3:4]).all()
 
 
-@pytest.mark.parametrize("dtype", ["int16", "float32"])
+@pytest.mark.parametrize("dtype", first_by_default(1, ["float32", "int16"]))
 def test_median(dtype):
     def function(x):
         return np.median(x), np.median(x, 0), np.median(x, (0, 2), keepdims=True), np.median(x[x > 1])
@@ -100,30 +111,29 @@ def test_median(dtype):
 
 
 def test_unique():
-    def function(x):
-        return (
-            *(
-                np.unique(x),
-                np.unique(x, True, True, True),
-                np.unique(x, return_counts=True, equal_nan=False),
-            ),
-            *(
-                np.unique_all(x),
-                np.unique_counts(x).counts,
-                np.unique_inverse(x),
-                np.sort(np.unique_values(x)),
-            ),
-        )
-
     rows = [
         ODD[2:12].reshape(5, 2),
         np.full((3, 2), np.nan, np.float32),
         *(numbers(n, 2) + 9 for n in (30, 1, 0)),
     ]
-    assert agree_on_all(function, [(x,) for x in rows]) == 2
-    agree(function, numbers(4, 9, dtype="int8") // 8)
+    assert agree_on_all(lambda x: np.unique(x, True, True, True), [(x,) for x in rows]) == 2
 
 
+@pytest.mark.parametrize("x", first_by_default(1, [np.tile(ODD[2:12], 2), numbers(4, 9, dtype="int8") // 8]))
+def test_the_other_forms_of_unique(x):
+    def function(x):
+        return (
+            np.unique(x),
+            np.unique_all(x),
+            np.unique_counts(x).counts,
+            np.unique_inverse(x),
+            np.sort(np.unique_values(x)),
+        )
+
+    agree(function, x)
+
+
+@pytest.mark.full
 def test_unique_rows():
     def function(x):
         return np.unique(x, True, True, True, axis=0), np.unique(x.T[:, None], axis=-1)
@@ -153,7 +163,7 @@ def test_searching():
     assert agree_on_all(function, [(numbers(n), x) for n in (3, 50, 1, 0)]) == 2
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "int64", "float32", "float64"])
+@pytest.mark.parametrize("dtype", first_by_default(1, ["float32", "uint8", "int64", "float64"]))
 def test_histograms_match_bit_for_bit(dtype):
     def function(x, w, low):
         return (
@@ -184,8 +194,15 @@ def test_numpy_bincount():
         (bins(m, below), numbers(m), n) for m, below, n in ((9, 5, 5), (30, 9, 4), (7, 2, 40), (1, 900, 0))
     ]
     assert agree_on_all(function, calls) == 2
-    agree(function, bins(0, 1), numbers(0), 2)
-    agree(function, bins(9, 7, "uint64"), numbers(9, dtype="int8"), 2)
+    for i, w in ((bins(0, 1), numbers(0)), (bins(9, 7, "uint64"), numbers(9, dtype="int8"))):
+        agree(lambda i, w: np.bincount(i, w, 2), i, w)
+
+
+def test_one_pass_over_the_indices_counts_and_checks():
+    report = assay.explain(lambda i, w: np.bincount(i, w, 100), bins(100_000, 100), numbers(100_000))
+    searches = [set(kernel.ops) for kernel in report.kernels if {"min", "max"} & set(kernel.ops)]
+    assert len(searches) == 1
+    assert {"scatter_sum", "min", "max"} <= searches[0]
 
 
 def test_the_bincount_of_an_argmin_has_a_known_length():
@@ -289,16 +306,19 @@ def counted_one_by_one(x, weights=None, minlength=0, maxlength=None, axis=None, 
 
 @pytest.mark.parametrize(
     "options",
-    [
-        *(
-            {},
-            {"minlength": 4},
-            {"maxlength": 4},
-            {"minlength": 3, "maxlength": 6},
-            {"minlength": 6, "maxlength": 3},
-        ),
-        *({"axis": -1}, {"axis": -1, "minlength": 4}, {"axis": 0, "maxlength": 5000, "minlength": 2}),
-    ],
+    first_by_default(
+        2,
+        [
+            *(
+                {"axis": -1, "minlength": 4},
+                {"minlength": 3, "maxlength": 6},
+                {},
+                {"minlength": 4},
+                {"maxlength": 4},
+            ),
+            *({"minlength": 6, "maxlength": 3}, {"axis": -1}, {"axis": 0, "maxlength": 5000, "minlength": 2}),
+        ],
+    ),
     ids=str,
 )
 def test_bincount_options(options):
@@ -390,7 +410,10 @@ def means_by_one_hot(x, labels, centres):
 
 
 @pytest.mark.parametrize(
-    "means", [means_by_mask, means_by_assignment, means_by_at, means_by_bincount, means_by_one_hot]
+    "means",
+    first_by_default(
+        2, [means_by_mask, means_by_at, means_by_assignment, means_by_bincount, means_by_one_hot]
+    ),
 )
 def test_k_means(means):
     def step(x, centres):

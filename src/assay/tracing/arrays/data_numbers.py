@@ -83,8 +83,8 @@ def compute_in_graph(function: Callable[..., Any], operands: list[Any]) -> Any:
         _require_finite(base, result, OverflowError, "Numerical result out of range")
         return number_of(result)
     may_lower = trace.regions_opened or _is_exact(function, operands)
-    if may_lower and (result := state_numbers.lower(function, operands)) is not None:
-        return number_of(result)
+    if may_lower and (lowered := state_numbers.lower(function, operands)) is not None:
+        return number_of(lowered)
     return function(*(operands if function in (min, max) else concrete(operands)))
 
 

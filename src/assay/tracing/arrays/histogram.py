@@ -134,7 +134,8 @@ def _found_limits(x: TracedArray) -> tuple[Any, Any]:
         return 0, 1
     has_some = trace.apply("greater", size_as_value(x.dims[0]), 0)
     ends = (trace.add(Reduce(kind, (0,)), x.read()) for kind in ("min", "max"))
-    return _apart(*(trace.apply("where", has_some, end, 0) for end in ends), "autodetected")
+    low, high = (trace.apply("where", has_some, end, 0) for end in ends)
+    return _apart(low, high, "autodetected")
 
 
 def _given_limits(x: TracedArray, first: Any, last: Any) -> tuple[Any, Any]:

@@ -84,7 +84,7 @@ def _assign_picked(picked: Picked, source: Any, is_one_mask: bool) -> None:
                 f"{title} requires a 0 or 1-dimensional input, input has {len(value.shape)} dimensions"
             )
         message = f"{title} cannot assign {{}} input values to the {{}} output values where the mask is true"
-        problem = ValueError, message, *value.shape, *picked.dims
+        problem = ValueError, message, value.shape[0], picked.dims[0]
     spare = max(len(value.shape) - len(picked.dims), 0)
     for dim in value.shape[:spare]:
         require_equal(dim, 1, problem)

@@ -304,7 +304,7 @@ def broadcastable(
     shapes = [x.dims for x in arrays]
     if len(arrays) < 2 or not clash(shapes):
         return operands
-    problem = kind, message + " ".join(["{}"] * len(shapes)), *shapes
+    problem: Any = kind, message + " ".join(["{}"] * len(shapes)), *shapes
     values = iter(broadcast_found([x.read() for x in arrays], problem))
     return [_in_place_of(x, next(values)) if type(x) is TracedArray else x for x in operands]
 

@@ -97,10 +97,10 @@ def _axes_of_inputs(node: Node, axis: int) -> list[int | None] | None:
     if isinstance(op, Slice):
         return [axis] if (op.starts[axis], result[axis], op.steps[axis]) == (0, source[axis], 1) else None
     cut = product(result[:axis]), result[axis], product(result[axis + 1 :])
-    matches = (
-        a for a in range(len(source)) if (product(source[:a]), source[a], product(source[a + 1 :])) == cut
-    )
-    return next(([a] for a in matches), None)
+    for own, dim in enumerate(source):
+        if (product(source[:own]), dim, product(source[own + 1 :])) == cut:
+            return [own]
+    return None
 
 
 def selected_by(mask: Value) -> Selection:

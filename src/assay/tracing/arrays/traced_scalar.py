@@ -120,7 +120,7 @@ class TracedScalar(Traced):
         return bool(self.pin(is_harmless=True)) if self.is_from_data else self != 0
 
     def __index__(self) -> int:
-        return operator.index(self.example if type(self.example) is float else self.pin())
+        return operator.index(self.pin() if isinstance(self.example, int) else self.example)
 
     def __hash__(self) -> int:
         return hash(self.pin())
