@@ -139,6 +139,17 @@ CASES = {
         return d, x, d
         """,
     ),
+    "reads through views": graph(
+        "x: f64[2, 3, 2], i: i64[4]",
+        """
+        turned = transpose(x, axes=(1, 2, 0))
+        rows = reshape(turned, shape=(6, 2))
+        a = gather(rows, i)
+        b = slice(turned, starts=(1, 0, 0), shape=(1, 2, 1), steps=(1, 1, 1))
+        c = elementwise(x, function='sin')
+        return a, b, c
+        """,
+    ),
     "window from data": graph(
         "x: f64[9, 2], y: f64[2, 2], i: i64",
         """

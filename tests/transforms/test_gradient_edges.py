@@ -225,6 +225,22 @@ def test_a_lookup_in_a_loop_touches_only_its_row_of_the_gradient():
     assert [node.op.label for node in body.nodes if node.outputs[0].type == table] == ["scatter_sum"]
 
 
+def test_a_lookup_in_a_branch_in_a_loop_does_so_too():
+    inputs = "s: f64, i: i64, table: f64[n]"
+    branches = region("yes", inputs, "t = gather(table, i)\nreturn t") + region("no", inputs, "return s")
+    step = branches + "t = cond(p, s, i, table, if_true=yes, if_false=no)\nreturn t, t"
+    forward = graph(
+        "s: f64, p: bool[9], i: i64[9], table: f64[n]",
+        region("body", "s: f64, p: bool, i: i64, table: f64[n]", step)
+        + "y, ys = loop(s, p, i, table, body=body, length=9, carried=1, scanned=2)\nreturn ys",
+    )
+    body = [node for node in gradient_graph(forward).nodes if isinstance(node.op, ops.Loop)][1].op.body
+    whole = [node.op.label for node in all_nodes(body.nodes) if any(x.shape for x in node.outputs)]
+    assert whole == ["cond", "scatter_sum"]
+    rng = np.random.default_rng(0)
+    check_gradient(forward, sample(forward.inputs, rng), rng)
+
+
 def test_new_nodes_keep_their_source_line():
     builder = GraphBuilder()
     x = builder.input(SCALAR)

@@ -70,9 +70,9 @@ class Cond(Op):
     def gradient(self, b: Backward, *gradients: Value | None) -> Gradients:
         given = {position: g for position, g in enumerate(gradients) if g}
         flag, *operands = b.node.inputs
-        yes, no = (
-            b.split(region, b.wanted[1:], [g is not None for g in gradients]) for region in self.regions
-        )
+        totals = {i: total for i in range(len(operands)) if (total := b.take_total(1 + i))}
+        flowing = [g is not None for g in gradients]
+        yes, no = (b.split(region, b.wanted[1:], flowing, summed=totals) for region in self.regions)
 
         def forward(split: Split, e: Emitter, *inputs: Value) -> list[Value]:
             outputs = e.inline(split.forward, inputs)
@@ -85,21 +85,26 @@ class Cond(Op):
         )
         read = list(compress(range(len(operands)), either(yes.reads, no.reads)))
         reached = list(compress(range(len(operands)), either(yes.reached, no.reached)))
+        summed = [position for position in reached if position in totals]
 
         def backward(split: Split, e: Emitter, *inputs: Value) -> list[Value]:
-            kept, flowing, first, second = cut(inputs, len(read), len(given), len(yes.stored))
-            found = split.pull_back(
+            kept, flows, sums, first, second = cut(
+                inputs, len(read), len(given), len(summed), len(yes.stored)
+            )
+            so_far = dict(zip(summed, sums, strict=True))
+            found = so_far | split.pull_back(
                 e,
                 dict(zip(read, kept, strict=True)),
                 first if split is yes else second,
-                dict(zip(given, flowing, strict=True)),
+                dict(zip(given, flows, strict=True)),
+                so_far,
             )
             return [found.get(i) or e.full(0, b.gradient_type(operands[i])) for i in reached]
 
-        inputs = [*(operands[position] for position in read), *given.values(), *stored]
+        inputs = [*(operands[i] for i in read), *given.values(), *(totals[i] for i in summed), *stored]
         op = Cond(*(b.region(types_of(inputs), partial(backward, split)) for split in (yes, no)))
-        found = dict(zip(reached, b.add_node(op, flag, *inputs), strict=True))
-        return [None, *map(found.get, range(len(operands)))]
+        totals.update(zip(reached, b.add_node(op, flag, *inputs), strict=True))
+        return [None, *map(totals.get, range(len(operands)))]
 
     def batched(self, b: Batching) -> Sequence[Value]:
         flag, *operands = b.inputs

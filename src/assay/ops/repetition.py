@@ -74,7 +74,7 @@ class While(Op):
         b.add_node(DefineSize(turns.name), self._count_turns(b))
         loop = Loop(self.body, turns.dim, carried, 0)
         again = b.region(types_of(b.node.inputs), lambda e, *inputs: e.add_node(loop, *inputs))
-        return b.pull_back(again, b.node.inputs, b.wanted, gradients)
+        return b.pull_back(again, gradients)
 
     def _count_turns(self, b: Backward) -> Value:
         def body(e: Emitter, count: Value, *inputs: Value) -> list[Value]:
@@ -174,7 +174,10 @@ class Loop(Op):
                 found.get(i) or e.full(0, b.gradient_type(operands[i])) for i in summed + state + scattered
             ]
 
-        carried = [*map(b.zeros, summed), *(gradients[i] or b.zeros(i) for i in state)]
+        carried = [
+            *(b.take_total(i) or b.zeros(i) for i in summed),
+            *(gradients[i] or b.zeros(i) for i in state),
+        ]
         scanned = [*filter(None, gradients[self.carried :]), *stacks, *(operands[i] for i in rows)]
         others = [operands[i] for i in fixed]
         types = [*types_of(carried), *(TensorType(x.dtype, x.shape[1:]) for x in scanned), *types_of(others)]
@@ -187,9 +190,9 @@ class Loop(Op):
     def _split(self, b: Backward, flowing: list[bool]) -> tuple[Split, list[bool]]:
         """The split body, and which of its outputs have a gradient in some turn."""
         active, _ = _ever_active(self.body, self.carried, b.wanted)
-        fixed = len(active) - self.carried - self.scanned
+        fixed = range(self.carried + self.scanned, len(active))
         while True:
-            split = b.split(self.body, active, flowing, carried=self.carried, fixed=fixed)
+            split = b.split(self.body, active, flowing, carried=self.carried, fixed=len(fixed), summed=fixed)
             state = either(flowing[: self.carried], split.reached[: self.carried])
             if state == flowing[: self.carried]:
                 return split, flowing

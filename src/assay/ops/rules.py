@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Protocol, TypeAlias
 
@@ -80,14 +80,15 @@ class Backward(Emitter, ABC):
         return more
 
     @abstractmethod
-    def pull_back(
-        self,
-        region: Graph,
-        inputs: Sequence[Value],
-        wanted: Sequence[bool],
-        gradients: Sequence[Value | None],
-    ) -> Gradients:
-        """Runs a region here, and gives the gradients of its inputs."""
+    def take_total(self, position: int) -> Value | None:
+        """Takes over the sum so far of an input's gradient. The rule must give it back, with its own part.
+
+        A region can then add to a few elements in place, where a sum after it would pass over all.
+        """
+
+    @abstractmethod
+    def pull_back(self, region: Graph, gradients: Sequence[Value | None]) -> Gradients:
+        """Runs a region on the node's inputs, and gives their gradients through it."""
 
     @abstractmethod
     def split(
@@ -98,13 +99,14 @@ class Backward(Emitter, ABC):
         *,
         carried: int = 0,
         fixed: int = 0,
+        summed: Iterable[int] = (),
         shares_sizes: bool = False,
     ) -> Split:
         """`flowing` tells which outputs have a gradient.
 
         The first `carried` inputs are gone by the time of the backward part. The last `fixed` are the same in
-        each turn of a loop, and their gradients are added to `totals`. With `shares_sizes`, the sizes that
-        the region defines are known outside it.
+        each turn of a loop. The gradients of those in `summed` are added to `totals`. With `shares_sizes`,
+        the sizes that the region defines are known outside it.
         """
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from assay.ir.graph import Graph, GraphBuilder, Node, Value
 from assay.ir.regions import active_values, copy_nodes
+from assay.ops import Reshape, Transpose
 from assay.ops.emitter import Emitter
 from assay.ops.rules import Backward, Gradient, Gradients, Split, gradient_type
 from assay.transforms.split import SplitRegion
@@ -54,11 +55,10 @@ class _Tape:
 
         def add(value: Value, part: Gradient) -> None:
             if part is not None and value in self.active:
-                total = totals.get(value)
                 if isinstance(part, Value):
-                    totals[value] = b.apply("add", total, part) if total else part
+                    totals[value] = b.apply("add", totals[value], part) if value in totals else part
                 else:
-                    totals[value] = part(total)
+                    _add_in_place(b, totals, value, part)
 
         for value, g in zip(self.graph.outputs, gradients, strict=True):
             add(value, g)
@@ -66,30 +66,66 @@ class _Tape:
             given = [totals.pop(value, None) for value in node.outputs]
             if any(given):
                 self.builder.location = node.location or outer
-                for value, part in zip(node.inputs, self._through(node, given), strict=True):
+                for value, part in zip(node.inputs, self._through(node, given, totals), strict=True):
                     add(value, part)
         self.builder.location = outer
         return [totals.get(value) for value in self.graph.inputs]
 
-    def _through(self, node: Node, gradients: list[Value | None]) -> Gradients:
+    def _through(self, node: Node, gradients: list[Value | None], totals: dict[Value, Value]) -> Gradients:
         copy = self.copies[node.outputs[0]].node
         assert copy is not None
-        b = _Backward(self.builder, copy, [value in self.active for value in node.inputs])
+        b = _Backward(
+            self.builder, copy, [value in self.active for value in node.inputs], node.inputs, totals
+        )
         if not node.op.regions and any(x.dtype.kind == "c" for x in (*node.inputs, *node.outputs)):
             raise b.refusal("complex numbers have no gradient; compute with real and imaginary parts")
         # An earlier pull-back may have given the copy more results.
         return copy.op.gradient(b, *gradients, *[None] * (len(copy.outputs) - len(gradients)))
 
 
+def _add_in_place(
+    b: Emitter, totals: dict[Value, Value], value: Value, add_to: Callable[[Value | None], Value]
+) -> None:
+    """If the value only rearranges one that has a sum already, the few elements are added to that sum."""
+    source, views = value, []
+    while source not in totals and source.node and isinstance(source.node.op, Reshape | Transpose):
+        views.append(source.node)
+        source = source.node.inputs[0]
+    if source not in totals:
+        totals[value] = add_to(None)
+        return
+    total = totals[source]
+    for view in reversed(views):
+        total = b.add(view.op, total)
+    total = add_to(total)
+    for view in views:
+        op = view.op
+        total = (
+            b.untranspose(total, op.axes)
+            if isinstance(op, Transpose)
+            else b.reshape(total, view.inputs[0].shape)
+        )
+    totals[source] = total
+
+
 class _Backward(Backward):
-    def pull_back(
+    def __init__(
         self,
-        region: Graph,
-        inputs: Sequence[Value],
+        builder: GraphBuilder,
+        node: Node,
         wanted: Sequence[bool],
-        gradients: Sequence[Value | None],
-    ) -> Gradients:
-        return _Tape(self.builder, region, inputs, wanted).pull_back(gradients)
+        originals: Sequence[Value],
+        totals: dict[Value, Value],
+    ) -> None:
+        super().__init__(builder, node, wanted)
+        self._originals, self._totals = originals, totals
+
+    def take_total(self, position: int) -> Value | None:
+        return self._totals.pop(self._originals[position], None) if self.wanted[position] else None
+
+    def pull_back(self, region: Graph, gradients: Sequence[Value | None]) -> Gradients:
+        so_far = {i: total for i in range(len(self.wanted)) if (total := self.take_total(i))}
+        return _Tape(self.builder, region, self.node.inputs, self.wanted).pull_back(gradients, so_far)
 
     def split(
         self,
@@ -99,6 +135,7 @@ class _Backward(Backward):
         *,
         carried: int = 0,
         fixed: int = 0,
+        summed: Iterable[int] = (),
         shares_sizes: bool = False,
     ) -> Split:
         builder = GraphBuilder()
@@ -106,8 +143,8 @@ class _Backward(Backward):
         tape = _Tape(builder, region, [builder.input(x.type) for x in region.inputs], wanted)
         forward = builder.finish(tape.outputs)
         gradients = {i: Value(gradient_type(x)) for i, x in enumerate(region.outputs) if flowing[i]}
-        totals = {i: Value(gradient_type(region.inputs[i])) for i in range(len(wanted) - fixed, len(wanted))}
+        totals = {i: Value(gradient_type(region.inputs[i])) for i in summed}
         found = tape.pull_back([gradients.get(i) for i in range(len(flowing))], totals)
         results = {i: g for i, g in enumerate(found) if g and g is not totals.get(i)}
         backward = builder.nodes[len(forward.nodes) :]
-        return SplitRegion(forward, backward, gradients, totals, results, carried, shares_sizes)
+        return SplitRegion(forward, backward, gradients, totals, results, carried, fixed, shares_sizes)

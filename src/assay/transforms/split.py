@@ -28,8 +28,8 @@ _CHEAP = Elementwise | Convert | View | Gather | StopGradient
 class SplitRegion:
     """An `ops.rules.Split`.
 
-    The `backward` nodes read the values of `forward`, the `gradients` of its outputs and the `totals` of its
-    fixed inputs. They make `results`, the gradients of its inputs.
+    The `backward` nodes read the values of `forward`, the `gradients` of its outputs and the `totals` of some
+    inputs. They make `results`, the gradients of its inputs.
     """
 
     def __init__(
@@ -40,6 +40,7 @@ class SplitRegion:
         totals: Mapping[int, Value],
         results: dict[int, Value],
         carried: int,
+        fixed: int,
         shares_sizes: bool,
     ) -> None:
         self._gradients, self._totals, self._results = gradients, totals, results
@@ -51,7 +52,7 @@ class SplitRegion:
                 self._compute(node)
         self.stored: list[Value] = []
         self._local = set() if shares_sizes else {s for node in forward.nodes for s in node.op.defines}
-        free = self._free_values(forward, carried)
+        free = self._free_values(forward, carried, fixed)
         for node in reversed(forward.nodes):
             if self._is_needed(node):
                 self._store_or_compute(node, free)
@@ -69,9 +70,9 @@ class SplitRegion:
         self._needed.update(node.inputs)
         self._needed_sizes |= sizes_used(node)
 
-    def _free_values(self, forward: Graph, carried: int) -> set[Value]:
+    def _free_values(self, forward: Graph, carried: int, fixed: int) -> set[Value]:
         """Those that are the same in each turn of a loop, or follow cheaply from inputs that still exist."""
-        same = {forward.inputs[position] for position in self._totals}
+        same = set(forward.inputs[len(forward.inputs) - fixed :])
         free = set(forward.inputs[carried:])
         for node in forward.nodes:
             if same.issuperset(node.inputs) and not _host_call_in(node):
