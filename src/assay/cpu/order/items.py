@@ -14,9 +14,9 @@ from typing import NamedTuple
 from assay.cpu.order.job import Line, dense
 from assay.cpu.order.quicksort import Sorter, bit_length, each_vector
 from assay.cpu.task import INDEX
-from assay.ir.dtypes import I32, I64, UNSIGNED, DType
+from assay.ir.dtypes import BOOL, I32, I64, UNSIGNED, DType
 from assay.loops.builder import Builder
-from assay.loops.code import POINTER, Function, Value
+from assay.loops.code import POINTER, Function, Type, Value
 from assay.loops.combine import Combiner
 
 Span = tuple[Value, Value]
@@ -137,15 +137,18 @@ class Coder:
         """Sorts items of which only the low `bits` count. Those of equal elements are in order already."""
         count.builder.call(_functions(self)[0], source.pointer, source.step, bits, items, spare, count)
 
-    def decode(self, items: Value, count: Value, target: Line, bits: Value | None) -> None:
-        """`bits` is the number that a position takes, unless the items are keys."""
+    def decode(self, items: Value, count: Value, target: Line, length: Value) -> None:
+        """`length` is that of the whole row."""
         b, dtype = count.builder, self.sorter.dtype
+        bits = None if self.kind == "sort" else position_bits(b, length)
 
         def body(at: Value, lanes: int) -> None:
             x = b.load(items, at, dtype, lanes)
             target.store(at, from_key(x, self.dtype) if bits is None else x & low_bits(bits))
 
-        each_vector(b, count, target.widest(self.sorter.lanes), body)
+        is_needed = items.ne(target.pointer) if bits is None and self.dtype is dtype else True
+        with b.when(b.coerce(is_needed, Type(BOOL))):
+            each_vector(b, count, target.widest(self.sorter.lanes), body)
 
 
 @functools.cache

@@ -9,9 +9,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 
-from assay.cpu.order.items import Coder, Packing, low_bits
+from assay.cpu.order.items import Coder, Packing, low_bits, to_key
 from assay.cpu.order.job import Job
-from assay.cpu.order.quicksort import Sorter
+from assay.cpu.order.quicksort import Sorter, is_ordered
 from assay.cpu.order.whole_rows import holds_items
 from assay.cpu.task import INDEX, Phase, PhaseBuilder
 from assay.ir.dtypes import BOOL, I64, U64, DType
@@ -56,6 +56,7 @@ class _SampleSort:
         self.spans = self.buffer(I64, 2 * self.chunks)  # of each chunk, and then the first is the row's
         self.limits = self.buffer(item, self.buckets)  # the greatest item that each bucket may have
         self.edges = self.buffer(I64, self.chunks * (self.buckets + 1))  # of the pieces of each chunk
+        self.is_sorted = self.buffer(BOOL, 1)
         self.pieces = self.buffer(item, job.length)
         self.items = None if holds_items(job, coder) else self.buffer(item, job.length)
 
@@ -112,6 +113,14 @@ class _SampleSort:
         least, greatest = (self.b.load(self.own(self.spans), side, I64) for side in (0, 1))
         return self.coder.packing((least, greatest), self.length)
 
+    def leave_if_sorted(self) -> None:
+        with self.b.when(self.b.load(self.own(self.is_sorted), 0, BOOL)):
+            self.b.ret(0)
+
+    def write_results(self, items: Value, start: Value, count: Value) -> None:
+        wanted = self.b.maximum(self.b.minimum(self.size(self.job.count) - start, count), 0)
+        self.coder.decode(items, wanted, self.target.after(start), self.length)
+
     def survey(self) -> Phase:
         start, count = self.chunk(chunk := self.begin(self.chunks))
         for side, end in enumerate(self.coder.span(self.source.after(start), count)):
@@ -126,6 +135,14 @@ class _SampleSort:
                 for side, outermost in enumerate((b.minimum, b.maximum)):
                     ends = (b.load(self.own(self.spans, at), side, I64) for at in (0, 2 * chunk))
                     b.store(self.own(self.spans), side, outermost(*ends))
+        lanes = self.source.widest(self.sorter.lanes)
+        b.store(self.own(self.is_sorted), 0, b.constant(False, BOOL))
+        with b.when(self.length > lanes):
+            rises = is_ordered(
+                lambda at: to_key(b, self.source.load(at, lanes), self.job.kind), self.length, lanes
+            )
+            b.store(self.own(self.is_sorted), 0, rises)
+        self.leave_if_sorted()
         samples, spare = (self.scratch(self.buckets * _SAMPLES_IN_BUCKET) for _ in range(2))
         packing = self.packing()
         # Items that tie for want of dropped bits must share a bucket.
@@ -145,6 +162,9 @@ class _SampleSort:
         b, buckets, edges = self.b, self.size(self.buckets), self.edges_of(chunk)
         items, spare = (self.scratch(self.chunk_length) for _ in range(2))
         self.coder.encode(self.source, start, count, items, self.packing())
+        with b.when(b.load(self.own(self.is_sorted), 0, BOOL)):
+            self.write_results(items, start, count)
+            b.ret(0)
         b.store(edges, 0, b.constant(0))
         b.store(edges, buckets, count)
         pieces, limits = self.own(self.pieces, start), self.own(self.limits)
@@ -153,6 +173,7 @@ class _SampleSort:
 
     def collect(self) -> Phase:
         number = self.begin(self.buckets)
+        self.leave_if_sorted()
         b, place = self.b, self.b.variable(self.bucket(number)[2])
         with b.loop(0, self.size(self.chunks)) as chunk:
             start, stop = self.piece(chunk, number)
@@ -163,13 +184,12 @@ class _SampleSort:
         return self.finish()
 
     def sort(self) -> Phase:
-        start, count, items = self.bucket(self.begin(self.buckets))
-        wanted, packing = self.b.minimum(self.size(self.job.count) - start, count), self.packing()
-        with self.b.when(wanted > 0):
-            self.coder.sort(self.source, items, self.own(self.pieces, start), count, packing)
-            self.coder.decode(
-                items, wanted, self.target.after(start), packing.position_bits if packing else None
-            )
+        number = self.begin(self.buckets)
+        self.leave_if_sorted()
+        start, count, items = self.bucket(number)
+        with self.b.when(start < self.size(self.job.count)):
+            self.coder.sort(self.source, items, self.own(self.pieces, start), count, self.packing())
+            self.write_results(items, start, count)
         return self.finish()
 
 

@@ -34,6 +34,18 @@ def each_vector(b: Builder, count: Value, lanes: int, body: Callable[[Value, int
             body(position, 1)
 
 
+def is_ordered(load: Callable[[Value], Value], count: Value, lanes: int, falls: bool = False) -> Value:
+    """Whether items never fall, or else never rise. `load` gives `lanes` of them, and there are more."""
+    b = count.builder
+    holds = b.variable(b.constant(True, BOOL))
+    with b.loop(0, count - 1, lanes, breaks=True) as position:
+        start = b.minimum(position, count - 1 - lanes)
+        x, y = load(start), load(start + 1)
+        holds.set(~b.any(x < y if falls else x > y))
+        b.break_if(~holds.get())
+    return holds.get()
+
+
 def bit_length(b: Builder, x: Value) -> Value:
     """Of an i64, read without a sign."""
     return (
@@ -199,10 +211,11 @@ def _quicksort(s: Sorter) -> Function:
         b.ret()
     step = count // _SAMPLES
     samples = [b.load(items, step * number + (step >> 1), s.dtype) for number in range(_SAMPLES)]
+    load = functools.partial(b.load, items, dtype=s.dtype, lanes=s.lanes)
     for falls in (False, True):
         pairs = itertools.pairwise(samples[::-1] if falls else samples)
         looks_ordered = functools.reduce(operator.and_, (x <= y for x, y in pairs))
-        with b.when(looks_ordered, rare=True), b.when(_is_ordered(b, s, items, count, falls)):
+        with b.when(looks_ordered, rare=True), b.when(is_ordered(load, count, s.lanes, falls)):
             if falls:
                 s.copy(b, items, spare, count, reverse=True)
             with b.when(result.ne(ordered := spare if falls else items)):
@@ -212,23 +225,14 @@ def _quicksort(s: Sorter) -> Function:
         b.ret()  # only if the code is faulty, which its check must live to tell
     pivot = _median(b, *(_median(b, *samples[first::3]) for first in range(3)))
     middle = (least & greatest) + ((least ^ greatest) >> 1)
-    limit = b.select(patience > 0, b.minimum(pivot, greatest - 1), middle)
+    # Among few distinct items the pivot is often the greatest, and would leave nothing for the back.
+    pivot = b.maximum(b.minimum(pivot, functools.reduce(b.maximum, samples) - 1), least)
+    limit = b.select(patience > 0, pivot, middle)
     low = s.partition(b, items, spare, count, limit)
     b.call(b.function, spare, items, result, low, least, limit, patience - 1)
     rest = (s.at(pointer, low) for pointer in (spare, items, result))
     b.call(b.function, *rest, count - low, limit + 1, greatest, patience - 1)
     return b.function
-
-
-def _is_ordered(b: Builder, s: Sorter, items: Value, count: Value, falls: bool) -> Value:
-    """For more items than a vector has lanes."""
-    holds = b.variable(b.constant(True, BOOL))
-    with b.loop(0, count - 1, s.lanes, breaks=True) as position:
-        start = b.minimum(position, count - 1 - s.lanes)
-        x, y = (b.load(s.at(items, start), side, s.dtype, s.lanes) for side in (0, 1))
-        holds.set(~b.any(x < y if falls else x > y))
-        b.break_if(~holds.get())
-    return holds.get()
 
 
 def _median(b: Builder, x: Value, y: Value, z: Value) -> Value:

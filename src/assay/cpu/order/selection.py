@@ -9,7 +9,6 @@ from __future__ import annotations
 from assay.cpu.order.items import Coder, key_dtype, low_bits, position_bits, to_key
 from assay.cpu.order.job import Job, Line, dense, step
 from assay.cpu.order.nonzero import each_bit
-from assay.cpu.order.quicksort import each_vector
 from assay.cpu.task import Phase, PhaseBuilder
 from assay.ir.dtypes import I64, U64
 from assay.ir.size import ceil_divide
@@ -24,7 +23,7 @@ def select_in_rows(job: Job, coder: Coder) -> list[Phase]:
     selection = _Selection(job, coder, phase)
     with phase.main.b.when(selection.count > 0), job.each_row(phase) as (source, target):
         selection.select(source)
-        coder.decode(selection.items, selection.count, target, selection.bits)
+        coder.decode(selection.items, selection.count, target, selection.length)
     return [phase.finish(job.row_tasks)]
 
 
@@ -58,7 +57,8 @@ class _Selection:
             b.loop(0, b.minimum(self.groups, stop - start), lanes) as at,
         ):
             best.store(at, b.minimum(best.load(at, lanes), self.keys(source, start + at, lanes)))
-        each_vector(b, self.groups, lanes, lambda at, n: b.store(self.items, at, best.load(at, n).to(I64)))
+        with b.loop(0, self.groups, lanes) as group:
+            b.store(self.items, group, best.load(group, lanes).to(I64))
         self.coder.sorter.sort(b, self.items, self.spare, self.groups)
         return b.load(self.items, self.count - 1, I64).to(self.key)
 

@@ -23,5 +23,5 @@ def sort_rows(job: Job, coder: Coder) -> list[Phase]:
         coder.encode(source, main.b.constant(0), length, items, packing)
         coder.sort(source, items, spare, length, packing)
         count = main.b.minimum(main.size(job.count), length)
-        coder.decode(items, count, target, packing.position_bits if packing else None)
+        coder.decode(items, count, target, length)
     return [phase.finish(job.row_tasks)]
