@@ -10,7 +10,7 @@ from assay.cpu.access import Memory, Point, Position
 from assay.cpu.task import CACHE_LINE
 from assay.ir.dtypes import I64, U64
 from assay.ir.size import Symbol
-from assay.kernels.expr import Apply, Element, Expr, Literal, Pick, Search, extent
+from assay.kernels.expr import Apply, Element, Expr, Literal, Padded, Pick, Search, extent
 from assay.loops.code import Value
 from assay.loops.conversion import register_dtype
 from assay.loops.elementwise import apply
@@ -22,6 +22,11 @@ _LESS, _WHERE = Elementwise("less"), Elementwise("where")
 
 
 def pick(memory: Memory, node: Pick, point: Point, indices: Sequence[Value]) -> Value:
+    if isinstance(node, Padded):
+        sizes = (memory.scope.size(extent(axis)).to(U64) for axis in node.over)
+        inside = (index.to(U64) < size for index, size in zip(indices, sizes, strict=True))
+        value = _clipped(memory, node, point, indices)
+        return memory.b.select(functools.reduce(operator.and_, inside), value, 0)
     stored = [found for operand in node.operands if (found := _stored_index(operand))]
     steering = [axis for axis in point if any(axis in operand.axes for operand in node.operands)]
     vector = next((axis for axis in point if point[axis].lanes > 1 and axis in node.axes), None)

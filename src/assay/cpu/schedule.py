@@ -4,32 +4,73 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
+from assay.cpu.attention import AttentionConfig, attention_configs, schedule_attention
 from assay.cpu.blocks import TileConfig
 from assay.cpu.contraction import schedule_contraction, tile_configs
+from assay.cpu.convolution import conv_configs, conv_refusals
+from assay.cpu.convolution.algorithm import ConvConfig
 from assay.cpu.order import OrderConfig, order_configs, schedule_order
 from assay.cpu.rows import RowsConfig, rows_configs, schedule_rows
 from assay.cpu.scatter import ScatterConfig, scatter_configs, schedule_scatter
 from assay.cpu.task import Machine, Phase
-from assay.kernels.expr import Ranked, Scattered
+from assay.kernels.convolution import geometry
+from assay.kernels.expr import Convolution, Ranked, Scattered
 from assay.kernels.kernel import Kernel
 
-Config: TypeAlias = RowsConfig | TileConfig | ScatterConfig | OrderConfig
+Config: TypeAlias = RowsConfig | TileConfig | ConvConfig | AttentionConfig | ScatterConfig | OrderConfig
+
+_ALGORITHMS = {RowsConfig: "rows", TileConfig: "tile", ScatterConfig: "scatter", OrderConfig: "order"}
+
+
+def op_of(kernel: Kernel) -> str | None:
+    """What the tuner and a denylist call a kernel. None for one that is not tuned."""
+    first = kernel.stages[0]
+    if first.attention:
+        return "attention"
+    if first.contraction:
+        return "conv" if isinstance(first.contraction, Convolution) else "matmul"
+    reduces = any(stage.reduced or stage.reductions for stage in kernel.stages)
+    return "reduction" if reduces and not first.has_own_schedule else None
+
+
+def algorithm_of(config: Config) -> str:
+    return config.algorithm if isinstance(config, ConvConfig | AttentionConfig) else _ALGORITHMS[type(config)]
 
 
 def candidates(kernel: Kernel, machine: Machine) -> list[Config]:
     """The configs that can run a kernel. The first is the formula's choice."""
-    if isinstance(kernel.stages[0].value, Scattered):
+    first = kernel.stages[0]
+    if isinstance(first.value, Scattered):
         return [*scatter_configs(kernel, machine)]
-    if isinstance(kernel.stages[-1].value, Ranked):
+    if isinstance(first.value, Ranked):
         return [*order_configs(kernel, machine)]
-    tiles, rows = tile_configs(kernel, machine), rows_configs(kernel, machine)
-    return [*tiles, rows[0], rows[-1]] if tiles else [*rows]
+    if first.attention:
+        return [*attention_configs(kernel, machine)]
+    own: list[Config] = []
+    if not isinstance(first.contraction, Convolution):
+        own += tile_configs(kernel, machine)
+    elif parts := geometry(first):
+        own += conv_configs(parts, machine)
+    rows = rows_configs(kernel, machine)
+    return [*own, rows[0], rows[-1]] if own else [*rows]
+
+
+def disqualified(kernel: Kernel, machine: Machine) -> list[tuple[str, str]]:
+    """The algorithms for this kind of kernel that can't do this one, each with the reason."""
+    parts = geometry(kernel.stages[0])
+    return conv_refusals(parts, machine) if parts else []
 
 
 def schedule(kernel: Kernel, machine: Machine, config: Config) -> list[Phase]:
     """The phases run one after another. Buffers that are not the kernel's own pass results between them."""
     if isinstance(config, TileConfig):
         return schedule_contraction(kernel, machine, config)
+    if isinstance(config, ConvConfig):
+        parts = geometry(kernel.stages[0])
+        assert parts is not None
+        return config.phases(parts, machine)
+    if isinstance(config, AttentionConfig):
+        return schedule_attention(kernel, machine, config)
     if isinstance(config, ScatterConfig):
         return schedule_scatter(kernel, machine, config)
     if isinstance(config, OrderConfig):

@@ -162,11 +162,36 @@ class Reduction(Nested):
         self.contraction = contraction
 
     def rebuilt(self, over: tuple[Symbol, ...], *args: Expr) -> Nested:
-        return Reduction(self.kind, over, args[0], self.contraction)
+        return type(self)(self.kind, over, args[0], self.contraction)
 
     @property
     def is_short(self) -> bool:
         return is_short(product(map(extent, self.over)))
+
+
+class Convolution(Reduction):
+    """A contraction over the taps and then the channel, of a `Padded` input times a weight."""
+
+    __slots__ = ()
+
+
+class Attended(Nested):
+    """The softmax of the body along its one axis, times `values`, summed along that axis."""
+
+    __slots__ = ()
+
+    def __init__(self, kind: str, over: tuple[Symbol, ...], body: Expr, values: Expr) -> None:
+        super().__init__(kind, over, body, values)
+        self.axes = self.axes.difference(over)
+
+    @property
+    def values(self) -> Element:
+        assert isinstance(self.args[1], Element)
+        return self.args[1]
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return ()
 
 
 class Lookup(Nested):
@@ -182,6 +207,12 @@ class Lookup(Nested):
 
 class Pick(Lookup):
     """The body, with each of `over` set to an operand that is first clipped to its range."""
+
+    __slots__ = ()
+
+
+class Padded(Pick):
+    """Like a pick, but 0 where an operand is out of range."""
 
     __slots__ = ()
 

@@ -19,6 +19,7 @@ from assay.ir.size import (
     substitute,
 )
 from assay.kernels.expr import (
+    Attended,
     Element,
     Expr,
     Hints,
@@ -90,11 +91,15 @@ class Stage:
     @property
     def has_own_schedule(self) -> bool:
         """Whether it needs more than a nest of loops, and so joins no kernel of rows."""
-        return bool(self.contraction) or isinstance(self.value, Ranked | Scattered)
+        return bool(self.contraction or self.attention) or isinstance(self.value, Ranked | Scattered)
 
     @property
     def contraction(self) -> Reduction | None:
-        return next((node for node in self.reductions if node.contraction), None)
+        return None if self.attention else next((node for node in self.reductions if node.contraction), None)
+
+    @functools.cached_property
+    def attention(self) -> Attended | None:
+        return next((node for node in self.expressions if isinstance(node, Attended)), None)
 
     def work(self, hints: Hints) -> int:
         """How many times the innermost expression typically runs."""

@@ -1,7 +1,9 @@
 """The primitives, a file a family. Each has its type rule, reference, gradient and batching side by side."""
 
+from assay.ops.attention import Attend
 from assay.ops.contraction import Matmul
 from assay.ops.control import Cond, DefineSize, Require
+from assay.ops.convolution import Conv
 from assay.ops.creation import Constant, Iota, SizeValue
 from assay.ops.elementwise import FUNCTIONS, Bitcast, Convert, Elementwise
 from assay.ops.host import HostCall
@@ -17,11 +19,13 @@ from assay.ops.sorting import Argsort, Nonzero, Ordering, Sort, TopK
 __all__ = [
     "FUNCTIONS",
     "Argsort",
+    "Attend",
     "Bitcast",
     "Broadcast",
     "Concatenate",
     "Cond",
     "Constant",
+    "Conv",
     "Convert",
     "CustomGradient",
     "DefineSize",

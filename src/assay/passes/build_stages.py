@@ -13,7 +13,17 @@ from assay.ir.dtypes import I64, U64
 from assay.ir.graph import Graph, Node, Value
 from assay.ir.signature import Signature
 from assay.ir.size import Dim, Shape, Symbol, dense_strides, estimate
-from assay.kernels.expr import Buffer, Element, Expr, Hints, Reduction, Scattered, dense_element, postorder
+from assay.kernels.expr import (
+    Buffer,
+    Convolution,
+    Element,
+    Expr,
+    Hints,
+    Reduction,
+    Scattered,
+    dense_element,
+    postorder,
+)
 from assay.kernels.stage import Stage, may_reorder, stride, tidy
 from assay.kernels.steps import (
     Branch,
@@ -177,6 +187,9 @@ class _StageBuilder:
     def order_of_reads(self, stage: Stage, index: Shape) -> list[int] | None:
         """Lay a value out like the arrays that it is made from, so that no stage has to transpose."""
         axes = {position: a for a in stage.axes for position, i in enumerate(index) if i == a.dim}
+        if isinstance(stage.contraction, Convolution):  # the channels go last, where the vectors are
+            channels = stage.contraction.body.args[1].axes
+            return sorted(range(len(index)), key=lambda position: axes.get(position) in channels)
         orders = [
             sorted(
                 range(len(index)), key=lambda p: -stride(read.offset, axes[p], self.hints) if p in axes else 0

@@ -12,14 +12,16 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from assay.ir.graph import Graph, Node, Value
-from assay.ir.size import Shape, Symbol, estimate, product, quotients
+from assay.ir.size import Shape, Symbol, as_symbol, estimate, product, quotients
 from assay.kernels.expr import Hints, axes_in, extent, is_short, new_axis, op_cost, points
 from assay.kernels.steps import Place
 from assay.ops import (
+    Attend,
     Bitcast,
     Broadcast,
     Concatenate,
     Constant,
+    Conv,
     Convert,
     Elementwise,
     Gather,
@@ -50,6 +52,7 @@ _LONGEST_INLINED_REDUCTION = 16
 
 POINTWISE = (Elementwise, Convert, Bitcast)
 LOOKUPS = (Gather, SearchSorted)  # they read their first input from memory, and are pointwise in the others
+_PRODUCTS = (Matmul, Conv, Attend)  # a stage holds at most one, and the rest of it is the epilogue
 _ALWAYS_STORED = (Scan, Update, Concatenate, Scatter, Ordering)
 LEAVES = (Constant, Iota, SizeValue)
 
@@ -188,7 +191,7 @@ class _Chooser:
 
     def visit(self, node: Node, position: int) -> None:
         op = node.op
-        if not isinstance(op, (*LEAVES, *POINTWISE, *LOOKUPS, View, Reduce, Matmul, *_ALWAYS_STORED)):
+        if not isinstance(op, (*LEAVES, *POINTWISE, *LOOKUPS, View, Reduce, *_PRODUCTS, *_ALWAYS_STORED)):
             for value in node.inputs:
                 self.need_in_memory(value, position)
             for value in node.outputs:
@@ -221,9 +224,11 @@ class _Chooser:
         if isinstance(op, View):
             self.use(node.inputs[0], use._replace(at=op.source_index(use.at, node.inputs[0].shape)))
             return
-        if isinstance(op, Matmul):
+        if isinstance(op, _PRODUCTS):
             use.stage.is_map = False
-            for operand in node.inputs:
+            if isinstance(op, Attend):
+                self.use_whole(node.inputs[0], use.stage.position)
+            for operand in node.inputs[isinstance(op, Attend) :]:
                 self.need_strided(operand, use.stage.position)
             return
         if isinstance(op, LOOKUPS):
@@ -273,10 +278,14 @@ class _Chooser:
             return False
         recipe, count = self.recipes[value], self.count(value)
         repeats = sum(map(self.evaluations, uses)) / count
-        if isinstance(op, Matmul):
+        if isinstance(op, _PRODUCTS):
             use = uses[0] if len(uses) == 1 else None
             if use is None or use.in_reduction or not use.stage.is_map or _has_quotient(use.at):
                 return False
+            if not isinstance(op, Matmul):  # its schedule needs loops that are the op's own
+                own = [as_symbol(position) for position in use.at if position != 0]
+                lengths = [dim for dim in value.shape if dim != 1]
+                return set(own) == set(use.axes) and [axis and axis.extent for axis in own] == lengths
             return points(use.axes, self.hints) <= count and all(map(axes_in, use.at[-2:]))
         if isinstance(op, Reduce):
             if value in recipe.reads:

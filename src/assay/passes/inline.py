@@ -10,11 +10,14 @@ from assay.ir.graph import Array, Node, Value
 from assay.ir.size import Dim, Shape, Symbol, coefficient, never_negative
 from assay.kernels.expr import (
     Apply,
+    Attended,
     Buffer,
+    Convolution,
     Element,
     Expr,
     Index,
     Literal,
+    Padded,
     Pick,
     Ranked,
     Reduction,
@@ -24,8 +27,10 @@ from assay.kernels.expr import (
 )
 from assay.kernels.steps import Place
 from assay.ops import (
+    Attend,
     Bitcast,
     Constant,
+    Conv,
     Convert,
     Elementwise,
     Gather,
@@ -118,6 +123,12 @@ class Inliner:
             *batch, m, n = index
             a, b = self.strided(inputs[0], (*batch, m, k.dim)), self.strided(inputs[1], (*batch, k.dim, n))
             result = Reduction("sum", (k,), Apply(Elementwise("multiply"), dtype, a, b), contraction=True)
+        elif isinstance(op, Conv):
+            result = self.convolution(op, *inputs, index=index)
+        elif isinstance(op, Attend):
+            key, (*batch, query, column) = new_axis(inputs[0].shape[-1]), index
+            scores = self.element(inputs[0], (*batch, query, key.dim))
+            result = Attended("softmax", (key,), scores, self.strided(inputs[1], (*batch, key.dim, column)))
         elif isinstance(op, Gather):
             x, *indices = inputs
             rank = indices[0].type.rank
@@ -136,6 +147,22 @@ class Inliner:
             result = self.element(inputs[0], op.source_index(index, inputs[0].shape))
         self.nodes[node] = None
         return result
+
+    def convolution(self, op: Conv, x: Value, w: Value, index: Shape) -> Expr:
+        batch, *at, output = index
+        sources, over = (tuple(map(new_axis, shape)) for shape in (x.shape[1:-1], w.shape[:-1]))
+        channels, outputs = w.shape[-2:]
+        first = 0 if op.groups == 1 else output // (outputs // op.groups) * channels
+        along = [0 if axis.extent == 1 else axis.dim for axis in over]
+        reads = (
+            Index(position * stride + tap * dilation - before)
+            for position, stride, tap, dilation, before in zip(
+                at, op.strides, along, op.dilations, op.before, strict=False
+            )
+        )
+        source = self.strided(x, (batch, *(axis.dim for axis in sources), first + along[-1]))
+        factors = Padded("zero", sources, source, *reads), self.strided(w, (*along, output))
+        return Convolution("sum", over, Apply(Elementwise("multiply"), x.dtype, *factors), contraction=True)
 
     def operand(self, node: Node, value: Value, index: Shape) -> Expr:
         if value.shape:

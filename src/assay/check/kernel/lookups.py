@@ -8,7 +8,7 @@ import numpy as np
 
 from assay.check.kernel.bounds import SLACK, Bounded, unknown_where, wide
 from assay.ir.graph import Array
-from assay.kernels.expr import Lookup, Search
+from assay.kernels.expr import Lookup, Padded, Search
 from assay.ops.indexing import bisect
 
 
@@ -22,7 +22,16 @@ def look_up(node: Lookup, body: Bounded, operands: Sequence[Bounded], shape: tup
     if isinstance(node, Search):
         return _search(node.kind, table(body.value), body.error, operands[0])
     if 0 in lengths or 0 in body.value.shape:
-        return Bounded(np.zeros((), node.dtype.numpy), np.array(np.inf))
+        nothing = np.zeros((1,) * len(shape[len(lengths) :]), node.dtype.numpy)
+        return Bounded(nothing, None if isinstance(node, Padded) else np.array(np.inf))
+    if isinstance(node, Padded):  # one more element at the end of each axis holds the 0
+        key = [
+            np.where((x.value >= 0) & (x.value < n), x.value, n)
+            for x, n in zip(operands, lengths, strict=True)
+        ]
+        widths = [(0, axis < len(lengths)) for axis in range(len(shape))]
+        others = np.indices(body.value.shape[len(lengths) :], sparse=True)
+        return Bounded(np.pad(table(body.value), np.array(widths, int))[(*key, *others)])
     key = [np.clip(x.value, 0, length - 1) for x, length in zip(operands, lengths, strict=True)]
     key += np.indices(body.value.shape[len(lengths) :], sparse=True)
     error = None if body.error is None else table(body.error)[tuple(key)]

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from assay.check.kernel.attended import attend
 from assay.check.kernel.bounded_sums import combine, contract
 from assay.check.kernel.bounds import Arithmetic, Bounded
 from assay.check.kernel.lookups import look_up
@@ -20,7 +21,9 @@ from assay.ir.graph import Array
 from assay.ir.size import Dim, Symbol, coefficient, evaluate, terms
 from assay.kernels.expr import (
     Apply,
+    Attended,
     Buffer,
+    Convolution,
     Element,
     Expr,
     Index,
@@ -38,6 +41,7 @@ from assay.ops import Elementwise
 
 _MULTIPLY, _MULTIPLY_ADD = Elementwise("multiply"), Elementwise("multiply_add")
 _MOST_POINTS_AT_ONCE = 1 << 20
+_RESULTS_FOR_EACH_ROW = 64  # about so many share one row of scores, or one window of a convolution
 
 
 class Grid:
@@ -137,6 +141,8 @@ def _run_stage(stage: Stage, sizes: Mapping[Symbol, int], memory: Memory, arithm
     whole = Grid.whole(sizes, [axis for axis in stage.axes if axis not in combined])
     inner = [Grid.whole(sizes, node.over).shape for node in stage.reductions if not node.contraction]
     depth = max(map(math.prod, inner), default=1)
+    if wide := stage.attention or (stage.contraction if isinstance(stage.contraction, Convolution) else None):
+        depth *= 1 + math.prod(Grid.whole(sizes, wide.over).shape) // _RESULTS_FOR_EACH_ROW
     terms = Grid.whole(sizes, combined)
     for grid in _pieces(whole, depth * math.prod(terms.shape)) if 0 not in whole.shape else ():
         if stage.combine is None:
@@ -208,12 +214,20 @@ class _Evaluation:
             return look_up(
                 node, self.value(node.body, inside), [known[x] for x in node.operands], inside.shape
             )
+        if isinstance(node, Attended):
+            inside = grid.inside(node.over)
+            scores, values = (self.value(part, inside) for part in node.args)
+            return attend(scores, values, inside.shape, node.dtype, self.arithmetic)
         assert isinstance(node, Reduction)
         inside = grid.inside(node.over)
         if not node.contraction:
             return self.combined(node.kind, node.body, inside, len(node.over))
         a, b = (self.value(factor, inside).value for factor in node.body.args)
-        a, b = (np.broadcast_to(x, inside.shape[:1] + x.shape[1:]) for x in (a, b))
+        over, count = inside.shape[: len(node.over)], len(node.over)
+        a, b = (
+            np.broadcast_to(x, over + x.shape[count:]).reshape(math.prod(over), *x.shape[count:])
+            for x in (a, b)
+        )
         return contract(a, b, node.dtype, self.arithmetic.whole_numbers)
 
     def combined(self, kind: str, body: Expr, grid: Grid, count: int, running: bool = False) -> Bounded:

@@ -1,0 +1,19 @@
+"""The algorithms that compete for a convolution. The one whose estimate is least is the default."""
+
+from __future__ import annotations
+
+from assay.cpu.convolution.algorithm import ConvConfig
+from assay.cpu.task import Machine
+from assay.kernels.convolution import Geometry
+
+ALGORITHMS: tuple[type[ConvConfig], ...] = ()
+
+
+def conv_configs(geometry: Geometry, machine: Machine) -> list[ConvConfig]:
+    able = (kind for kind in ALGORITHMS if kind.refusal(geometry, machine) is None)
+    priced = [pair for kind in able for pair in kind.configs(geometry, machine)]
+    return [config for _, config in sorted(priced, key=lambda pair: pair[0])]
+
+
+def conv_refusals(geometry: Geometry, machine: Machine) -> list[tuple[str, str]]:
+    return [(kind.algorithm, reason) for kind in ALGORITHMS if (reason := kind.refusal(geometry, machine))]
