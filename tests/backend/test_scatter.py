@@ -92,7 +92,7 @@ def test_random_graphs_however_they_are_cut_into_tasks(monkeypatch, seeds):
     rng = random.Random(0)
     monkeypatch.setattr("assay.cpu.scatter.sharing.affordable", lambda most, *_: most and rng.randrange(4))
     monkeypatch.setattr("assay.cpu.scatter.tasks._LEAST_UPDATES_FOR_TRICKS", 0)
-    monkeypatch.setattr("assay.cpu.scatter._LONGEST_TILE", 40)
+    monkeypatch.setattr("assay.cpu.scatter.LONGEST_TILE", 40)
     for seed in seeds:
         choose = rng.choice if seed % 4 == 0 else None
         check_random_graph(seed, choose, "first" if seed % 5 == 0 else "off", RandomScatters)

@@ -56,21 +56,24 @@ PROGRAMS = {
 TAKE, MERGE, TILES = (updates.Updates, "take_all"), (tasks._Tables, "merge"), (tasks._Tasks, "emit_tiles")
 LOCATE, RUN = (updates.Updates, "locate"), (updates.Updates, "return_if_one_run")
 OWN, CUT = (updates.Updates, "take_own"), (tasks._Cuts, "cut")
-ONE_COPY_LESS = TAKE, "in range(copies)", "in range(copies - (copies > 1))"
+TURNS = updates.Updates, "turns"
+ONE_COPY_LESS = TAKE, "enumerate(steps)", "enumerate(steps[:7])"
 LOST_PART = MERGE, "b.loop(1, ", "b.loop(2, "
-BACKWARDS = TAKE, "self.take(step + copy)", "self.take(step + (copies - 1 - copy))"
+BACKWARDS = TAKE, "enumerate(steps)", "enumerate(steps[::-1])"
 PAST_THE_END = LOCATE, "< count.to(U64)", "<= count.to(U64)"
 
 # The program, the method, and the words in its source that change.
 FAULTS = {
     "a dropped update": ("sum", *ONE_COPY_LESS),
     "a dropped update of a maximum": ("maximum", *ONE_COPY_LESS),
+    "a dropped update of a batch": ("batches", *ONE_COPY_LESS),
     "a dropped inexact update": ("inexact updates", *ONE_COPY_LESS),
     "a dropped inexact factor": ("inexact product", *ONE_COPY_LESS),
     "a dropped update with an inexact index": ("inexact indices", *ONE_COPY_LESS),
-    "a dropped tail": ("sum", TAKE, "b.loop(whole, count)", "b.loop(whole + 1, count)"),
+    "a dropped tail": ("sum", TURNS, "b.loop(whole, count)", "b.loop(whole + 1, count)"),
+    "strands that overlap": ("large sum", TURNS, "length * strand +", "(length - 1) * strand +"),
     "a gap between tiles": ("large sum", TILES, "stop, self.tile)", "stop, self.tile + 1)"),
-    "a fault only with a table out of cache": ("sum", TAKE, "b.prefetch(self.address())", "continue"),
+    "a fault only with a table out of cache": ("sum", TAKE, "self.b.prefetch(self.address())", "continue"),
     "a lost part": ("large sum", *LOST_PART),
     "a lost part of rows": ("rows", *LOST_PART),
     "a lost part of a product": ("integer product", *LOST_PART),

@@ -12,13 +12,12 @@ import numpy as np
 from assay.check.kernel.bounds import ELEMENTARY, format_of
 from assay.check.kernel.ranked import is_defined, ordering_trials
 from assay.check.kernel.reference import Grid
-from assay.check.kernel.scatter_trials import EDGES, Positions, index_contents, runs, spread
-from assay.cpu.scatter.layout import lay_out
+from assay.check.kernel.scatter_trials import scatter_trials
 from assay.cpu.task import Phase
 from assay.ir.dtypes import BOOL, DType
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, coefficient, evaluate, symbols, terms
-from assay.kernels.expr import Apply, Buffer, Hints, Ranked, Scattered, extent, postorder
+from assay.kernels.expr import Apply, Buffer, Hints, Ranked, Scattered, extent
 from assay.kernels.kernel import Kernel
 from assay.kernels.loosen import CHECKED_WORK, reference_work
 from assay.kernels.stage import stride
@@ -38,7 +37,6 @@ _LENGTHS = (2, 5, 21, 85, *(64 * 2**power + 61 for power in range(1, 20)))
 _PERIODIC = {"sin", "cos", "tan"}  # huge angles have code of their own
 _ENOUGH_TASKS = 3
 _PAST_BLOCKED_SUMS = 1100
-_PAST_SCATTER_TILES = 8000  # several for each of three parts
 _LEAST_WORK = 10_000  # a smaller trial is no quicker, and meets fewer numbers
 _MOST_GROWN = 4  # how many sizes get a trial in which they are the long one
 
@@ -124,15 +122,18 @@ def trials(
         if any(symbol not in fixed for symbol in lengths):
             sizes = complete(dict.fromkeys(lengths, length))
             yield from (Trial(sizes | setting, "signed") for setting in settings[:2])
-    if isinstance(node := kernel.stages[0].value, Scattered):
-        tiled = lay_out(kernel.stages[0], hints).tiled
-        steps = [s for s in lengths if tiled and s in symbols(extent(tiled))]
-        long = longest(
-            lambda n: complete(dict.fromkeys(lengths, _LENGTHS[2]) | dict.fromkeys(steps, n)),
-            CHECKED_WORK,
-            lambda length, _: length > _PAST_SCATTER_TILES,
-        )
-        yield from _scatter_trials(node, even, long, evaluate(extent(tiled), long) if tiled else 1, settings)
+    if isinstance(kernel.stages[0].value, Scattered):
+
+        def grown(axes: Sequence[Symbol], least: int, others: int) -> dict[Symbol, int]:
+            own = [symbol for symbol in lengths if any(symbol in symbols(extent(axis)) for axis in axes)]
+            return longest(
+                lambda n: complete(dict.fromkeys(lengths, others) | dict.fromkeys(own, n)),
+                CHECKED_WORK,
+                lambda length, _: length > least,
+            )
+
+        cases = scatter_trials(kernel.stages[0], hints, even, grown, settings, lambda seed: _noise(seed)[0])
+        yield from (Trial(sizes, data, contents=contents) for sizes, data, contents in cases)
 
 
 def _settings(phases: Sequence[Phase]) -> list[dict[Symbol, int]]:
@@ -140,33 +141,6 @@ def _settings(phases: Sequence[Phase]) -> list[dict[Symbol, int]]:
     choices = list(dict.fromkeys(symbol for phase in phases for symbol in phase.choices))
     mixed = [dict.fromkeys(choices, 2) | {symbol: 1} for symbol in choices if len(choices) > 1]
     return [dict.fromkeys(choices, 3), dict.fromkeys(choices, 1), *mixed] if choices else [{}]
-
-
-def _scatter_trials(
-    node: Scattered,
-    even: dict[Symbol, int],
-    long: dict[Symbol, int],
-    steps: int,
-    settings: Sequence[dict[Symbol, int]],
-) -> Iterator[Trial]:
-    """At `even` sizes a bin has few updates, so each shows. The `long` ones have `steps` in several tiles."""
-
-    def trial(sizes: dict[Symbol, int], data: str, positions: Positions) -> Trial:
-        return Trial(sizes, data, contents=index_contents(node, sizes, positions, lambda n: _noise(n)[0]))
-
-    data = {"sum": "whole", "prod": "positive"}.get(node.kind, "signed")
-    is_from_floats = any(x.dtype.is_float for index in node.operands[1:] for x in postorder(index))
-    for setting in settings:
-        yield trial(even | setting, data, spread)
-        if is_from_floats:  # their large values may leave an index in doubt, and with it every bin
-            yield Trial(even | setting, "whole")
-        if long != even:
-            yield trial(long | setting, data, spread)
-    for setting in settings[:2]:
-        yield trial(long | setting, data, runs(steps // 2 + 1))
-    if node.dtype.is_float:
-        yield trial(even, "edges", spread)
-    yield from (trial(even, data, positions) for positions in EDGES)
 
 
 def _special_trials(kernel: Kernel, sizes: dict[Symbol, int]) -> Iterator[Trial]:

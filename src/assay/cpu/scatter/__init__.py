@@ -13,15 +13,15 @@ from assay.cpu.scatter.tasks import ScatterConfig, schedule_scatter
 from assay.cpu.task import Machine
 from assay.kernels.kernel import Kernel
 
-__all__ = ["ScatterConfig", "scatter_configs", "schedule_scatter"]
+__all__ = ["LONGEST_TILE", "ScatterConfig", "scatter_configs", "schedule_scatter"]
 
 _CACHE_BYTES_FOR_EACH_UPDATE = 32  # a tile's inputs and what is computed from them stay in the first cache
-_LONGEST_TILE = 2048
+LONGEST_TILE = 2048
 
 
 def scatter_configs(kernel: Kernel, machine: Machine) -> list[ScatterConfig]:
     target = machine.target
-    tile = min(target.l1_bytes // _CACHE_BYTES_FOR_EACH_UPDATE, _LONGEST_TILE)
+    tile = min(target.l1_bytes // _CACHE_BYTES_FOR_EACH_UPDATE, LONGEST_TILE)
     best = ScatterConfig(tile, 8, target.vector_bytes)
     # The later ones are there for when the instructions of the full width are miscompiled.
     narrow = [replace(best, vector_bytes=width) for width in (32, 16) if width < best.vector_bytes]

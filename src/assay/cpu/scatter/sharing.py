@@ -4,7 +4,8 @@
 - *Parts* cut the updates. Each part but the first fills a table of its own, and the tables are merged.
 - *Owners* cut the range of an index. Each owner reads all indices and takes the updates in its range.
 
-Only parts change the order in which an element gets its updates, so only they ignore the number of threads.
+Owners change neither the code that computes an update nor the order in which an element gets its updates,
+so only their number may follow that of the threads.
 The counts are expressions in the sizes: the best way may be known only at run time.
 """
 
@@ -30,7 +31,6 @@ _MOST_BYTES_IN_TABLES = 96 << 20
 _UPDATES_FOR_EACH_BIN, _UPDATES_FOR_SECOND_PART = 8, 2
 _ROW_PENALTY = 4  # rows are added as quickly as tables are merged, and owners serve them nearly as well
 _LEAST_BLOCK_BYTES = 1024  # where blocks lie side by side, and so each has to go through all the updates
-_BLOCKS_FOR_EACH_THREAD = 4
 _UPDATE_COST = 6
 _FRACTIONS = 16  # work is counted in sixteenths of an instruction, since an element is one lane of a vector
 _TASK = 2 * _FRACTIONS * TASK_COST
@@ -80,8 +80,7 @@ def share(layout: Layout, machine: Machine) -> Sharing:
     room = real([block_axis]) if block_axis else 1
     if block_axis and not layout.apart:
         room = real(layout.table[layout.table.index(block_axis) :]) * item // _LEAST_BLOCK_BYTES
-    most_blocks = threads * (_BLOCKS_FOR_EACH_THREAD if layout.apart and threads > 1 else 1)
-    blocks = 1 + affordable(most_blocks - 1 if block_axis else 0, (room - 1, 1), (work, _TASK))
+    blocks = _evenly(1 + affordable(_MOST_PARTS - 1 if block_axis else 0, (room - 1, 1), (work, _TASK)))
 
     part_axis = longest(layout.colliding, machine.hints)
     bins = real(node.over) * (_ROW_PENALTY if layout.row else 1)
@@ -93,10 +92,7 @@ def share(layout: Layout, machine: Machine) -> Sharing:
         (_MOST_PARTS - 1, room),  # blocks cost nothing, so parts only make up for a lack of them
         (_MOST_BYTES_IN_TABLES, table_bytes),
     )
-    if isinstance(tables, int):  # so that threads get equal shares
-        parts: Dim = 1 << (tables + 1).bit_length() - 1
-    else:
-        parts = 2 * ((tables + 1) // 2) + 1 // (tables + 1)
+    parts = _evenly(1 + tables)
 
     # Owners pay if rows are long enough to be the main cost, or if the target is far out of cache.
     gain = real(layout.row) * item // CACHE_LINE + table_bytes // (
@@ -112,6 +108,11 @@ def share(layout: Layout, machine: Machine) -> Sharing:
     choices = {symbol: rule for symbol, rule in rules.items() if rule != 1}
     blocks, parts, owners = (symbol.dim if symbol in choices else 1 for symbol in rules)
     return Sharing(blocks, parts, owners, block_axis, part_axis, choices)
+
+
+def _evenly(tasks: Dim) -> Dim:
+    """Rounds down to a number that threads can share equally."""
+    return 1 << tasks.bit_length() - 1 if isinstance(tasks, int) else 2 * (tasks // 2) + 1 // tasks
 
 
 def may_split(layout: Layout) -> bool:

@@ -12,7 +12,7 @@ from assay.cpu.nest import emit_value
 from assay.cpu.rows import emit_subroutine
 from assay.cpu.scatter.layout import Layout, count, is_at_most, lay_out, longest, restricted
 from assay.cpu.scatter.sharing import PARTS, Sharing, may_split, share
-from assay.cpu.scatter.updates import Updates, combined, streams_of
+from assay.cpu.scatter.updates import Order, Updates, combined, streams_of
 from assay.cpu.task import CACHE_LINE, Machine, Phase, PhaseBuilder, Scope
 from assay.cpu.vectorise import plan_stage
 from assay.ir.dtypes import I64
@@ -42,6 +42,7 @@ _GRAIN = 16  # steps of an axis with unit stride that stay together, for whole v
 _LONGEST_STAGED_ROW = 8
 _LEAST_UPDATES_FOR_TRICKS = 2048  # with fewer, the longer code would not pay for its compile time
 _CACHES_TO_BE_FAR = 2
+_STRANDS = 4
 _MERGED_BYTES_IN_TASK = 256 << 10
 _ENOUGH_STEPS_TO_CUT = 64
 
@@ -286,14 +287,14 @@ class _Tasks:
     def emit_updates(self, scope: Scope, stage: Stage, streams: Sequence[Element]) -> None:
         layout, b, owners = self.layout, scope.b, self.sharing.owners
         step, *inner = stage.axes[: 1 + len(layout.inner)]
-        updates = Updates(scope, self.machine, stage, step, inner, self.index_ranges())
-        unroll = self.config.unroll if self.is_long else 1
-        has_runs = layout.tiled in layout.colliding and len(stage.axes) == 1 and may_split(layout)
-        if self.is_long and has_runs:
+        updates = Updates(scope, self.machine, stage, step, inner, self.index_ranges(), self.tile)
+        order = Order(self.config.unroll if self.is_long and len(stage.axes) == 1 else 1)
+        if order.copies > 1 and layout.tiled in layout.colliding and may_split(layout):
+            order = order._replace(strands=min(order.copies, _STRANDS))
             updates.return_if_one_run()
         if owners != 1:
             with b.when(scope.size(owners) > 1):
-                updates.take_own(self.tile, min(unroll, 4))
+                updates.take_own(order, streams)
                 b.ret()
             updates.ranges = {axis: (0, extent(axis)) for axis in layout.node.over}
         reached = substitute(count(a for a in layout.table if a not in layout.apart), self.machine.fixed)
@@ -302,6 +303,6 @@ class _Tasks:
         if not isinstance(far, int):
             self.choices[_FAR] = 1 + far
             with b.when(scope.size(_FAR.dim) > 1):
-                updates.take_all(unroll, streams, far=True)
+                updates.take_all(order, streams, far=True)
                 b.ret()
-        updates.take_all(unroll, streams, far=isinstance(far, int) and far > 0)
+        updates.take_all(order, streams, far=isinstance(far, int) and far > 0)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from typing import NamedTuple
 
 from assay.cpu.nest import emit_stage, emit_value
 from assay.cpu.task import CACHE_LINE, Machine, Scope
 from assay.cpu.vectorise import Plan, plan_stage
-from assay.ir.dtypes import BOOL, U16, U64
+from assay.ir.dtypes import BOOL, I64, U16, U64
 from assay.ir.size import Dim, Symbol, coefficient, symbols
 from assay.kernels.expr import Apply, Element, Expr, Index, Reduction, Scattered, extent, postorder
 from assay.kernels.stage import Stage, merge_axes
@@ -17,9 +18,15 @@ from assay.loops.code import Value
 from assay.loops.combine import FUNCTION_OF, Combiner
 from assay.ops import Elementwise
 
-_UPDATES_AHEAD = 32  # enough to cover a miss in the last cache
+_UPDATES_AHEAD = 64  # enough to cover a miss in the last cache
 _ROWS_AHEAD = 4
-_BYTES_AHEAD = 4096
+
+
+class Order(NamedTuple):
+    """How a loop goes through a tile. It decides the bits of a sum, so owners keep to it too."""
+
+    copies: int = 1  # steps in one turn
+    strands: int = 1  # stretches of the tile that take turns, so that a run of one index is no single chain
 
 
 def combined(kind: str, target: Element, update: Expr) -> Expr:
@@ -40,11 +47,12 @@ class Updates:
         step: Symbol | None,
         inner: Sequence[Symbol],
         ranges: dict[Symbol, tuple[Dim, Dim]],
+        tile: int = 1,
     ) -> None:
         assert isinstance(stage.value, Scattered)
         scope = replace(scope, values=dict(scope.values))  # its own symbols are no parameters
         self.scope, self.b, self.stage, self.node = scope, scope.b, stage, stage.value
-        self.step, self.inner, self.ranges = step, inner, ranges
+        self.step, self.inner, self.ranges, self.tile = step, inner, ranges, tile
         self.count = scope.size(extent(step) if step else 1)
         loops = (*filter(None, [step]), *inner)
         self.row = tuple(axis for axis in stage.axes if axis not in loops)
@@ -96,50 +104,65 @@ class Updates:
             with self.b.when(self.locate(step)):
                 emit_stage(self.scope, *self.change)
 
-    def take_all(self, unroll: int, streams: Sequence[Element], far: bool) -> None:
-        """`streams` are the reads that fill the tile. A table that is `far` from the CPU is fetched ahead."""
+    def turns(self, order: Order) -> Iterator[tuple[Value | None, list[Value], list[Value]]]:
+        """Opens each loop over the tile in turn.
+
+        Gives how many steps are done, the steps of this turn, and some later ones. A tail has only its step.
+        """
         b, count = self.b, self.count
-        is_light = not self.row and not self.inner
-        copies = unroll if is_light and (count.constant or unroll) >= unroll else 1
-        whole = count - count % copies
-        with b.loop(0, whole, copies) as step:
-            if copies > 1:
-                self.fetch_streams(streams, step, copies)
-            ahead = b.minimum(step + (_UPDATES_AHEAD if is_light else _ROWS_AHEAD), whole - copies)
-            for copy in range(copies):
-                if far and not self.inner:
-                    self.locate(ahead + copy)
-                    b.prefetch(self.address())
-                self.take(step + copy)
+        copies, strands = order if (count.constant or order.copies) >= order.copies else (1, 1)
+        whole, side_by_side = count - count % copies, copies // strands
+        length = whole
+        if strands > 1:  # only in a full tile: a distance that is no constant takes registers
+            length = b.constant((count.constant or self.tile) // copies * side_by_side)
+            whole = b.select(count < length * strands, 0, length * strands)
+        with b.loop(0, whole // strands, side_by_side) as step:
+            distance = _ROWS_AHEAD if self.row else _UPDATES_AHEAD // strands
+            now, later = (
+                [first + length * strand + copy for copy in range(side_by_side) for strand in range(strands)]
+                for first in (step, b.minimum(step + distance, length - side_by_side))
+            )
+            yield step * strands if copies > 1 else None, now, later
         if copies > 1:
             with b.loop(whole, count) as step:
+                yield None, [step], []
+
+    def take_all(self, order: Order, streams: Sequence[Element], far: bool) -> None:
+        """`streams` are the reads that fill the tile. A table that is `far` from the CPU is fetched ahead."""
+        for done, steps, later in self.turns(order):
+            if done is not None:
+                self.fetch_streams(streams, done, len(steps))
+            for number, step in enumerate(steps):
+                if far and later:
+                    self.locate(later[number])
+                    self.b.prefetch(self.address())
                 self.take(step)
 
-    def fetch_streams(self, streams: Sequence[Element], step: Value, copies: int) -> None:
+    def fetch_streams(self, streams: Sequence[Element], step: Value, count: int) -> None:
         """Memory would stand idle while the CPU waits for the table, or works on a tile in cache."""
         for element in streams:
             if element.axes == {self.step} and self.step and coefficient(element.offset, self.step) == 1:
-                first = self.scope.size(element.offset, {self.step: step})
-                here = self.b.offset(self.scope.pointer(element.buffer), first, element.dtype)
-                for line in range(0, copies * element.dtype.size, CACHE_LINE):
-                    self.b.prefetch(self.b.offset(here, _BYTES_AHEAD + line))
+                ahead = self.scope.size(element.offset, {self.step: step + self.tile})
+                start = self.b.offset(self.scope.pointer(element.buffer), ahead, element.dtype)
+                for line in range(0, count * element.dtype.size, CACHE_LINE):
+                    self.b.prefetch(self.b.offset(start, line))
 
-    def take_own(self, most: int, unroll: int) -> None:
+    def take_own(self, order: Order, streams: Sequence[Element]) -> None:
         """For an owner of a part of the table. It lists its updates first: a branch would often be missed."""
         b, found = self.b, self.b.variable(0)
-        steps = self.scope.scratch_at(self.scope.phase.reserve(most * U16.size))
-        whole = self.count - self.count % unroll
-        for start, stop, copies in ((0, whole, unroll), (whole, self.count, 1)):
-            with b.loop(start, stop, copies) as step:
-                for copy in range(copies):
-                    b.store(steps, found.get(), (step + copy).to(U16))
-                    found.set(found.get() + self.locate(step + copy).to(step.dtype))
+        listed = self.scope.scratch_at(self.scope.phase.reserve(self.tile * U16.size))
+        for done, steps, _ in self.turns(order):
+            if done is not None:
+                self.fetch_streams(streams, done, len(steps))
+            for step in steps:
+                b.store(listed, found.get(), step.to(U16))
+                found.set(found.get() + self.locate(step).to(I64))
         count = found.get()
         with b.loop(0, count) as number:
             ahead = b.minimum(number + (_ROWS_AHEAD if self.row else _UPDATES_AHEAD), count - 1)
-            self.locate(b.load(steps, ahead, U16).to(number.dtype))
+            self.locate(b.load(listed, ahead, U16).to(I64))
             b.prefetch(self.address())
-            self.locate(b.load(steps, number, U16).to(number.dtype))
+            self.locate(b.load(listed, number, U16).to(I64))
             emit_stage(self.scope, *self.change)
 
     def return_if_one_run(self) -> None:
