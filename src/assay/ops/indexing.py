@@ -14,7 +14,9 @@ import numpy as np
 
 from assay.ir.dtypes import BOOL, I64
 from assay.ir.graph import Array, Op, TensorType, Value
-from assay.ir.size import Shape, product
+from assay.ir.size import Dim, Shape, product
+from assay.ops.creation import Iota
+from assay.ops.movement import View
 from assay.ops.reduction import UFUNCS, widened
 from assay.ops.sorting import Argsort
 
@@ -47,10 +49,7 @@ class Gather(Op):
     def gradient(self, b: Backward, *gradients: Value) -> Gradients:
         (g,) = gradients
         x, *indices = b.node.inputs
-        clipped = [
-            b.apply("maximum", b.apply("minimum", index, b.size_value(dim - 1)), 0)
-            for index, dim in zip(indices, x.shape, strict=False)
-        ]
+        clipped = [_clipped(b, index, dim) for index, dim in zip(indices, x.shape, strict=False)]
         return [lambda total: b.scatter("sum", total or b.zeros(0), g, *clipped), *[None] * len(indices)]
 
     def batched(self, b: Batching) -> Value:
@@ -58,6 +57,16 @@ class Gather(Op):
         if b.is_batched[0]:
             indices.insert(0, b.positions(indices[0].shape, 0))
         return b.add(self, b.inputs[0], *indices)
+
+
+def _clipped(b: Backward, index: Value, dim: Dim) -> Value:
+    """An index that counts along the axis stays as it is, so that the back end still sees a plain axis."""
+    source = index
+    while source.node and isinstance(source.node.op, View):
+        source = source.node.inputs[0]
+    if source.node and source.node.op == Iota(dim):
+        return index
+    return b.apply("maximum", b.apply("minimum", index, b.size_value(dim - 1)), 0)
 
 
 @dataclass(frozen=True)

@@ -143,8 +143,8 @@ class CustomGradient(Marker):
         ordinary = self._ordinary(b, {place: g for place, g in sums.items() if place >= self.results})
         found: list[Gradient] = []
         for position in range(len(b.wanted)):
-            x, y = custom.get(position), ordinary.get(position)
-            found.append(b.apply("add", x, y) if x and y else x or y)
+            one, other = custom.get(position), ordinary.get(position)
+            found.append(b.apply("add", one, other) if one and other else one or other)
         return found
 
     def _custom(self, b: Backward, gradients: dict[int, Value]) -> dict[int, Value]:

@@ -97,6 +97,7 @@ class Nonzero(Ordering):
 
     def reference(self, *inputs: Array) -> Array:
         (x,) = inputs
+        assert isinstance(self.count, int)
         result = np.full((*x.shape[:-1], self.count), x.shape[-1], np.int64)
         for row in np.ndindex(x.shape[:-1]):
             found = np.flatnonzero(x[row])[: self.count]
