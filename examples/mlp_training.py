@@ -1,5 +1,6 @@
 """Trains a small network to tell three spirals apart. Each epoch is one native call."""
 
+import itertools
 import sys
 import time
 from typing import NamedTuple
@@ -30,7 +31,7 @@ def spirals(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
 def new_network(rng: np.random.Generator, widths: list[int]) -> Network:
     return [
         Layer(rng.normal(0, (2 / n) ** 0.5, (n, m)).astype(np.float32), np.zeros(m, np.float32))
-        for n, m in zip(widths, widths[1:], strict=False)
+        for n, m in itertools.pairwise(widths)
     ]
 
 

@@ -185,6 +185,12 @@ def appends(flow, x):
     return log
 
 
+def appends_and_then_raises(flow, x):
+    log = []
+    flow.cond(x[0] > 9, lambda: (log.append(1), x[9])[1], lambda: x[0])
+    return log
+
+
 def counts(flow, x):
     count = 0
 
@@ -240,6 +246,7 @@ def writes_to_what_elements_share(flow, x):
         (makes_two_leaves_one, "shares memory"),
         (writes_in_the_test, "test of assay.while_loop updates"),
         (appends, "changes a Python object"),
+        (appends_and_then_raises, "changes a Python object"),
         (counts, "assigns to a `nonlocal`"),
         (sets_an_attribute, "changes a Python object"),
         (changes_an_operand, "changes a Python object"),

@@ -2,6 +2,7 @@ import functools
 import math
 from collections import namedtuple
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -90,6 +91,13 @@ def test_aux(mode):
     aux = function(X, "a")[1]
     assert_same(mode(assay.grad(function, has_aux=True))(X, "a"), (2 * X, aux))
     assert_same(mode(assay.value_and_grad(function, has_aux=True))(X, "a"), ((X @ X, aux), 2 * X))
+
+
+def test_a_new_attribute_of_a_namespace_is_seen(mode):
+    gradient, params = mode(assay.grad(lambda p: p.w @ p.w)), SimpleNamespace(w=X)
+    assert_same(vars(gradient(params)), {"w": 2 * X})
+    params.b = 1.0
+    assert_same(vars(gradient(params)), {"w": 2 * X, "b": np.float64(0)})
 
 
 def test_results_are_the_callers_own(mode):

@@ -186,7 +186,7 @@ def test_a_custom_gradient_may_call_any_code():
 
         return solve_triangular(a, b, lower=True), backward
 
-    assert_same(assay.grad(lambda x: solve(x) @ X)(X), np.linalg.solve(a.T, X))
+    assert_same(assay.grad(lambda x: solve(x) @ X if solve(x).any() else 0.0)(X), np.linalg.solve(a.T, X))
     assert_same(seen, [X])
 
 

@@ -9,5 +9,6 @@ change, so giving up half-way is harmless: the function then runs as plain Pytho
 - `attempt`, `results`, `guards`, `history`, `limits`: one trace, and the Python generated from it
 - `reader`, `containers`, `proxy`, `objects`, `functions`, `library`, `substitutes`, `draws`: the stand-ins
   for Python values
+- `transforms`, `control`: `grad`, `vmap`, branches and loops, which trace a function as a region
 - `arrays`: the stand-ins for arrays, run-time scalars and NumPy itself
 """

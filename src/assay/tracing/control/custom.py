@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -119,7 +119,7 @@ class _Call:
                 )
             finally:
                 running.trace = trace
-            return [np.broadcast_to(np.asarray(x, form.dtype), form.shape) for x, form in pairs]
+            return [np.full(cast(tuple[int, ...], form.shape), x, form.dtype) for x, form in pairs]
 
         with Region(_TITLE) as forward:
             for start in self._starts:

@@ -24,13 +24,21 @@ _HOLDERS += (BuiltinMethodType, MethodWrapperType, type({}.keys()), type({}.valu
 def without_effects(title: str, function: Callable[..., Any], *args: Any, shared: Iterable[Any] = ()) -> Any:
     """`function(*args)`, unless it changes something that it can reach, or that the `shared` values can."""
     before = _reachable(title, [function, *shared])
-    result = function(*args)
+    try:
+        result = function(*args)
+    except Exception:  # the trace may go on, if this is a branch
+        _require_unchanged(title, before)
+        raise
+    _require_unchanged(title, before)
+    return result
+
+
+def _require_unchanged(title: str, before: list[tuple[Any, list[Any]]]) -> None:
     for holder, contents in before:
         now = _contents(holder)
         if len(now) != len(contents) or not all(map(operator.is_, now, contents)):
             what = "assigns to a `nonlocal`" if type(holder) is CellType else "changes a Python object"
             refuse(f"the function given to assay.{title} {what}, which is a side effect")
-    return result
 
 
 def _reachable(title: str, pending: list[Any]) -> list[tuple[Any, list[Any]]]:

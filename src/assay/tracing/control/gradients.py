@@ -48,7 +48,7 @@ def _stopped(leaf: Any) -> Any:
     trace = active()
     if trace.region is None or not trace.region.gradients:
         return copied(leaf)
-    if type(leaf) is TracedScalar:
+    if type(leaf) is TracedScalar and leaf.value is not None:
         return number_of(trace.add(StopGradient(), leaf.value))
     return new_array(trace.add(StopGradient(), leaf.read()), *copy_layout(leaf), is_scalar=leaf.is_scalar)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from assay.tracing import library
@@ -89,7 +90,7 @@ class Tree(NamedTuple):
         if issubclass(kind, tuple):
             made = tuple.__new__(kind, items)
         else:
-            made = object.__new__(kind)
+            made = kind() if kind is SimpleNamespace else object.__new__(kind)
             for name, item in zip(self.keys, items, strict=True):
                 object.__setattr__(made, name, item)
         return made if real or self.objects is None else make_proxy(Handle(self.objects, made, None))
@@ -125,8 +126,13 @@ def _open(value: Any) -> tuple[Tree, list[Any]]:
         return Tree(kind, tuple(range(len(items))), objects=objects), items
     if issubclass(kind, dict) and kind.__module__ in ("builtins", "collections"):
         return Tree(OrderedDict if kind is OrderedDict else dict, (*value,)), [*value.values()]
-    if dataclasses.is_dataclass(kind) and not library.is_library(kind.__module__):
-        own = getattr(value if handle is None else handle.real, "__dict__", ())
-        names = (*dict.fromkeys([*(field.name for field in dataclasses.fields(kind)), *own]),)
+    if kind is SimpleNamespace or (
+        dataclasses.is_dataclass(kind) and not library.is_library(kind.__module__)
+    ):
+        fields = () if kind is SimpleNamespace else dataclasses.fields(kind)
+        own = vars(value if handle is None else handle.real) if kind.__dictoffset__ else ()
+        if kind.__dictoffset__:
+            len(value.__dict__)  # which, through a proxy, guards against a new attribute
+        names = (*dict.fromkeys([*(field.name for field in fields), *own]),)
         return Tree(kind, names, objects=objects), [getattr(value, name) for name in names]
     return LEAF, []
