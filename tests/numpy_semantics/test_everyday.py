@@ -274,6 +274,20 @@ def test_sizes_and_shifts_from_data():
     )
 
 
+def test_ranges_and_stacks_of_sizes_from_data():
+    def function(x):
+        top, y = x.argmax(), x[x > 0]
+        ranges = (
+            np.arange(top + 1),
+            np.arange(9, top, -2),
+            np.arange(top - 5, 3, dtype=float),
+            np.arange(1, len(y)),
+        )
+        return ranges, np.arange(top.astype(np.int8)), np.stack([y, x[-x < 0]]), np.vstack([x[-x < 0], y])
+
+    assert agree_on_all(function, [(numbers(12, seed=seed),) for seed in range(8)]) == 1
+
+
 def test_interp_at_its_edges():
     def function(x, xp, fp, left):
         return np.interp(x, xp, fp), np.interp(x, xp, fp, left, -7), np.interp(x, xp[:1], fp[:1], left, 5)
@@ -328,6 +342,16 @@ def test_large_arrays_and_long_kernels():
     agree(function, numbers(100_000, dtype="float64"), numbers(300, 300, dtype="float64"), **CLOSE)
 
 
+def test_the_program_check_follows_windows_and_diagonals():
+    def function(x):
+        return np.convolve(x.ravel(), x[0, :5], "same"), np.diag(x, 1) * 2
+
+    jitted, x = assay.jit(function, strict=True), numbers(700, 700)
+    jitted(x)
+    (verdict,) = assay.explain(jitted, x).program_checks
+    assert verdict.startswith("passed")
+
+
 def test_powers_of_a_matrix():
     agree(lambda x: [np.linalg.matrix_power(x, n) for n in (0, 1, 2, 5)], numbers(2, 3, 3, dtype="int64"))
 
@@ -339,6 +363,9 @@ def test_bounds_of_a_grid_from_data():
 MISTAKES = [
     lambda x: np.hsplit(x, 2),
     lambda x: np.dsplit(x, 1),
+    lambda x: np.stack([x[x > 99], x[x < 99]]),
+    lambda x: np.vstack([x[x < 99], x[0]]),
+    lambda x: np.arange(x.argmax() + 2**61),
     lambda x: np.eye(len(x) - 3),
     lambda x: np.diag(x[None]),
     lambda x: np.diagonal(x, axis2=0),

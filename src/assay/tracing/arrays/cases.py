@@ -10,7 +10,7 @@ import numpy as np
 from assay.ir.dtypes import BOOL
 from assay.tracing.arrays.compositions import UNSUPPORTED
 from assay.tracing.arrays.creation import array, copyto
-from assay.tracing.arrays.operands import as_array, common_type, operand, value_of
+from assay.tracing.arrays.operands import as_array, common_type, operand, require_cast, value_of
 from assay.tracing.arrays.sorting import comparable
 from assay.tracing.arrays.state import NoLowering
 from assay.tracing.arrays.table import call, implements
@@ -29,17 +29,20 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> TracedArray:
     ):
         raise NoLowering(UNSUPPORTED)
     dtype = common_type(choices)
-    # As in `np.full`, a default that is out of range wraps round.
-    result = new_array(value_of(as_array(default) if dtype.is_integer else choices[-1], dtype))
-    for condition, choice in reversed(list(zip(conditions, choices, strict=False))):
-        choice = as_array(choice) if dtype.is_integer else choice
-        result = where(condition, new_array(value_of(choice, dtype)), result)
+    if dtype.is_integer:  # a Python int that is out of range wraps round here
+        choices = list(map(as_array, choices))
+        for choice in choices[:-1]:
+            require_cast(as_array(choice), dtype, "same_kind")
+    *values, result = (new_array(value_of(choice, dtype)) for choice in choices)
+    for condition, value in zip(conditions[::-1], values[::-1], strict=True):
+        result = where(condition, value, result)
     return new_array(result.read())
 
 
 @implements(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
-    x, y, rtol, atol = (item if is_python_number(item) else comparable(item) for item in (a, b, rtol, atol))
+    given: list[Any] = [item if is_python_number(item) else comparable(item) for item in (a, b, rtol, atol)]
+    x, y, rtol, atol = given
     if is_python_number(y):
         x, y = as_array(x) if is_python_number(x) else x, y * 1.0
     else:

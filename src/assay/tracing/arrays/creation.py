@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from assay.ir.dtypes import BOOL, F32, F64, I32, I64, DType
+from assay.ir.dtypes import BOOL, F32, F64, I32, I64, U64, DType
 from assay.ir.graph import Value
 from assay.ir.size import Shape, ceil_divide
 from assay.ops import Iota, Reduce
+from assay.tracing.arrays.examples import DATA
+from assay.tracing.arrays.found_sizes import found_size, is_found
 from assay.tracing.arrays.layout import (
     Layout,
     copy_layout,
@@ -35,6 +37,7 @@ from assay.tracing.arrays.operands import (
     operand,
     output_array,
     require_cast,
+    run_time_integer,
     spread,
     store,
     stretches_to,
@@ -42,11 +45,12 @@ from assay.tracing.arrays.operands import (
     value_of,
 )
 from assay.tracing.arrays.shapes import atleast_1d, contiguous, expand_dims, transposed
-from assay.tracing.arrays.sizes import FOUND, mentions
 from assay.tracing.arrays.state import NoLowering, active, is_traced
 from assay.tracing.arrays.table import implements
 from assay.tracing.arrays.traced_array import TracedArray, new_array
 from assay.tracing.arrays.traced_scalar import compute, concrete, is_python_number, settled
+
+_GUESSED_LENGTH = 256  # of a range whose bounds come from data; it steers only the schedules
 
 
 def _filled(dims: Shape, fill: Any, dtype: DType, layout: Layout) -> TracedArray:
@@ -217,12 +221,46 @@ def arange(*args: Any, dtype: Any = None, **named: Any) -> TracedArray:
     given = {"start": 0, "stop": None, "step": 1, **dict(zip(names, args, strict=False)), **named}
     if len(args) <= 3 and len(given) == 3 and named.keys().isdisjoint(names[: len(args)]):
         start, stop, step = bounds = [settled(bound) for bound in given.values()]
+        if _has_bounds_from_data(start, stop, step) and element in (None, I64, F64):
+            return new_array(
+                active().convert(_found_range(start, stop, operator.index(step)), element or I64)
+            )
         if all(x.__class__ in (int, np.int64) for x in bounds):
             if (result := _integer_range(start, stop, operator.index(step), element or I64)) is not None:
                 return new_array(result)
         elif element in (None, F64) and all(map(is_python_number, bounds)) and any(map(is_traced, bounds)):
             return new_array(_float_range(start, stop, step))
     return _folded(np.arange, *args, **named, dtype=numpy_type(element))
+
+
+def _has_bounds_from_data(start: Any, stop: Any, step: Any) -> bool:
+    """Whether these are integers whose range has a length that only the call can tell."""
+    trace, counts_up = active(), all(type(x) is int and x == n for x, n in ((start, 0), (step, 1)))
+    # In a narrower dtype NumPy's `stop - start` could wrap round.
+    kinds = (int, np.int64, *[np.int8, np.int16, np.int32, np.uint8, np.uint16, np.uint32] * counts_up)
+    if (
+        not all(x.__class__ in kinds for x in (start, stop, step))
+        or not 0 < abs(operator.index(step)) < 2**31
+    ):
+        return False
+    if any(type(x) is int and abs(x) >= 2**63 for x in (start, stop)):
+        return False
+    values = [value for x in (start, stop) if (value := run_time_integer(x)) is not None]
+    if values:
+        return any(trace.values.dependence(value) == DATA for value in values)
+    span = as_dim(stop) - as_dim(start)
+    return is_found(span) and not (counts_up and trace.sizes.always_at_least(span, 0))
+
+
+def _found_range(start: Any, stop: Any, step: int) -> Value:
+    trace = active()
+    apply, first, end = trace.apply, value_of(operand(start), I64), value_of(operand(stop), I64)
+    low, high = (first, end) if step > 0 else (end, first)
+    span = apply("where", apply("less", low, high), apply("subtract", high, low), 0)
+    fits = apply("less", trace.convert(span, U64), 2**59)
+    trace.require(fits, ValueError, "array is too big; the bounds of arange are too far apart")
+    count = ceil_divide(found_size(span, _GUESSED_LENGTH), abs(step))
+    return apply("add", apply("multiply", trace.shared(Iota(count)), step), first)
 
 
 def _integer_range(start: Any, stop: Any, step: int, dtype: DType) -> Value | None:
@@ -233,7 +271,7 @@ def _integer_range(start: Any, stop: Any, step: int, dtype: DType) -> Value | No
     if not (step and is_small and (dtype in (I32, I64, F64) or (counts_up and dtype is F32))):
         return None
     span = end - first if step > 0 else first - end
-    if mentions(span, FOUND) and not counts_up:
+    if is_found(span) and not counts_up:
         return None
     value = trace.shared(
         Iota(trace.sizes.resolve(ceil_divide(span, abs(step))) if trace.sizes.at_least(span, 0) else 0)

@@ -50,7 +50,8 @@ def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "x
         reshaped(x, tuple(product(x.dims) if a == axis else 1 for a in range(len(xi))))
         for x, axis in zip(map(as_array, xi), axes, strict=True)
     ]
-    return type(np.meshgrid(copy=False, sparse=True))(views)
+    container: type = type(np.meshgrid(copy=False, sparse=True))  # it differs between NumPy's versions
+    return container(views)
 
 
 @implements(np.indices)

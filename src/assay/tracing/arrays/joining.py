@@ -9,7 +9,7 @@ import numpy as np
 
 from assay.ops import Concatenate
 from assay.tracing.arrays.creation import full
-from assay.tracing.arrays.found_sizes import require_equal
+from assay.tracing.arrays.found_sizes import require_equal, require_same_shape
 from assay.tracing.arrays.indexing import along, setitem
 from assay.tracing.arrays.keys import sliced
 from assay.tracing.arrays.layout import is_plain, joined_layout, named_layout, resolved_order
@@ -62,12 +62,11 @@ def concatenate(
                 f"{len(first)} dimension(s) and the array at index {number} has {part.ndim} dimension(s)"
             )
         dims = (*first[:axis], part.dims[axis], *first[axis + 1 :])
-        if not trace.sizes.same_shape(part.dims, dims):
-            raise ValueError(
-                "all the input array dimensions except for the concatenation axis must match exactly, but "
-                f"the arrays at index 0 and {number} have shapes {trace.sizes.show(first)} "
-                f"and {trace.sizes.show(part.dims)}"
-            )
+        message = (
+            "all the input array dimensions except for the concatenation axis must match exactly, but "
+            f"the arrays at index 0 and {number} have shapes {{}} and {{}}"
+        )
+        require_same_shape(part.dims, dims, (ValueError, message, first, part.dims))
         require_cast(part, element, casting)
         values.append(trace.reshape(trace.convert(part.read(), element), dims))
     values = [value for value in values if value.shape[axis] != 0] or values[:1]
@@ -82,8 +81,10 @@ def stack(
     parts = _arrays(arrays)
     if not parts:
         raise ValueError("need at least one array to stack")
-    if not all(active().sizes.same_shape(part.dims, parts[0].dims) for part in parts):
-        raise ValueError("all input arrays must have the same shape")
+    for part in parts:
+        require_same_shape(
+            part.dims, parts[0].dims, (ValueError, "all input arrays must have the same shape")
+        )
     axis = as_axis(axis, parts[0].ndim + 1)
     return concatenate([expand_dims(part, axis) for part in parts], axis, out, dtype=dtype, casting=casting)
 

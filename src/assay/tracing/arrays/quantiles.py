@@ -1,4 +1,4 @@
-"""Quantiles and percentiles, read from sorted rows. NaN sorts last, so skipping it only shortens a row."""
+"""Medians and quantiles, read from sorted rows. NaN sorts last, so skipping it only shortens a row."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from assay.tracing.arrays.nan_reductions import may_hold_nan
 from assay.tracing.arrays.operands import as_array, as_axes, deliver
 from assay.tracing.arrays.sorting import comparable
 from assay.tracing.arrays.state import NoLowering, active
-from assay.tracing.arrays.table import call, implements
+from assay.tracing.arrays.table import implements
 from assay.tracing.arrays.taking import taken_from_rows
 from assay.tracing.arrays.traced_array import TracedArray, new_array
 from assay.tracing.arrays.traced_scalar import is_python_number
@@ -54,7 +54,7 @@ class _Rows:
 
     def result(self, values: Any, leading: Shape, out: Any) -> TracedArray:
         """The values of each row, with their axis first and in the shape `leading`."""
-        if may_hold_nan(self.x):
+        if may_hold_nan(values):
             values = np.where((self.count == 0) | np.isnan(self.at(self.count - 1)), math.nan, values)
         value = active().reshape(as_array(np.moveaxis(values, -1, 0)).read(), (*leading, *self.dims))
         return deliver(new_array(value, None, is_plain(self.x) and not leading, is_scalar=True), out)
@@ -108,14 +108,18 @@ _define(np.nanquantile, 1, True)
 _define(np.nanpercentile, 100, True)
 
 
-@implements(np.nanmedian)
-def nanmedian(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> TracedArray:
-    x = comparable(a)
-    if not x.element.is_float:
-        return call(np.median, x, axis, out, keepdims=keepdims)
-    if not may_hold_nan(x):
-        raise NoLowering(UNSUPPORTED)
-    rows, wide = _Rows(x, axis, keepdims, True), np.promote_types(x.dtype, np.float32)
-    low, high = (rows.at(place >> 1).astype(wide) for place in (rows.count - 1, rows.count))
-    middle = np.where(rows.count & 1, low, (low + high) / 2) + 0  # NumPy's mean starts from 0.0
-    return rows.result(middle.astype(x.dtype), (), out)
+def _define_median(function: Any, skips_nan: bool) -> None:
+    @implements(function)
+    def median(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> TracedArray:
+        x = comparable(a)
+        if x.element.name == "bf16":  # to NumPy it is no float, so NaN gets no care
+            raise NoLowering(UNSUPPORTED)
+        rows, dtype = _Rows(x, axis, keepdims, skips_nan), x.dtype if may_hold_nan(x) else np.float64
+        wide = np.promote_types(dtype, np.float32)
+        low, high = (rows.at(place >> 1).astype(wide) for place in (rows.count - 1, rows.count))
+        middle = np.where(rows.count & 1, low, (low + high) / 2) + 0  # NumPy's mean starts from 0.0
+        return rows.result(middle.astype(dtype), (), out)
+
+
+_define_median(np.median, False)
+_define_median(np.nanmedian, True)

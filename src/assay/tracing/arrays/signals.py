@@ -58,14 +58,14 @@ def _wrapped(knots: Any, values: Any, period: Any) -> tuple[Any, Any]:
 @implements(np.interp)
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> TracedArray:
     trace, points, knots, values = active(), _doubles(x), _doubles(xp, 1), _doubles(fp, 1)
-    require_equal(*knots.dims, *values.dims, (ValueError, "fp and xp are not of the same length."))
-    require_elements(*knots.dims, ValueError, "array of sample points is empty")
+    require_equal(knots.dims[0], values.dims[0], (ValueError, "fp and xp are not of the same length."))
+    require_elements(knots.dims[0], ValueError, "array of sample points is empty")
     values = new_array(trace.reshape(values.read(), knots.dims))
     if period is not None:
         period, left, right = abs(_doubles(period, 0)), None, None
         require_all(period != 0, ValueError, "period must be a non-zero value")
         points, (knots, values) = points % period, _wrapped(knots, values, period)
-    count = size_scalar(*knots.dims)
+    count = size_scalar(knots.dims[0])
     after: Any = new_array(trace.add(SearchSorted("right"), knots.read(), points.read()))
     (x0, y0), (x1, y1) = ((_at(knots, place), _at(values, place)) for place in (after - 1, after))
     slope = (y1 - y0) / (x1 - x0)
@@ -95,7 +95,7 @@ def _slopes(f: Any, spacing: Any, order: int, out: Any) -> None:
     """Along the last axis. The spacing is one step, or the coordinates."""
     if is_sequence(spacing):
         line = comparable(spacing)
-        if line.ndim != 1 or not active().sizes.equal(*line.dims, f.dims[-1]):
+        if line.ndim != 1 or not active().sizes.equal(line.dims[0], f.dims[-1]):
             raise NoLowering(UNSUPPORTED)
         steps = diff(line.astype(float) if line.element.is_integer else line)
         back, ahead, ends = steps[:-1], steps[1:], [steps[i] for i in (0, order - 1, -1, -order)]
@@ -187,7 +187,7 @@ def _filtered(signal: Any, taps: Any, mode: str) -> Any:
         parts.append(_overhanging(signal[: width - 1], taps, before, 0))
     parts.append(middle)
     if after > 0:
-        parts.append(_overhanging(signal[from_dim(active(), *middle.dims) :], taps, 0, after))
+        parts.append(_overhanging(signal[from_dim(active(), middle.dims[0]) :], taps, 0, after))
     return np.concatenate(parts)
 
 
@@ -195,10 +195,12 @@ def _longer_first(a: Any, v: Any, mode: Any) -> tuple[Any, Any, bool]:
     sizes, pair = active().sizes, [comparable(a), comparable(v)]
     if mode not in ("full", "same", "valid") or any(x.ndim != 1 or is_found(*x.dims) for x in pair):
         raise NoLowering(UNSUPPORTED)
+    if any(x.element.name == "bf16" for x in pair):
+        raise NoLowering("it has no lowering for bfloat16")
     first, second = (x.astype(common_type(pair).numpy) for x in pair)
-    is_swapped = not sizes.at_least(*first.dims, *second.dims)
+    is_swapped = not sizes.at_least(first.dims[0], second.dims[0])
     longer, shorter = (second, first) if is_swapped else (first, second)
-    if not sizes.at_least(*shorter.dims, 1):
+    if not sizes.at_least(shorter.dims[0], 1):
         raise NoLowering("the array is empty")
     return longer, shorter, is_swapped
 

@@ -6,18 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from assay.ir.dtypes import F32, F64
 from assay.ir.graph import Value
-from assay.ir.size import product
 from assay.ops import Argsort, Sort
-from assay.tracing.arrays.found_sizes import require_same_shape, size_as_value
-from assay.tracing.arrays.layout import copy_layout, is_plain
-from assay.tracing.arrays.operands import as_array, as_axes, as_axis, as_dims, deliver
+from assay.tracing.arrays.found_sizes import require_same_shape
+from assay.tracing.arrays.layout import copy_layout
+from assay.tracing.arrays.operands import as_array, as_axis, as_dims
 from assay.tracing.arrays.shapes import flatten
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.storage import inverse
 from assay.tracing.arrays.table import implements
-from assay.tracing.arrays.taking import one_axis, taken, taken_from_rows
+from assay.tracing.arrays.taking import one_axis, taken_from_rows
 from assay.tracing.arrays.traced_array import TracedArray, new_array
 
 _UNSUPPORTED = "it has no lowering with these arguments"
@@ -128,29 +126,3 @@ def lexsort(keys: Any, axis: Any = -1) -> TracedArray:
     for rows in others:
         order = taken_from_rows(order, trace.add(Argsort(), taken_from_rows(rows, order)))
     return new_array(trace.transpose(order, inverse(axes)))
-
-
-@implements(np.median)
-def median(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> TracedArray:
-    trace, x = active(), comparable(a)
-    if x.element.name == "bf16":  # to NumPy it is no float, so NaN gets no care
-        raise NoLowering(_UNSUPPORTED)
-    axes = tuple(range(x.ndim)) if axis is None else as_axes(axis, x.ndim)
-    kept = [a for a in range(x.ndim) if a not in axes]
-    size, apply = product(x.dims[a] for a in axes), trace.apply
-    rows = trace.reshape(trace.transpose(x.read(), (*kept, *axes)), (*(x.dims[a] for a in kept), size))
-    rows, count = trace.add(Sort(), rows), size_as_value(size)
-    dtype = x.element if x.element.is_float else F64
-    last = apply("subtract", count, 1)
-    low, high, greatest = (
-        trace.convert(taken(rows, place, len(kept)), F32 if dtype.is_half else dtype)
-        for place in (apply("right_shift", last, 1), apply("right_shift", count, 1), last)
-    )
-    is_odd = apply("equal", apply("bitwise_and", count, 1), 1)
-    # NumPy takes a mean, whose sum starts from 0.0.
-    middle = apply("add", apply("where", is_odd, low, apply("divide", apply("add", low, high), 2)), 0)
-    is_undefined = apply("bitwise_or", apply("isnan", greatest), apply("equal", count, 0))
-    result = trace.convert(apply("where", is_undefined, np.nan, middle), dtype)
-    if keepdims:
-        result = trace.reshape(result, tuple(1 if a in axes else dim for a, dim in enumerate(x.dims)))
-    return deliver(new_array(result, None, is_plain(x), is_scalar=True), out)

@@ -24,7 +24,7 @@ def _aligned(weights: Any, x: Any, axes: tuple[int, ...] | None) -> Any:
     trace = active()
     if weights.ndim == x.ndim == 1 and is_found(*x.dims, *weights.dims):
         problem = TypeError if axes is None else ValueError, "the shapes of a and weights differ"
-        require_equal(*weights.dims, *x.dims, problem)
+        require_equal(weights.dims[0], x.dims[0], problem)
         return new_array(trace.reshape(weights.read(), x.dims))
     if trace.sizes.same_shape(weights.dims, x.dims):
         return weights
@@ -70,7 +70,9 @@ def _weights(given: Any, name: str, rows: Any) -> Any:
         raise NoLowering(UNSUPPORTED)
     if name == "fweights":
         require_all(weights == np.rint(weights), TypeError, "fweights must be integer")
-    require_equal(*weights.dims, rows.dims[1], (RuntimeError, f"incompatible numbers of samples and {name}"))
+    require_equal(
+        weights.dims[0], rows.dims[1], (RuntimeError, f"incompatible numbers of samples and {name}")
+    )
     require_all(~(weights < 0), ValueError, f"{name} cannot be negative")
     return new_array(active().reshape(weights.read(), rows.dims[1:]))
 
