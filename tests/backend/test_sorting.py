@@ -93,8 +93,17 @@ def test_every_method_at_every_width(kind, method, dtype, width):
     Ordering(kind, dtype, method=method, width=width).assert_right_at(dtype, [*SHORT, 40_001])
 
 
-@pytest.mark.parametrize("name", ["avx512", "x86-64", "neon"])
-def test_other_targets_get_their_own_instructions(name, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "kind", "dtype", "instruction"),
+    [
+        ("avx512", "sort", "float32", "vpcompressd"),
+        ("avx512", "top_k", "float64", "vpermd"),
+        ("avx512", "nonzero", "bool", "kmovq"),
+        ("x86-64", "sort", "float32", "pcmpgtd"),
+        ("neon", "sort", "float32", "tbl"),
+    ],
+)
+def test_other_targets_get_their_own_instructions(name, kind, dtype, instruction, monkeypatch):
     class Compiled(Exception):
         pass
 
@@ -103,8 +112,8 @@ def test_other_targets_get_their_own_instructions(name, monkeypatch):
 
     monkeypatch.setattr(assay.compile, "choose_target", lambda *_: TARGETS[name])
     monkeypatch.setattr(machine, "object_code", stop)
-    with pytest.raises(Compiled, match={"avx512": "vpcompressd", "x86-64": "pcmpgtd", "neon": "tbl"}[name]):
-        Ordering("sort", "float32")
+    with pytest.raises(Compiled, match=instruction):
+        Ordering(kind, dtype)
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,7 @@ def _network(s: Sorter, vectors: int) -> Function:
 def _partition(s: Sorter) -> Function:
     b = Builder(s.target, "partition", (POINTER, POINTER, INDEX, Type(s.dtype)), INDEX)
     source, result, count, limit = b.arguments
-    back = b.variable(0)  # less the number that have gone to the back
+    back = b.variable(0)  # falls by one for each item that goes to the back
 
     def place(vectors: Sequence[Value], done: Value, valid: Value | None = None) -> None:
         """Stores each vector whole, at both sides of the gap. Only the first `valid` lanes count."""
@@ -189,8 +189,11 @@ def _low_lanes_first(b: Builder, x: Value, is_high: Value) -> Value:
     lanes = np.arange(x.lanes)
     ranks = np.where(np.arange(1 << x.lanes)[:, None] >> lanes & 1, 2 * x.lanes - lanes, lanes)
     table = np.argsort(ranks)[..., None] * parts + np.arange(parts)
-    picks = b.load(b.table(table.astype(unit.numpy)), b.bits(is_high) * table[0].size, unit, table[0].size)
-    return b.permute(x.view(unit), picks).view(x.dtype)
+    stored = unit if 4 * table.size * unit.size <= b.target.l1_bytes else U8  # leave the cache to the items
+    picks = b.load(
+        b.table(table.astype(stored.numpy)), b.bits(is_high) * table[0].size, stored, table[0].size
+    )
+    return b.permute(x.view(unit), picks.to(unit)).view(x.dtype)
 
 
 @functools.cache
