@@ -59,6 +59,12 @@ def looks_at_a_size(x):
     return positive.sum() / len(positive) + (x[0] if positive.size > 2 else x[1])
 
 
+def fills_a_new_array(x):
+    out = np.ones(3)
+    out[1:] *= x[:2]
+    return out.prod()
+
+
 def indexes_real_arrays(x):
     return X[x.argmax()] * (X[x > 0].sum() * x).sum() + [x[0], x[1] ** 2][(x[0] > 0).astype(int)]
 
@@ -93,6 +99,7 @@ def calls_a_jitted_method(x):
         iterates,
         converges,
         looks_at_a_size,
+        fills_a_new_array,
         indexes_real_arrays,
         uses_control_flow,
         differentiates,

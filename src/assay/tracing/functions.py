@@ -72,7 +72,7 @@ class Functions:
                 if value is not scope.handed_out.get(name, MISSING) and name != "__warningregistry__":
                     raise self._assignment("STORE_GLOBAL", "global", name)
         for cell, content, name, _ in self._cells.values():
-            if _content(cell) is not content:
+            if cell_content(cell) is not content:
                 raise self._assignment("STORE_DEREF", "nonlocal", name)
 
     def forget(self) -> None:
@@ -112,7 +112,7 @@ class Functions:
             copy, _, _, first = self._cells[id(cell)]
             self._guards.require(f"{source.name} is {first.name}")
             return copy
-        copy, content = CellType(), _content(cell)
+        copy, content = CellType(), cell_content(cell)
         if content is not MISSING:
             content = self._reader.read(content, f"{source.name}.cell_contents", source.label)
             copy.cell_contents = content
@@ -190,7 +190,7 @@ def _line(step: dis.Instruction) -> int | None:
     return step.positions.lineno if step.positions else None
 
 
-def _content(cell: CellType) -> Any:
+def cell_content(cell: CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:

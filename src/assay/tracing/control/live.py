@@ -10,7 +10,7 @@ import dis
 import functools
 import sys
 from collections.abc import Callable
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from assay.tracing.arrays.operands import frozen
 from assay.tracing.arrays.state import active, refuse
 from assay.tracing.arrays.storage import Step, Storage
 from assay.tracing.control.eager import EagerTrace, is_eager_here
-from assay.tracing.functions import nested_code
+from assay.tracing.functions import cell_content, nested_code
 from assay.tracing.jitted import Jitted
 from assay.tracing.proxy import lookup
 
@@ -109,9 +109,10 @@ def live(function: Any) -> Any:
         return function
     if library.is_library_function(function) or not _may_have_twin(function.__code__):
         return function
-    twin = FunctionType(
-        function.__code__, _Globals(function.__globals__), None, function.__defaults__, function.__closure__
-    )
+    code, called = function.__code__, _only_called(function.__code__)
+    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+    closure = tuple(_calling_cell(cell) if name in called else cell for name, cell in cells)
+    twin = FunctionType(code, _Globals(function.__globals__), None, function.__defaults__, closure)
     twin.__kwdefaults__ = function.__kwdefaults__
     return twin
 
@@ -149,6 +150,22 @@ def _starts_of_calls(code: CodeType) -> frozenset[int]:
     return frozenset(step.offset for step, start in starts.items() if start in calls)
 
 
+@functools.lru_cache(maxsize=256)
+def _only_called(outermost: CodeType) -> frozenset[str]:
+    """The variables of a closure that are loaded only to be called, and never assigned to."""
+    return frozenset(outermost.co_freevars).difference(
+        step.argval
+        for code in nested_code(outermost)
+        for step in dis.get_instructions(code)
+        if step.opname.endswith("_DEREF") and step.offset not in _starts_of_calls(code)
+    )
+
+
+def _calling_cell(cell: CellType) -> CellType:
+    content = cell_content(cell)
+    return CellType(_Callee(content)) if type(content) in _CALLED else cell
+
+
 def _callee(value: Any) -> Any:
     is_wrapped = type(value) in _CALLED or (isinstance(value, type) and issubclass(value, np.number))
     return _Callee(value) if is_wrapped and type(current_trace()) is LiveTrace else value
@@ -163,7 +180,8 @@ class _Callee:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         real = self.__real
-        if (form := stand_in(real)) is real and not isinstance(real, type):
+        form = stand_in(real)
+        if current_trace() is None or (form is real and not isinstance(real, type)):
             return live(real)(*args, **kwargs)
         if any(map(is_traced, leaves_of((args, kwargs)))):
             return scalar_of_type(real, *args) if isinstance(real, type) else form(*args, **kwargs)

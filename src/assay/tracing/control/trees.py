@@ -126,13 +126,12 @@ def _open(value: Any) -> tuple[Tree, list[Any]]:
         return Tree(kind, tuple(range(len(items))), objects=objects), items
     if issubclass(kind, dict) and kind.__module__ in ("builtins", "collections"):
         return Tree(OrderedDict if kind is OrderedDict else dict, (*value,)), [*value.values()]
-    if kind is SimpleNamespace or (
-        dataclasses.is_dataclass(kind) and not library.is_library(kind.__module__)
-    ):
-        fields = () if kind is SimpleNamespace else dataclasses.fields(kind)
-        own = vars(value if handle is None else handle.real) if kind.__dictoffset__ else ()
-        if kind.__dictoffset__:
+    if kind is SimpleNamespace:
+        return Tree(kind, (*value.__dict__,)), [*value.__dict__.values()]
+    if dataclasses.is_dataclass(kind) and not library.is_library(kind.__module__):
+        own = getattr(value if handle is None else handle.real, "__dict__", ())
+        if own:
             len(value.__dict__)  # which, through a proxy, guards against a new attribute
-        names = (*dict.fromkeys([*(field.name for field in fields), *own]),)
+        names = (*dict.fromkeys([*(field.name for field in dataclasses.fields(kind)), *own]),)
         return Tree(kind, names, objects=objects), [getattr(value, name) for name in names]
     return LEAF, []
