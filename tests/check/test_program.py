@@ -1,6 +1,5 @@
 """The program check, against faults that are planted where no other check can see them."""
 
-import os
 import re
 import runpy
 import threading
@@ -15,35 +14,16 @@ import pytest
 import assay
 import assay.compile
 from assay.check.faults import CheckError
-from assay.check.program import CheckedProgram, replay, windows
+from assay.check.program import replay, windows
 from assay.compile import compile_graph
 from assay.cpu import nest
 from assay.ir.graph import rewrite
 from assay.ir.text import parse_graph
 from assay.ops import Constant, Elementwise, Require
 
+pytestmark = pytest.mark.usefixtures("script_folder")
+
 RARE = 1234.5  # no seeded input of the kernel check holds it
-
-
-@pytest.fixture(autouse=True)
-def script_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    monkeypatch.setenv("ASSAY_CPU", os.environ.get("ASSAY_CPU", ""))  # or a script would set it for good
-    for name in ("ASSAY_CHECK", "ASSAY_DUMP_DIR", "ASSAY_FAULT_DATA"):
-        monkeypatch.delenv(name, raising=False)
-
-
-@pytest.fixture
-def programs(monkeypatch):
-    """Every `CheckedProgram` that is made."""
-    made, construct = [], CheckedProgram.__init__
-
-    def noting(self, *args, **options):
-        construct(self, *args, **options)
-        made.append(self)
-
-    monkeypatch.setattr(CheckedProgram, "__init__", noting)
-    return made
 
 
 def normal(*shape, dtype=np.float32):
@@ -99,7 +79,7 @@ def faults_of(function, *args):
 
 
 def line_of(function, offset):
-    return f"{__file__}:{function.__code__.co_firstlineno + offset} "
+    return f"{function.__code__.co_filename}:{function.__code__.co_firstlineno + offset} "
 
 
 def script_of(message):
@@ -228,7 +208,7 @@ def test_two_wrong_passes_give_one_warning(monkeypatch):
 
 def noisy_step(state, rng):
     state += rng.normal(size=state.shape)
-    state[1:] = np.sort(state[1:] - state[:-1])
+    state[1:] = np.unwrap(state[1:] - state[:-1])
     return rng.normal(state - 1, 0.5)
 
 
@@ -240,7 +220,7 @@ def test_draws_and_updates_happen_once(monkeypatch):
         result, messages = faults_of(fast, ours, our_rng)
         np.testing.assert_array_equal(result, noisy_step(theirs, their_rng))
         np.testing.assert_array_equal(ours, theirs)
-        assert [("input 0 of numpy.sort" in message) for message in messages] == [True] * told
+        assert [("input 0 of numpy.unwrap" in message) for message in messages] == [True] * told
 
 
 def test_a_symbolic_size_is_checked_and_reproduced(monkeypatch):

@@ -216,8 +216,24 @@ def _spread(step, evaluate, operands, bounds, result):
     return _unsure(~(4 * squares < float(info.max)), bound)
 
 
+def _picked(step, evaluate, operands, bounds, result):
+    """Exact on exact operands, but for the order of 0.0 and -0.0 in NumPy's sorts."""
+    if any(np.any(bound) for bound in bounds):
+        return np.full(result.shape, np.inf)
+    is_sorted = is_float(result) and ("np.sort" in step.formula or "unique" in step.formula)
+    return (result == 0) * _ulp(result) if is_sorted else np.zeros(result.shape)
+
+
+def _opaque(step, evaluate, operands, bounds, result):
+    """Only lines on integers are judged."""
+    if step.name == "inexact" or any(map(is_float, (*operands, result))):
+        return np.full(result.shape, np.inf)
+    return _picked(step, evaluate, operands, bounds, result)
+
+
 RULES = {
     "exact": lambda *_: 0.0,
     **{"move": _move, "map": _map, "sum": _sum, "product": _product},
     **{"extreme": _extreme, "search": _search, "spread": _spread},
+    **{"picked": _picked, "sized": _picked, "opaque": _opaque},
 }

@@ -62,6 +62,8 @@ def _compare_errors(error, expected, call):
 def _compare_call(program, call, got, arguments, tally):
     originals = program.arguments(call)
     reference = Reference(program, originals)
+    if not reference.has_sure_shapes:
+        return
     if len(program.results) < 2:
         got = (got,) * len(program.results)
     names, ours = [*program.results, *program.parameters], [*got, *arguments]

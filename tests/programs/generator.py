@@ -10,7 +10,7 @@ import warnings
 
 import numpy as np
 
-from . import arithmetic, movement
+from . import arithmetic, lookups, movement
 from .calls import Family
 from .draft import Draft, Rejected
 from .program import Program
@@ -25,18 +25,24 @@ _GROUPS = [
     {movement.overwritten: 4, movement.augmented: 4, movement.filled: 0.5, movement.sliced: 2},
     {arithmetic.ufunc_into: 4, arithmetic.total_into: 3, movement.rearranged: 2},
 ]
+_LOOKUPS = {
+    **{lookups.gathered: 8, lookups.masked: 5, lookups.scattered: 12},
+    **{lookups.counted: 6, lookups.ordered: 8, lookups.looped: 8},
+}
 
 
-def random_program(seed, *, ill_conditioned=False, scale=None):
+def random_program(seed, *, ill_conditioned=False, scale=None, with_lookups=False):
     """`ill_conditioned` gives floats that cancel, nearly tie, overflow, underflow or are NaN.
 
-    `scale` is one of `Family`'s; by default the seed decides, and mostly for "small".
+    `scale` is one of `Family`'s; by default the seed decides, and mostly for "small". `with_lookups` adds
+    lines that index by data, scatter, sort, branch and loop.
     """
     rng = random.Random(seed)
     drawn = rng.choices(["small", "long", "square"], [16, 3, 1])[0]
     family = Family(rng, scale or drawn, ill_conditioned)
     stressed = rng.choices(_GROUPS, k=2)
     writers = [(w, n * (4 if group in stressed else 1)) for group in _GROUPS for w, n in group.items()]
+    writers += [(writer, 2 * weight) for writer, weight in _LOOKUPS.items() if with_lookups]
     length = rng.choice([2, 3, 5, 7, 10, 14])
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")

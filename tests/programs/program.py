@@ -8,9 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+import assay
+
 from . import samples
 
-GLOBALS = {"np": np, "special": special, "bfloat16": samples.bfloat16}
+GLOBALS = {"np": np, "assay": assay, "special": special, "bfloat16": samples.bfloat16}
 _serial = itertools.count()
 
 

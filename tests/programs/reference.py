@@ -18,6 +18,7 @@ class Reference:
         self._variables = {**GLOBALS, **dict(zip(program.parameters, arguments, strict=True))}
         self._shadows = {}  # by memory, not by variable, so that views and updates need no rules of their own
         self._scalars = {}
+        self.has_sure_shapes = True
         for step in program.steps:
             self._run(step)
 
@@ -44,6 +45,7 @@ class Reference:
         evaluate = self.value(f"lambda {', '.join(names)}: {step.formula.format(*names)}")
         operands, bounds = [self.value(x) for x in step.operands], [self.bound(x) for x in step.operands]
         value = evaluate(*operands)
+        self.has_sure_shapes &= step.rule != "sized" or not any(np.any(bound) for bound in bounds)
         if step.updates:
             bound = self._stored_bound(step, evaluate, operands, bounds, value, self.value(step.destination))
             exec(step.text, self._variables)

@@ -12,11 +12,11 @@ from assay.check.faults import CheckError
 from .generator import random_program
 
 
-def alarms(seeds):
+def alarms(seeds, **options):
     """Half of the programs get data that cancels, nearly ties, overflows or is NaN."""
     found, tally = [], Counter()
     for seed in seeds:
-        program = random_program(seed, ill_conditioned=seed % 2 == 1)
+        program = random_program(seed, ill_conditioned=seed % 2 == 1, **options)
         compiled, checked = assay.jit(program.function(), strict=True, check="always"), 0
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
@@ -38,6 +38,11 @@ def test_a_sample():
     # A remainder at its jump; a buffer filled in pieces; a sum that cancels to 0; a long sum of equal terms.
     hard = [20_015, 22_816, 20_433, 23_545]
     assert alarms([*range(10_000, 10_030), *hard]) == []
+
+
+@pytest.mark.full
+def test_a_sample_with_lookups_and_loops():
+    assert alarms(range(12), with_lookups=True, scale="small") == []
 
 
 @pytest.mark.full

@@ -34,6 +34,7 @@ from assay.ops import (
     Update,
     View,
 )
+from assay.ops.restride import Restride, restrided
 
 Box: TypeAlias = tuple[tuple[int, int], ...]  # a start and a stop for each axis
 
@@ -243,6 +244,8 @@ def view_part(cell: Cell, box: Box, source: Box, x: Array) -> Array:
         return op.reference(x)
     if isinstance(op, Broadcast):
         return np.broadcast_to(x, extents(box))
+    if isinstance(op, Restride):
+        return restrided(x, extents(box), op.sums)
     if isinstance(op, Slice):
         key: Any = (*[slice(None, None, step) for step in op.steps], ...)
         return x[key]

@@ -55,7 +55,7 @@ class Tally:
         if 0 < self.rerun < self.differing:
             text += f"; of {self.differing:,} that differ, the worst {self.rerun:,} were traced to rounding"
         if self.untraced:
-            text += "; in the middle of a long loop, half of the digits were compared"
+            text += "; some that depend on a long loop were held only to half of their digits"
         if self.unjudged:
             text += f"; cancellation, a near tie or an unspecified value leaves {self.unjudged:,} unjudged"
         return f"{text}; {reasons}" if reasons else text

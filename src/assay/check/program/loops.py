@@ -17,9 +17,9 @@ from assay.check.program import ties
 from assay.check.program.bundles import Bundle, picks_of
 from assay.check.program.cells import TOO_MANY_TURNS, Cell, OverBudget, Unfollowed
 from assay.check.program.layers import Apply, Layers, doubted, joined, reference, three_layers
-from assay.check.program.noise import SAME_BITS
+from assay.check.program.noise import ROUNDED
 from assay.check.program.replay import calls_host, may_raise
-from assay.check.program.turns import Run, Traits, Turns, is_small, shape_of
+from assay.check.program.turns import JUMPY, Run, Traits, Turns, is_small, shape_of
 from assay.ir.dtypes import I64
 from assay.ir.graph import Array, Node
 from assay.ir.size import evaluate
@@ -32,9 +32,10 @@ _MOST_CELLS = 2000  # in the loops of one call
 _MOST_WORK = 1.5e9  # in the segments of one call
 _PREFIX_WORK = 30e6  # for the first turns of a loop that is too long
 _SEGMENT_BYTES = 1 << 20  # of rows
-# In ops. Noise takes some thirty times the reference's time for each.
-_END_OPS, _SEGMENT_OPS = 200, 10_000
-_SHORT_LOOP, _LONGEST_WITH_NOISE = 1000, 20_000
+_SEGMENT_WORK = 30e6
+# Noise takes some thirty times the reference's work. A short loop gets it, and so do the ends of a long one.
+_SHORT_WORK, _END_WORK = 3e6, 600e3
+_MOST_NOISY_OPS = 20_000  # in a loop with jumps, where each turn needs noise after a gross difference
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +47,8 @@ class Segment(Bundle):
     noise: str  # "each turn", "the ends" or "none"
 
     def run(self, apply: Apply, inputs: Sequence[Layers], number: int) -> list[Layers]:
+        if apply is not reference and self.is_long and any(map(_has_diverged, inputs[: self.turns.carried])):
+            return list(map(doubted, self.run(reference, [x[:1] for x in inputs], 0)))
         if apply is not reference and self.noise == "none":
             raise OverBudget(TOO_MANY_TURNS)
         run = Run(apply, number, 20 * self.work + _PREFIX_WORK)
@@ -83,7 +86,20 @@ class Segment(Bundle):
             (x, other, np.isinf(ties.distance(x, other)) | is_lost)
             for (x,), other in zip(results, noisy, strict=False)
         ]
-        return [*layers, results[-1]]
+        return [*layers, doubted(results[-1])]  # it can't tell whether an error was near
+
+
+def _has_diverged(state: Layers) -> bool:
+    """Whether noise has grown as large as the values, so that more of it would tell nothing."""
+    x, noisy, doubt = three_layers(state)
+    if not ties.is_inexact(x) or not x.size:
+        return False
+    return bool(doubt.all() or ties.reach((x, noisy)).max() > np.abs(ties.computable(x)).max())
+
+
+def _end_of(turns: Turns) -> int:
+    """How many turns are cheap to run with noise."""
+    return max(int(_END_WORK / turns.work), min(int(_SHORT_WORK / turns.work), 4), 1)
 
 
 class Loops:
@@ -114,16 +130,16 @@ class Loops:
 
     def _rest_of_while(self, node: Node, turns: Turns, state: list[Cell], fixed: list[Cell]) -> list[Cell]:
         unrolling, done = self._unrolling, 0
-        count = tail = max(_END_OPS // turns.ops, 1)
+        count = tail = _end_of(turns)
         while self._work_left >= count * turns.work:
-            ops = (done + count) * turns.ops
-            *after, taken = self._segment(node, turns, state + fixed, count, ops > _SHORT_LOOP, ops)
+            ops, is_long = (done + count) * turns.ops, (done + count) * turns.work > _SHORT_WORK
+            *after, taken = self._segment(node, turns, state + fixed, count, is_long, ops)
             if (found := int(unrolling.force(taken))) == count:
                 state, done = after, done + count
                 unrolling.requirements.append(taken)
-                count = min(3 * done, max(_SEGMENT_OPS // turns.ops, 1))
+                count = min(3 * done, max(int(_SEGMENT_WORK / turns.work), 1))
                 continue
-            if ops > _SHORT_LOOP:  # cut anew, so that the last turns are cheap to run with noise
+            if is_long:  # cut anew, so that the last turns are cheap to run with noise
                 if found > tail:
                     *state, taken = self._segment(node, turns, state + fixed, found - tail, True, ops)
                     unrolling.requirements.append(taken)
@@ -181,18 +197,19 @@ class Loops:
 
     def _cuts(self, turns: Turns, length: int, scanned: Sequence[Cell]) -> list[tuple[int, bool]]:
         """The number of turns in each segment, and whether it is long. They may stop short of `length`."""
-        is_short, tail = length * turns.ops <= _SHORT_LOOP, _END_OPS // turns.ops
+        is_short, head = length * turns.work <= _SHORT_WORK, _end_of(turns)
+        tail = head
         if length * turns.work > self._work_left:
             length, tail = min(int(min(_PREFIX_WORK, self._work_left) / turns.work), length - 1), 0
         rows = [*turns.types[turns.carried :], *((x.dtype, x.shape[1:]) for x in scanned)]
         row_bytes = sum(dtype.size * math.prod(shape) for dtype, shape in rows)
-        most = max(min(_SEGMENT_OPS // turns.ops, _SEGMENT_BYTES // max(row_bytes, 1)), 1)
+        most = max(min(int(_SEGMENT_WORK / turns.work), _SEGMENT_BYTES // max(row_bytes, 1)), 1)
         cuts, done = [], 0
         while done < length:
             is_last = length - done <= tail
-            count = min(max(3 * done, _END_OPS // turns.ops, 1), most, length - done - tail * (not is_last))
+            count = min(max(3 * done, head), most, length - done - tail * (not is_last))
             done += count
-            cuts.append((count, not (is_short or is_last or done * turns.ops <= _END_OPS)))
+            cuts.append((count, not (is_short or is_last or done <= head)))
         return cuts[: _MOST_CELLS // 4]
 
     def _segment(
@@ -203,19 +220,16 @@ class Loops:
         slacks = turns.slacks([x.slack for x in inputs], traits)
         stacks = [(dtype, (count, *shape)) for dtype, shape in turns.types[turns.carried :]]
         picks = picks_of([*turns.types[: turns.carried], *stacks, (I64, ())])
-        is_long, noise = is_long or count * turns.ops > _SHORT_LOOP, "each turn"
-        if is_long and ops > _LONGEST_WITH_NOISE:
-            is_smooth = not traits.jumps and traits.steering == SAME_BITS
-            noise = (
-                "the ends"
-                if is_smooth and count > 2
-                else "each turn"
-                if count * turns.ops <= _END_OPS
-                else "none"
-            )
+        is_long, noise = is_long or count * turns.ops > _MOST_NOISY_OPS / 20, "each turn"
+        if is_long and JUMPY not in slacks:
+            noise = "the ends" if count > 2 and ops > _MOST_NOISY_OPS / 10 else noise
+        elif is_long and ops > _MOST_NOISY_OPS:
+            noise = "none"
         self._work_left -= count * turns.work
         segment = Segment(picks, count * turns.work, is_long, turns, count, noise)
-        return self._unrolling.bundle(segment, inputs, [*slacks, traits.steering], node.location)
+        return self._unrolling.bundle(
+            segment, inputs, [min(slack, ROUNDED) for slack in (*slacks, traits.steering)], node.location
+        )
 
     def _rows(self, x: Cell, start: int, count: int, step: int = 1) -> Cell:
         rest = len(x.shape) - 1

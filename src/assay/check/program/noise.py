@@ -18,6 +18,7 @@ from assay.ir.dtypes import DType
 from assay.ir.graph import Array, Op
 from assay.ops import (
     FUNCTIONS,
+    Argsort,
     Bitcast,
     Convert,
     Elementwise,
@@ -96,6 +97,8 @@ class NoisyRun:
             result, noisy, doubt = self._fold(op, values[0])
         elif isinstance(op, Scatter):
             result, noisy, doubt = self._scatter(op, *values)
+        elif isinstance(op, Sort):
+            result, noisy, doubt = self._sort(op, values[0])
         elif is_exact:
             result, noisy, doubt = _picked(op, *values)
         else:
@@ -215,6 +218,17 @@ class NoisyRun:
         noisy = self._shake(result, noisy, scale, 2 + min(depth, _DEEPEST_CHAIN) / 16, underflows)
         return result, self._either_zero(noisy, True), doubt
 
+    def _sort(self, op: Sort, value: Layers) -> tuple[Any, Any, Any]:
+        result, noisy = op.reference(value[0]), op.reference(value[1])
+        if is_inexact(result):
+            # Among close values the noise evens out, where real errors need not. So it is drawn anew.
+            own = np.take_along_axis(distance(*value[:2]), Argsort().reference(value[0]), -1)
+            step = np.maximum(own, distance(result, noisy)) * np.sign(self._draw(result))
+            noisy = np.where(np.isfinite(step) & (step != 0), computable(result) + step, noisy).astype(
+                result.dtype
+            )
+        return result, noisy, value[2].any(-1, keepdims=True)
+
     def _scatter(self, op: Scatter, base: Layers, updates: Layers, *indices: Layers) -> tuple[Any, Any, Any]:
         own, other = [index[0] for index in indices], [index[1] for index in indices]
         result, x = scattered(op, base[0], updates[0], *own), updates[1]
@@ -317,7 +331,7 @@ def _picked(op: Op, x: Layers, *others: Layers) -> tuple[Any, Any, Any]:
     if isinstance(op, SearchSorted):
         return result, *ties.other_place(op, x, others[0], result)
     if isinstance(op, Ordering):
-        return result, op.reference(x[1]) if isinstance(op, Sort) else result, ties.reordered(op, x)
+        return result, result, ties.reordered(op, x)
     strays = _strays(others)
     doubt = strays.reshape(strays.shape + (1,) * (result.ndim - strays.ndim))
     doubt = doubt | op.reference(x[2], *rest) if is_stored(x[2]) else doubt

@@ -55,7 +55,7 @@ class LongRow:
         inside = slice(start - first, stop - first)
         if isinstance(op, Sort):
             x = yield self._with_ordered_zeros(values[inside], start)
-            return self._shaken(x.astype(self._cell.dtype.numpy))
+            return self._shaken(x.astype(self._cell.dtype.numpy), start)
         value: Layers = (positions[inside],)
         if self._noise:
             is_close = np.pad(ties.distance(values[:-1], values[1:]) <= 2 * self._noise, 1)
@@ -130,11 +130,13 @@ class LongRow:
             negative += int(np.count_nonzero(np.signbit(part) & (part <= 0)))
         return np.where(x == 0, np.where(np.arange(start, start + len(x)) < negative, -0.0, 0.0), x)
 
-    def _shaken(self, x: Array) -> Layers:
+    def _shaken(self, x: Array, start: int) -> Layers:
         """No element of a sorted row moves further than the element that moves most."""
         if not self._noise or math.isinf(self._noise) or not ties.is_inexact(x):
             return doubted((x,)) if self._noise else (x,)
-        noisy = (ties.computable(x) + self._noise / ties.REACH).astype(x.dtype)
+        # All one way, as a sum would notice, and uneven, as a difference of neighbours would.
+        shares = 1 + (start + np.arange(len(x))) % 3
+        noisy = (ties.computable(x) + shares * (self._noise / ties.REACH)).astype(x.dtype)
         return x, noisy, np.isinf(ties.distance(x, noisy))
 
     def _nonzero(self, start: int, stop: int) -> _Task:

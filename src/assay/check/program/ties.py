@@ -23,7 +23,6 @@ from assay.ops import (
     Ordering,
     Reduce,
     SearchSorted,
-    Sort,
     TopK,
 )
 from assay.ops.reduction import widened
@@ -158,10 +157,8 @@ def contested(op: Reduce, value: Layers) -> Any:
 
 
 def reordered(op: Ordering, value: Layers) -> Any:
-    """The results of an ordering that may be anything."""
+    """The positions that an ordering gives, where they may be anything."""
     x, spoiled = value[0], value[2].any(-1, keepdims=True)
-    if isinstance(op, Sort):
-        return spoiled
     if isinstance(op, Nonzero):
         changes = np.broadcast_to(unsure(value), x.shape)
         sure = np.count_nonzero(x & ~np.logical_or.accumulate(changes, -1), axis=-1, keepdims=True)

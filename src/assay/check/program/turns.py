@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -17,23 +17,26 @@ from assay.check.program.layers import Apply, Layers, doubted, moved, reference,
 from assay.check.program.noise import ROUNDED, SAME_BITS, slack_of
 from assay.check.program.replay import live_nodes
 from assay.ir.graph import Graph, Node, Op, Value
-from assay.ir.regions import all_nodes
+from assay.ir.regions import all_nodes, sizes_in
 from assay.ir.size import Symbol, evaluate
 from assay.ops import (
     Concatenate,
     Cond,
+    DefineSize,
     Gather,
     HostCall,
     Loop,
     NativeCall,
     Require,
     Scatter,
+    SizeValue,
     Update,
     View,
     While,
 )
 
 OP_WORK = 3000  # Python's own time for one op
+JUMPY = ROUNDED + 1  # the slack after an op that may turn a rounding error into any difference
 _LARGEST_VALUE = 2 << 20  # bytes
 _LARGEST_BODY = 16 << 20
 _GUESSED_TURNS = 10  # of a `While` inside a body
@@ -44,6 +47,10 @@ def shape_of(value: Value, sizes: Mapping[Symbol, int]) -> tuple[int, ...]:
     return tuple([evaluate(dim, sizes) for dim in value.shape])
 
 
+def _symbols_of(op: Op) -> set[Symbol]:
+    return {symbol for size in op.sizes() for symbol in size.symbols}
+
+
 def is_small(loop: Op, sizes: Mapping[Symbol, int]) -> bool:
     """Whether `Turns` can run it."""
 
@@ -51,8 +58,12 @@ def is_small(loop: Op, sizes: Mapping[Symbol, int]) -> bool:
         return math.prod(shape_of(value, sizes)) * value.dtype.size
 
     nodes = [node for region in loop.regions for node in all_nodes(region.nodes)]
-    if any(isinstance(node.op, HostCall) or node.op.defines for node in nodes):
-        return False
+    local = {symbol for node in nodes for symbol in node.op.defines}
+    for node in nodes:  # a size that the body finds may place a slice, but not shape a value or count turns
+        shaping = sizes_in(node.outputs)
+        moves = isinstance(node.op, View | Update | SizeValue)
+        if isinstance(node.op, HostCall) or local & (shaping if moves else shaping | _symbols_of(node.op)):
+            return False
     made = [size(value) for node in nodes if not isinstance(node.op, View) for value in node.outputs]
     read = [
         size(value)
@@ -70,6 +81,7 @@ class Run:
     number: int
     allowance: float  # of work: a loop inside a body may run for any time
     may_fail: bool = False  # rounding may have decided whether an error is raised
+    sizes: dict[Symbol, Layers] = field(default_factory=dict)  # those that the body finds
 
 
 @dataclass
@@ -77,7 +89,7 @@ class Traits:
     """What `slacks` has seen on its way."""
 
     steering: int = SAME_BITS  # the most slack of a condition, or of what a custom op is given
-    jumps: bool = False  # some op may turn a rounding error into any difference
+    sizes: dict[Symbol, int] = field(default_factory=dict)  # the slack of those that the body finds
 
 
 class _Step(NamedTuple):
@@ -87,6 +99,7 @@ class _Step(NamedTuple):
     node: Node
     inner: Any  # the bodies of a `Cond`, or the `Turns` of a loop
     is_plain: bool  # an op with one result that can't fail
+    local: set[Symbol]  # the sizes in its attributes that the body finds
 
 
 class Body:
@@ -101,18 +114,25 @@ class Body:
         self.ops = 1  # in one turn
         for node in live_nodes(graph):
             op = node.op.with_sizes(sizes)
-            is_plain = not op.regions and not isinstance(op, Require | NativeCall)
+            is_plain = not op.regions and not isinstance(op, Require | NativeCall | DefineSize)
+            local = _symbols_of(op)
             places.update({value: len(places) + n for n, value in enumerate(node.outputs)})
             inner = self._inner(op, sizes)
             step = _Step(
-                op, [places[v] for v in node.inputs], [places[v] for v in node.outputs], node, inner, is_plain
+                op,
+                [places[v] for v in node.inputs],
+                [places[v] for v in node.outputs],
+                node,
+                inner,
+                is_plain,
+                local,
             )
-            if is_plain and lasting.issuperset(node.inputs):
+            if is_plain and not local and lasting.issuperset(node.inputs):
                 lasting.add(node.output)
                 self._once.append(step)
             else:
                 self._each.append(step)
-                self.work += OP_WORK + (_work_of(op, node, sizes) if is_plain else 0)
+                self.work += OP_WORK * (8 if local else 1) + (_work_of(op, node, sizes) if is_plain else 0)
                 self.ops += 1
         self._count, self._outputs = len(places), [places[value] for value in graph.outputs]
 
@@ -145,7 +165,12 @@ class Body:
         apply = run.apply
         for step in steps:
             op, inputs = step.op, [values[place] for place in step.inputs]
-            if not step.is_plain:
+            if step.local:
+                found = {symbol: run.sizes[symbol] for symbol in step.local}
+                op = op.with_sizes({symbol: int(size[0]) for symbol, size in found.items()})
+                value = moved(op.reference, *inputs) if inputs else reference(op, (), 0)
+                values[step.outputs[0]] = doubted(value) if any(map(unsure, found.values())) else value
+            elif not step.is_plain:
                 for place, result in zip(step.outputs, _control(run, step, inputs), strict=True):
                     values[place] = result
             elif apply is reference or not inputs:
@@ -158,18 +183,21 @@ class Body:
     def slacks(self, inputs: Sequence[int], traits: Traits) -> list[int]:
         """How far compiled code may differ in each result, given that of the inputs."""
         slacks = [*inputs, *[SAME_BITS] * (self._count - len(inputs))]
-        for op, places, outputs, node, inner, is_plain in (*self._once, *self._each):
+        for op, places, outputs, node, inner, is_plain, local in (*self._once, *self._each):
             given = [slacks[place] for place in places]
             most = max(given, default=SAME_BITS)
             if is_plain:
-                found = [max(most, slack_of(op, node.inputs[-1].dtype, node.output.dtype)) if given else most]
-                traits.jumps |= ties.may_jump(op, node.output.dtype, [s != SAME_BITS for s in given])
+                own = slack_of(op, node.inputs[-1].dtype, node.output.dtype) if given else SAME_BITS
+                jumps = ties.may_jump(op, node.output.dtype, [slack != SAME_BITS for slack in given])
+                found = [JUMPY if jumps or any(traits.sizes[symbol] for symbol in local) else max(most, own)]
+            elif isinstance(op, DefineSize):
+                traits.sizes[Symbol(op.symbol)], found = most, []
             elif isinstance(op, Loop | While):
                 found = inner.slacks(given, traits)
             else:
                 steering = given[0] if isinstance(op, Cond) else most
                 traits.steering = max(traits.steering, steering)
-                found = [SAME_BITS if steering == SAME_BITS else ROUNDED] * len(outputs)
+                found = [SAME_BITS if steering == SAME_BITS else JUMPY] * len(outputs)
                 for branch in inner or ():
                     found = list(map(max, found, branch.slacks(given[1:], traits)))
             for place, slack in zip(outputs, found, strict=True):
@@ -191,6 +219,9 @@ def _control(run: Run, step: _Step, inputs: list[Layers]) -> list[Layers]:
         if not inputs[0][0]:
             is_sure = not run.may_fail and not any(map(unsure, inputs[1:]))
             raise Failure(op.failure(location, [value[0] for value in inputs[1:]]), location, is_sure)
+        return []
+    if isinstance(op, DefineSize):
+        run.sizes[Symbol(op.symbol)] = inputs[0]
         return []
     if isinstance(op, NativeCall):
         try:
@@ -267,7 +298,8 @@ class Turns:
     ) -> tuple[list[Layers], list[Layers], int]:
         """The rest of a `While` that compiled code may have left by now, or may stay in."""
         run.may_fail = True
-        plain = Run(reference, 0, run.allowance, may_fail=True)
+        sizes = {symbol: size[:1] for symbol, size in run.sizes.items()}
+        plain = Run(reference, 0, run.allowance, may_fail=True, sizes=sizes)
         state, _, more = self.run(plain, [x[:1] for x in inputs], most and most - taken)
         return list(map(doubted, state)), [], taken + more
 
@@ -277,7 +309,7 @@ class Turns:
             found = self._body.slacks(slacks, traits)
             state = list(map(max, slacks[:carried], found[:carried]))
             if self._test and self._test.slacks(slacks, traits) != [SAME_BITS]:
-                traits.steering, state = ROUNDED, [ROUNDED] * carried
+                traits.steering, state = ROUNDED, [JUMPY] * carried
             if state == slacks[:carried]:
                 return state + found[carried:]
             slacks[:carried] = state

@@ -40,6 +40,7 @@ from assay.ops import (
     Update,
     View,
 )
+from assay.ops.restride import Restride
 
 WORKING_BYTES = 48 << 20
 STEP_WORK = 20_000  # Python's own time for one op on one box
@@ -225,7 +226,7 @@ class Evaluator:
             inputs = [value for value, _ in fetched]
             if isinstance(op, View):
                 value = moved(partial(cells.view_part, cell, box, pairs[0][1]), inputs[0])
-                own = fetched[0][1] and not isinstance(op, Broadcast)
+                own = fetched[0][1] and not isinstance(op, Broadcast | Restride)
             elif isinstance(op, Update):
                 value, own = _updated(cell, box, needed, inputs, fetched[0][1])
             elif isinstance(op, Concatenate):
