@@ -105,14 +105,14 @@ def test_a_product_that_underflows_still_has_its_gradient():
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])
 def test_gradients_of_16_bit_floats_add_up_in_float32(dtype):
     forward = graph(
-        f"xs: {dtype}[2560], w: {dtype}",
+        f"xs: {dtype}[17], w: {dtype}",
         region("body", f"x: {dtype}, w: {dtype}", "y = elementwise(x, w, function='multiply')\nreturn y")
-        + "ys = loop(xs, w, body=body, length=2560, carried=0, scanned=1)\n"
+        + "ys = loop(xs, w, body=body, length=17, carried=0, scanned=1)\n"
         + "wide = convert(ys, dtype=f64)\nreturn wide",
     )
-    of_rows, of_fixed = gradients(forward, np.ones(2560), 3)
+    of_rows, of_fixed = gradients(forward, [1] * 16 + [2048], 3)
     assert of_rows.dtype == of_fixed.dtype == forward.inputs[0].dtype.numpy
-    assert of_fixed == 2560
+    assert of_fixed == 2064
     assert (of_rows == 3).all()
 
 

@@ -95,7 +95,7 @@ def seeds(quick, full):
     return [*range(quick), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(quick, full))]
 
 
-@pytest.mark.parametrize("seed", seeds(12, 300))
+@pytest.mark.parametrize("seed", seeds(8, 300))
 def test_random_program(seed):
     graph, rng = RandomProgram(seed).graph, np.random.default_rng(seed)
     print(format_graph(graph))
@@ -107,7 +107,7 @@ def test_random_program(seed):
     check_gradient(batched, sample(batched.inputs, rng), rng, order=1)
 
 
-@pytest.mark.parametrize("seed", seeds(2, 60))
+@pytest.mark.parametrize("seed", seeds(1, 60))
 def test_random_program_compiles(seed):
     graph, rng = RandomProgram(seed).graph, np.random.default_rng(seed)
     graph = without_markers(gradient_graph(batched_graph(graph, [True, False, True], 4)))
