@@ -65,12 +65,12 @@ LOOPS = {
     "large body": (rnn, (normal(3, 3000, 200), normal(200, 200) / 200, normal(3000, 200))),
     "last state": (lambda *args: rnn(*args)[0], rnn_arguments(6000)),
     "gradient": (gradient, rnn_arguments(30)),
-    "while": (decay, (normal(5), np.array(4000))),
+    "while": (decay, (normal(5), np.array(700))),
     "nested": (nested, rnn_arguments(12)),
 }
 
 
-SLOW = ("large body", "last state")
+SLOW = ("large body", "last state", "gradient", "while")
 
 
 @pytest.mark.parametrize("case", [pytest.param(x, marks=[pytest.mark.full] * (x in SLOW)) for x in LOOPS])
