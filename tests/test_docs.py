@@ -1,6 +1,7 @@
 """The Python samples in the docs run, one page at a time."""
 
 import re
+import shutil
 import warnings
 from pathlib import Path
 
@@ -11,7 +12,12 @@ import assay
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
+NATIVE = pytest.param(
+    "docs/native.md", marks=pytest.mark.skipif(not shutil.which("c++"), reason="no C++ compiler")
+)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/transforms.md", NATIVE])
 def test_samples_run_and_compile(page):
     samples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     before = assay.stats()["compiles"]

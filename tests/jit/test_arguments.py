@@ -195,11 +195,10 @@ def test_a_list_of_numbers_is_a_run_time_array(counted):
     def f(x, picks, weights):
         return x[picks] * weights + np.array(weights, dtype=np.float32)
 
-    fast = assay.jit(f)
-    with pytest.warns(assay.AssayWarning, match="indexing as a host call"):
-        for shift in range(12):
-            picks, weights = [shift % 4, 0, -1], [shift, 2, 3]
-            assert_array_equal(fast(X, picks, weights), f(X, picks, weights))
+    fast = strict(f)
+    for shift in range(12):
+        picks, weights = [shift % 4, 0, -1], [shift, 2, 3]
+        assert_array_equal(fast(X, picks, weights), f(X, picks, weights))
     assert counted("compiles") == 1
     long = [float(i) for i in range(20_000)]
     assert strict(lambda items: np.asarray(items).sum())(long) == sum(long)

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from assay.ir.graph import Node, Value
 from assay.ir.size import evaluate
-from assay.ops import Broadcast, Constant, HostCall, Reshape, Slice, Transpose, Update
+from assay.ops import Constant, HostCall, Update, View
 from assay.tracing.arrays import Recipe
 
 # Rough times in seconds. Only gaps of an order of magnitude matter here.
@@ -19,8 +19,6 @@ _COPIED_BYTE = 1 / 5e9
 _NUMPY_CALL = 1e-6
 _NUMPY_BYTE = 1 / 2e9
 _TOLERATED = 2e-3  # below this, a function is compiled whatever NumPy would take
-
-_VIEWS = (Broadcast, Reshape, Slice, Transpose)
 
 
 def costly_host_call(recipe: Recipe) -> Node | None:
@@ -33,12 +31,11 @@ def costly_host_call(recipe: Recipe) -> Node | None:
     in_numpy, added = 0.0, dict[Node, float]()
     for node in recipe.graph.nodes:
         op, touched = node.op, node.outputs
-        if isinstance(op, (*_VIEWS, Constant)):
+        if isinstance(op, View | Constant):
             continue
         if isinstance(op, HostCall):
             copied = _copied(op, node)
-            read = node.inputs[op.title == "indexing" :]
-            touched = tuple(v for v in (*read, *node.outputs) if v not in copied)
+            touched = tuple(v for v in (*node.inputs, *node.outputs) if v not in copied)
             added[node] = _HOST_CALL + size(copied) * _COPIED_BYTE
         elif isinstance(op, Update):
             touched = node.inputs[1:]
@@ -53,7 +50,8 @@ def costly_host_call(recipe: Recipe) -> Node | None:
 
 def _copied(op: HostCall, node: Node) -> list[Value]:
     """The values that a host call copies whole, though NumPy may touch only a few of their elements."""
-    if updated := getattr(op.function, "updated", ()):
-        return [*(node.inputs[position] for position in updated), *node.outputs[-len(updated) :]]
-    source = node.inputs[0] if op.title == "indexing" else None
-    return [source] if source is not None and source.node and isinstance(source.node.op, _VIEWS) else []
+    updated = getattr(op.function, "updated", ())
+    return [
+        *(node.inputs[position] for position in updated),
+        *node.outputs[len(node.outputs) - len(updated) :],
+    ]
