@@ -98,6 +98,17 @@ def copy_layout(array: TracedArray, order: Any = "K") -> Layout:
     return tuple(a if s is None else next(moving) for a, s in enumerate(strides)), _is_sure(array)
 
 
+def image_order(strides: Sequence[int | None]) -> Order | None:
+    """Channels last, if axis 1 is denser than the spatial axes after it. A stride of None has no say."""
+    channels, space = strides[1], [stride for stride in strides[2:] if stride]
+    return (0, *range(2, len(strides)), 1) if channels and space and channels < min(space) else None
+
+
+def image_layout(array: TracedArray) -> Layout:
+    """The layout of a convolution or a pool of this array."""
+    return image_order(_magnitudes(array)), _is_sure(array)
+
+
 def named_layout(order: Any, rank: int) -> Layout:
     letter = order_letter(order, "C")
     if letter not in "CF":
