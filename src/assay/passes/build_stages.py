@@ -6,6 +6,7 @@ is there.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -95,6 +96,14 @@ def _after_effects(wanted: dict[Value, Place], graph: Graph, inputs: Sequence[Pl
     last = max((position for position, node in enumerate(graph.nodes) if node.op.has_effect), default=0)
     early, arguments = set(graph.nodes[:last]), {place.buffer for place in inputs}
     return {x: place for x, place in wanted.items() if x.node not in early or place.buffer not in arguments}
+
+
+def _updated_input(branch: Graph, output: int) -> int | None:
+    """The position, among the inputs of a `Cond`, of the operand that an output is an update of."""
+    value = result = branch.outputs[output]
+    while value.node and isinstance(value.node.op, Update | Scatter | Reshape | Transpose):
+        value = value.node.inputs[0]
+    return None if value.node or value.type != result.type else 1 + branch.inputs.index(value)
 
 
 def _is_plain_reshape(node: Node) -> bool:
@@ -303,7 +312,11 @@ class _StageBuilder:
     def run_whole(self, node: Node) -> None:
         op = node.op
         inputs = [self.places[value] for value in node.inputs]
-        outputs = [self.unused_place(value, isinstance(op, NativeCall)) for value in node.outputs]
+        inherited = self.inherited_places(node, inputs)
+        outputs = [
+            inherited.get(value) or self.unused_place(value, isinstance(op, NativeCall))
+            for value in node.outputs
+        ]
         if isinstance(op, Cond):
             branches = (self.region(region, inputs[1:], outputs) for region in op.regions)
             self.steps.append(Branch(inputs[0].buffer, *branches))
@@ -328,6 +341,27 @@ class _StageBuilder:
             self.steps.append(ReadSize(op.defines[0], inputs[0].buffer))
         else:
             self.steps.append(RunOnHost(node, tuple(inputs), tuple(outputs)))
+        for value, place in inherited.items():
+            self.hold(value, place)
+
+    def inherited_places(self, node: Node, inputs: Sequence[Place]) -> dict[Value, Place]:
+        """A branch or loop in a region updates its operands in place, or each outer turn would copy them."""
+        op, found = node.op, {}
+        if isinstance(op, Cond):
+            sources = [
+                _updated_input(op.if_true, i) or _updated_input(op.if_false, i)
+                for i in range(len(node.outputs))
+            ]
+        else:
+            count = op.carried if isinstance(op, Loop) else len(node.outputs) if isinstance(op, While) else 0
+            sources = [*range(count)]
+        uses = Counter(place.buffer for place in inputs)
+        for value, source in zip(node.outputs if self.depth else (), sources, strict=False):
+            place = None if source is None else inputs[source]
+            if place and uses[place.buffer] == 1 and self.is_free(place.buffer):
+                found[value] = place
+                uses[place.buffer] += 1
+        return found
 
     def region(self, graph: Graph, inputs: Sequence[Place], outputs: Sequence[Place]) -> tuple[Step, ...]:
         return _StageBuilder(graph, inputs, outputs, self.hints, self.depth + 1).build()

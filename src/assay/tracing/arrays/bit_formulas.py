@@ -49,8 +49,7 @@ def frexp(x: Value) -> tuple[Value, Value]:
     bits, field = trace.add(Bitcast(integer), normal), (2 * bias + 1) << fraction
     exponent = apply("subtract", apply("right_shift", apply("bitwise_and", bits, field), fraction), bias - 1)
     exponent = apply("where", is_small, apply("subtract", exponent, fraction), exponent)
-    bits = apply("bitwise_or", apply("bitwise_and", bits, ~field), (bias - 1) << fraction)
-    mantissa = trace.convert(trace.add(Bitcast(wide.dtype), bits), x.dtype)
+    mantissa = ldexp(x, apply("negative", exponent))  # exact, and unlike bits it has a gradient
     splits = apply("bitwise_and", apply("isfinite", wide), apply("not_equal", wide, 0))
     return apply("where", splits, mantissa, x), trace.convert(apply("where", splits, exponent, 0), I32)
 

@@ -73,4 +73,5 @@ implements(np.isneginf)(lambda x: call_ufunc(np.equal, comparable(x), -math.inf)
 @implements(np.sinc)
 def sinc(x: Any) -> Any:
     angle = math.pi * call(np.asarray, comparable(x))
-    return np.where(angle == 0, 1, np.sin(angle) / angle)[()]
+    # At 0 the series gives the second derivative too.
+    return np.where(angle == 0, 1 - angle * angle / 6, np.sin(angle) / angle)[()]
