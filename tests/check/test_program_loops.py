@@ -156,6 +156,23 @@ def test_rounding_in_a_loop_is_no_fault(case):
     assert "wrong" not in verdicts_with_another_exp(*WAVERING[case])
 
 
+def test_each_turn_finds_its_own_index(programs):
+    def lookup(table, ids):
+        return assay.scan(lambda h, i: (h * 0.9 + table[i], h.sum()), table[0], ids)
+
+    def fill(x):
+        def step(state):
+            i, x = state[0], state[1].copy()
+            x[i] = x[i - 1] + 1
+            return i + 1, x
+
+        return assay.while_loop(lambda state: state[0] < len(x), step, (1, x))[1]
+
+    assay.jit(lookup, strict=True)(normal(9, 3), np.arange(300) * 7 % 9)
+    assay.jit(fill, strict=True)(np.zeros(50, int))
+    assert [program.verdict.startswith("passed, whole") for program in programs] == [True, True]
+
+
 def test_an_error_in_a_late_turn_is_compared(monkeypatch):
     def program(table, ids):
         return assay.scan(lambda h, i: (h + table[i], None), table[0], ids)[0]

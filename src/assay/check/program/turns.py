@@ -254,6 +254,9 @@ class Turns:
         self.carried, self.scanned = (
             (op.carried, op.scanned) if isinstance(op, Loop) else (len(op.body.outputs), 0)
         )
+        # An earlier turn may have left values for the sizes that each turn finds anew.
+        local = {s for region in op.regions for node in all_nodes(region.nodes) for s in node.op.defines}
+        sizes = {symbol: size for symbol, size in sizes.items() if symbol not in local}
         fixed = len(op.body.inputs) - self.carried - self.scanned
         self.types = [(value.dtype, shape_of(value, sizes)) for value in op.body.outputs]
         self._body = Body(op.body, sizes, fixed)
