@@ -86,6 +86,14 @@ CASES = {
     "broadcast to nothing": single("x: f64[1]", "broadcast(x, shape=(zero,))"),
     "slice": single("x: f64[n, 7]", "slice(x, starts=(n - 1, 1), shape=(n - 1, 3), steps=(-1, 2))"),
     "update": single("x: f64[n, 7], y: f64[2, 3]", "update(x, y, starts=(1, 6), steps=(1, -2))"),
+    "conv": single(
+        "x: f64[m, n, 4, 2], w: f64[2, 3, 2, 3]",
+        "conv(x, w, shape=(n // 2, 4), strides=(2, 1), dilations=(1, 1), before=(0, 1), groups=1)",
+    ),
+    "conv in groups": single(
+        "x: f64[2, n + 3, 4], w: f64[m, 2, 6]",
+        "conv(x, w, shape=(n,), strides=(3,), dilations=(2,), before=(m - 2,), groups=2)",
+    ),
     "diagonal": single("x: f64[n, n]", "restride(x, shape=(n,), sums=((0,), (0,)))"),
     "windows": single("x: f64[2, n]", "restride(x, shape=(2, n - 1, 2), sums=((0,), (1, 2)))"),
     "concatenate": single("x: f64[2, n], y: f64[2, 0], z: f64[2, 3]", "concatenate(x, y, z, x, axis=1)"),
