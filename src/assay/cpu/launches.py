@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 
-from assay.cpu.task import Argument, Panels, Phase
-from assay.cpu.tile import pack_constant
+from assay.cpu.prepared import Prepared
+from assay.cpu.task import Argument, Phase
 from assay.ir.dtypes import U8
 from assay.ir.size import Dim, Symbol, substitute
 from assay.kernels.distinct import Distinct, Use
@@ -46,11 +46,11 @@ def _launch(
     def operand(item: Argument) -> Element | Dim:
         if isinstance(item, Symbol):
             return known.get(item, item.dim)
-        if isinstance(item, Panels):
+        if isinstance(item, Prepared):
             source = places[item.source]
-            key = source.buffer, source.offset, item.shape, item.strides, item.width
+            key = source.offset, (form := replace(item.at(fixed), source=source.buffer))
             if key not in packed:
-                packed[key] = pack_constant(source, item)
+                packed[key] = form.made_from(source)
             return Element(packed[key], 0)
         if item not in places:  # it passes results from one phase to the next
             places[item] = Element(Buffer(item.dtype, substitute(item.count, known)), 0)

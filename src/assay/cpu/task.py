@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from assay.cpu.prepared import Panels as Panels
+from assay.cpu.prepared import Prepared
 from assay.ir.dtypes import I64
 from assay.ir.size import Dim, Symbol, ceil_divide, substitute
 from assay.kernels.expr import Buffer, Hints
@@ -34,21 +36,7 @@ class Machine:
     fixed: Mapping[Symbol, int] = field(default_factory=dict)  # sizes that differ only in the check
 
 
-@dataclass(frozen=True)
-class Panels:
-    """A constant matrix, rearranged once into the order in which the register tile reads it.
-
-    The source has this `shape` and these `strides`, ending in (depth, columns). The copy has the shape
-    (..., panel, depth, width), padded with zeros.
-    """
-
-    source: Buffer
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    width: int
-
-
-Argument: TypeAlias = Buffer | Symbol | Panels
+Argument: TypeAlias = Buffer | Symbol | Prepared
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from assay.check.kernel.memory import POISON, TrialBuffer, TrialMemory, lazy_zer
 from assay.check.kernel.reference import Grid, run_stages
 from assay.check.kernel.script import Call, Region, kernel_script
 from assay.check.kernel.trials import Trial, can_run, trials
-from assay.cpu.task import CACHE_LINE, Argument, Panels, Phase
-from assay.cpu.tile import pack_constant
+from assay.cpu.prepared import Panels, Prepared
+from assay.cpu.task import CACHE_LINE, Argument, Phase
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, evaluate
 from assay.kernels.expr import Buffer, Element, Hints
@@ -99,15 +99,20 @@ class _Attempt:
         self.guarded.append((number, _GUARD_BYTES, _GUARD_BYTES + size))
         return number, _GUARD_BYTES
 
+    def prepare(self, form: Prepared) -> int:
+        source = self.memory.buffers[form.source]
+        data = form.made_from(Element(Buffer(source.dtype, 0, source.real), source.origin)).data
+        assert data is not None
+        if type(form) is not Panels:
+            return self.add(data, Region(data.nbytes, data.reshape(-1).view(np.uint8).data))
+        layout = source.dtype.size, form.shape, form.strides, form.width, form.depth_axes
+        return self.add(data, Region(data.nbytes, b"", (*self.places[form.source], *layout)))
+
     def argument(self, item: Argument) -> int | tuple[int, int]:
         if isinstance(item, Symbol):
             return self.trial.sizes[item]
-        if item not in self.places and isinstance(item, Panels):
-            source = self.memory.buffers[item.source]
-            data = pack_constant(Element(Buffer(source.dtype, 0, source.real), source.origin), item).data
-            assert data is not None
-            packing = *self.places[item.source], source.dtype.size, item.shape, item.strides, item.width
-            self.places[item] = self.add(data, Region(data.nbytes, b"", packing)), 0
+        if item not in self.places and isinstance(item, Prepared):
+            self.places[item] = self.prepare(item.at(self.trial.sizes)), 0
         elif item not in self.places and isinstance(item, Buffer):
             self.places[item] = self.workspace(evaluate(item.size, self.trial.sizes))
         return self.places[item]

@@ -20,7 +20,7 @@ class Call(NamedTuple):
 
 class Region(NamedTuple):
     size: int
-    content: bytes  # repeated to fill it
+    content: bytes | memoryview  # repeated to fill it
     packing: tuple[Any, ...] | None = None  # or else the source and the layout of a packed matrix
 
 
@@ -40,10 +40,11 @@ CODE = {code}
 regions = []
 for size, content, packing in REGIONS:
     if packing:
-        source, start, item, shape, strides, width = packing
+        source, start, item, shape, strides, width, depth_axes = packing
         matrix = np.ndarray(shape, f"u{{item}}", regions[source], start, [item * step for step in strides])
         matrix = np.pad(matrix, [(0, 0)] * (len(shape) - 1) + [(0, -shape[-1] % width)])
-        regions.append(matrix.reshape(*shape[:-1], -1, width).swapaxes(-2, -3).copy().ravel().view(np.uint8))
+        matrix = np.moveaxis(matrix.reshape(*shape[:-1], -1, width), -2, -2 - depth_axes)
+        regions.append(matrix.copy().ravel().view(np.uint8))
     else:
         regions.append(np.resize(np.frombuffer(zlib.decompress(base64.b64decode(content)), np.uint8), size))
 
