@@ -80,9 +80,8 @@ class CheckedProgram:
                 outcome.error = None  # its traceback holds this frame, and so the arguments
         if outcome.results is not NotImplemented:
             if not self._current.culprits:
-                self.verdict = verdict = outcome.tally.verdict()
-                if verdict.startswith("passed"):
-                    self.judged(verdict)
+                self.verdict = outcome.tally.verdict()
+                self.judged(self.verdict)
             if not self._always and self._refusal is None:
                 self._is_settled = True
                 self.settled(self.build.call)
