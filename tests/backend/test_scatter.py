@@ -91,7 +91,7 @@ class RandomScatters(RandomLookups):
 def test_random_graphs_however_they_are_cut_into_tasks(monkeypatch, seeds):
     rng = random.Random(0)
     monkeypatch.setattr("assay.cpu.scatter.sharing.affordable", lambda most, *_: most and rng.randrange(4))
-    monkeypatch.setattr("assay.cpu.scatter.tasks._LEAST_UPDATES_FOR_TRICKS", 0)
+    monkeypatch.setattr("assay.cpu.scatter.tasks._LEAST_UPDATES_TO_UNROLL", 0)
     monkeypatch.setattr("assay.cpu.scatter.LONGEST_TILE", 40)
     for seed in seeds:
         choose = rng.choice if seed % 4 == 0 else None

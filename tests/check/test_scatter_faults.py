@@ -7,7 +7,7 @@ import pytest
 
 from assay import generate, ops
 from assay.compile import make_image
-from assay.cpu.scatter import tasks, updates
+from assay.cpu.scatter import sharing, tables, tasks, updates
 from assay.dump import Dump
 from assay.ir.dtypes import F32, I32, I64
 from assay.ir.graph import GraphBuilder, TensorType
@@ -38,6 +38,14 @@ def scatter(
     return b.finish([result, *(b.add(ops.Reduce(extreme, (0,)), given) for extreme in extremes)])
 
 
+def one_bin():
+    """The index is known, so the kernel has none."""
+    b = GraphBuilder()
+    base, values = (b.input(TensorType(F32, (size,))) for size in (5, UPDATES))
+    indices = b.add(ops.Broadcast((UPDATES,)), b.add(ops.Constant.scalar(3, I64)))
+    return b.finish([b.add(ops.Scatter("sum"), base, values, indices)])
+
+
 PROGRAMS = {
     "sum": lambda: scatter("sum", extremes=("min", "max")),
     "large sum": lambda: scatter("sum", 10**7, 10**6),
@@ -48,14 +56,15 @@ PROGRAMS = {
     "rows": lambda: scatter("sum", row=(19,)),
     "batches": lambda: scatter("sum", batch=(symbol("batch"),)),
     "one element": lambda: scatter("set", None),
+    "one bin": one_bin,
     "inexact updates": lambda: scatter("sum", change="tanh"),
     "inexact product": lambda: scatter("prod", change="exp"),
     "inexact indices": lambda: scatter("sum", source=F32, change="sinh"),
 }
 
-TAKE, MERGE, TILES = (updates.Updates, "take_all"), (tasks._Tables, "merge"), (tasks._Tasks, "emit_tiles")
+TAKE, MERGE, TILES = (updates.Updates, "take_all"), (tables.Tables, "merge"), (tasks._Tasks, "emit_tiles")
 LOCATE, RUN = (updates.Updates, "locate"), (updates.Updates, "return_if_one_run")
-OWN, CUT = (updates.Updates, "take_own"), (tasks._Cuts, "cut")
+OWN, CUT = (updates.Updates, "take_own"), (sharing.Cuts, "cut")
 TURNS = updates.Updates, "turns"
 ONE_COPY_LESS = TAKE, "enumerate(steps)", "enumerate(steps[:7])"
 LOST_PART = MERGE, "b.loop(1, ", "b.loop(2, "
@@ -78,7 +87,7 @@ FAULTS = {
     "a lost part of rows": ("rows", *LOST_PART),
     "a lost part of a product": ("integer product", *LOST_PART),
     "a table that is not cleared": ("sum", (tasks._Tasks, "phase"), "self.part > 0", "self.part > 1"),
-    "a table cleared to +0.0": ("sum", (tasks._Tables, "clearing"), "= -0.0 if", "= 0.0 if"),
+    "a table cleared to +0.0": ("sum", (tables.Tables, "clearing"), "= -0.0 if", "= 0.0 if"),
     "the wrong winner": ("set", *BACKWARDS),
     "a product out of order": ("product", *BACKWARDS),
     "a write past the end": ("set", *PAST_THE_END),
@@ -94,7 +103,7 @@ FAULTS = {
         "batches",
         CUT,
         "length: stop - start",
-        "length: stop - start + (start < 1).to(I64)",
+        "length: stop - start + (start < 1).to(start.dtype)",
     ),
     "a run that is not tested": ("large sum", RUN, 'reduced("min", ', 'reduced("max", '),
     "a run outside the target": ("sum", RUN, "same & ~inside", "same & ~same"),

@@ -16,21 +16,23 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from assay.cpu.scatter.layout import Layout, count, longest
-from assay.cpu.task import CACHE_LINE, TASK_COST, Machine
+from assay.cpu.task import CACHE_LINE, TASK_COST, Machine, Scope
 from assay.cpu.vectorise import plan_stage
-from assay.ir.size import Dim, Symbol, substitute
-from assay.kernels.expr import Expr, dense_element, points
+from assay.ir.size import Dim, Symbol, ceil_divide, estimate, substitute
+from assay.kernels.expr import Expr, dense_element, extent, points
 from assay.kernels.stage import Stage, may_reorder
+from assay.loops.code import Value
 
 PARTS = Symbol("_parts")
 
-_MOST_PARTS = 64
+_MOST_TASKS = 64  # of each kind
 _MOST_BYTES_IN_TABLES = 96 << 20
 # A table has to be cleared and merged, so it takes this many updates for each bin to pay for one.
 # The second part halves the time, so it pays sooner than the later ones.
 _UPDATES_FOR_EACH_BIN, _UPDATES_FOR_SECOND_PART = 8, 2
 _ROW_PENALTY = 4  # rows are added as quickly as tables are merged, and owners serve them nearly as well
 _LEAST_BLOCK_BYTES = 1024  # where blocks lie side by side, and so each has to go through all the updates
+_GRAIN = 16  # steps of an innermost axis that stay together, for whole vectors and cache lines
 _UPDATE_COST = 6
 _FRACTIONS = 16  # work is counted in sixteenths of an instruction, since an element is one lane of a vector
 _TASK = 2 * _FRACTIONS * TASK_COST
@@ -52,6 +54,32 @@ class Sharing:
     @property
     def tasks(self) -> Dim:
         return self.blocks * self.parts * self.owners
+
+
+class Cuts:
+    """The range of each axis that a task covers."""
+
+    def __init__(self, scope: Scope, layout: Layout, machine: Machine) -> None:
+        self.scope, self.layout, self.hints = scope, layout, dict(machine.hints)
+        self.ranges: dict[Symbol, tuple[Dim, Dim]] = {}
+
+    def cut(self, axis: Symbol | None, number: Value, pieces: Dim) -> None:
+        if axis is None or pieces == 1:
+            return
+        b, size = self.scope.b, self.scope.size
+        grain = _GRAIN if axis in (self.layout.tiled, *self.layout.table[-1:]) else 1
+        grains = size(ceil_divide(extent(axis), grain))
+        start, stop = (
+            b.minimum(grains * (number + end) // size(pieces) * grain, size(extent(axis))) for end in (0, 1)
+        )
+        first, length = (Symbol(f"_{name}{len(self.ranges)}") for name in ("from", "length"))
+        self.scope.values |= {first: start, length: stop - start}
+        self.scope.phase.largest[length] = extent(axis)
+        self.hints[length] = estimate(extent(axis), self.hints)
+        self.ranges[axis] = first.dim, length.dim
+
+    def of(self, axis: Symbol) -> tuple[Dim, Dim]:
+        return self.ranges.get(axis, (0, extent(axis)))
 
 
 def affordable(most: int, *budgets: tuple[Dim, Dim]) -> Dim:
@@ -80,16 +108,16 @@ def share(layout: Layout, machine: Machine) -> Sharing:
     room = real([block_axis]) if block_axis else 1
     if block_axis and not layout.apart:
         room = real(layout.table[layout.table.index(block_axis) :]) * item // _LEAST_BLOCK_BYTES
-    blocks = _evenly(1 + affordable(_MOST_PARTS - 1 if block_axis else 0, (room - 1, 1), (work, _TASK)))
+    blocks = _evenly(1 + affordable(_MOST_TASKS - 1 if block_axis else 0, (room - 1, 1), (work, _TASK)))
 
     part_axis = longest(layout.colliding, machine.hints)
     bins = real(node.over) * (_ROW_PENALTY if layout.row else 1)
     head_start = (_UPDATES_FOR_EACH_BIN - _UPDATES_FOR_SECOND_PART) * bins
     tables = affordable(
-        _MOST_PARTS - 1 if part_axis and may_split(layout) else 0,
+        _MOST_TASKS - 1 if part_axis and may_split(layout) else 0,
         (real(layout.colliding) + head_start, _UPDATES_FOR_EACH_BIN * bins),
         (work, _TASK),
-        (_MOST_PARTS - 1, room),  # blocks cost nothing, so parts only make up for a lack of them
+        (_MOST_TASKS - 1, room),  # blocks cost nothing, so parts only make up for a lack of them
         (_MOST_BYTES_IN_TABLES, table_bytes),
     )
     parts = _evenly(1 + tables)
