@@ -71,15 +71,12 @@ def scatter_phases(graph, target=TARGETS["avx2"], threads=8):
 
 
 @pytest.mark.parametrize("target", ["avx512", "neon"])
-@pytest.mark.parametrize(
-    "cases", [GRID[::4], pytest.param(GRID, marks=pytest.mark.full)], ids=["some", "all"]
-)
-def test_targets_that_this_cpu_may_lack_compile(target, cases):
-    phases = [phase for found in scatter_phases(grid_graph(cases), TARGETS[target]) for phase in found]
+def test_targets_that_this_cpu_may_lack_compile(target):
+    phases = [phase for found in scatter_phases(grid_graph(GRID), TARGETS[target]) for phase in found]
     for number, phase in enumerate(phases):
         phase.function.name = f"phase{number}"
     code = object_code(module_text([phase.function for phase in phases], TARGETS[target]), TARGETS[target])
-    assert len(phases) >= len(cases) and f"phase{len(phases) - 1}".encode() in code
+    assert len(phases) >= len(GRID) and f"phase{len(phases) - 1}".encode() in code
 
 
 class RandomScatters(RandomLookups):
