@@ -8,15 +8,16 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from assay import config
+from assay.cache.notes import Notes
 from assay.check.build import Avoid, Build, CandidateSummary, HostCallSummary, KernelSummary
-from assay.check.faults import Fault, announce
+from assay.check.faults import Fault, Setback, announce
 from assay.check.selftest import trusted_target
 from assay.counters import count
 from assay.cpu.launches import make_launches
 from assay.cpu.task import Machine
 from assay.dump import Dump
 from assay.errors import Location
-from assay.generate import Chooser, Generated, generate
+from assay.generate import Chooser, Generated, generate, with_handovers
 from assay.ir.dtypes import DType
 from assay.ir.graph import Graph, Node
 from assay.ir.regions import all_nodes
@@ -39,10 +40,11 @@ from assay.programs.description import Description, Image
 from assay.programs.stored import StoredProgram
 from assay.runtime.load import assemble, link
 from assay.runtime.shared import runtime
-from assay.target import choose_target
+from assay.target import Target, choose_target
 
 if TYPE_CHECKING:
     from assay.check.program import CheckedProgram
+    from assay.tuning.terms import Terms
 
 # An axis that has changed once may well grow, so it is not planned for as a tiny one.
 _LEAST_HINT = 32
@@ -63,6 +65,7 @@ def compile_graph(
     *,
     check: str = "off",
     strict: bool = False,
+    tune: bool = False,
     choose: Chooser | None = None,
 ) -> Compiled:
     """`check` is "first", "always" or "off". `choose` picks among each kernel's candidate configs."""
@@ -73,7 +76,16 @@ def compile_graph(
 
         graph = with_gates(graph, strict, always=check == "always")
     target, threads = choose_target(host(), config.cpu_name()), runtime().pool.threads
-    description = Description(graph, signature, target, threads, check != "off", toolchain(), choose=choose)
+    description = Description(
+        graph,
+        signature,
+        target,
+        threads,
+        check != "off",
+        toolchain(),
+        terms=_terms(tune, target),
+        choose=choose,
+    )
     stored = StoredProgram.find(description, name)
     reuse = config.dump_dir() is None  # only a build can be dumped
     told: set[str] = set()  # the program check may build again, and so meet a fault again
@@ -113,7 +125,17 @@ def compile_graph(
     return compiled
 
 
-def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault]]:
+def _terms(tune: bool, target: Target) -> Terms | None:
+    denylist = config.denylist_path()
+    if not tune and denylist is None:
+        return None
+    with LOCK:
+        from assay.tuning.terms import present_terms
+
+    return present_terms(tune, denylist, target)
+
+
+def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault | Setback]]:
     """It reads no setting: whatever may change the code belongs in the description, and so in the key."""
     graph, signature, avoid = description.graph, description.signature, description.avoid
     known, hints = _given_sizes(graph, signature), _hints(graph, signature)
@@ -124,15 +146,24 @@ def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault]
         dump.write(f"{name}.txt", partial(format_graph, graph, brief=True))
 
     target, check = description.target, description.checked
-    target, faults = trusted_target(target, dict(_functions_used(graph))) if check else (target, [])
+    target, found = trusted_target(target, dict(_functions_used(graph))) if check else (target, [])
     machine = Machine(target, description.threads, hints)
     program = join_small_kernels(group_stages(build_stages(graph, signature, hints), hints))
     program, kernels = find_distinct(program, hints)
     uses = [step for step in all_steps(program.steps) if isinstance(step, Use)]
     avoided = [kernel.name for kernel in kernels] if avoid.fusion else avoid.kernels
+    first_uses, notes = {use.distinct: use.nodes for use in reversed(uses)}, Notes()
     generated, objects = generate(
-        kernels, machine, dump, check=check, avoid=avoided, choose=description.choose
+        {kernel: first_uses[kernel] for kernel in kernels},
+        machine,
+        dump,
+        notes,
+        check=check,
+        avoid=avoided,
+        terms=description.terms,
+        choose=description.choose,
     )
+    program = with_handovers(program, generated)
     program = make_launches(
         program, {code.distinct: code.implementation for code in generated}, machine.threads
     )
@@ -141,12 +172,13 @@ def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault]
 
     by_kernel = {code.distinct: code for code in generated}
     summaries = tuple(_summary(use.nodes, by_kernel[use.distinct]) for use in uses)
-    faults += _kernel_faults(generated, summaries)
+    faults = [*found, *_kernel_faults(generated, summaries)]
     on_host = [step.node for step in all_steps(program.steps) if isinstance(step, RunOnHost)]
     host_calls = tuple(
         HostCallSummary(n.op.title, n.op.reason, n.location) for n in on_host if isinstance(n.op, HostCall)
     )
-    return Image(assembled, target, summaries, host_calls, estimate(memory.size, signature.hints)), faults
+    arena_bytes = estimate(memory.size, signature.hints)
+    return Image(assembled, target, summaries, host_calls, arena_bytes, notes.stamps), faults
 
 
 def _run_passes(description: Description) -> Iterator[tuple[str, Graph]]:
@@ -189,9 +221,9 @@ def _summary(nodes: Sequence[Node], code: Generated) -> KernelSummary:
         tuple(dict.fromkeys(node.location for node in nodes if node.location)),
         code.chosen,
         code.candidates,
-        max((estimate(phase.scratch_bytes, code.machine.hints) for phase in code.phases), default=0),
         code.outcome.verdict,
         code.outcome.how,
+        code.selection.tuning if code.selection else None,
     )
 
 
@@ -200,28 +232,15 @@ def _native_calls(graph: Graph) -> Iterator[tuple[Node, NativeCall]]:
 
 
 def _native_summary(node: Node, op: NativeCall) -> KernelSummary:
-    only = CandidateSummary("custom op", "ok", f"from the library {op.digest[:12]}")
+    only = CandidateSummary("custom op", "ok", f"from the library {op.digest[:12]}", scratch_bytes=0)
     locations = (node.location,) if node.location else ()
-    return KernelSummary(
-        op.title, (op.label,), locations, only.name, (only,), 0, "unchecked", op.function.note
-    )
+    return KernelSummary(op.title, (op.label,), locations, only.name, (only,), "unchecked", op.function.note)
 
 
-def _kernel_faults(generated: Sequence[Generated], summaries: Sequence[KernelSummary]) -> Iterator[Fault]:
+def _kernel_faults(
+    generated: Sequence[Generated], summaries: Sequence[KernelSummary]
+) -> Iterator[Fault | Setback]:
     first_uses = {summary.name: summary for summary in reversed(summaries)}
-    for code in (code for code in generated if code.rejected):
-        summary, (_, finding, text) = first_uses[code.distinct.name], code.rejected[0]
-        remedy = (
-            f"The candidate `{code.config}` passed, and runs"
-            if code.config
-            else "No candidate passed, so NumPy runs"
-        )
-        location = next(iter(summary.locations), None)
-        yield Fault(
-            summary.title,
-            location,
-            code.machine.target,
-            finding.mismatch,
-            f"{remedy} in its place.",
-            partial(finding.script, text),
-        )
+    for code in generated:
+        summary = first_uses[code.distinct.name]
+        yield from code.faults(summary.title, next(iter(summary.locations), None))

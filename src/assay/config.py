@@ -51,13 +51,50 @@ def cache_dir() -> Path:
 
 def cache_size() -> int:
     """`ASSAY_CACHE_SIZE` in bytes. 0 turns the cache off."""
-    setting = os.environ.get("ASSAY_CACHE_SIZE", "").strip()
+    return _bytes("ASSAY_CACHE_SIZE", DEFAULT_CACHE_BYTES, "no cache")
+
+
+def denylist_path() -> Path | None:
+    """`ASSAY_DENYLIST`, or else the file in the user's config folder, if there is one."""
+    if named := os.environ.get("ASSAY_DENYLIST"):
+        return Path(os.path.abspath(os.path.expanduser(named)))
+    base = os.environ.get("XDG_CONFIG_HOME", "")
+    path = os.path.join(
+        base if os.path.isabs(base) else os.path.expanduser("~/.config"), "assay/denylist.toml"
+    )
+    return Path(path) if os.path.isabs(path) and os.path.exists(path) else None
+
+
+def tuning_budget() -> float:
+    """`ASSAY_TUNE_BUDGET`: seconds for all the candidates of one kernel."""
+    return _seconds("ASSAY_TUNE_BUDGET", 30.0)
+
+
+def tuning_timeout() -> float:
+    """`ASSAY_TUNE_TIMEOUT`: seconds for one step of one candidate. 0 leaves it to the size of the problem."""
+    return _seconds("ASSAY_TUNE_TIMEOUT", 0.0)
+
+
+def tuning_scratch() -> int:
+    """`ASSAY_TUNE_SCRATCH`: the bytes of working memory that a candidate may need."""
+    return _bytes("ASSAY_TUNE_SCRATCH", 1 << 30, "none")
+
+
+def _seconds(name: str, default: float) -> float:
+    setting = os.environ.get(name, "").strip()
+    match = re.fullmatch(r"(\d{1,6}(?:\.\d*)?|\.\d+) *s?", setting.lower())
+    if setting and not match:
+        raise error(ValueError, f"{name} must be a number of seconds below a million, not {setting!r}")
+    return float(match[1]) if match else default
+
+
+def _bytes(name: str, default: int, zero: str) -> int:
+    setting = os.environ.get(name, "").strip()
     if not setting:
-        return DEFAULT_CACHE_BYTES
+        return default
     match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) *(?:([KMGT])I?)?B?", setting.upper())
     if not match:
-        message = f"ASSAY_CACHE_SIZE must be a size such as 500M or 2G, or 0 for no cache, not {setting!r}"
-        raise error(ValueError, message)
+        raise error(ValueError, f"{name} must be a size such as 500M or 2G, or 0 for {zero}, not {setting!r}")
     return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
 
 

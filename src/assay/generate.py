@@ -1,22 +1,37 @@
-"""Machine code for each distinct kernel: the first candidate that passes its check, or else its reference."""
+"""Machine code for each distinct kernel: the first candidate that passes its check, or else its reference.
+
+The formula gives the order of the candidates. A denylist, remembered faults and the tuner may change it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
-from assay.check.build import CandidateSummary
-from assay.check.faults import Finding, Outcome
+from assay.cache.notes import GENERATED_FAULTS, Notes
+from assay.check.build import REFERENCE, CandidateSummary
+from assay.check.faults import Fault, Finding, Outcome, Setback
 from assay.cpu.launches import Implementation
-from assay.cpu.schedule import Config, candidates, schedule
+from assay.cpu.schedule import Config, candidates, disqualified, op_of, schedule
 from assay.cpu.task import Machine, Phase
 from assay.dump import Dump
-from assay.kernels.distinct import Distinct
+from assay.errors import Location
+from assay.ir.graph import Node, Value
+from assay.ir.size import estimate
+from assay.kernels.distinct import Distinct, Use
+from assay.kernels.expr import Buffer
+from assay.kernels.steps import Program, Step, map_blocks
 from assay.llvm import machine as llvm
 from assay.llvm import module
+from assay.ops import Reduce
 
-REFERENCE = "NumPy reference"
+if TYPE_CHECKING:
+    from assay.tuning.handover import Handover
+    from assay.tuning.selection import Selection
+    from assay.tuning.terms import Terms
+
 # One module for all kernels would need memory in proportion to the program.
 _KERNELS_IN_MODULE = 32
 
@@ -28,10 +43,15 @@ class Generated:
     distinct: Distinct
     machine: Machine
     untried: list[Config]
-    config: Config | None = None  # None if the reference runs
+    nodes: Sequence[Node] = ()  # of its first use
+    selection: Selection | None = None
+    config: Config | None = None  # None if the reference or a user's function runs
     phases: Sequence[Phase] = ()
     outcome: Outcome = field(default_factory=lambda: Outcome("unchecked", "checks are off"))
     rejected: list[tuple[Config, Finding, str]] = field(default_factory=list)  # with the LLVM text
+
+    def __post_init__(self) -> None:
+        self._names = list(dict.fromkeys(map(str, self.untried)))
 
     def take_next_candidate(self) -> None:
         self.config = self.untried.pop(0) if self.untried else None
@@ -40,9 +60,19 @@ class Generated:
         for number, phase in enumerate(self.phases):
             phase.function.name = f"{name}_{number}" if number else name
 
+    def reject(self, finding: Finding, text: str) -> None:
+        assert self.config is not None
+        self.rejected.append((self.config, finding, text))
+        if self.selection:
+            self.selection.note(CandidateSummary(str(self.config), finding.status, str(finding.mismatch)))
+
+    @property
+    def handover(self) -> Handover | None:
+        return self.selection.handover[1] if self.selection and self.selection.handover else None
+
     @property
     def implementation(self) -> Implementation:
-        if self.config:
+        if self.config or self.handover:
             return self.phases
         from assay.check.kernel.reference import StandIn
 
@@ -50,43 +80,134 @@ class Generated:
 
     @property
     def chosen(self) -> str:
+        if self.selection and self.selection.handover:
+            return self.selection.handover[0]
         return str(self.config) if self.config else REFERENCE
 
-    @property
+    @cached_property
     def candidates(self) -> tuple[CandidateSummary, ...]:
-        return (
-            *(CandidateSummary(str(c), found.status, str(found.mismatch)) for c, found, _ in self.rejected),
-            CandidateSummary(self.chosen, "ok", self.chosen),
-            *(CandidateSummary(str(c), "not_tried", "an earlier candidate was taken") for c in self.untried),
-        )
+        """Every one, the formula's choice first, once `generate` is done."""
+        names = self.selection.names if self.selection else self._names
+        found = {
+            name: CandidateSummary(name, "not_tried", "an earlier candidate was taken") for name in names
+        }
+        for name, reason in disqualified(self.distinct.kernel, self.machine) if names else ():
+            found[name] = CandidateSummary(name, "disqualified", reason)
+        for config, finding, _ in self.rejected:
+            found[str(config)] = CandidateSummary(str(config), finding.status, str(finding.mismatch))
+        found |= self.selection.summaries if self.selection else {}
+        if self.chosen == REFERENCE or not (self.selection and self.selection.tuning):
+            found[self.chosen] = CandidateSummary(self.chosen, "ok", self.chosen, None, self._scratch_bytes())
+        return tuple(found.values())
+
+    def _scratch_bytes(self) -> int:
+        """That of all threads, and the buffers between the phases."""
+        hints, total = dict(self.machine.hints), 0
+        for phase in self.phases:
+            hints |= {symbol: estimate(rule, hints) for symbol, rule in phase.choices.items()}
+            threads = 1 if estimate(phase.tasks, hints) == 1 else self.machine.threads
+            total += threads * estimate(phase.scratch_bytes, hints)
+        used = {item for phase in self.phases for item in phase.operands if isinstance(item, Buffer)}
+        return total + sum(estimate(buffer.size, hints) for buffer in used.difference(self.distinct.buffers))
+
+    @property
+    def title(self) -> str:
+        """The op with the shapes of its operands."""
+        op = op_of(self.distinct.kernel)
+        main = [node for node in self.nodes if node.op.name == op or isinstance(node.op, Reduce)]
+        node = max(main or self.nodes, key=lambda node: node.op.name == op, default=None)
+
+        def shown(value: Value) -> str:
+            return f"{value.dtype.numpy_name} {tuple(estimate(d, self.machine.hints) for d in value.shape)}"
+
+        if node is None or not node.inputs:
+            return op or "copy"
+        return f"{op or node.op.label} of {' and '.join(map(shown, node.inputs))}"
+
+    def faults(self, subject: str, location: Location | None) -> Iterator[Fault | Setback]:
+        if self.selection and self.selection.obstacle:
+            problem = f"it can't be tuned, because {self.selection.obstacle}"
+            yield Setback(f"the tuning of {subject}", location, problem, "The default candidate runs.")
+        is_spent = self.chosen == REFERENCE and bool(self._names)
+        remedy, more = f"The candidate `{self.config}` passed, and runs in its place.", ""
+        if is_spent:
+            remedy = "No candidate passed, so NumPy runs in its place."
+            more = f"\nThe candidates for {self.title}:" + "".join(f"\n  {c}" for c in self.candidates[:-1])
+        if self.rejected:
+            _, finding, text = self.rejected[0]
+            script = partial(finding.script, text)
+            yield Fault(subject, location, self.machine.target, finding.mismatch, remedy, script, more)
+        elif is_spent:
+            yield Setback(subject, location, "all of its candidates failed", "NumPy runs in its place.", more)
 
 
 def generate(
-    kernels: Sequence[Distinct],
+    kernels: Mapping[Distinct, Sequence[Node]],
     machine: Machine,
     dump: Dump,
+    notes: Notes,
     *,
     check: bool,
     avoid: Collection[str],
+    terms: Terms | None,
     choose: Chooser | None,
 ) -> tuple[list[Generated], list[bytes]]:
     """What runs each kernel, and the object code. The kernels named in `avoid` get no code."""
     results = []
-    for distinct in kernels:
+    for distinct, nodes in kernels.items():
         own = replace(machine, hints={**machine.hints, **distinct.fixed}, fixed=distinct.fixed)
         configs = [] if distinct.name in avoid else candidates(distinct.kernel, own)
         if choose and configs:
             configs.insert(0, configs.pop(configs.index(choose(configs))))
-        results.append(Generated(distinct, own, configs))
+        results.append(Generated(distinct, own, configs, nodes))
+    tunable = [(result, op) for result in results if result.untried and (op := op_of(result.distinct.kernel))]
+    if tunable and (terms or notes.read(GENERATED_FAULTS)):
+        results += _select(tunable, terms, notes)
     objects: list[bytes] = []
     for start in range(0, len(results), _KERNELS_IN_MODULE):
         batch = results[start : start + _KERNELS_IN_MODULE]
         while batch:
             batch = _compile_batch(batch, objects, dump, check)
     for result in results:
-        if result.config is None:
+        if result.handover:
+            result.outcome = Outcome("passed", "on seeded data, at the sizes that it was tuned for")
+        elif result.config is None:
             result.outcome = Outcome("replaced", "its NumPy reference runs in its place")
     return results, objects
+
+
+def _select(
+    tunable: Sequence[tuple[Generated, str]], terms: Terms | None, notes: Notes
+) -> Iterator[Generated]:
+    """Puts each kernel's candidates in order. Gives the epilogues of those that a user's function wins."""
+    with llvm.LOCK:  # a fork waits for it, so no child finds the tuner half imported
+        from assay.tuning.problem import Problem
+        from assay.tuning.selection import Selection
+
+    for number, (result, op) in enumerate(tunable, 1):
+        problem = Problem(op, result.title, result.distinct, result.machine)
+        result.selection = Selection(problem, result.untried, terms, notes)
+        result.selection.tune(f"Tuning {number}/{len(tunable)}: {problem.title}")
+        result.untried = result.selection.order
+        if result.handover and (epilogue := result.handover.epilogue):
+            yield Generated(
+                epilogue, result.machine, candidates(epilogue.kernel, result.machine), result.nodes
+            )
+
+
+def with_handovers(program: Program, generated: Sequence[Generated]) -> Program:
+    """The program with a call of a user's function, and its epilogue, for each kernel that one has won."""
+    handovers = {code.distinct: code.handover for code in generated}
+
+    def steps(step: Step) -> list[Step]:
+        handover = handovers[step.distinct] if isinstance(step, Use) else None
+        return handover.steps(step) if handover else [step]
+
+    if not any(handovers.values()):
+        return program
+    return replace(
+        program, steps=map_blocks(program.steps, lambda block: [s for x in block for s in steps(x)])
+    )
 
 
 def _compile_batch(
@@ -118,6 +239,6 @@ def _compile_batch(
         result.outcome = check_kernel(
             distinct.kernel, result.phases, target, run, result.machine.hints, distinct.fixed
         )
-        if result.config and result.outcome.finding:
-            result.rejected.append((result.config, result.outcome.finding, text))
+        if result.outcome.finding:
+            result.reject(result.outcome.finding, text)
     return [result for result in batch if result.outcome.finding]

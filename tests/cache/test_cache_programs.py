@@ -36,6 +36,8 @@ from assay.ops.native import C_FUNCTION, NativeFunction
 from assay.programs.description import Description
 from assay.programs.stored import StoredProgram
 from assay.target import choose_target
+from assay.tuning.records import Limits
+from assay.tuning.terms import Terms
 
 pytestmark = [pytest.mark.usefixtures("cache_dir"), pytest.mark.filterwarnings("error::assay.AssayWarning")]
 
@@ -114,6 +116,7 @@ CHANGES = {
     "target.stepped_down": lambda _: (("exp", "f32", 1),),
     "toolchain.libc": lambda _: "another",
     "threads": lambda count: count + 1,
+    "terms": lambda _: Terms(limits=Limits(1.0, 1.0, 1)),
     "choose": lambda _: min,
 }
 

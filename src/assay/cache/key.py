@@ -20,6 +20,12 @@ class Indescribable(InternalError):
     """A value that a key can't tell from every other."""
 
 
+class Described:
+    """An object that a key knows by its `key_text`, which differs whenever what the object does may."""
+
+    key_text: str
+
+
 def about(words: str) -> dict[str, str]:
     """Metadata for a description's field: what `assay cache why` calls it."""
     return {"about": words}
@@ -89,6 +95,8 @@ def exact_text(value: Any, describe: Describe, label: str) -> str:
         return f"({', '.join(map(text, value))})"
     if (known := describe(value)) is not None:
         return known
+    if isinstance(value, Described):
+        return f"{kind.__qualname__}({value.key_text!r})"
     if isinstance(value, PurePath):
         return f"Path({str(value)!r})"
     if isinstance(value, Enum):

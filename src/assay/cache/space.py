@@ -19,6 +19,8 @@ _COUNTS = struct.Struct("<QQ")  # bytes, and writes since the last scan
 _WRITES_BETWEEN_SCANS = 1000
 _KEPT_SHARE = 0.8  # eviction leaves room, or a full store would scan for every write
 _PATIENCE = 10.0
+# These go last: they are small, dear to make again, and would not come out the same.
+LASTING_KINDS = ("tuning", "faults")
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ def _sweep(folder: Path) -> list[Stored]:
 def _evict(entries: list[Stored], wanted: int) -> int:
     """A process that has a file open or mapped keeps it: only the name goes."""
     freed = 0
-    for entry in entries:
+    for entry in sorted(entries, key=lambda entry: entry.kind in LASTING_KINDS):
         if freed >= wanted:
             break
         entry.path.unlink(missing_ok=True)

@@ -11,6 +11,21 @@ from assay.errors import Location
 from assay.ir.graph import Graph
 from assay.target import Target
 
+REFERENCE = "NumPy reference"  # what runs a kernel that has no candidate left
+STATUSES = (
+    "ok",
+    "denylisted",
+    "disqualified",
+    "compile_error",
+    "scratch_limit",
+    "launch_error",
+    "invalid_timing",
+    "wrong_result",
+    "redzone_modified",
+    "crashed",
+    "timed_out",
+)
+
 
 @dataclass(frozen=True)
 class Avoid:
@@ -24,8 +39,13 @@ class Avoid:
 @dataclass(frozen=True)
 class CandidateSummary:
     name: str
-    status: str  # "ok", "not_tried", "wrong_result" or "redzone_modified"
+    status: str  # one of `STATUSES` or, without tuning, "not_tried"
     message: str
+    seconds: float | None = None
+    scratch_bytes: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.status}: {self.message}"
 
 
 @dataclass(frozen=True)
@@ -35,9 +55,9 @@ class KernelSummary:
     locations: tuple[Location, ...]
     chosen: str  # the name of a candidate
     candidates: tuple[CandidateSummary, ...]
-    scratch_bytes: int
     verdict: str  # "passed", "inconclusive", "replaced" or "unchecked"
     how: str  # "whole" or "at a smaller size", with details
+    tuning: str | None = None  # "measured" or "stored", if the tuner chose
 
     @property
     def title(self) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -63,20 +63,36 @@ class Fault:
     mismatch: Mismatch
     remedy: str  # what runs in its place, as a sentence
     script: Callable[[], str]  # the source of a program that shows the fault, and then exits with status 1
+    more: str = ""  # lines that follow
+
+    def text(self, strict: bool) -> str:
+        where = f" at {self.location}" if self.location else ""
+        return (
+            f"{self.subject}{where} failed its check on {self.target.name} with LLVM {llvm_version()}: "
+            f"{self.mismatch}. {'' if strict else self.remedy + ' '}{save_script(self.script())}{self.more}"
+        )
 
 
-def announce(faults: list[Fault], function: str, strict: bool) -> None:
+@dataclass(frozen=True)
+class Setback:
+    """Something that Assay had to work round, with no wrong element to show for it."""
+
+    subject: str
+    location: Location | None
+    problem: str
+    remedy: str
+    more: str = ""
+
+    def text(self, strict: bool) -> str:
+        where = f" at {self.location}" if self.location else ""
+        return f"{self.subject}{where}: {self.problem}.{'' if strict else ' ' + self.remedy}{self.more}"
+
+
+def announce(faults: Sequence[Fault | Setback], function: str, strict: bool) -> None:
     """One warning for all that went wrong in one call or, if `strict`, an error."""
     if not faults:
         return
-    parts = []
-    for fault in faults:
-        where = f" at {fault.location}" if fault.location else ""
-        parts.append(
-            f"{fault.subject}{where} failed its check on {fault.target.name} with LLVM {llvm_version()}: "
-            f"{fault.mismatch}. {'' if strict else fault.remedy + ' '}{_save(fault.script())}"
-        )
-    message = f"{function}: " + "\n".join(parts)
+    message = f"{function}: " + "\n".join(fault.text(strict) for fault in faults)
     if strict:
         raise CheckError(
             f"{message}\nWithout strict=True, Assay would work round this and give the right answer."
@@ -84,7 +100,7 @@ def announce(faults: list[Fault], function: str, strict: bool) -> None:
     warn(message, faults[0].location)
 
 
-def _save(script: str) -> str:
+def save_script(script: str) -> str:
     try:
         if folder := config.dump_dir():
             folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""`assay cache`: shows, explains and clears the cache on disk."""
+"""`assay cache`: shows, explains and clears the cache on disk, and moves tuning results in and out."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ import sys
 from collections.abc import Callable
 from dataclasses import asdict
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
-from assay.cache import catalogue, space, store
+from assay.cache import catalogue, notes, space, store
 from assay.cache.catalogue import Listed
 from assay.errors import error
+from assay.report.table import printable
 
 FORMAT_VERSION = 1
 _DIGITS = 12
@@ -22,8 +24,8 @@ _ASKED_FOR = ("program", "library")  # the other kinds come with these
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.description = (
-        "Compiled programs, check verdicts and native libraries are kept in the folder ASSAY_CACHE_DIR, "
-        "up to ASSAY_CACHE_SIZE (such as 500M; 0 turns the cache off)."
+        "Compiled programs, check verdicts, tuning results and native libraries are kept in the folder "
+        "ASSAY_CACHE_DIR, up to ASSAY_CACHE_SIZE (such as 500M; 0 turns the cache off)."
     )
     parser.epilog = (
         "The exit status is 0 on success, 1 if `why` finds no such entry or `info` finds the folder "
@@ -40,6 +42,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("info", _info, "show the folder, its state and how full it is")
     add("list", _list, "list the entries, most recently used first")
     add("clear", _clear, "remove every entry, and no other file")
+    add("export", _export, "write the tuning results to a file").add_argument("file", type=Path)
+    add("import", _import, "add the tuning results from a file").add_argument("file", type=Path)
     why = add("why", _why, "say how an entry's key differs from that of the nearest earlier entry")
     why.add_argument(
         "entry",
@@ -79,7 +83,7 @@ def _list(options: argparse.Namespace) -> int:
     headings = "digest", "kind", Column("size", justify="right"), "last used", Column("name", overflow="fold")
     table = Table(*headings, box=None, pad_edge=False)
     for file, label in entries:
-        name = _printable(label.name) if label else "(damaged, or in another release's format)"
+        name = printable(label.name) if label else "(damaged, or in another release's format)"
         table.add_row(file.digest[:_DIGITS], file.kind, _size(file.size), _time(file.used), name)
     Console(markup=False, highlight=False, emoji=False).print(table)
     return 0
@@ -92,6 +96,42 @@ def _clear(options: argparse.Namespace) -> int:
     line = f"Removed {count} {'entry' if count == 1 else 'entries'} ({_size(size)}) from {folder}."
     _print(options, {"folder": str(folder), "removed": count, "bytes": size}, [line])
     return 0
+
+
+def _export(options: argparse.Namespace) -> int:
+    from assay.tuning import export_results
+
+    _require_cache()
+    count = export_results(options.file)
+    _print(
+        options,
+        {"file": str(options.file), "results": count},
+        [f"Wrote {_results(count)} to {options.file}."],
+    )
+    return 0
+
+
+def _import(options: argparse.Namespace) -> int:
+    from assay.tuning.exchange import foreign_note, read_results
+
+    _require_cache()
+    records = read_results(options.file)
+    if not all(notes.write(record.key, record.to_bytes()) for record in records):
+        raise error(OSError, f"can't store the results in the cache folder {store().folder}")
+    note = foreign_note(records)
+    lines = [f"Added {_results(len(records))} to {store().folder}.", *([f"Note: {note}."] if note else [])]
+    _print(options, {"file": str(options.file), "results": len(records), "note": note}, lines)
+    return 0
+
+
+def _require_cache() -> None:
+    if not store().limit:
+        raise error(ValueError, "the cache is off, so it holds no tuning results; unset ASSAY_CACHE_SIZE")
+    _in_folder("read", lambda: catalogue.listing(store()))
+
+
+def _results(count: int) -> str:
+    return f"{count} tuning result{'s' * (count != 1)}"
 
 
 def _why(options: argparse.Namespace) -> int:
@@ -169,12 +209,7 @@ def _print(options: argparse.Namespace, document: dict[str, Any], lines: list[st
     if options.json:
         print(json.dumps({"format_version": FORMAT_VERSION, **document}, indent=2))
     else:
-        print("\n".join(map(_printable, lines)))
-
-
-def _printable(text: str) -> str:
-    """Names and paths must not steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+        print("\n".join(map(printable, lines)))
 
 
 def _time(seconds: float) -> str:

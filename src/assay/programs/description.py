@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from assay.cache import about
+from assay.cache.notes import Stamps
 from assay.check.build import Avoid, HostCallSummary, KernelSummary
 from assay.generate import Chooser
 from assay.ir.graph import Graph
@@ -13,10 +15,13 @@ from assay.llvm.toolchain import Toolchain
 from assay.runtime.load import Code
 from assay.target import Target
 
+if TYPE_CHECKING:
+    from assay.tuning.terms import Terms
+
 
 @dataclass(frozen=True)
 class Description:
-    """The only input of a build. Each field is part of the program's key."""
+    """The input of a build, besides its `Notes`. Each field is part of the program's key."""
 
     graph: Graph = field(metadata=about("the traced function: its ops, shapes, dtypes or constants"))
     signature: Signature = field(
@@ -27,6 +32,7 @@ class Description:
     checked: bool = field(metadata=about("whether the code is checked (check=, or ASSAY_CHECK)"))
     toolchain: Toolchain
     avoid: Avoid = field(default=Avoid(), metadata=about("the parts of the compiler that are avoided"))
+    terms: Terms | None = field(default=None, metadata=about("tune=, or the denylist (ASSAY_DENYLIST)"))
     choose: Chooser | None = None  # no key can describe one, so its builds are not stored
 
 
@@ -39,3 +45,4 @@ class Image:
     kernels: tuple[KernelSummary, ...]
     host_calls: tuple[HostCallSummary, ...]
     arena_bytes: int
+    stamps: Stamps  # of the tuning results and the remembered faults that the build went by

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from assay.cache import Key, Store, sources, store
 from assay.cache.key import Indescribable
-from assay.check.faults import Fault
+from assay.cache.notes import still_stand
+from assay.check.faults import Fault, Setback
 from assay.ir.graph import Graph
 from assay.programs import pickling
 from assay.programs.description import Description, Image
@@ -52,8 +53,8 @@ class StoredProgram:
         return (image, verdict) if image and mark == self._mark else None
 
     def image(
-        self, graph: Graph, make: Callable[[], tuple[Image, list[Fault]]], *, reuse: bool
-    ) -> tuple[Image, list[Fault], bool]:
+        self, graph: Graph, make: Callable[[], tuple[Image, list[Fault | Setback]]], *, reuse: bool
+    ) -> tuple[Image, list[Fault | Setback], bool]:
         """The stored image or else a new one, the faults found in making it, and whether it was stored.
 
         `graph` is the described one, or a copy of it with other callables.
@@ -91,8 +92,11 @@ class StoredProgram:
     def _read(self, outline: Outline) -> Image | None:
         if (entry := self._store.read(self._key)) is None:
             return None
+        image = pickling.loads(memoryview(entry.data)[_MARK_BYTES:], outline.outside)
+        if not still_stand(image.stamps):
+            return None
         self._mark = entry.data[:_MARK_BYTES]
-        return pickling.loads(memoryview(entry.data)[_MARK_BYTES:], outline.outside)
+        return image
 
     def _write(self, image: Image, outline: Outline) -> None:
         mark, self._mark = os.urandom(_MARK_BYTES), None

@@ -11,6 +11,7 @@ from typing import Any
 
 from assay.check.build import Build, KernelSummary
 from assay.errors import Location, error
+from assay.report.table import candidate_table, printable
 
 FORMAT_VERSION = 1
 _WIDTH = 100
@@ -19,7 +20,7 @@ _LINES_SHOWN = 12
 
 @dataclass(frozen=True)
 class Candidate:
-    """One way to run a kernel. Its `status` is "ok", "not_tried", "wrong_result" or "redzone_modified"."""
+    """One way to run a kernel. docs/tuning.md lists the statuses."""
 
     name: str
     status: str
@@ -37,6 +38,7 @@ class Kernel:
     candidates: list[Candidate]
     verdict: str  # "passed", "inconclusive", "replaced" or "unchecked"
     checked: str  # how
+    tuning: str | None = None  # "measured" or "stored", if the tuner chose
 
 
 @dataclass(frozen=True)
@@ -82,14 +84,20 @@ class Report:
             lines.append("read from the cache, with the verdicts of its checks")
         for kernel in self.kernels:
             lines += ["", f"kernel {kernel.name}", *_field("ops", _tally(kernel.ops))]
-            for candidate in kernel.candidates:
-                if candidate.status not in ("ok", "not_tried"):
-                    lines += _field("rejected", f"{candidate.name}: {candidate.message}")
+            for candidate in () if kernel.tuning else kernel.candidates:
+                if candidate.status not in ("ok", "not_tried", "disqualified"):
+                    text = f"{candidate.name}: {candidate.message} ({candidate.status})"
+                    lines += _field("rejected", printable(text))
             lines += [
                 *_field("schedule", kernel.chosen),
                 *_field("check", f"{kernel.verdict}, {kernel.checked}"),
             ]
             lines += _quote(kernel.source)
+            if kernel.tuning:
+                lines += _field(
+                    "tuning", "measured now" if kernel.tuning == "measured" else "a stored result"
+                )
+                lines += candidate_table(kernel.candidates, kernel.chosen)
         for call in self.host_calls:
             lines += ["", f"host call {call.name}", *_field("reason", call.reason)]
             lines += _quote([call.source] if call.source else [])
@@ -103,7 +111,7 @@ def report_compiled(name: str, build: Build, program_checks: list[str]) -> Repor
         HostCall(call.name, call.reason, _source_line(call.location) if call.location else None)
         for call in build.host_calls
     ]
-    kernels = [_kernel(summary) for summary in build.kernels]
+    kernels = [_kernel(summary, build.cached) for summary in build.kernels]
     return Report(
         name,
         kernels,
@@ -115,14 +123,19 @@ def report_compiled(name: str, build: Build, program_checks: list[str]) -> Repor
     )
 
 
-def _kernel(summary: KernelSummary) -> Kernel:
-    candidates = [
-        Candidate(c.name, c.status, c.message, None, summary.scratch_bytes if c.status == "ok" else None)
-        for c in summary.candidates
-    ]
+def _kernel(summary: KernelSummary, cached: bool) -> Kernel:
+    candidates = [Candidate(**asdict(candidate)) for candidate in summary.candidates]
     source = [_source_line(location) for location in dict.fromkeys(summary.locations)]
+    tuning = "stored" if cached and summary.tuning else summary.tuning
     return Kernel(
-        summary.name, list(summary.ops), source, summary.chosen, candidates, summary.verdict, summary.how
+        summary.name,
+        list(summary.ops),
+        source,
+        summary.chosen,
+        candidates,
+        summary.verdict,
+        summary.how,
+        tuning,
     )
 
 

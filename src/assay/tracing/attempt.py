@@ -171,7 +171,12 @@ class Attempt:
         recipe, check, strict = self._recipe, config.check_mode(self._options.check), self._options.strict
         try:
             self.compiled = compile_graph(
-                recipe.graph, recipe.signature, self._name, check=check, strict=strict
+                recipe.graph,
+                recipe.signature,
+                self._name,
+                check=check,
+                strict=strict,
+                tune=self._options.tune,
             )
         except Exception as fault:
             ours = isinstance(fault, InternalError) or not isinstance(fault, AssayError | MemoryError)

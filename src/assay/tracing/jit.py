@@ -7,6 +7,8 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from assay import config
 from assay.errors import error
 from assay.tracing.dispatch import make_jitted
@@ -26,26 +28,27 @@ def jit(
 
     What can't be compiled runs in NumPy or as plain Python, with one `AssayWarning`; with `strict`, it raises
     instead. `static` names arguments that are always compile-time constants. `check` is "first", "always"
-    or "off"; None reads ASSAY_CHECK, and else means "first". `tune` accepts False and `device` "cpu".
+    or "off"; None reads ASSAY_CHECK, and else means "first". `tune` times the candidates of each matmul,
+    convolution, attention and reduction, and takes the fastest. `device` accepts "cpu".
     """
     if check is not None:
         config.check_mode(check)
-    if tune:
-        raise error(ValueError, "jit: this version has no tuning, so tune must be False")
+    if not isinstance(tune, bool | int | np.bool_):
+        raise error(TypeError, f"jit: tune must be True or False, not {tune!r}")
     if device != "cpu":
         raise error(ValueError, f"jit: this version compiles for device 'cpu' only, not {device!r}")
     names = tuple(static) if isinstance(static, Iterable) and not isinstance(static, str) else (static,)
     if not all(isinstance(name, str) for name in names):
         raise error(TypeError, f"jit: static takes the names of arguments, such as ('axis',), not {static!r}")
     if fn is None:
-        return functools.partial(jit, check=check, strict=strict, static=names)
+        return functools.partial(jit, check=check, tune=tune, strict=strict, static=names)
     if isinstance(fn, staticmethod | classmethod):
-        return type(fn)(jit(fn.__func__, check=check, strict=strict, static=names))
+        return type(fn)(jit(fn.__func__, check=check, tune=tune, strict=strict, static=names))
     if not callable(fn):
         raise error(TypeError, f"jit: expected a function, not {type(fn).__name__}; give options by keyword")
     if names:
         _check_parameters(fn, names)
-    return make_jitted(fn, Options(bool(strict), names, check))
+    return make_jitted(fn, Options(bool(strict), names, check, bool(tune)))
 
 
 def _check_parameters(function: Callable[..., Any], names: tuple[str, ...]) -> None:

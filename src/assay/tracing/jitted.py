@@ -17,6 +17,7 @@ class Options:
     strict: bool = False
     static: tuple[str, ...] = ()
     check: str | None = None
+    tune: bool = False
 
 
 class Jitted:
