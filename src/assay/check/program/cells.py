@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeAlias, cast
 import numpy as np
 
 from assay.check.program.bundles import Bundle, Native, Pick
+from assay.check.program.convolutions import Part, conv_work, whole_groups
 from assay.errors import Location
 from assay.ir.dtypes import DType
 from assay.ir.graph import Array, Op
@@ -18,6 +19,7 @@ from assay.ops import (
     FUNCTIONS,
     Broadcast,
     Concatenate,
+    Conv,
     Elementwise,
     Gather,
     Matmul,
@@ -141,9 +143,11 @@ def work_of(cell: Cell, box: Box, needed: list[Box | None]) -> float:
     if isinstance(op, Ordering):
         each = math.log2(1 + cell.inputs[0].shape[-1]) * (0.4 if isinstance(op, Sort) else 4)
         return read * (2 if isinstance(op, Nonzero) else 2 + each)
+    product_work = cell.dtype.size / 100 if cell.dtype.is_float else 1
     if isinstance(op, Matmul):
-        terms = volume(box) * cell.inputs[0].shape[-1]
-        return read / 2 + terms * (cell.dtype.size / 100 if cell.dtype.is_float else 1)
+        return read / 2 + volume(box) * cell.inputs[0].shape[-1] * product_work
+    if isinstance(op, Conv):
+        return read / 2 + conv_work(extents(needed[1] or ()), volume(box), product_work)
     if isinstance(op, Reduce | Scan):
         return 2.0 * read + 20 * volume(box) * isinstance(op, Reduce)  # NumPy is slow on short rows
     cost = FUNCTIONS[op.function].cost if isinstance(op, Elementwise) else 1
@@ -178,6 +182,8 @@ def sources(cell: Cell, box: Box) -> list[Box | None]:
     if isinstance(op, Matmul):
         inner = (0, shapes[0][-1])
         return [(*box[:-1], inner), (*box[:-2], inner, box[-1])]
+    if isinstance(op, Conv):
+        return [*conv_part(cell, box).sources()]
     if isinstance(op, Gather):
         rank = len(shapes[1])
         return [(*cell.inputs[0].box[: len(shapes) - 1], *box[rank:]), *[box[:rank]] * (len(shapes) - 1)]
@@ -193,9 +199,16 @@ def sources(cell: Cell, box: Box) -> list[Box | None]:
     return [box if shape else () for shape in shapes]
 
 
+def conv_part(cell: Cell, box: Box) -> Part:
+    assert isinstance(cell.op, Conv)
+    return Part.of(cell.op, [source.shape for source in cell.inputs], box)
+
+
 def rounded_up(cell: Cell, box: Box, most: int) -> Box:
     """`box`, and what comes with it at little cost if that makes at most `most` elements."""
     op = cell.op
+    if isinstance(op, Conv):
+        return whole_groups(op, cell.shape[-1], box)
     if isinstance(op, Ordering) and cell.inputs[0].shape[-1] <= most:
         return (*box[:-1], cell.box[-1])
     if isinstance(op, Scatter):

@@ -9,12 +9,24 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from assay.check.program.cells import Box, Cell, Request, extents, halves, is_free, volume, with_range
+from assay.check.program.cells import (
+    Box,
+    Cell,
+    Request,
+    conv_part,
+    extents,
+    halves,
+    is_free,
+    volume,
+    with_range,
+    work_of,
+)
+from assay.check.program.convolutions import Part
 from assay.check.program.layers import Layers, doubted, joined, moved, unsure
 from assay.check.program.rows import LongRow
 from assay.ir.dtypes import BOOL
 from assay.ir.graph import Array
-from assay.ops import Convert, Elementwise, Gather, Matmul, Ordering, Reduce, Scan, Scatter
+from assay.ops import Conv, Convert, Elementwise, Gather, Matmul, Ordering, Reduce, Scan, Scatter
 
 # Yields the tasks that it waits for, so that nested reductions need no recursion.
 Task: TypeAlias = Generator["Task", Any, Any]
@@ -42,7 +54,7 @@ class Folds:
             return volume(needed[1]) > self._chunk
         if isinstance(cell.op, Ordering):
             return cell.inputs[0].shape[-1] > self._chunk
-        return isinstance(cell.op, Reduce | Scan | Matmul) and max(map(volume, needed)) > self._chunk
+        return isinstance(cell.op, Reduce | Scan | Matmul | Conv) and max(map(volume, needed)) > self._chunk
 
     def fold(self, cell: Cell, needed: Sequence[Any], box: Box) -> Task:
         op = cell.op
@@ -57,6 +69,8 @@ class Folds:
             return (yield self._scatter(cell, box, base, needed[2]))
         if isinstance(op, Ordering):
             return (yield self._ordering(cell, box))
+        if isinstance(op, Conv):
+            return (yield self._conv(cell, conv_part(cell, box)))
         return (yield self._matmul(cell, (*needed[0], box[-1])))
 
     def _reduce(self, cell: Cell, op: Reduce, source: Box) -> Task:
@@ -112,6 +126,17 @@ class Folds:
         if axis == terms:
             return self._compute(cell, Elementwise("add"), *parts)
         return joined(min(axis, terms), *parts)
+
+    def _conv(self, cell: Cell, part: Part) -> Task:
+        needed = part.sources()
+        split = part.halves(volume(needed[0]) >= volume(needed[1])) if self.is_large(cell, needed) else None
+        if split is None:
+            operands = yield self._read(list(zip(cell.inputs, needed, strict=True)))
+            self._spend(work_of(cell, part.box, [*needed]))
+            return self._compute(cell, part.local_op(), *operands)
+        axis, low, high = split
+        parts = (yield self._conv(cell, low)), (yield self._conv(cell, high))
+        return self._compute(cell, Elementwise("add"), *parts) if axis is None else joined(axis, *parts)
 
     def _gather(self, cell: Cell, box: Box, needed: Sequence[Any]) -> Task:
         """Reads only the neighbourhoods that the indices point to."""

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from assay.check.program import ties
+from assay.check.program.convolutions import magnitudes, tiled_axes
 from assay.check.program.layers import Layers, is_stored, reference, scattered, three_layers, unsure
 from assay.check.program.ties import computable, distance, is_inexact
 from assay.ir.dtypes import DType
@@ -20,6 +21,7 @@ from assay.ops import (
     FUNCTIONS,
     Argsort,
     Bitcast,
+    Conv,
     Convert,
     Elementwise,
     Gather,
@@ -36,6 +38,7 @@ from assay.ops import (
 SAME_BITS, SAME_NUMBER, ROUNDED = range(3)
 APPETITE = 16  # memory for one op, in multiples of an operand
 _DEEPEST_CHAIN = 512  # terms that a compiled matmul adds in a row
+_TILE_UNITS = 16  # roundings of the largest terms nearby, for each axis that Winograd's method may take
 
 _EXACT_ON_WHOLE_NUMBERS = ("add", "subtract", "multiply", "multiply_add")
 _ARITHMETIC = {*_EXACT_ON_WHOLE_NUMBERS, "divide", "sqrt", "floor_divide", "remainder"}
@@ -72,7 +75,9 @@ def slack_of(op: Op, source: DType, result: DType) -> int:
         return SAME_NUMBER if op.function in (*_EXTREMES, "signbit", "copysign") else SAME_BITS
     if isinstance(op, Reduce | Scan):
         return ROUNDED if op.kind in ("sum", "prod") else SAME_NUMBER
-    return ROUNDED if isinstance(op, Matmul) else SAME_NUMBER if isinstance(op, Bitcast) else SAME_BITS
+    if isinstance(op, Matmul | Conv):
+        return ROUNDED
+    return SAME_NUMBER if isinstance(op, Bitcast) else SAME_BITS
 
 
 class NoisyRun:
@@ -93,6 +98,8 @@ class NoisyRun:
         values = [three_layers(value) for value in values]
         if isinstance(op, Matmul):
             result, noisy, doubt = self._matmul(op, *values)
+        elif isinstance(op, Conv):
+            result, noisy, doubt = self._conv(op, *values)
         elif isinstance(op, Reduce | Scan):
             result, noisy, doubt = self._fold(op, values[0])
         elif isinstance(op, Scatter):
@@ -217,6 +224,35 @@ class NoisyRun:
             underflows = (a != 0).astype(np.float32) @ (b != 0).astype(np.float32) > 0
         noisy = self._shake(result, noisy, scale, 2 + min(depth, _DEEPEST_CHAIN) / 16, underflows)
         return result, self._either_zero(noisy, True), doubt
+
+    def _conv(self, op: Conv, image: Layers, weights: Layers) -> tuple[Any, Any, Any]:
+        def reached(*masks: Array) -> Array:
+            return magnitudes(op, *(mask.astype(np.float32) for mask in masks)) > 0
+
+        result, x, w = op.reference(image[0], weights[0]), image[1], weights[1]
+        noisy = result if x is image[0] and w is weights[0] else op.reference(x, w)
+        doubt: Any = np.False_
+        if is_stored(image[2]) and image[2].any():
+            doubt = reached(image[2], np.ones_like(w))
+        if is_stored(weights[2]):
+            doubt = doubt | weights[2].any(tuple(range(w.ndim - 1)))
+        if not is_inexact(result):
+            return result, noisy, doubt
+        tiled, limits = len(tiled_axes(op, w.shape)), precision(result.dtype)
+        scale = magnitudes(op, np.abs(x), np.abs(w))
+        largest = limits.largest / (2 * _TILE_UNITS**tiled)  # a tile's transforms magnify what they mix
+        if not np.all(scale < largest) or not np.isfinite(w).all():
+            # A tile spreads an infinity as NaN, and an infinite weight may or may not meet the padding.
+            spread = scale if tiled else magnitudes(op, np.abs(_finite(x)), np.abs(_finite(w)))
+            doubt = doubt | ~(spread < largest) | ~np.isfinite(w).all(tuple(range(w.ndim - 1)))
+        underflows: Any = False
+        if not tiled and _is_whole(x) and _is_whole(w):
+            scale = scale * (scale * limits.unit >= 1)
+        elif (scale < limits.least_normal).any():
+            underflows = reached(x != 0, w != 0)
+        depth = math.prod(w.shape[:-1])
+        units = 2 + max(min(depth, _DEEPEST_CHAIN) / 16, _TILE_UNITS * tiled)
+        return result, self._either_zero(self._shake(result, noisy, scale, units, underflows), True), doubt
 
     def _sort(self, op: Sort, value: Layers) -> tuple[Any, Any, Any]:
         result, noisy = op.reference(value[0]), op.reference(value[1])

@@ -23,6 +23,7 @@ from assay.ir.size import Symbol
 from assay.ops import (
     Cond,
     Constant,
+    Conv,
     Convert,
     DefineSize,
     HostCall,
@@ -200,7 +201,7 @@ class Unrolling:
             return self._data(np.empty(shape, dtype.numpy), dtype, location)
         if isinstance(op, Constant | SizeValue):
             return self._data(op.reference(), dtype, location)
-        adds_up = isinstance(op, Reduce | Scan | Matmul) or (
+        adds_up = isinstance(op, Reduce | Scan | Matmul | Conv) or (
             isinstance(op, Scatter) and op.kind in ("sum", "prod")
         )
         if isinstance(op, View) and isinstance(x := inputs[0].data, np.ndarray):

@@ -31,6 +31,7 @@ from assay.ir.graph import Op
 from assay.ops import (
     Broadcast,
     Concatenate,
+    Conv,
     Gather,
     Iota,
     Ordering,
@@ -243,6 +244,8 @@ class Evaluator:
                 assert op is not None
                 if isinstance(op, Scatter):
                     inputs[2:] = shifted(inputs[2:], box)
+                elif isinstance(op, Conv):
+                    op = cells.conv_part(cell, box).local_op()
                 value = self._apply(op, inputs, cell.number)
                 if isinstance(op, Scan):
                     value = moved(itemgetter(key_of(box, pairs[0][1])), value)
