@@ -12,11 +12,12 @@ from assay.errors import AssayError
 from assay.interpret import interpret
 from assay.ir.dtypes import F64, DType, from_numpy
 from assay.ir.graph import Array, GraphBuilder, Op, TensorType, Value
-from assay.ir.size import Dim
+from assay.ir.size import Dim, Shape
 from assay.ops.emitter import Emitter
 from assay.tracing.arrays import Trace, current_trace
-from assay.tracing.arrays.layout import image_layout, image_order
-from assay.tracing.arrays.operands import as_array
+from assay.tracing.arrays.found_sizes import require_same_shape
+from assay.tracing.arrays.layout import copy_layout, image_layout, image_order
+from assay.tracing.arrays.operands import as_array, operand, value_of
 from assay.tracing.arrays.state import NoLowering, count_use, mistake, refuse
 from assay.tracing.arrays.storage import inverse
 from assay.tracing.arrays.traced_array import new_array
@@ -44,6 +45,12 @@ def real_array(given: Any, name: str) -> Any:
     if element is None or element.kind == "c":
         raise TypeError(f"{name} must hold real numbers of at most 64 bits, not {array.dtype}")
     return array
+
+
+def flag(given: Any, name: str) -> bool:
+    if not isinstance(given, int | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {given!r}")
+    return bool(given)
 
 
 def promoted(*arrays: Any) -> DType:
@@ -88,12 +95,30 @@ class Call(Emitter):
         if self.example(larger - smaller) < 0:
             raise ValueError(problem)
 
+    def number_like(self, number: Any, dtype: DType) -> Value:
+        """A scalar argument, which under `jit` may differ in each call."""
+        return self.value(np.asarray(number), dtype)
+
+    def require_shape(self, value: Value, shape: Shape, problem: str) -> Value:
+        """The `problem` has a `{}` for each of the two shapes."""
+        if value.shape != shape:
+            raise ValueError(problem.format(value.shape, shape))
+        return value
+
+    def result(self, value: Value, like: Any) -> Any:
+        """The layer's result, laid out in memory as `like` is."""
+        result = np.empty_like(like, value.dtype.numpy)
+        result[...] = self._run(value)
+        return result if result.ndim else result[()]
+
     def image(self, value: Value, like: Any) -> Any:
-        """The layer's result from a value with its channels last, laid out in memory as `like` is."""
-        graph = self.builder.finish([self.move_axis(value, -1, 1)])
+        """Likewise from a value with its channels last: they go to axis 1, and stay last in memory or not."""
         strides = [None if n == 1 else abs(s) for n, s in zip(like.shape, like.strides, strict=True)]
         order = image_order(strides) or tuple(range(like.ndim))
-        return interpret(graph, self._arrays)[0].transpose(order).copy().transpose(inverse(order))
+        return self._run(self.move_axis(value, -1, 1)).transpose(order).copy().transpose(inverse(order))
+
+    def _run(self, value: Value) -> Array:
+        return interpret(self.builder.finish([value]), self._arrays)[0]
 
 
 class _TracedCall(Call):
@@ -118,6 +143,16 @@ class _TracedCall(Call):
 
     def require_size(self, larger: Dim, smaller: Dim, problem: str) -> None:
         self.trace.require_size(larger, smaller, ValueError, problem)
+
+    def number_like(self, number: Any, dtype: DType) -> Value:
+        return value_of(operand(number), dtype)
+
+    def require_shape(self, value: Value, shape: Shape, problem: str) -> Value:
+        require_same_shape(value.shape, shape, (ValueError, problem, value.shape, shape))
+        return self.reshape(value, shape)
+
+    def result(self, value: Value, like: Any) -> Any:
+        return new_array(value, *copy_layout(like), is_scalar=True)
 
     def image(self, value: Value, like: Any) -> Any:
         return new_array(self.move_axis(value, -1, 1), *image_layout(like))

@@ -29,6 +29,18 @@ class Windows:
     before: Dim
     after: Dim
     count: Dim
+    may_overhang: bool  # whether `ceil_mode` may take the last window beyond the padding
+
+    @property
+    def span(self) -> int:
+        return span(self.taps, self.dilation)
+
+    @property
+    def is_inside(self) -> bool:
+        """Whether it is sure that no tap lies outside the input."""
+        spare = self.length - (self.count - 1) * self.stride - self.span
+        ends_inside = spare >= 0 if isinstance(spare, int) else self.after == 0 and not self.may_overhang
+        return self.before == 0 and ends_inside
 
 
 def image_array(given: Any) -> Any:
@@ -110,7 +122,18 @@ def place_windows(
             if ceil_mode and pairs[axis][1] - reach + step > 0:
                 room = length + before - 1
             count = room // step + 1
-        found.append(Windows(length, taps[axis], step, dilations[axis], before, after, count))
+        found.append(
+            Windows(
+                length,
+                taps[axis],
+                step,
+                dilations[axis],
+                before,
+                after,
+                count,
+                ceil_mode and pairs is not None,
+            )
+        )
     return found
 
 
