@@ -27,8 +27,8 @@ class CheckedProgram:
     """Calls a build, and checks the first call that fits, or every call if `always`.
 
     `make_build(graph, avoid)` compiles. `settled(call)` is told what to call in place of this object, once
-    no more checks are due. `judged(verdict)` hears of each check that the first build passes and, as None, of
-    each that fails. It holds no lock: threads that make the first call together each check their own.
+    no more checks are due. `judged(verdict)` hears of each check that finds no fault and, as None, of
+    each that does. It holds no lock: threads that make the first call together each check their own.
     """
 
     def __init__(
