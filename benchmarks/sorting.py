@@ -3,23 +3,16 @@
 Assay's argsort is stable. NumPy's time is that of its default, which is not, and which is its fastest.
 """
 
-import argparse
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
 import assay
-from benchmarks import measure, timing
+from benchmarks import side_by_side, timing
 from benchmarks.answers import WrongAnswerError
 from benchmarks.engines import Call
-from benchmarks.process import Worker
-from benchmarks.report import cell
 from benchmarks.rows import Input
 
 ENGINES = ("numpy", "assay")
@@ -129,27 +122,5 @@ def time_prepared(seconds: float) -> list[float]:
     return timing.time_calls(prepared, seconds)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.sorting", description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"default: all of {', '.join(ROWS)}")
-    parser.add_argument("--seconds", type=float, default=1.0, help="of calls for each engine and row")
-    options = parser.parse_args()
-    if unknown := [name for name in options.rows if name not in ROWS]:
-        parser.error(f"unknown rows: {', '.join(unknown)}; choose from {', '.join(ROWS)}")
-    with ExitStack() as stack:
-        workers = {engine: stack.enter_context(Worker("benchmarks.sorting")) for engine in ENGINES}
-        results = [measure.time_row(name, workers, 4, options.seconds) for name in options.rows or ROWS]
-
-    table = Table("row", *(f"{engine} ms" for engine in ENGINES), "ratio", box=box.MARKDOWN)
-    for result in results:
-        times = (cell(result.seconds.get(engine), "{:.3f}", 1e3, "failed") for engine in ENGINES)
-        table.add_row(result.row, *times, cell(result.ratio(), "{:.2f}"))
-    Console(width=140).print(table)
-    for result in results:
-        for engine, error in result.errors.items():
-            print(f"{result.row} failed on {engine}: {error}")
-    return int(any(result.errors for result in results))
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(side_by_side.main("benchmarks.sorting", __doc__, ROWS, ENGINES))

@@ -1,0 +1,39 @@
+"""The command line and the table of a benchmark whose module has `prepare` and `time_prepared`."""
+
+import argparse
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks import measure
+from benchmarks.process import Worker
+from benchmarks.report import cell
+
+ROUNDS = 4
+
+
+def main(module: str, description: str | None, rows: Collection[str], engines: Sequence[str]) -> int:
+    """The exit status is 1 if any engine fails a row."""
+    parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
+    parser.add_argument("rows", nargs="*", help=f"default: all of {', '.join(rows)}")
+    parser.add_argument("--engines", nargs="+", choices=engines, default=engines)
+    parser.add_argument("--seconds", type=float, default=1.0, help="of calls for each engine and row")
+    options = parser.parse_args()
+    if unknown := [name for name in options.rows if name not in rows]:
+        parser.error(f"unknown rows: {', '.join(unknown)}; choose from {', '.join(rows)}")
+    with ExitStack() as stack:
+        workers = {engine: stack.enter_context(Worker(module)) for engine in options.engines}
+        results = [measure.time_row(name, workers, ROUNDS, options.seconds) for name in options.rows or rows]
+
+    table = Table("row", *(f"{engine} ms" for engine in workers), "ratio", box=box.MARKDOWN)
+    for result in results:
+        times = (cell(result.seconds.get(engine), "{:.3g}", 1e3, "failed") for engine in workers)
+        table.add_row(result.row, *times, cell(result.ratio(), "{:.2f}"))
+    Console(width=140).print(table)
+    for result in results:
+        for engine, error in result.errors.items():
+            print(f"{result.row} failed on {engine}: {error}")
+    return int(any(result.errors for result in results))
