@@ -113,6 +113,10 @@ class _Planner:
         widest = max(*(node.dtype.size for node in main), *(node.dtype.size // 2 for node in varying))
         widest = max(widest, 4 if any(node.dtype.is_half for node in varying) else 1)
         self.lanes = max((machine.vector_bytes or self.target.vector_bytes) // widest, 1)
+        # A whole narrow vector beats half a wide one: a load must wait long for a masked store before it.
+        lengths = [extent(axis) for axis in stage.all_axes]
+        while self.lanes * widest > 16 and all(isinstance(n, int) and 2 * n <= self.lanes for n in lengths):
+            self.lanes //= 2
         self.masked = self.target.can_mask(
             min(node.dtype.size for node in varying if isinstance(node, Element))
         )
