@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -23,20 +21,21 @@ from assay.tracing.arrays.storage import inverse
 from assay.tracing.arrays.traced_array import new_array
 
 
-@contextmanager
-def named(layer: str) -> Iterator[None]:
-    """Gives the errors raised inside it the layer's name and the user's line."""
-    count_use()
-    try:
-        yield
-    except NoLowering as cause:
-        refuse(f"{layer} can't be compiled here: {cause}")
-    except AssayError:
-        raise
-    except (TypeError, ValueError) as cause:
-        raise mistake(
-            TypeError if isinstance(cause, TypeError) else ValueError, f"{layer}: {cause}"
-        ) from None
+class named:
+    """Gives the errors raised inside it the layer's name and the user's line, which contextlib would hide."""
+
+    def __init__(self, layer: str) -> None:
+        self._layer = layer
+
+    def __enter__(self) -> None:
+        count_use()
+
+    def __exit__(self, kind: object, cause: BaseException | None, traceback: object) -> None:
+        if isinstance(cause, NoLowering):
+            refuse(f"{self._layer} can't be compiled here: {cause}")
+        if isinstance(cause, TypeError | ValueError) and not isinstance(cause, AssayError):
+            plain = TypeError if isinstance(cause, TypeError) else ValueError
+            raise mistake(plain, f"{self._layer}: {cause}") from None
 
 
 def real_array(given: Any, name: str) -> Any:

@@ -90,6 +90,10 @@ def paddings(given: Any, rank: int) -> list[tuple[int, int]] | None:
     return [(integer(before, "padding", 0), integer(after, "padding", 0)) for before, after in pairs]
 
 
+def require_elements(b: Call, length: Dim, axis: int) -> None:
+    b.require_size(length, 1, f"axis {axis + 2} of x is empty; a spatial axis needs at least one element")
+
+
 def span(taps: int, dilation: int) -> int:
     return (taps - 1) * dilation + 1
 
@@ -108,7 +112,7 @@ def place_windows(
     pairs = paddings(padding, rank)
     for axis, (length, step) in enumerate(zip(space, strides, strict=True)):
         reach = span(taps[axis], dilations[axis])
-        b.require_size(length, 1, f"axis {axis + 2} of x is empty; only the batch may be")
+        require_elements(b, length, axis)
         before, after = _same_padding(length, reach, step) if pairs is None else pairs[axis]
         if pairs is None:
             count = ceil_divide(length, step)

@@ -19,7 +19,7 @@ from assay.tracing.arrays import traceable
 
 Axes: TypeAlias = Sequence[Windows]
 
-_MOST_TAPS = 2**31 - 1  # they are numbered in int32
+_NO_TAP = 2**29  # above the number of any tap, yet three of it fit an int32
 
 
 @traceable
@@ -80,7 +80,7 @@ def _place(
     for axis in axes:
         if (most := max(map(b.example, (axis.before, axis.after)))) >= axis.span:
             raise ValueError(f"a padding of {most} would fill a window of {axis.span}; use less padding")
-    if math.prod(taps) > _MOST_TAPS:
+    if math.prod(taps) >= _NO_TAP:
         raise ValueError(f"a window of {taps} is too large")
     return axes
 
@@ -94,13 +94,11 @@ def _maxima(b: Emitter, image: Value, axes: Axes) -> Value:
 def _maxima_and_taps(b: Emitter, image: Value, axes: Axes) -> list[Value]:
     """Also the number of the first tap that holds each maximum."""
     maxima, windows = _maxima(b, image, axes), _windows(b, image, axes, [False] * len(axes), 0)
-    taps = [b.convert(b.positions((axis.count, axis.taps), 1), I32) for axis in axes]
+    taps = [(b.positions((axis.count, axis.taps), 1), _inside(b, axis)) for axis in axes]
     numbers = _tap_numbers(b, taps, axes, windows.shape)
+    # A window whose taps all miss the image gets a number that no tap has.
     attains = b.attains(windows, b.stretch(maxima, windows.shape, _tap_axes(windows)))
-    for place, axis in enumerate(axes):
-        if not axis.is_inside:
-            attains = b.apply("bitwise_and", attains, _spread(b, _inside(b, axis), place, windows.shape))
-    return [maxima, _over_taps(b, "min", b.apply("where", attains, numbers, _MOST_TAPS))]
+    return [maxima, _over_taps(b, "min", b.apply("where", attains, numbers, _NO_TAP - 1))]
 
 
 def _sums(b: Emitter, image: Value, axes: Axes) -> list[Value]:
@@ -132,12 +130,13 @@ def _with_gradient(
 
 def _gathered(b: Emitter, axes: Axes, g: Value, chosen: Value | None = None) -> Value:
     """For each element of the image, the sum of `g` over the windows in which it has a part."""
-    windows, taps, exists = zip(*(_covering(b, axis) for axis in axes), strict=True)
+    windows, taps, exist = zip(*(_covering(b, axis) for axis in axes), strict=True)
     terms = b.widen(_read(b, g, windows))
-    masks = [_spread(b, mask, place, terms.shape) for place, mask in enumerate(exists)]
-    if chosen is not None:
-        masks.append(b.apply("equal", _read(b, chosen, windows), _tap_numbers(b, taps, axes, terms.shape)))
-    is_due = functools.reduce(functools.partial(b.apply, "bitwise_and"), masks)
+    numbers = _tap_numbers(b, list(zip(taps, exist, strict=True)), axes, terms.shape)
+    if chosen is None:
+        is_due = b.apply("less", numbers, _NO_TAP)
+    else:
+        is_due = b.apply("equal", numbers, _read(b, chosen, windows))
     return b.convert(_over_taps(b, "sum", b.apply("where", is_due, terms, 0)), g.dtype)
 
 
@@ -158,7 +157,7 @@ def _covering(b: Emitter, axis: Windows) -> tuple[Value, Value, Value]:
     is_tap = b.apply(
         "equal", b.apply("multiply", b.apply("minimum", tap, axis.taps - 1), axis.dilation), offset
     )
-    return window, b.convert(tap, I32), b.apply("bitwise_and", is_tap, _between(b, window, 0, axis.count))
+    return window, tap, b.apply("bitwise_and", is_tap, _between(b, window, 0, axis.count))
 
 
 def _windows(b: Emitter, image: Value, axes: Axes, masked: Sequence[bool], fill: float) -> Value:
@@ -212,14 +211,13 @@ def _spread(b: Emitter, table: Value, place: int, shape: Shape) -> Value:
     return b.stretch(table, shape, [axis for axis in range(len(shape)) if axis not in own])
 
 
-def _tap_numbers(b: Emitter, taps: Sequence[Value], axes: Axes, shape: Shape) -> Value:
-    """In C order, from a table of taps for each axis."""
-    numbers = _spread(b, taps[0], 0, shape)
-    for place, axis in enumerate(axes[1:], 1):
-        numbers = b.apply(
-            "add", b.apply("multiply", numbers, axis.taps), _spread(b, taps[place], place, shape)
-        )
-    return numbers
+def _tap_numbers(b: Emitter, taps: Sequence[tuple[Value, Value]], axes: Axes, shape: Shape) -> Value:
+    """In C order, from a table of taps for each axis and whether they exist. Else at least `_NO_TAP`."""
+    parts = []
+    for place, (tap, exists) in enumerate(taps):
+        share = b.apply("multiply", tap, math.prod(axis.taps for axis in axes[place + 1 :]))
+        parts.append(_spread(b, b.convert(b.apply("where", exists, share, _NO_TAP), I32), place, shape))
+    return functools.reduce(functools.partial(b.apply, "add"), parts)
 
 
 def _tap_axes(windows: Value) -> range:

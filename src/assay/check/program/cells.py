@@ -147,7 +147,7 @@ def work_of(cell: Cell, box: Box, needed: list[Box | None]) -> float:
     if isinstance(op, Matmul):
         return read / 2 + volume(box) * cell.inputs[0].shape[-1] * product_work
     if isinstance(op, Conv):
-        return read / 2 + conv_work(extents(needed[1] or ()), volume(box), product_work)
+        return read / 2 + conv_work(extents(needed[1] or ()), extents(box), product_work)
     if isinstance(op, Reduce | Scan):
         return 2.0 * read + 20 * volume(box) * isinstance(op, Reduce)  # NumPy is slow on short rows
     cost = FUNCTIONS[op.function].cost if isinstance(op, Elementwise) else 1

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 # Winograd's F(4, 3) makes four results together, so each shares in the errors of three neighbours a side.
 _NEIGHBOURS = 3
-_TAP_WORK = 20_000  # Python's own time for one tap of the reference
+_STEP_WORK = 20_000  # Python's own time for one step of the reference
 
 
 def tiled_axes(op: Conv, weights: tuple[int, ...]) -> list[int]:
@@ -103,10 +103,11 @@ def whole_groups(op: Conv, outputs: int, box: Box) -> Box:
     return box if op.groups == 1 else (*box[:-1], (start - start % each, stop + -stop % each))
 
 
-def conv_work(weights: tuple[int, ...], results: int, product_work: float) -> float:
-    """The reference adds a product of matrices for each tap."""
+def conv_work(weights: tuple[int, ...], result: tuple[int, ...], product_work: float) -> float:
+    """The reference makes a product of matrices for each tap, or for each position if those are fewer."""
+    taps, positions = math.prod(weights[:-2]), math.prod(result[1:-1])
     each = product_work * weights[-2] if weights[-2] > 1 else 1
-    return math.prod(weights[:-2]) * (_TAP_WORK + results * (each + 0.5))
+    return min(taps, positions) * _STEP_WORK + taps * math.prod(result) * (each + 0.5 * (taps <= positions))
 
 
 def magnitudes(op: Conv, x: Array, w: Array) -> Array:
