@@ -52,6 +52,7 @@ class Phase:
     tasks: Dim
     scratch_bytes: Dim
     choices: Mapping[Symbol, Dim] = field(default_factory=dict)
+    winograd: int = 0  # the side of its tiles, if it uses that rewrite, for which the check has another bound
 
 
 class PhaseBuilder:

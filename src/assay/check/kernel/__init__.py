@@ -14,6 +14,7 @@ from assay.check.kernel.memory import POISON, TrialBuffer, TrialMemory, lazy_zer
 from assay.check.kernel.reference import Grid, run_stages
 from assay.check.kernel.script import Call, Region, kernel_script
 from assay.check.kernel.trials import Trial, can_run, trials
+from assay.check.kernel.winograd import run_in_tiles
 from assay.cpu.prepared import Panels, Prepared
 from assay.cpu.task import CACHE_LINE, Argument, Phase
 from assay.ir.graph import Array
@@ -72,6 +73,7 @@ def check_kernel(
 class _Attempt:
     def __init__(self, kernel: Kernel, phases: Sequence[Phase], target: Target, trial: Trial) -> None:
         self.kernel, self.target, self.trial = kernel, target, trial
+        self.winograd = max(phase.winograd for phase in phases)
         self.memory = TrialMemory(kernel, trial)
         self.regions: list[Array] = []
         self.recipes: list[Region] = []  # how a script makes each region
@@ -140,9 +142,11 @@ class _Attempt:
                 mismatch = Mismatch((byte - start,), region[byte], 0xFF, "the guard of its scratch memory")
                 return self.finding("redzone_modified", mismatch, number, byte, np.array(0xFF, np.uint8))
         self.memory.reset()
-        run_stages(
-            self.kernel, self.trial.sizes, self.memory, Arithmetic(precise, self.trial.data == "whole")
-        )
+        arithmetic = Arithmetic(precise, self.trial.data == "whole")
+        if self.winograd:
+            run_in_tiles(self.kernel, self.winograd, self.trial.sizes, self.memory, arithmetic)
+        else:
+            run_stages(self.kernel, self.trial.sizes, self.memory, arithmetic)
         self.compared = self.informative = 0
         with np.errstate(all="ignore"):
             for buffer, memory in self.memory.buffers.items():

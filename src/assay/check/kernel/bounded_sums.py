@@ -77,8 +77,11 @@ def _position(kind: str, x: Bounded, dtype: DType) -> Bounded:
     return Bounded(found, unknown_where(doubt))
 
 
-def contract(a: Array, b: Array, dtype: DType, whole_numbers: bool) -> Bounded:
-    """The sum of `a * b`, which broadcast, without the products ever being stored."""
+def contract(a: Array, b: Array, dtype: DType, whole_numbers: bool, is_padded: bool = False) -> Bounded:
+    """The sum of `a * b`, which broadcast, without the products ever being stored.
+
+    If `a` `is_padded`, a kernel may skip its zeros, and with them the NaN of 0 * inf.
+    """
     if not dtype.is_float:
         return Bounded(_matmul(a, b))
     whole = whole_numbers and bool(is_whole(a).all() and is_whole(b).all())
@@ -87,16 +90,18 @@ def contract(a: Array, b: Array, dtype: DType, whole_numbers: bool) -> Bounded:
     )
     if largest_term * len(a) * format_of(dtype).roundoff < 1:  # every partial sum is exact
         return Bounded(_matmul(a, b) + dtype.numpy.type(0))
-    a, b = wide(a), wide(b)
+    a, b, doubt = wide(a), wide(b), None
     if not (np.isfinite(a).all() and np.isfinite(b).all()):
         # A BLAS may skip the zeros of one side, and with them the NaN of 0 * inf.
         total = np.einsum("k...,k...->...", a, b)
+        if is_padded:
+            doubt = unknown_where(_matmul(wide(a == 0), wide(~np.isfinite(b))) > 0)
         a, b = (np.where(np.isfinite(x), x, 0.0) for x in (a, b))
     else:
         total = _matmul(a, b) + 0.0
     magnitude = _matmul(np.abs(a), np.abs(b))
     chain = len(a) if dtype.size == 8 else min(len(a), 512)  # in float64 the reference rounds too
-    return bounded_sum(np.asarray(total).astype(dtype.numpy), dtype, magnitude, len(a), chain, whole, None)
+    return bounded_sum(np.asarray(total).astype(dtype.numpy), dtype, magnitude, len(a), chain, whole, doubt)
 
 
 def _matmul(a: Array, b: Array) -> Array:

@@ -1,0 +1,47 @@
+"""Copies of a convolution's operands, for the algorithms that need whole vectors along one axis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from assay.cpu.blocks import step_of
+from assay.cpu.prepared import Prepared
+from assay.cpu.rows import rows_configs, schedule_rows
+from assay.cpu.task import Argument, Machine, Phase
+from assay.ir.size import Shape, Symbol, symbols
+from assay.kernels.expr import Element, dense_element, extent, points
+from assay.kernels.kernel import Kernel
+from assay.kernels.stage import Stage
+
+_CYCLES_TO_COPY = 0.7  # for each element, with the transposing and the way to memory and back
+
+
+def constant_layout(element: Element, axes: Sequence[Symbol], machine: Machine) -> tuple[Shape, Shape] | None:
+    """The shape and strides, if the element is of a constant that can be `Prepared`."""
+    shape, strides = tuple(map(extent, axes)), tuple(step_of(element, axis) for axis in axes)
+    is_known = all(symbols(dim) <= machine.fixed.keys() for dim in (*shape, *strides))
+    return (shape, strides) if element.buffer.frozen and element.start == 0 and is_known else None
+
+
+class DenseAlong:
+    """An operand whose steps along `axis` are 1: the element itself if they are, and else a copy."""
+
+    def __init__(self, source: Element, axis: Symbol, order: Sequence[Symbol], machine: Machine) -> None:
+        """`order` lists the source's axes as a copy should have them."""
+        self.source, self.machine = source, machine
+        self.axes = (*(other for other in order if other in source.axes and other != axis), axis)
+        is_dense = step_of(source, axis) == 1 or axis.extent == 1
+        self.element = source if is_dense else dense_element(source.dtype, self.axes)
+        layout = None if is_dense else constant_layout(source, self.axes, machine)
+        self.argument: Argument = Prepared(source.buffer, *layout) if layout else self.element.buffer
+        self.is_copied = not is_dense and not layout
+
+    @property
+    def cycles(self) -> float:
+        return self.is_copied * _CYCLES_TO_COPY * points(self.axes, self.machine.hints)
+
+    def phases(self) -> list[Phase]:
+        if not self.is_copied:
+            return []
+        kernel = Kernel((Stage(self.axes, self.element, self.source),), len(self.axes))
+        return schedule_rows(kernel, self.machine, rows_configs(kernel, self.machine)[0])

@@ -1,0 +1,147 @@
+"""Winograd's convolution for 3x3 windows: 2.25 or 4 times fewer products, for larger weights and errors."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+from assay.cpu.convolution.algorithm import ConvConfig
+from assay.cpu.convolution.winograd_loops import Blocking, Operands, WinogradLoops
+from assay.cpu.convolution.winograd_transforms import TAPS
+from assay.cpu.convolution.winograd_weights import Weights
+from assay.cpu.task import TASK_COST, Machine, Phase
+from assay.cpu.tile import lanes_of
+from assay.kernels.convolution import Geometry
+from assay.kernels.expr import points
+
+_SIZES = 2, 4
+_SHAPES_FOR_EACH_SIZE = 2
+_MOST_ROWS = 8  # each takes a pointer register
+_MOST_TILES = 64  # in a block; with this many the weights arrive from memory in time
+_SPAN_BYTES = 256
+_BYTES_IN_A_CYCLE = 10  # from beyond the level 2 cache
+_COLD_BYTES_IN_A_CYCLE = 5  # in a model, the other layers have driven the weights out of every cache
+
+
+@dataclass(frozen=True)
+class WinogradConfig(ConvConfig):
+    """Tiles of `size` by `size` results, multiplied in a register tile of `rows` by `vectors`."""
+
+    algorithm: ClassVar[str] = "winograd"
+    size: int
+    rows: int
+    vectors: int
+
+    def __str__(self) -> str:
+        return f"winograd F({self.size}x{self.size}, 3x3), {self.rows} tiles by {self.vectors} vectors"
+
+    @classmethod
+    def refusal(cls, geometry: Geometry, machine: Machine) -> str | None:
+        directions = geometry.directions
+        if not geometry.x.dtype.is_float:
+            return "its transforms need fractions, and these are integers"
+        if [direction.tap.extent for direction in directions] != [TAPS, TAPS]:
+            return "the window is not 3x3"
+        if any(direction.position is None for direction in directions):
+            return "the result has only one row or column"
+        if any((direction.stride, direction.dilation) != (1, 1) for direction in directions):
+            return "the stride or the dilation is not 1"
+        if geometry.channel.extent == 1 or len(geometry.outputs) != 1:
+            return "a group has only one input or output channel"
+        return None
+
+    @classmethod
+    def configs(cls, geometry: Geometry, machine: Machine) -> list[tuple[float, Self]]:
+        target = machine.target
+        spare = 1 if target.has_fma else 2  # for the factor from the input, and for a product
+        shapes = [
+            (rows, vectors)
+            for rows in range(1, _MOST_ROWS + 1)
+            for vectors in range(1, 5)
+            if (rows + 1) * vectors + spare <= target.registers
+        ]
+        operands, found = Operands(geometry, machine), []
+        for size in _SIZES:
+            costs = [_Costs(operands, cls(size, *shape)) for shape in shapes]
+            for cost in sorted(costs, key=lambda cost: cost.products)[:_SHAPES_FOR_EACH_SIZE]:
+                found.append((cost.total(), cls(size, cost.config.rows, cost.config.vectors)))
+        return found
+
+    def phases(self, geometry: Geometry, machine: Machine) -> list[Phase]:
+        operands = Operands(geometry, machine)
+        blocking = _Costs(operands, self).best(machine.threads)[1]
+        weights = Weights(geometry, machine, self.size, self.vectors)
+        phase = WinogradLoops(operands, weights, blocking).phase()
+        return [*operands.x.phases(), *weights.phases(), replace(phase, winograd=self.size)]
+
+
+class _Costs:
+    """In cycles, at the hinted sizes."""
+
+    def __init__(self, operands: Operands, config: WinogradConfig) -> None:
+        geometry, machine = operands.geometry, operands.machine
+        self.operands, self.config, self.item = operands, config, geometry.x.dtype.size
+        self.lanes = lanes_of(machine.target, geometry.x.dtype)
+        self.width, self.points = config.vectors * self.lanes, (config.size + TAPS - 1) ** 2
+        self.groups, images, self.channels, outputs, *sides = (
+            max(points(axes, machine.hints), 1)
+            for axes in (
+                geometry.groups,
+                geometry.batch,
+                [geometry.channel],
+                geometry.outputs,
+                *([axis] for axis in operands.positions),
+            )
+        )
+        self.tiles = images * math.prod(math.ceil(side / config.size) for side in sides)
+        self.panels = math.ceil(outputs / self.width)
+        self.spans = math.ceil(self.panels / max(round(_SPAN_BYTES / (self.width * self.item)), 1))
+        self.span = math.ceil(self.panels / self.spans)
+        self.weight_bytes = self.points * self.channels * self.panels * self.width * self.item
+        rows, vectors = config.rows, config.vectors
+        # Two multiply-adds or two loads start in a cycle, and a sum waits four cycles for its last term.
+        step = max(rows * vectors / 2, (rows + vectors) / 2, 4) + (rows + vectors) / 32
+        call = step * self.channels + rows * vectors + 25
+        self.products = math.ceil(self.tiles / rows) * self.points * self.panels * call
+
+    def best(self, threads: int) -> tuple[float, Blocking]:
+        """How to cut the work of a group. No sum's order depends on that."""
+        rows, size, room = self.config.rows, self.config.size, self.operands.machine.target.l2_bytes
+        vectors_in = math.ceil(self.channels / self.lanes)
+        inputs = self.tiles * self.points * (3 * vectors_in + 5)
+        outputs = self.tiles * (
+            self.panels * self.config.vectors * (2 * self.points + 3 * size**2) + 60 * self.spans
+        )
+        options = []
+        for tiles in range(rows, min(self.tiles, _MOST_TILES) + rows, rows):
+            blocks = math.ceil(self.tiles / tiles)
+            tile_bytes = self.points * (self.channels + self.span * self.width) * self.item
+            streamed = self.weight_bytes * blocks * (self.weight_bytes + tiles * tile_bytes > room)
+            # Weights pass through the cache too, so only half of it keeps a block's tiles.
+            spilled = max(1 - room / 2 / (tiles * tile_bytes), 0) * tile_bytes * self.tiles * (self.spans + 1)
+            traffic = (streamed + spilled) / _BYTES_IN_A_CYCLE
+            for spans in {math.ceil(self.spans / cuts) for cuts in range(1, 2 * threads + 1)}:
+                cuts = math.ceil(self.spans / spans)
+                whole = _overlapped(self.products, traffic) + inputs * cuts + outputs
+                longest = whole * min(tiles / self.tiles, 1) * spans / self.spans
+                turns = math.ceil(self.groups * blocks * cuts / threads)
+                cycles = self.groups * whole / threads
+                if threads > 1 and cycles > TASK_COST:  # the last task keeps the other threads waiting
+                    cycles = min(turns * longest, cycles + longest)
+                options.append((cycles, Blocking(size, rows, tiles, self.span, spans)))
+        return min(options)
+
+    def total(self) -> float:
+        geometry, hints = self.operands.geometry, self.operands.machine.hints
+        images = sum(points(x.axes, hints) * x.dtype.size for x in (geometry.x, geometry.stage.target))
+        weights = self.groups * self.weight_bytes
+        if geometry.w.buffer.frozen:
+            cycles = _overlapped(self.best(1)[0], weights / _COLD_BYTES_IN_A_CYCLE)
+        else:
+            cycles = self.best(1)[0] + weights / _COLD_BYTES_IN_A_CYCLE + points(geometry.w.axes, hints)
+        return cycles + images / _BYTES_IN_A_CYCLE + self.operands.x.cycles
+
+
+def _overlapped(arithmetic: float, traffic: float) -> float:
+    return max(arithmetic, traffic) + min(arithmetic, traffic) / 4

@@ -1,0 +1,249 @@
+"""The loops of a Winograd convolution. A task takes a block of tiles through every step, in cache."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from assay.cpu.blocks import step_of, with_product
+from assay.cpu.convolution.dense_copies import DenseAlong
+from assay.cpu.convolution.winograd_transforms import (
+    LARGEST_RESULT,
+    TAPS,
+    both_ways,
+    evaluated,
+    interpolated,
+    transforms,
+)
+from assay.cpu.convolution.winograd_weights import Weights
+from assay.cpu.rows import emit_subroutine
+from assay.cpu.sweep import sweep, sweep_whole
+from assay.cpu.task import CACHE_LINE, Machine, Phase, PhaseBuilder, Scope
+from assay.cpu.tile import register_tile
+from assay.ir.dtypes import U64
+from assay.ir.size import Dim, Symbol, ceil_divide, product, substitute
+from assay.kernels.convolution import Geometry
+from assay.kernels.expr import Buffer, Element, extent, new_axis
+from assay.kernels.stage import Stage
+from assay.loops.code import Value
+
+_DEEPEST_BLOCK = 512
+_OUTPUT, _OUTPUTS, _ROWS, _COLUMNS = map(Symbol, ("_output", "_outputs", "_rows", "_columns"))
+
+
+class Blocking(NamedTuple):
+    size: int  # of a tile's side
+    rows: int  # of the register tile
+    tiles: int  # in a block, which is a multiple of `rows`
+    span: int  # the panels whose products are transformed back together
+    spans: int  # in a task
+
+
+class Operands:
+    def __init__(self, geometry: Geometry, machine: Machine) -> None:
+        self.geometry, self.machine = geometry, machine
+        self.positions = tuple(each.position for each in geometry.directions if each.position)
+        order = (*geometry.batch, *(each.source for each in geometry.directions), *geometry.groups)
+        self.x = DenseAlong(geometry.x, geometry.channel, order, machine)
+
+
+class WinogradLoops:
+    """Scratch memory holds `inputs`[point, tile, channel] and `sums`[point, panel, tile, lane]."""
+
+    def __init__(self, operands: Operands, weights: Weights, blocking: Blocking) -> None:
+        self.operands, self.weights, self.blocking = operands, weights, blocking
+        self.geometry, self.machine = geometry, machine = operands.geometry, operands.machine
+        self.dtype, self.lanes, self.width = geometry.x.dtype, weights.lanes, weights.width
+        self.builder = PhaseBuilder(machine.target)
+        self.scope, self.b = self.builder.main, self.builder.main.b
+        self.size, self.side = blocking.size, blocking.size + TAPS - 1
+        self.span = blocking.span * self.width
+        self.channels, self.outputs = extent(geometry.channel), extent(weights.output)
+        sides = (ceil_divide(extent(axis), self.size) for axis in operands.positions)
+        self.tiles = (*map(extent, geometry.batch), *sides)
+        axes = (*geometry.groups, *geometry.batch, *operands.positions)
+        self.corner = {axis: Symbol(f"_corner{level}") for level, axis in enumerate(axes)}
+        self.moves: dict[Symbol, Dim] = {axis: symbol.dim for axis, symbol in self.corner.items()}
+
+        def local(count: Dim) -> Buffer:
+            return self.builder.add_local(Buffer(self.dtype, count))
+
+        # One more cache line in each step keeps the points out of each other's sets in the cache.
+        line = CACHE_LINE // self.dtype.size
+        self.tile_step = ceil_divide(self.channels, line) * line
+        self.input_step, self.sum_step = (
+            blocking.tiles * step + line for step in (self.tile_step, self.span)
+        )
+        self.inputs, self.sums = (local(self.side**2 * step) for step in (self.input_step, self.sum_step))
+        self.zeros, self.results = local(self.tile_step), local(self.size**2 * self.span)
+
+    def phase(self) -> Phase:
+        b, scope, size, blocking = self.b, self.scope, self.scope.size, self.blocking
+        groups, share = tuple(map(extent, self.geometry.groups)), blocking.spans * self.span
+        grid = (
+            product(groups),
+            ceil_divide(self.outputs, share),
+            ceil_divide(product(self.tiles), blocking.tiles),
+        )
+        group, cut, block = scope.unflatten(self.builder.task, grid)
+        scope.values.update(zip(self.corner.values(), scope.unflatten(group, groups), strict=False))
+        weights = b.offset(
+            scope.operand(self.weights.argument), group * size(self.weights.group_step), self.dtype
+        )
+        first = block * blocking.tiles
+        count = b.minimum(size(product(self.tiles)) - first, blocking.tiles)
+        with b.loop(0, size(self.tile_step), self.lanes) as channel:
+            b.store(scope.pointer(self.zeros), channel, b.constant(0, self.dtype, self.lanes))
+        with b.loop(0, count) as tile:
+            self.locate(first + tile)
+            self.transform_inputs(self.at(self.inputs, tile * size(self.tile_step)))
+        with b.loop(cut * share, b.minimum(cut * share + share, size(self.outputs)), self.span) as output:
+            outputs = b.minimum(size(self.outputs) - output, self.span)
+            self.multiply(b.offset(weights, output * size(self.channels), self.dtype), count, outputs)
+            with b.loop(0, count) as tile:
+                self.locate(first + tile)
+                self.finish(self.transform_sums(tile, outputs), output, outputs)
+        return self.builder.finish(product(grid))
+
+    def at(self, buffer: Buffer, position: Value) -> Value:
+        return self.b.offset(self.scope.pointer(buffer), position, self.dtype)
+
+    def locate(self, tile: Value) -> None:
+        """Gives values to the symbols for a tile's image and for its first row and column."""
+        *image, row, column = self.scope.unflatten(tile, self.tiles)
+        symbols = list(self.corner.values())[len(self.geometry.groups) :]
+        self.scope.values.update(zip(symbols, (*image, row * self.size, column * self.size), strict=True))
+
+    def transform_inputs(self, tile: Value) -> None:
+        """Down each column from the image, and then along each row in place."""
+        b, size, x, dtype = self.b, self.scope.size, self.operands.x.element, self.dtype
+        down, across = self.geometry.directions
+        top, left = (
+            size(self.moves[axis] - each.before)
+            for axis, each in zip(self.operands.positions, (down, across), strict=True)
+        )
+        start = size(substitute(x.offset, dict.fromkeys(x.axes, 0) | self.moves))
+        image, step = (
+            b.offset(self.scope.operand(self.operands.x.argument), start, dtype),
+            size(self.input_step),
+        )
+        with b.loop(0, self.side) as j:
+            column, sources = b.offset(image, (left + j) * size(step_of(x, across.source)), dtype), []
+            # Comparing without signs finds negative positions too.
+            height = b.select(
+                (left + j).to(U64) < size(extent(across.source)).to(U64), size(extent(down.source)), 0
+            )
+            for i in range(self.side):
+                pixel = b.offset(column, (top + i) * size(step_of(x, down.source)), dtype)
+                sources.append(
+                    b.select((top + i).to(U64) < height.to(U64), pixel, self.scope.pointer(self.zeros))
+                )
+            self.transform_line(
+                sources, [b.offset(tile, (j + i * self.side) * step, dtype) for i in range(self.side)]
+            )
+        with b.loop(0, self.side) as i:
+            row = [b.offset(tile, (i * self.side + j) * step, dtype) for j in range(self.side)]
+            self.transform_line(row, row, is_padded=True)
+
+    def transform_line(self, sources: list[Value], targets: list[Value], is_padded: bool = False) -> None:
+        b, masked = self.b, self.machine.target.can_mask(self.dtype.size)
+        count = ceil_divide(self.channels, self.lanes) * self.lanes if is_padded and masked else self.channels
+        turns = (
+            sweep_whole(b, b.constant(0), self.scope.size(count), self.lanes, 1)
+            if is_padded and masked
+            else sweep(b, b.constant(0), self.scope.size(count), self.lanes, 1, masked)
+        )
+        for ((base, delta, lanes, valid),) in turns:
+            mask = None if valid is None else b.first_lanes(valid, lanes)
+            values = [b.load(source, base + delta, self.dtype, lanes, mask) for source in sources]
+            for target, value in zip(targets, evaluated(transforms(self.size).inputs, values), strict=True):
+                b.store(target, base + delta, value)
+
+    def multiply(self, weights: Value, count: Value, outputs: Value) -> None:
+        """For each point, the block's inputs times some panels. Meanwhile the next panel is prefetched."""
+        b, size, dtype, width, rows = self.b, self.scope.size, self.dtype, self.width, self.blocking.rows
+        tile, channels = register_tile(b.target, dtype, rows, self.weights.vectors, 1), size(self.channels)
+        pace = (count + (rows - 1)) // rows
+        pace = (pace + (2 * width - 1)) // b.maximum(pace, 1)  # in elements, for two steps of one call
+        with b.loop(0, self.side**2) as point, b.loop(0, outputs, width) as column:
+            matrix = b.offset(weights, point * size(self.weights.point_step), dtype)
+            panel = b.offset(matrix, column * channels, dtype)
+            further = b.select(
+                point < self.side**2 - 1,
+                size(self.weights.point_step),
+                (outputs * channels) - point * size(self.weights.point_step),
+            )
+            later = b.offset(
+                matrix, b.select(column + width < outputs, (column + width) * channels, further), dtype
+            )
+            # An empty sum still takes one pass, which writes the zeros.
+            with b.loop(0, b.maximum(channels, 1), _DEEPEST_BLOCK) as k:
+                depth = b.minimum(channels - k, _DEEPEST_BLOCK)
+                fetch = b.variable(b.offset(later, k * width, dtype))
+                inputs = self.at(self.inputs, point * size(self.input_step) + k)
+                sums = self.at(self.sums, point * self.sum_step + column * self.blocking.tiles)
+                with b.loop(0, count, rows) as row:
+                    left = (
+                        b.offset(inputs, row * size(self.tile_step), dtype),
+                        size(self.tile_step),
+                        1,
+                        count - row,
+                    )
+                    right = b.offset(panel, k * width, dtype), width
+                    b.call(
+                        tile,
+                        *left,
+                        *right,
+                        depth,
+                        b.offset(sums, row * width, dtype),
+                        k > 0,
+                        fetch.get(),
+                        pace,
+                    )
+                    fetch.set(b.offset(fetch.get(), (depth >> 1) * pace, dtype))
+
+    def transform_sums(self, tile: Value, outputs: Value) -> Value:
+        """Fills `results`, and tells whether they are to be trusted."""
+        b, dtype, lanes, side = self.b, self.dtype, self.lanes, self.side
+        squares = b.variable(b.constant(0, dtype, lanes))
+        with b.loop(0, outputs, self.width) as column, b.loop(0, self.width, lanes) as lane:
+            first = self.at(self.sums, tile * self.width + column * self.blocking.tiles + lane)
+            sums = (
+                [b.load(first, (i * side + j) * self.sum_step, dtype, lanes) for j in range(side)]
+                for i in range(side)
+            )
+            results, total = self.at(self.results, column + lane), b.constant(0, dtype, lanes)
+            for i, row in enumerate(both_ways(interpolated, transforms(self.size).outputs, sums)):
+                for j, value in enumerate(row):
+                    b.store(results, (i * self.size + j) * self.span, value)
+                    total = b.fma(value, value, total)
+            squares.set(squares.get() + total)
+        return ~b.any(~(squares.get() < LARGEST_RESULT**2))
+
+    def finish(self, is_trusted: Value, output: Value, outputs: Value) -> None:
+        b, scope, stage, (down, across) = self.b, self.scope, self.geometry.stage, self.operands.positions
+        assert stage.contraction is not None
+        wholes = extent(down), extent(across), self.outputs
+        i, j, k = axes = tuple(
+            new_axis(
+                most if isinstance(whole, int) and whole % most == 0 and most > self.size else symbol.dim
+            )
+            for whole, most, symbol in zip(
+                wholes, (self.size, self.size, self.span), (_ROWS, _COLUMNS, _OUTPUTS), strict=True
+            )
+        )
+        moves = self.moves | {down: self.moves[down] + i.dim, across: self.moves[across] + j.dim}
+        moves[self.weights.output] = _OUTPUT.dim + k.dim
+        result = Element(self.results, (i.dim * self.size + j.dim) * self.span + k.dim)
+        values = {_OUTPUT: output, _OUTPUTS: outputs}
+        for symbol, axis in ((_ROWS, down), (_COLUMNS, across)):
+            values[symbol] = b.minimum(scope.size(extent(axis) - self.moves[axis]), self.size)
+        hints = {**self.machine.hints, _ROWS: self.size, _COLUMNS: self.size, _OUTPUTS: self.span}
+
+        def routine(part: Stage, unroll: int) -> Scope:
+            part, symbols = replace(part.with_axes(moves, {}), axes=axes), (*self.corner.values(), *values)
+            return emit_subroutine(self.builder, part, symbols, replace(self.machine, hints=hints), unroll)
+
+        with b.when(~is_trusted, rare=True):
+            scope.call(routine(Stage((), result, stage.contraction), 1), values)
+        scope.call(routine(with_product(stage, result), 4), values)

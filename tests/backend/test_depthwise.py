@@ -1,0 +1,47 @@
+"""The depthwise algorithm, beside the reference and PyTorch."""
+
+import numpy as np
+import pytest
+from algorithm_cases import candidates_of, laid_out, torch_conv
+from conv_cases import conv_program
+
+from assay import ops
+from assay.interpret import interpret
+
+
+def check_random_case(seed, check):
+    rng = np.random.default_rng(seed)
+
+    def pick(*options):
+        return options[rng.integers(len(options))]
+
+    def array(*shape):
+        return laid_out(rng, rng.integers(-3, 4, shape).astype(dtype))
+
+    dtype, rank = pick(np.float32, np.float32, np.float64, np.int32), pick(1, 2, 2, 3)
+    groups, multiplier = pick((3, 1), (16, 1), (37, 1), (24, 2), (2, 19), (1, 8))
+    taps = tuple(pick(1, 2, 3, 3, 5, 9 if rank < 3 else 2) for _ in range(rank))
+    strides, dilations = (tuple(pick(1, 1, 2, 3) for _ in taps) for _ in range(2))
+    before = tuple(pick(0, k // 2, k // 2, 4, -1) for k in taps)
+    space = tuple(pick(1, 4, 7, *[14, 23][: 3 - rank]) for _ in taps)
+    shape = tuple(max(n // s + pick(-2, 0, 1), 1) for n, s in zip(space, strides, strict=True))
+    op, batch, outputs = ops.Conv(shape, strides, dilations, before, groups), pick(1, 3), groups * multiplier
+    x, w = array(batch, *space, groups), array(*taps, 1, outputs)
+    residual = array(batch, *shape, outputs) if rng.random() < 0.5 else None
+    order = (0, rank + 1, *range(1, rank + 1)) if rng.random() < 0.3 else None
+    graph, signature, args = conv_program(op, x, w, residual, rng.random() < 0.5, order)
+    expected = interpret(graph, args)[0]
+    np.testing.assert_array_equal(expected, torch_conv(op, x, w, residual))
+    for config, compiled in candidates_of("depthwise", graph, signature, check):
+        np.testing.assert_array_equal(compiled.call(*args)[0], expected, str(config), strict=True)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_each_candidate_is_right(each_target, seed):
+    check_random_case(seed + 100 * len(each_target), "first" if seed < 3 else "off")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("seed", range(60))
+def test_many_cases_pass_their_checks(each_target, seed):
+    check_random_case(seed, "first")
