@@ -45,6 +45,9 @@ class Jitted:
             found = getattr(found, part, None)
         if found is self:
             return self.__qualname__
+        return self._reduce_by_value()
+
+    def _reduce_by_value(self) -> tuple[Any, ...]:
         from assay.tracing.dispatch import make_jitted
 
         return make_jitted, (self.__wrapped__, self._options)

@@ -147,15 +147,11 @@ class Bench:
             if sum(b.data.nbytes for b in held - own if b.data is not None) > _MOST_PACKED_BYTES:
                 for other in self.built.values():
                     other.steps = ()
-            use = Use(self.problem.distinct, tuple(real.place for real in self.buffers.values()), ())
-            use = replace(use, distinct=replace(use.distinct, fixed=self.sizes))
-            steps = built.handover.steps(use) if built.handover else [use]
-            steps = [
-                replace(step, distinct=replace(step.distinct, fixed=self.sizes))
-                if isinstance(step, Use)
-                else step
-                for step in steps
-            ]
+            at_sizes = replace(self.problem.distinct, fixed=self.sizes)
+            use = Use(at_sizes, tuple(real.place for real in self.buffers.values()), ())
+            steps = [use]
+            if handover := built.handover:
+                steps = Handover(at_sizes, handover.op, handover.function).steps(use)
             code = {step.distinct: built.phases for step in steps if isinstance(step, Use)}
             program = make_launches(Program((), (), tuple(steps)), code, self.problem.machine.threads)
             built.steps = program.steps

@@ -89,7 +89,7 @@ def _decoded(data: bytes) -> str:
         text = data.decode(encoding or "utf-8-sig")
     except UnicodeDecodeError:
         text = data.decode(encoding or "cp1252", "replace")
-    return re.sub(r"\r+\n?", "\n", text.rstrip("\x1a")).replace("\n\ufeff", "\n")
+    return re.sub(r"\r*\n|\r", "\n", text.rstrip("\x1a")).replace("\n\ufeff", "\n")
 
 
 def _statements(text: str) -> Iterator[tuple[int, str, dict[str, Any]]]:

@@ -7,6 +7,7 @@ numbers and with the order of sets.
 from __future__ import annotations
 
 import copyreg
+import dis
 import hashlib
 import os
 import site
@@ -15,6 +16,8 @@ import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from importlib.machinery import PathFinder
+from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -102,15 +105,17 @@ def _reduced(item: Any) -> list[Any]:
 
 
 def _reached(function: FunctionType) -> list[Any]:
-    """The globals that a function names, and what it may name in the user's own modules."""
+    """The globals that a function names, what it may name in the user's modules, and what it imports."""
     names: dict[str, None] = {}
+    found: list[Any] = []
     codes = [function.__code__]
     while codes:
         code = codes.pop()
         names |= dict.fromkeys(code.co_names)
         codes += (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    found: list[Any] = []
-    imported = [sys.modules.get(name) for name in names]
+        found += (
+            _sources(step.argval) for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"
+        )
     cells = [content for cell in function.__closure__ or () for content in _parts(cell)]
     scopes = [function.__globals__]
 
@@ -119,12 +124,25 @@ def _reached(function: FunctionType) -> list[Any]:
             if not _is_installed(module.__name__) and all(vars(module) is not other for other in scopes):
                 scopes.append(vars(module))
 
-    look_inside([*imported, *cells])
+    look_inside(cells)
     for scope in scopes:
         values = {name: scope[name] for name in names if name in scope}
         look_inside([*values.values()])
         found.append(values)
     return found
+
+
+def _sources(module: str) -> list[bytes]:
+    """The user's files that an import would run. Whether it has run yet must make no difference."""
+    texts, folders = [], sys.path
+    for part in module.split("."):
+        spec = PathFinder.find_spec(part, folders) if part else None
+        if spec is None or (spec.origin or "").startswith(_libraries()):
+            break
+        with suppress(OSError):
+            texts.append(Path(spec.origin or "").read_bytes())
+        folders = [os.path.join(folder, part) for folder in folders]
+    return texts
 
 
 def _home(item: Any) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from assay.cpu.task import Machine
-from assay.ir.size import Dim, Symbol, estimate, substitute, symbols
+from assay.ir.size import Dim, Symbol, estimate, substitute, symbols, terms
 from assay.kernels.distinct import Distinct
 from assay.kernels.expr import Apply, Buffer, Element, Expr, Index, Nested, extent
 from assay.kernels.stage import Stage, stride
@@ -42,6 +42,9 @@ class Problem:
         def steps(offset: Dim) -> str:
             return ",".join(str(stride(offset, axis, hints)) for axis in stage.all_axes)
 
+        def first(node: Index) -> str:
+            return f"{terms(node.offset).get((), 0):+}"  # such as a convolution's padding
+
         def word(node: Expr) -> str | None:
             if isinstance(node, Element):
                 name = (
@@ -49,7 +52,7 @@ class Problem:
                 )
                 return f"{name}:{node.dtype}[{steps(node.offset)}]"
             if isinstance(node, Index):
-                return f"index[{steps(node.offset)}]"
+                return f"index[{steps(node.offset)}]{first(node)}"
             if isinstance(node, Apply):
                 return (
                     node.op.function if isinstance(node.op, Elementwise) else f"{node.op.name}:{node.dtype}"

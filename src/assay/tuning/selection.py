@@ -108,15 +108,18 @@ class Selection:
         stored = {candidate.name: candidate for candidate in record.candidates}
         has_room = limits.budget > record.limits.budget or record.chosen not in self._open
 
-        def has_new_chance(old: CandidateSummary | None) -> bool:
-            if old is None:
+        def has_new_chance(name: str) -> bool:
+            if (old := stored.get(name)) is None:
                 return True
             if old.status == "timed_out":
-                is_untried = old.message.startswith(OUT_OF_BUDGET)
-                return has_room if is_untried else limits.timeout != record.limits.timeout
+                if old.message.startswith(OUT_OF_BUDGET):
+                    return has_room
+                # One stall of the machine must not leave a kernel to NumPy for good.
+                is_needed = record.chosen is None and not isinstance(self._all[name], Added)
+                return is_needed or limits.timeout != record.limits.timeout
             return old.status == "scratch_limit" and (old.scratch_bytes or 0) <= limits.scratch_bytes
 
-        return None if any(has_new_chance(stored.get(name)) for name in self._open) else record
+        return None if any(map(has_new_chance, self._open)) else record
 
     def _measure(self, subject: Subject, limits: Limits, title: str) -> Record:
         # If the budget runs out, it should have gone to the default, the user's, and one of each algorithm.

@@ -20,6 +20,18 @@ class _Pickler(pickle.Pickler):
         return (Size, (item.terms,)) if isinstance(item, Size) else NotImplemented  # its hash would differ
 
 
+class _CodePickler(cloudpickle.Pickler):
+    def reducer_override(self, item: Any) -> Any:
+        if by_value := getattr(type(item), "_reduce_by_value", None):  # a jitted function of `__main__`
+            return by_value(item)
+        return super().reducer_override(item)
+
+
+def _with_code(item: Any) -> bytes:
+    _CodePickler(file := io.BytesIO()).dump(item)
+    return file.getvalue()
+
+
 def pickle_problem(problem: Problem, *more: Any) -> bytes:
     """A list whose last item is `(problem, *more)`."""
     kernel = problem.distinct.kernel
@@ -38,11 +50,11 @@ def pickle_candidate(candidate: Any, modules: Collection[str] = ()) -> bytes:
     try:
         for module in own:
             cloudpickle.register_pickle_by_value(module)
-        return bytes(cloudpickle.dumps(candidate))
+        return _with_code(candidate)
     except Exception:
         if not own:
             raise
     finally:
         for module in own:
             cloudpickle.unregister_pickle_by_value(module)
-    return bytes(cloudpickle.dumps(candidate))  # importing its module may make what can't be sent
+    return _with_code(candidate)  # importing its module may make what can't be sent
