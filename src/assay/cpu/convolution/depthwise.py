@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 
 from assay.cpu.convolution.algorithm import ConvConfig
 from assay.cpu.convolution.depthwise_loops import DepthwiseLoops, Layout
-from assay.cpu.task import Machine, Phase
+from assay.cpu.task import CACHE_LINE, Machine, Phase
 from assay.ir.size import product, substitute
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import extent, points
@@ -67,13 +67,14 @@ class DepthwiseConfig(ConvConfig):
         loads = (columns + taps) * self.vectors
         # Two multiply-adds or two loads start in a cycle, and a sum waits four cycles for its last term.
         turn = max(sums * taps / 2, loads / 2, 4 * taps) + (loads + 2 * columns + 4) / 8
+        if self.vectors * layout.machine.target.vector_bytes < CACHE_LINE:
+            turn *= 1.1  # each line is fetched for more than one turn
         whole, rest = divmod(channels, self.vectors * layout.lanes)
         tail = math.ceil(rest / layout.lanes) if layout.is_masked else rest
         finish = (1 if layout.finishes_in_registers else 4) * sums + 8
         block = whole * (turns * turn + finish) + tail * (turns * turn + 8 * self.pixels) + 30
         arithmetic = rows * math.ceil(width / self.pixels) * block
-        touched = sum(points(x.axes, hints) * x.dtype.size for x in (geometry.x, geometry.stage.target))
-        traffic = touched / _BYTES_IN_A_CYCLE
+        traffic = layout.image_bytes / _BYTES_IN_A_CYCLE
         return max(arithmetic, traffic) + min(arithmetic, traffic) / 4 + layout.x.cycles + layout.w.cycles
 
     def phases(self, geometry: Geometry, machine: Machine) -> list[Phase]:

@@ -14,17 +14,20 @@ from assay.cpu.convolution.dense_copies import DenseAlong
 from assay.cpu.nest import emit_stage
 from assay.cpu.rows import emit_subroutine
 from assay.cpu.sweep import sweep_tail, sweep_whole
-from assay.cpu.task import TASK_COST, Machine, Phase, PhaseBuilder
+from assay.cpu.task import CACHE_LINE, TASK_COST, Machine, Phase, PhaseBuilder
 from assay.cpu.tile import lanes_of
 from assay.cpu.vectorise import body_cost, plan_stage
 from assay.ir.dtypes import U64
-from assay.ir.size import Dim, Symbol, ceil_divide, coefficient, product, substitute
+from assay.ir.size import Dim, Symbol, ceil_divide, coefficient, estimate, product, substitute
 from assay.kernels.convolution import Direction, Geometry
 from assay.kernels.expr import Buffer, Element, Nested, extent, new_axis, points
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
 
 _MOST_TAPS_TOGETHER = 7
+_CACHES_TO_BE_FAR = 16  # smaller images stay in the last cache, where prefetching only costs
+_MOST_PREFETCHED = 4  # input pixels for each result; with larger strides many are never read
+_STRETCH = 56  # pixels whose sums wait together, so that an epilogue can transpose whole squares
 _MOST_COPIED_COST = 24  # each vector of sums gets a copy of the epilogue
 _COLUMN, _COLUMNS, _CHANNEL = map(Symbol, ("_column", "_columns", "_channel"))
 
@@ -45,6 +48,9 @@ class Layout:
         self.last = last = geometry.directions[-1]
         self.column = last.position or new_axis(1)
         self.rows = tuple(axis for axis in geometry.stage.axes if axis not in (along, self.column))
+        self.image_bytes = sum(
+            points(y.axes, machine.hints) * y.dtype.size for y in (geometry.x, geometry.stage.target)
+        )
         taps = extent(last.tap)
         self.taps_together = taps if isinstance(taps, int) and 0 < taps <= _MOST_TAPS_TOGETHER else 1
 
@@ -86,7 +92,8 @@ class DepthwiseLoops:
         channels, group = extent(layout.along), vectors * layout.lanes
         self.waiting = channels % group if layout.finishes_in_registers else channels
         self.width = group if layout.finishes_in_registers else ceil_divide(channels, group) * group
-        self.line = self.builder.add_local(Buffer(self.dtype, pixels * self.width))
+        self.stretch = pixels * math.ceil(_STRETCH / pixels)
+        self.line = self.builder.add_local(Buffer(self.dtype, self.stretch * self.width))
 
     def phase(self) -> Phase:
         b, scope, layout, hints = self.b, self.scope, self.layout, self.machine.hints
@@ -105,45 +112,80 @@ class DepthwiseLoops:
         stop = b.minimum(first_column + columns, scope.size(width))
         with b.loop(first_row, b.minimum(first_row + rows, scope.size(product(shape)))) as row:
             scope.values.update(zip(self.indices.values(), scope.unflatten(row, shape), strict=True))
-            with b.loop(first_column, stop, self.pixels) as column:
-                self.block(column, b.minimum(stop - column, self.pixels))
+            with b.loop(first_column, stop, self.stretch) as start:
+                end = b.minimum(start + self.stretch, stop)
+                with b.loop(start, end, self.pixels) as column:
+                    self.block(column, end - column, column - start)
+                if self.waiting != 0:
+                    self.finish_waiting(start, end - start)
         return self.builder.finish(product(grid))
 
-    def block(self, column: Value, count: Value) -> None:
-        b, scope, layout = self.b, self.scope, self.layout
-        channels, lanes = scope.size(extent(layout.along)), layout.lanes
-        rest = channels % (self.vectors * lanes)
-        first_waiting = channels - rest if layout.finishes_in_registers else b.constant(0)
+    @property
+    def first_waiting(self) -> Value:
+        return self.scope.size(extent(self.layout.along) - self.waiting)
+
+    def block(self, column: Value, count: Value, place: Value) -> None:
+        """`count` pixels are left from this column on, and `place` is its number in the stretch."""
+        b, size, layout, lanes = self.b, self.scope.size, self.layout, self.layout.lanes
+        rest = size(extent(layout.along) % (self.vectors * lanes))
+        whole = size(extent(layout.along)) - rest
+        line = b.offset(
+            self.scope.pointer(self.line), place * size(self.width) - self.first_waiting, self.dtype
+        )
 
         def set_aside(sums: list[list[Value]], positions: Sequence[Position]) -> None:
             for pixel, totals in enumerate(sums):
                 for total, (base, delta, _, _) in zip(totals, positions, strict=True):
-                    line = b.offset(
-                        scope.pointer(self.line), scope.size(pixel * self.width + delta), self.dtype
-                    )
-                    b.store(line, base - first_waiting, total)
+                    b.store(b.offset(line, base, self.dtype), size(pixel * self.width + delta), total)
 
-        for positions in sweep_whole(b, b.constant(0), channels - rest, lanes, self.vectors):
+        for positions in sweep_whole(b, b.constant(0), whole, lanes, self.vectors):
+            self.prefetch(column, positions[0].base)
             sums = self.sums(column, positions)
             if layout.finishes_in_registers:
                 self.finish(sums, column, count, positions[0].base)
             else:
                 set_aside(sums, positions)
-        for positions in sweep_tail(b, channels - rest, rest, lanes, self.vectors, layout.is_masked):
+        for positions in sweep_tail(b, whole, rest, lanes, self.vectors, layout.is_masked):
             set_aside(self.sums(column, positions), positions)
-        if self.waiting != 0:
-            pixel, channel = new_axis(_COLUMNS.dim), new_axis(self.waiting)
-            stage = self.epilogue(
-                Element(self.line, pixel.dim * self.width + channel.dim), pixel.dim, channel.dim
-            )
-            machine = replace(self.machine, hints={**self.machine.hints, _COLUMNS: self.pixels})
-            values = {_COLUMN: column, _COLUMNS: count, _CHANNEL: first_waiting}
-            symbols = (*self.indices.values(), *values)
-            routine = emit_subroutine(
-                self.builder, replace(stage, axes=(pixel, channel)), symbols, machine, 1
-            )
-            with b.when(first_waiting < channels):
-                scope.call(routine, values)
+
+    def prefetch(self, column: Value, channel: Value) -> None:
+        """Blocks cross memory in strides, so the next row is fetched in order, at the pace of this one."""
+        b, size, layout, hints = self.b, self.scope.size, self.layout, self.machine.hints
+        geometry, (*outer, last) = layout.geometry, layout.geometry.directions
+        is_far = layout.image_bytes > _CACHES_TO_BE_FAR * self.machine.target.l2_bytes
+        if not is_far or not outer or not (down := outer[-1]).position:
+            return
+        row = self.moves[down.position]
+        unseen = row * down.stride + (extent(down.tap) - 1) * down.dilation + 1 - down.before
+        epilogue = with_product(geometry.stage, geometry.stage.target)
+        streams = [
+            (y, {down.position: row + 1}, layout.column, 1)
+            for y in dict.fromkeys((epilogue.target, *epilogue.reads))
+        ]
+        streams.append((layout.x.element, {down.source: unseen}, last.source, down.stride * last.stride))
+        for element, moves, across, pace in streams:
+            step, dtype = coefficient(element.offset, across), element.dtype
+            if step and estimate(step, hints) == points([layout.along], hints) and pace <= _MOST_PREFETCHED:
+                start = size(substitute(element.offset, dict.fromkeys(element.axes, 0) | self.moves | moves))
+                first = b.offset(
+                    self.scope.pointer(element.buffer), start + column * size(step * pace), dtype
+                )
+                first = b.offset(first, channel * (self.pixels * pace), dtype)
+                for byte in range(
+                    0, self.pixels * pace * self.vectors * layout.lanes * dtype.size, CACHE_LINE
+                ):
+                    b.prefetch(b.offset(first, byte), 2)
+
+    def finish_waiting(self, column: Value, count: Value) -> None:
+        pixel, channel = new_axis(_COLUMNS.dim), new_axis(self.waiting)
+        sums = Element(self.line, pixel.dim * self.width + channel.dim)
+        stage = replace(self.epilogue(sums, pixel.dim, channel.dim), axes=(pixel, channel))
+        typical = min(self.stretch, points([self.layout.column], self.machine.hints))
+        machine = replace(self.machine, hints={**self.machine.hints, _COLUMNS: typical})
+        values = {_COLUMN: column, _COLUMNS: count, _CHANNEL: self.first_waiting}
+        routine = emit_subroutine(self.builder, stage, (*self.indices.values(), *values), machine, 2)
+        with self.b.when(self.scope.size(self.waiting) > 0):
+            self.scope.call(routine, values)
 
     def sums(self, column: Value, positions: Sequence[Position]) -> list[list[Value]]:
         """For each pixel of the block, a vector at each position along the channels."""

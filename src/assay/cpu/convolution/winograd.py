@@ -100,8 +100,8 @@ class _Costs:
         self.span = math.ceil(self.panels / self.spans)
         self.weight_bytes = self.points * self.channels * self.panels * self.width * self.item
         rows, vectors = config.rows, config.vectors
-        # Two multiply-adds or two loads start in a cycle, and a sum waits four cycles for its last term.
-        step = max(rows * vectors / 2, (rows + vectors) / 2, 4) + (rows + vectors) / 32
+        # Two multiply-adds or two loads start in a cycle, and a sum waits over four cycles for its last term.
+        step = max(rows * vectors / 2, (rows + vectors) / 2, 4.2) + (rows + 2 * vectors) / 40
         call = step * self.channels + rows * vectors + 25
         self.products = math.ceil(self.tiles / rows) * self.points * self.panels * call
 
