@@ -24,6 +24,7 @@ _POINTS = {2: (1.0,), 4: (11 / 16, 3 / 2)}
 # A tile with a result this large, or not finite, is computed again directly. Its results share their rounding
 # errors, so a NaN or a fill value such as 1e20 would otherwise spoil those whose windows do not hold it.
 LARGEST_RESULT = 2.0**32
+_WEIGHTS_AT_ONCE = 768  # they stay in cache, and the BLAS wakes no threads for so few
 
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -107,10 +108,13 @@ class TransformedPanels(Panels):
 
     def arranged(self, array: Array) -> Array:
         matrix, panels = np.array(transforms(self.size).weights), super().arranged(array)
-        *groups, _, _, count, channels, width = panels.shape
-        both, taps = np.kron(matrix, matrix), panels.reshape(*groups, TAPS * TAPS, count, channels * width)
-        result = aligned_zeros((*groups, len(both), count, channels * width), array)
+        both, groups, count = np.kron(matrix, matrix), array.shape[:-4], math.prod(panels.shape[-3:])
+        taps, result = (
+            panels.reshape(*groups, TAPS**2, count),
+            aligned_zeros((*groups, len(both), count), array),
+        )
         with np.errstate(all="ignore"):
-            for panel in range(count):  # in float64, so that each is rounded once
-                result[..., panel, :] = both @ taps[..., panel, :].astype(np.float64)
+            for start in range(0, count, _WEIGHTS_AT_ONCE):  # in float64, so that each is rounded once
+                part = slice(start, start + _WEIGHTS_AT_ONCE)
+                result[..., part] = both @ taps[..., part].astype(np.float64)
         return result
