@@ -72,6 +72,7 @@ class _Loops:
     is_map: bool = True
     ops: int = 0
     cost: int = 0
+    scores: Shape = ()  # the query and the key, in the loops that make the scores of attention
 
 
 class _Use(NamedTuple):
@@ -227,7 +228,8 @@ class _Chooser:
         if isinstance(op, _PRODUCTS):
             use.stage.is_map = False
             if isinstance(op, Attend):
-                self.use_whole(node.inputs[0], use.stage.position)
+                axes, index = fresh_index(node.inputs[0].shape)
+                self.use(node.inputs[0], _Use(_Loops(use.stage.position, scores=index[-2:]), index, axes))
             for operand in node.inputs[isinstance(op, Attend) :]:
                 self.need_strided(operand, use.stage.position)
             return
@@ -272,9 +274,11 @@ class _Chooser:
             return False
         if isinstance(op, View):
             return isinstance(op, Broadcast) or not self.delays_update(node, position, uses)
-        if len(uses) > _MOST_COPIES or any(
-            u.stage.ops >= _MOST_OPS or u.stage.cost > _MOST_COST for u in uses
-        ):
+        if any(u.stage.ops >= _MOST_OPS or u.stage.cost > _MOST_COST for u in uses):
+            return False
+        if isinstance(op, (*POINTWISE, *LOOKUPS)) and uses and all(map(_is_for_each_score, uses)):
+            return True  # however many heads share a mask, memory must stay linear in the length
+        if len(uses) > _MOST_COPIES:
             return False
         recipe, count = self.recipes[value], self.count(value)
         repeats = sum(map(self.evaluations, uses)) / count
@@ -312,6 +316,11 @@ class _Chooser:
         update = self.updated_at.get(source, -1)
         late = position < update and any(use.stage.position > update for use in uses)
         return late and 2 * self.count(node.output) <= self.count(source)
+
+
+def _is_for_each_score(use: _Use) -> bool:
+    needed = frozenset().union(*map(axes_in, use.at))
+    return bool(use.stage.scores) and all(axes_in(position) <= needed for position in use.stage.scores)
 
 
 def _has_quotient(index: Shape) -> bool:

@@ -1,21 +1,49 @@
-"""No schedule yet: with no candidate, the kernel's NumPy reference runs."""
+"""The candidates for fused attention."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import replace
 
+from assay.cpu.attention.blocks import AttentionConfig, Blocks, most_rows
 from assay.cpu.task import Machine, Phase
+from assay.cpu.tile import lanes_of
+from assay.kernels.attention import take_apart
+from assay.kernels.expr import points
 from assay.kernels.kernel import Kernel
 
+__all__ = ["MOST_KEYS", "AttentionConfig", "attention_configs", "schedule_attention"]
 
-@dataclass(frozen=True)
-class AttentionConfig:
-    algorithm = "blocked"
+MOST_KEYS = 192  # in a block
 
 
 def attention_configs(kernel: Kernel, machine: Machine) -> list[AttentionConfig]:
-    return []
+    """Best first. The last has the smallest tile, the ordinary exp, and leaves out no keys."""
+    parts, target = take_apart(kernel.stages[0]), machine.target
+    lanes = lanes_of(target, parts.node.dtype)
+    # Narrower scores fill fewer vectors, but they too must be whole ones.
+    least = max(parts.node.dtype.size // parts.product.node.dtype.size, 1) if parts.product else 1
+    queries = points([parts.query], machine.hints)
+
+    def cycles(vectors: int) -> float:
+        rows = most_rows(target, vectors)
+        step = max(rows * vectors / 2, (rows + vectors) / 2, 4) + (rows + vectors) / 16
+        return math.ceil(queries / (vectors * lanes)) * step / rows
+
+    def config(vectors: int) -> AttentionConfig:
+        rows = most_rows(target, vectors)
+        keys = min(target.l1_bytes // 4 // (vectors * target.vector_bytes), MOST_KEYS)
+        return AttentionConfig(vectors, max(keys // rows, 1) * rows)
+
+    best, *others = map(config, sorted(range(least, 5, least), key=cycles)[:3])
+    lengths = dict.fromkeys((best.keys // 2, MOST_KEYS))
+    return [
+        best,
+        *others,
+        *(replace(best, keys=keys) for keys in lengths if keys != best.keys),
+        AttentionConfig(least, 64, "plain"),
+    ]
 
 
 def schedule_attention(kernel: Kernel, machine: Machine, config: AttentionConfig) -> list[Phase]:
-    raise NotImplementedError
+    return [Blocks(take_apart(kernel.stages[0]), machine, config).phase()]

@@ -1,0 +1,53 @@
+"""The trials of an attention kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from assay.cpu.attention import MOST_KEYS
+from assay.ir.dtypes import DType
+from assay.ir.graph import Array
+from assay.ir.size import Symbol, symbols
+from assay.kernels.attention import take_apart
+from assay.kernels.expr import Buffer, extent
+from assay.kernels.stage import Stage
+
+_QUERIES = 85  # more than one panel of the widest vectors, and a tail
+_HEAD_SIZE = 21
+
+
+def attention_trials(
+    stage: Stage,
+    lengths: Sequence[Symbol],
+    complete: Callable[[Mapping[Symbol, int]], dict[Symbol, int]],
+    settings: Sequence[Mapping[Symbol, int]],
+    pattern: Callable[[DType, str, int], Array],
+) -> Iterator[tuple[dict[Symbol, int], str, dict[Buffer, Array]]]:
+    """Sizes, a kind of data, and what some buffers hold in its place."""
+    parts = take_apart(stage)
+    heads = [parts.column, *([parts.product.depth] if parts.product else [])]
+
+    def sizes(batch: int, queries: int, keys: int, head: int = _HEAD_SIZE) -> dict[Symbol, int]:
+        chosen = dict.fromkeys(lengths, batch)
+        for axes, length in ((heads, head), ([parts.query], queries), ([parts.key], keys)):
+            chosen |= {s: length for axis in axes for s in symbols(extent(axis)) if s in chosen}
+        return complete(chosen)
+
+    def spoiled(buffer: Buffer, *numbers: float) -> dict[Buffer, Array]:
+        content = np.tile(pattern(buffer.dtype, "signed", 7), 4)
+        content[np.arange(1, len(numbers) + 1) * 2741] = numbers
+        return {buffer: content}
+
+    yield sizes(2, 21, 29), "signed", {}
+    # In about half the rows a later block of keys raises the maximum: a little, and then past exp's range.
+    yield sizes(1, _QUERIES, 2 * MOST_KEYS + 13) | settings[0], "signed", {}
+    several = sizes(1, 37, MOST_KEYS + 37) | settings[-1]
+    yield several, "whole", {}
+    # These must come out even where a mask hides them.
+    yield several, "signed", spoiled(parts.node.values.buffer, np.inf, np.nan, -np.inf)
+    if parts.product:
+        yield sizes(1, 21, 61), "signed", spoiled(parts.product.keys.buffer, np.nan)
+    for case in ((1, 1, 1, 1), (1, 3, 0), (1, 0, 3), (1, 3, 3, 0), (0, 3, 3)):
+        yield sizes(*case), "signed", {}

@@ -1,0 +1,329 @@
+"""The loops of attention around the register tile.
+
+Queries fill the lanes in both products. So the keys and the values are read where they lie, one element at
+a time, and only the queries and the results are transposed. A task takes a few panels of queries through all
+blocks of keys.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from assay.cpu.attention import softmax
+from assay.cpu.attention.ranges import Range, has_index_mask, highest
+from assay.cpu.blocks import step_of
+from assay.cpu.rows import emit_subroutine
+from assay.cpu.task import TASK_COST, Machine, Phase, PhaseBuilder, Scope
+from assay.cpu.tile import lanes_of, pack_panel, register_tile
+from assay.cpu.transpose import WIDEST
+from assay.ir.dtypes import DType
+from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product, substitute
+from assay.kernels.attention import Attention, Product, replaced
+from assay.kernels.expr import Apply, Buffer, Element, Expr, extent, new_axis, points, postorder
+from assay.kernels.stage import Stage
+from assay.loops.code import Operand, Value
+from assay.loops.combine import Combiner
+from assay.ops import Elementwise
+from assay.target import Target
+
+_MOST_ROWS = 8  # each takes a pointer register
+_PADDING = WIDEST  # rows; tiles and the transposer write whole squares
+_TASKS_FOR_EACH_THREAD = 6
+_MOST_QUERIES = 256  # in a task
+_TRIMMED_TOGETHER = 2  # tiles of keys
+
+_PANELS = Symbol("_panels")  # in a task
+# The first query of a task or a panel and how many it has, the same for a block of keys, and a panel's state.
+_QUERY, _QUERIES, _KEY, _KEYS, _STATE = map(Symbol, ("_query", "_queries", "_key", "_keys", "_state"))
+_FIRST, _IS_REPEAT = Symbol("_first"), Symbol("_is_repeat")
+
+
+@dataclass(frozen=True)
+class AttentionConfig:
+    vectors: int  # of queries in a panel
+    keys: int  # in a block
+    algorithm: str = "blocked"
+
+    def __str__(self) -> str:
+        return f"{self.algorithm} attention, {self.vectors} vectors of queries by {self.keys} keys"
+
+
+def most_rows(target: Target, vectors: int) -> int:
+    spare = 1 if target.has_fma else 2  # for the factor, and for a product
+    return max(min((target.registers - spare) // vectors - 1, _MOST_ROWS), 1)
+
+
+class Blocks:
+    def __init__(self, parts: Attention, machine: Machine, config: AttentionConfig) -> None:
+        self.parts, self.config, self.target = parts, config, machine.target
+        self.dtype, self.is_plain = parts.node.dtype, config.algorithm == "plain"
+        self.width = config.vectors * lanes_of(self.target, self.dtype)
+        self.machine = replace(machine, hints={**machine.hints, _QUERIES: self.width, _KEYS: config.keys})
+        self.builder = PhaseBuilder(self.target)
+        self.indices = {axis: Symbol(f"_batch{level}") for level, axis in enumerate(parts.batch)}
+        self.columns = extent(parts.column)
+        self.state_rows = softmax.RESULTS + self.columns + _PADDING
+        self.states = self.local(self.dtype, _PANELS.dim * self.state_rows * self.width)
+        self.weights = self.local(self.dtype, (config.keys + _PADDING) * self.width)
+        self.skips = not self.is_plain and has_index_mask(parts.node.body, parts.key)
+        self.panels = self.choose_panels()
+
+        # Rows that lie far apart fall into a few sets of the cache, so a block of such values is copied.
+        values, hints = parts.node.values, machine.hints
+        is_spread = abs(estimate(step_of(values, parts.key), hints)) > 2 * estimate(self.columns, hints)
+        copies = is_spread and self.panels > 1 and not self.is_plain
+        self.copy = self.local(self.dtype, config.keys * self.columns) if copies else None
+        if found := parts.product:
+            dtype, self.depth_rows = found.node.dtype, extent(found.depth) + _PADDING
+            self.packed = self.local(dtype, _PANELS.dim * self.depth_rows * self.width)
+            is_same = dtype is self.dtype
+            self.products = self.weights if is_same else self.local(dtype, self.weights.count)
+
+    def local(self, dtype: DType, count: Dim) -> Buffer:
+        return self.builder.add_local(Buffer(dtype, count))
+
+    def choose_panels(self) -> int:
+        """As many as stay in the level 2 cache and leave the threads enough tasks. No result depends on it."""
+        parts, hints, threads = self.parts, self.machine.hints, self.machine.threads
+        sizes = points([parts.column], hints) + (points([parts.product.depth], hints) if parts.product else 0)
+        count = math.ceil(points([parts.query], hints) / self.width)
+        fitting = (
+            self.target.l2_bytes // 4 // (max(sizes, 1) * self.config.vectors * self.target.vector_bytes)
+        )
+        shared = count * points(parts.batch, hints) // (_TASKS_FOR_EACH_THREAD * threads)
+        least = TASK_COST // max(points([parts.key], hints) * (sizes + 16) * self.config.vectors, 1)
+        most = max(min(fitting, _MOST_QUERIES // self.width, max(shared, least)), 1)
+        return max(math.ceil(count / max(math.ceil(count / most), 1)), 1)
+
+    def phase(self) -> Phase:
+        parts, scope, b = self.parts, self.builder.main, self.builder.main.b
+        sweep, epilogue = self.sweep(), self.epilogue()
+        queries, share = extent(parts.query), _PANELS.dim * self.width
+        grid = (
+            *map(extent, parts.batch),
+            (ceil_divide(queries, self.width) + _PANELS.dim - 1) // _PANELS.dim,
+        )
+        *batch, number = scope.unflatten(self.builder.task, grid)
+        scope.values.update(zip(self.indices.values(), batch, strict=True))
+        # Under a causal mask the last queries take longest, so they go first.
+        first = scope.values[_FIRST] = (scope.size(grid[-1]) - 1 - number) * scope.size(share)
+        stop, columns = b.minimum(first + scope.size(share), scope.size(queries)), scope.size(self.columns)
+        shape = self.target, self.dtype, self.config.vectors
+
+        with b.loop(first, stop, self.width) as query:
+            b.call(softmax.start(*shape), self.state(scope, query))
+            if parts.product:
+                self.pack_queries(scope, parts.product, query, b.minimum(stop - query, self.width))
+        scope.call(sweep, {_QUERY: first, _QUERIES: stop - first, _IS_REPEAT: 0})
+        with b.loop(first, stop, self.width) as query:
+            state, count = self.state(scope, query), b.minimum(stop - query, self.width)
+            panel: dict[Symbol, Operand] = {_QUERY: query, _QUERIES: count}
+            with b.when(scope.size(extent(parts.key)) > 0):
+                is_not_finite = b.call(softmax.normalise(*shape), state, columns, count)
+                # Only the true probabilities tell an infinity from a NaN, or from an early overflow.
+                with b.when(is_not_finite, rare=True):
+                    scope.call(sweep, panel | {_IS_REPEAT: 1})
+            scope.call(epilogue, panel | {_STATE: (query - first) * scope.size(self.state_rows)})
+        return self.builder.finish(product(grid), {_PANELS: self.panels})
+
+    # Places
+
+    def state(self, scope: Scope, query: Value, row: Operand = 0) -> Value:
+        offset = (query - scope.values[_FIRST]) * scope.size(self.state_rows) + row * self.width
+        return scope.b.offset(scope.pointer(self.states), offset, self.dtype)
+
+    def queries(self, scope: Scope, query: Value) -> Value:
+        offset = (query - scope.values[_FIRST]) * scope.size(self.depth_rows)
+        return scope.b.offset(scope.pointer(self.packed), offset, self.packed.dtype)
+
+    def address(self, scope: Scope, element: Element, at: dict[Symbol, Value]) -> Value:
+        """Of the current batch, and the start of any other axis that is not given."""
+        moves: dict[Symbol, Dim] = {axis: 0 for axis in element.axes if axis not in at}
+        offset = substitute(element.offset, moves | {axis: x.dim for axis, x in self.indices.items()})
+        return scope.b.offset(scope.pointer(element.buffer), scope.size(offset, at), element.dtype)
+
+    # Stages
+
+    def routine(self, stage: Stage, unroll: int, *symbols: Symbol) -> Scope:
+        stage = stage.with_axes({axis: index.dim for axis, index in self.indices.items()}, {})
+        return emit_subroutine(self.builder, stage, (*self.indices.values(), *symbols), self.machine, unroll)
+
+    def part(self, stage: Stage, axis: Symbol, first: Symbol, count: Dim) -> Stage:
+        inner = new_axis(count)
+        return stage.with_axes({axis: first.dim + inner.dim}, {axis: (inner,)})
+
+    def scores(self) -> Scope | None:
+        """Applies the scale, the mask and whatever else there is to a block of products."""
+        parts, value = self.parts, self.parts.node.body
+        place = (parts.key.dim - _KEY.dim) * self.width + parts.query.dim - _QUERY.dim
+        if parts.product:
+            if value is parts.product.node:
+                return None
+            value = replaced(value, parts.product.node, products := Element(self.products, place))
+        reads = (x for x in postorder(value) if isinstance(x, Element) and parts.query in x.axes)
+        is_bounded = not parts.product or any(read is not products for read in reads)
+        stage = Stage((parts.key, parts.query), Element(self.weights, place), value)
+        stage = self.part(stage, parts.query, _QUERY, _QUERIES.dim if is_bounded else self.width)
+        stage = self.part(stage, parts.key, _KEY, _KEYS.dim)
+        return self.routine(stage, self.config.vectors if is_bounded else 4, _QUERY, _QUERIES, _KEY, _KEYS)
+
+    def epilogue(self) -> Scope:
+        parts = self.parts
+        place = _STATE.dim + (parts.column.dim + softmax.RESULTS) * self.width + parts.query.dim - _QUERY.dim
+        value = replaced(parts.stage.value, parts.node, Element(self.states, place))
+        stage = Stage((parts.query, parts.column), parts.stage.target, value)
+        return self.routine(self.part(stage, parts.query, _QUERY, _QUERIES.dim), 2, _QUERY, _QUERIES, _STATE)
+
+    def copy_values(self, scope: Scope, copy: Buffer) -> None:
+        parts = self.parts
+        target = Element(copy, (parts.key.dim - _KEY.dim) * self.columns + parts.column.dim)
+        stage = Stage((parts.key, parts.column), target, parts.node.values)
+        scope.call(self.routine(self.part(stage, parts.key, _KEY, _KEYS.dim), 4, _KEY, _KEYS))
+
+    def largest(self, scope: Scope, element: Element, axes: tuple[Symbol, Symbol], *span: Symbol) -> Value:
+        """The greatest size, or a NaN, among the elements in a span of the first axis."""
+        result = Element(self.local(element.dtype, 1), 0)
+        size = Apply(Elementwise("absolute"), element.dtype, element)
+        stage = self.part(Stage(axes, result, size, "max", frozenset(axes)), axes[0], span[0], span[1].dim)
+        scope.call(self.routine(stage, 4, *span))
+        return scope.b.load(scope.pointer(result.buffer), 0, element.dtype)
+
+    # Blocks
+
+    def pack_queries(self, scope: Scope, found: Product, query: Value, count: Value) -> None:
+        along = found.depth, self.parts.query
+        source, size = self.address(scope, found.queries, {along[1]: query}), scope.size(extent(found.depth))
+        depth_step, query_step = (scope.size(step_of(found.queries, axis)) for axis in along)
+        panel = self.queries(scope, query)
+        pack_panel(
+            scope.b, found.node.dtype, source, (depth_step, query_step), (size, count), panel, self.width
+        )
+
+    def sweep(self) -> Scope:
+        """Takes some panels through all keys. A repeat keeps their maxima and totals."""
+        parts, shape = self.parts, (self.target, self.dtype, self.config.vectors)
+        scope = self.builder.subroutine(
+            "sweep", (*self.indices.values(), _FIRST, _QUERY, _QUERIES, _IS_REPEAT)
+        )
+        b, given, scores = scope.b, dict(scope.values), self.scores()
+        first, stop = given[_QUERY], given[_QUERY] + given[_QUERIES]
+        keys, weights = scope.size(extent(parts.key)), scope.pointer(self.weights)
+        if self.skips and (found := parts.product):
+            largest_query = self.largest(scope, found.queries, (parts.query, found.depth), _QUERY, _QUERIES)
+
+        # With no keys there is still one pass, which writes the zeros.
+        with b.loop(0, b.maximum(keys, 1), self.config.keys) as key:
+            count = b.minimum(keys - key, self.config.keys)
+            scope.values |= {_KEY: key, _KEYS: count}
+            if self.skips:
+                ranges: dict[Expr, Range] = {}
+                if found := parts.product:
+                    bound = (
+                        self.largest(scope, found.keys, (parts.key, found.depth), _KEY, _KEYS) * largest_query
+                    )
+                    bound *= scope.size(2 * extent(found.depth)).to(bound.dtype)
+                    ranges[found.node] = Range(-bound, bound)
+                values = self.largest(scope, parts.node.values, (parts.key, parts.column), _KEY, _KEYS)
+            if self.copy:
+                self.copy_values(scope, self.copy)
+            with b.loop(first, stop, self.width) as query:
+                state, queries = self.state(scope, query), b.minimum(stop - query, self.width)
+                seen = count
+                if self.skips:  # a weight of 0 still makes NaN of a value that is not finite
+                    seen = b.select(values < math.inf, self.visible(scope, query, queries, ranges), count)
+                with b.when((seen > 0) | key.eq(0)):
+                    if parts.product:
+                        self.multiply_keys(scope, parts.product, query, seen)
+                    if scores:
+                        scope.call(scores, {_QUERY: query, _QUERIES: queries, _KEYS: seen})
+                    with b.when(given[_IS_REPEAT].eq(0)):
+                        columns = b.select(key > 0, scope.size(self.columns), 0)
+                        b.call(softmax.weigh(*shape, self.is_plain), weights, seen, state, columns)
+                    with b.otherwise():
+                        b.call(softmax.weigh_again(*shape), weights, seen, state)
+                    self.multiply_values(scope, query, seen)
+        scope.values = given
+        return scope
+
+    def visible(self, scope: Scope, query: Value, queries: Value, ranges: dict[Expr, Range]) -> Value:
+        """How many keys of the block there are before those whose weights are all sure to be 0."""
+        b, parts, lanes = scope.b, self.parts, lanes_of(self.target, self.dtype)
+        key, count = scope.values[_KEY], scope.values[_KEYS]
+        lowest, maxima = Combiner(b, "min", self.dtype), self.state(scope, query, softmax.MAXIMUM)
+        vectors = [(b.load(maxima, lane, self.dtype, lanes),) for lane in range(0, self.width, lanes)]
+        (least,) = lowest.merge_lanes(lowest.merge_all(vectors))
+        batch = {axis: scope.values[index] for axis, index in self.indices.items()}
+        inside = replace(scope, values=scope.values | batch)
+        step = _TRIMMED_TOGETHER * most_rows(self.target, self.config.vectors)
+
+        # A search by halves, among whole steps, for the first key from which all are hidden.
+        low, high = b.variable(0), b.variable((count + (step - 1)) // step)
+        middle = b.variable(high.get() - 1)
+        with b.repeat():
+            b.break_if(low.get() >= high.get())
+            tried = middle.get()
+            axes = {
+                parts.query: Range(query, query + queries - 1),
+                parts.key: Range(key + tried * step, key + count - 1),
+            }
+            is_hidden = highest(inside, parts.node.body, axes, ranges) - least < softmax.vanishing(self.dtype)
+            is_first_try = (tried + 1) * step >= count
+            low.set(b.select(is_hidden, low.get(), tried + 1))
+            high.set(b.select(is_hidden, tried, high.get()))
+            middle.set(b.select(is_first_try, 0, (low.get() + high.get()) >> 1))
+        return b.minimum(high.get() * step, count)
+
+    def multiply_keys(self, scope: Scope, found: Product, query: Value, count: Value) -> None:
+        b, dtype, parts = scope.b, found.node.dtype, self.parts
+        vectors = self.width // lanes_of(self.target, dtype)
+        rows = most_rows(self.target, vectors)
+        steps = step_of(found.keys, parts.key), step_of(found.keys, found.depth)
+        with b.loop(0, count, rows) as row:
+            source = self.address(scope, found.keys, {parts.key: scope.values[_KEY] + row})
+            result = b.offset(scope.pointer(self.products), row * self.width, dtype)
+            right = self.queries(scope, query), scope.size(extent(found.depth))
+            self.tile(scope, dtype, rows, source, steps, count - row, *right, result, False)
+
+    def multiply_values(self, scope: Scope, query: Value, count: Value) -> None:
+        b, parts, key = scope.b, self.parts, scope.values[_KEY]
+        source = self.address(scope, parts.node.values, {parts.key: key})
+        steps = step_of(parts.node.values, parts.column), step_of(parts.node.values, parts.key)
+        if self.copy:
+            source, steps = scope.pointer(self.copy), (1, self.columns)
+        for first, stop, rows in _even_tiles(self.columns, most_rows(self.target, self.config.vectors)):
+            with b.loop(first, scope.size(stop), rows) as column:
+                left = b.offset(source, column * scope.size(steps[0]), self.dtype)
+                valid = rows if isinstance(stop, int) else scope.size(stop) - column
+                right = scope.pointer(self.weights), count
+                result = self.state(scope, query, column + softmax.RESULTS)
+                self.tile(scope, self.dtype, rows, left, steps, valid, *right, result, key > 0)
+
+    def tile(
+        self,
+        scope: Scope,
+        dtype: DType,
+        rows: int,
+        left: Value,
+        steps: tuple[Dim, Dim],
+        valid: Operand,
+        right: Value,
+        depth: Value,
+        result: Value,
+        adds: Operand,
+    ) -> None:
+        known = steps[1] if isinstance(steps[1], int) else None
+        tile = register_tile(self.target, dtype, rows, self.width // lanes_of(self.target, dtype), known)
+        scope.b.call(
+            tile, left, *map(scope.size, steps), valid, right, self.width, depth, result, adds, result, 0
+        )
+
+
+def _even_tiles(count: Dim, most: int) -> list[tuple[int, Dim, int]]:
+    """Runs of tiles that cover `count` rows: the first row, the end and the height. None is left half empty."""
+    if not isinstance(count, int):
+        return [(0, count, most)]
+    tiles = max(math.ceil(count / most), 1)
+    height, taller = divmod(count, tiles)
+    middle = taller * (height + 1)
+    return [run for run in ((0, middle, height + 1), (middle, count, height)) if run[0] < run[1]]

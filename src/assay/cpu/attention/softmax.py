@@ -1,0 +1,140 @@
+"""The running softmax of a panel of queries. Each query has a lane, so no step crosses lanes."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+
+from assay.cpu.task import INDEX
+from assay.cpu.tile import lanes_of
+from assay.ir.dtypes import BOOL, DType
+from assay.loops.builder import Builder
+from assay.loops.code import POINTER, Function, Type, Value
+from assay.loops.elementwise import apply
+from assay.loops.maths import exponential, x86
+from assay.loops.maths.floats import layout, numbers, polynomial
+from assay.target import Target
+
+# A panel's state is rows of one element for each query: these two, and then a row for each column.
+MAXIMUM, TOTAL, RESULTS = range(3)
+_SIDE_BY_SIDE = 4  # vectors, so that long chains of arithmetic overlap
+
+
+def vanishing(dtype: DType) -> float:
+    """A score this far from the maximum, or further, has the weight 0."""
+    return math.log(np.finfo(dtype.numpy).smallest_subnormal) - 2
+
+
+def _exp(x: Value) -> Value:
+    return apply(x.builder, "exp", x.dtype, x)
+
+
+def _exp_to_one(x: Value) -> Value:
+    """`exp` of at most 0, with no care for subnormal results. That saves a clamp and half the scaling."""
+    b = x.builder
+    if x86.has_avx512(x) or not b.target.has_fma or b.target.most_lanes("exp", x.dtype.name) is not None:
+        return _exp(x)
+    n, r = exponential.reduce(b.maximum(-layout(x).bias * exponential.LN2, x))
+    return n.power() * polynomial(r, (1.0, 1.0, *numbers("exp", x)))
+
+
+class _Panel:
+    def __init__(self, b: Builder, dtype: DType, vectors: int) -> None:
+        self.b, self.dtype, self.lanes = b, dtype, lanes_of(b.target, dtype)
+        self.starts = range(0, vectors * self.lanes, self.lanes)
+
+    def row(self, rows: Value, row: Value | int) -> Value:
+        return self.b.offset(rows, row * self.starts.stop, self.dtype)
+
+    def load(self, rows: Value, row: Value | int) -> list[Value]:
+        return [self.b.load(self.row(rows, row), start, self.dtype, self.lanes) for start in self.starts]
+
+    def store(self, rows: Value, row: Value | int, vectors: list[Value]) -> None:
+        for start, vector in zip(self.starts, vectors, strict=True):
+            self.b.store(self.row(rows, row), start, vector)
+
+    def filled(self, number: float) -> list[Value]:
+        return [self.b.constant(number, self.dtype, self.lanes)] * len(self.starts)
+
+
+@functools.lru_cache(maxsize=64)
+def start(target: Target, dtype: DType, vectors: int) -> Function:
+    """`f(state)`. The maximum is finite, so that scores of -inf have the weight 0."""
+    b = Builder(target, "start", (POINTER,))
+    panel, (state,) = _Panel(b, dtype, vectors), b.arguments
+    panel.store(state, MAXIMUM, panel.filled(float(np.finfo(dtype.numpy).min)))
+    panel.store(state, TOTAL, panel.filled(0))
+    return b.function
+
+
+@functools.lru_cache(maxsize=64)
+def weigh(target: Target, dtype: DType, vectors: int, is_plain: bool) -> Function:
+    """`f(scores, keys, state, columns)` turns scores into weights, and rescales `columns` rows of results.
+
+    The scores need room for a few more keys.
+    """
+    b = Builder(target, "weigh", (POINTER, INDEX, POINTER, INDEX))
+    panel, (scores, keys, state, columns) = _Panel(b, dtype, vectors), b.arguments
+    exp, together = _exp if is_plain else _exp_to_one, max(_SIDE_BY_SIDE // vectors, 1)
+    for extra in range(2 * together - 1):
+        panel.store(scores, keys + extra, panel.filled(-math.inf))
+
+    old = panel.load(state, MAXIMUM)
+    highest = [[b.variable(x) for x in old] for _ in range(2 * together)]
+    with b.loop(0, keys, len(highest)) as key:
+        for extra, row in enumerate(highest):
+            for most, x in zip(row, panel.load(panel.row(scores, key), extra), strict=True):
+                most.set(b.maximum(x, most.get()))  # it passes over a NaN, whose weight will be one
+    new = [functools.reduce(b.maximum, (x.get() for x in column)) for column in zip(*highest, strict=True)]
+    panel.store(state, MAXIMUM, new)
+
+    totals = [b.variable(zero) for zero in panel.filled(0)]
+    with b.loop(0, keys, together) as key:
+        first = panel.row(scores, key)
+        for extra, loaded in enumerate([panel.load(first, extra) for extra in range(together)]):
+            weights = [exp(x - most) for x, most in zip(loaded, new, strict=True)]
+            panel.store(first, extra, weights)
+            for total, weight in zip(totals, weights, strict=True):
+                total.set(total.get() + weight)
+
+    factors = [exp(before - after) for before, after in zip(old, new, strict=True)]
+    parts = zip(panel.load(state, TOTAL), factors, totals, strict=True)
+    panel.store(state, TOTAL, [b.fma(before, factor, total.get()) for before, factor, total in parts])
+    with b.loop(RESULTS, columns + RESULTS) as column:
+        panel.store(state, column, [x * f for x, f in zip(panel.load(state, column), factors, strict=True)])
+    return b.function
+
+
+@functools.lru_cache(maxsize=64)
+def weigh_again(target: Target, dtype: DType, vectors: int) -> Function:
+    """`f(scores, keys, state)` turns scores into probabilities, once the maximum and the total are final."""
+    b = Builder(target, "weigh_again", (POINTER, INDEX, POINTER))
+    (scores, keys, state), lanes = b.arguments, lanes_of(target, dtype)
+    width = vectors * lanes
+    with b.loop(0, width, lanes) as lane:
+        most, total = (b.load(state, lane + row * width, dtype, lanes) for row in (MAXIMUM, TOTAL))
+        with b.loop(lane, keys * width, width) as at:
+            b.store(scores, at, _exp(b.load(scores, at, dtype, lanes) - most) / total)
+    return b.function
+
+
+@functools.lru_cache(maxsize=64)
+def normalise(target: Target, dtype: DType, vectors: int) -> Function:
+    """`f(state, columns, queries)` divides the results. True if one is not finite, though its weights are."""
+    b = Builder(target, "normalise", (POINTER, INDEX, INDEX), Type(BOOL))
+    panel, (state, columns, queries) = _Panel(b, dtype, vectors), b.arguments
+    totals = panel.load(state, TOTAL)
+    inverses, probes = [1.0 / total for total in totals], [b.variable(zero) for zero in panel.filled(0)]
+    with b.loop(RESULTS, columns + RESULTS) as column:
+        results = [x * inverse for x, inverse in zip(panel.load(state, column), inverses, strict=True)]
+        panel.store(state, column, results)
+        for probe, result in zip(probes, results, strict=True):
+            probe.set(probe.get() + result * 0.0)
+    found = b.constant(False, BOOL, panel.lanes)
+    for first, probe, total in zip(panel.starts, probes, totals, strict=True):
+        exists = b.first_lanes(b.maximum(b.minimum(queries - first, panel.lanes), 0), panel.lanes)
+        found |= probe.get().ne(0) & (total > 0) & exists
+    b.ret(b.any(found))
+    return b.function
