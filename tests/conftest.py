@@ -7,6 +7,7 @@ from assay.target import runnable_targets
 
 # Many tests plant faults in the compiler or count compiles. Their subprocesses inherit this.
 os.environ["ASSAY_CACHE_SIZE"] = "0"
+os.environ["ASSAY_DENYLIST"] = os.devnull  # a developer's own must steer no test
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import scipy.special
 from assay.tracing.arrays.formulas import has_formula
 from assay.tracing.arrays.host_function import title_of
 from assay.tracing.arrays.host_table import CONSTANT_ONLY, DTYPE_ONLY, traits_of
-from assay.tracing.arrays.table import LOWERINGS
+from assay.tracing.arrays.table import lowering_of
 
 PAGE = Path(__file__).parent.parent / "docs" / "numpy.md"
 VERSION = "NumPy " + ".".join(np.__version__.split(".")[:2])
@@ -48,7 +48,7 @@ _NEVER_LISTED = ("like", "device", "subok")
 
 
 def status(function: Any) -> str:
-    if function in LOWERINGS or (isinstance(function, np.ufunc) and has_formula(function)):
+    if lowering_of(function) or (isinstance(function, np.ufunc) and has_formula(function)):
         return COMPILED
     title = title_of(function)
     if title in DTYPE_ONLY or title in CONSTANT_ONLY:
@@ -83,13 +83,13 @@ def sections() -> dict[str, tuple[str, dict[str, Any]]]:
 
 def missing_arguments(function: Any) -> list[str]:
     """NumPy's optional arguments that the lowering does not take."""
-    if function not in LOWERINGS or isinstance(function, np.ufunc):
+    if not lowering_of(function) or isinstance(function, np.ufunc):
         return []
     try:
         theirs = inspect.signature(function).parameters.values()
     except ValueError:
         return []
-    ours = inspect.signature(LOWERINGS[function]).parameters
+    ours = inspect.signature(lowering_of(function)).parameters
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in ours.values()):
         return []
     optional = (p.name for p in theirs if p.default is not p.empty and p.kind is not p.POSITIONAL_ONLY)

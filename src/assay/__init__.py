@@ -14,7 +14,7 @@ from assay.tracing.explain import explain
 from assay.tracing.jit import jit
 
 if _typing.TYPE_CHECKING:
-    from assay import native, nn
+    from assay import native, nn, tuning
     from assay.tracing.control.branches import cond
     from assay.tracing.control.gradients import stop_gradient
     from assay.tracing.control.loops import scan, while_loop
@@ -40,13 +40,14 @@ __all__ = [
     "scan",
     "stats",
     "stop_gradient",
+    "tuning",
     "value_and_grad",
     "vmap",
     "while_loop",
 ]
 
 # These load on first use, so that `import assay` stays quick.
-_PACKAGES = ("native", "nn")
+_PACKAGES = ("native", "nn", "tuning")
 _FUNCTIONS = {
     "cond": "control.branches",
     "custom_op": "custom_op",

@@ -1,6 +1,7 @@
 import copy
 import functools
 import inspect
+import operator
 import pickle
 import subprocess
 import sys
@@ -54,17 +55,51 @@ def bare(function):
     return str(inspect.Signature(parameters))
 
 
+SIGNATURES = {
+    "bincount": "(x, weights=None, minlength=None, maxlength=None, dtype=None, axis=None, "
+    "binary_output=False)",
+    "cond": "(pred, if_true, if_false, *operands)",
+    "constant": "(array)",
+    "custom_gradient": "(fn)",
+    "custom_op": "(library, symbol, *, result, gradient=None, reference=None)",
+    "explain": "(fn, /, *args, **kwargs)",
+    "grad": "(fn, argnums=0, has_aux=False)",
+    "jit": "(fn=None, *, check=None, tune=False, strict=False, device='cpu', static=())",
+    "scan": "(step, carry, xs=None, *, length=None, reverse=False)",
+    "stats": "()",
+    "stop_gradient": "(x)",
+    "value_and_grad": "(fn, argnums=0, has_aux=False)",
+    "vmap": "(fn, in_axes=0, out_axes=0)",
+    "while_loop": "(test, body, state)",
+    "native.build": "(source, *, name=None, language='c++', framework=None, flags=(), defines=None, "
+    "include_dirs=(), link_flags=())",
+    "nn.attention": "(q, k, v, *, mask=None, causal=False, scale=None)",
+    "nn.avg_pool": "(x, window, *, stride=None, padding=0, dilation=1, ceil_mode=False, "
+    "count_include_pad=True)",
+    "nn.conv": "(x, w, *, stride=1, padding=0, dilation=1, groups=1)",
+    "nn.conv_transpose": "(x, w, *, stride=1, padding=0, output_padding=0, dilation=1, groups=1)",
+    "nn.gelu": "(x, *, approximate=False)",
+    "nn.layer_norm": "(x, weight=None, bias=None, *, axis=-1, eps=1e-05)",
+    "nn.log_softmax": "(x, axis=-1)",
+    "nn.max_pool": "(x, window, *, stride=None, padding=0, dilation=1, ceil_mode=False)",
+    "nn.rms_norm": "(x, weight=None, *, axis=-1, eps=1e-06)",
+    "nn.softmax": "(x, axis=-1)",
+    "nn.top_k": "(x, k)",
+    "tuning.add_candidate": "(op, name, fn)",
+    "tuning.export_results": "(path)",
+    "tuning.import_results": "(path)",
+    "tuning.remove_candidate": "(op, name)",
+}
+PACKAGES = ["native", "nn", "tuning"]
+
+
 def test_public_names_and_signatures_are_pinned():
-    signatures = {
-        "jit": "(fn=None, *, check=None, tune=False, strict=False, device='cpu', static=())",
-        "constant": "(array)",
-        "explain": "(fn, /, *args, **kwargs)",
-        "stats": "()",
-    }
-    assert sorted(assay.__all__) == sorted([*signatures, "AssayError", "AssayWarning", "__version__"])
-    assert {name: bare(getattr(assay, name)) for name in signatures} == signatures
+    inner = [f"{package}.{name}" for package in PACKAGES for name in getattr(assay, package).__all__]
+    others = ["AssayError", "AssayWarning", "__version__", "native.Library", *PACKAGES]
+    assert sorted([*assay.__all__, *inner]) == sorted([*SIGNATURES, *others])
+    assert {name: bare(operator.attrgetter(name)(assay)) for name in SIGNATURES} == SIGNATURES
     visible = {name for name, value in vars(assay).items() if name[0] != "_" and not inspect.ismodule(value)}
-    assert visible == set(assay.__all__) - {"__version__"}
+    assert visible == set(assay.__all__) - {"__version__", *PACKAGES}
     assert set(assay.stats()) == {"traces", "compiles", "cache_hits", "host_calls", "fallbacks"}
     assert assay.__version__ == metadata.version("assay")
     page = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
@@ -80,7 +115,7 @@ def test_import_loads_nothing_heavy():
     ("options", "kind", "words"),
     [
         ({"check": "sometimes"}, ValueError, "check must be"),
-        ({"tune": True}, ValueError, "no tuning"),
+        ({"tune": "yes"}, TypeError, "tune must be True or False"),
         ({"device": "cuda"}, ValueError, "'cpu' only"),
         ({"static": ("scales",)}, ValueError, "'scales', which is not a parameter"),
         ({"static": (1,)}, TypeError, "names of arguments"),

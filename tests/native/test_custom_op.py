@@ -7,6 +7,7 @@ import sys
 import threading
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -26,6 +27,7 @@ MAP(wrong_tail, y[n - 1] = 0)
 MAP(slightly_wrong, y[3] *= 1.001f)
 MAP(wrong_for_negatives, for (int64_t i = 0; i < n; i++) y[i] = fabsf(y[i]))
 MAP(wrong_for_large, if (x[0] > 1000) y[0] = 0)
+MAP(wrong_if_odd, if (n % 2) y[n - 1] = 0)
 MAP(overruns, y[n] = 0)
 MAP(changes_input, x[0] = 0)
 MAP(refuses_negatives, if (x[0] < 0 || x[n - 1] < 0) return 7)
@@ -135,6 +137,30 @@ def test_check_modes(make):
     assert first(X * 1e4)[0] == off(X * 1e4)[0] == 0
     with pytest.raises(assay.AssayError, match="failed its check"):
         always(X * 1e4)
+
+
+def test_each_new_shape_is_checked(make):
+    jitted = assay.jit(make("wrong_if_odd", reference=cubed), strict=True)
+    for length in (8, 12, 8, 12, 10):
+        assert_allclose(jitted(X[:length]), cubed(X[:length]), 1e-6)
+    for length in (7, 12):  # and from then on it is not trusted at all
+        with pytest.raises(assay.AssayError, match="at index 6"):
+            jitted(X[:length])
+
+
+def test_checks_end_after_some_shapes(make):
+    seen = set()
+    jitted = assay.jit(make("cube", reference=lambda x: seen.add(len(x)) or cubed(x)), strict=True)
+    for length in range(2, 30):
+        assert_allclose(jitted(X[:length]), cubed(X[:length]), 1e-6)
+    assert seen == set(range(2, 19))  # one for the first variant, and 16 for the symbolic one
+
+
+def test_another_process_can_unpickle_it(library):
+    op = assay.custom_op(library, "total", result=((), np.float32), reference=np.sum)
+    sent = cloudpickle.dumps((assay.jit(lambda x: op(x * 2), strict=True), np.ones(3, np.float32)))
+    code = "import pickle, sys; function, x = pickle.load(sys.stdin.buffer); print(function(x))"
+    assert subprocess.check_output([sys.executable, "-c", code], input=sent).split() == [b"6.0"]
 
 
 def test_a_plain_running_sum_is_no_fault(library):

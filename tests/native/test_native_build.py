@@ -4,6 +4,7 @@ import ctypes
 import os
 import pickle
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -194,3 +195,14 @@ def test_undefined_symbols_are_explained(tmp_path):
     assert 'within extern "C"' in failure("void plain(); void f() { plain(); }", link_flags=linked)
     assert "-fopenmp" in failure('extern "C" int omp_nothing(); int f() { return omp_nothing(); }')
     assert "framework='torch'" in failure("namespace c10 { int no(); } int f() { return c10::no(); }")
+
+
+def test_fast_math_stays_inside_its_library():
+    library = build("int one(void) { return 1; }", language="c", flags=["-ffast-math"])
+    assert library.load().one() == 1
+    assert sys.float_info.min / 4 * int("2") > 0
+
+
+def test_a_mangled_function_is_explained_after_load_too():
+    with pytest.raises(AttributeError, match='declare it extern "C"'):
+        build("int one() { return 1; }").load().one()

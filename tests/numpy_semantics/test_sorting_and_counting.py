@@ -423,3 +423,10 @@ def test_k_means(means):
     points = [numbers(n, 2, dtype="float64") for n in (20, 50, 33)]
     assert agree_on_all(step, [(x, x[:3].copy()) for x in points], ulps=8) == 2
     assert agree_on_all(means, [(x, bins(len(x), 3), x[:3].copy()) for x in points], ulps=8) == 2
+
+
+def test_a_confusion_matrix():
+    matrix = assay.jit(lambda y, p: np.bincount(3 * y + p, minlength=9).reshape(3, 3), strict=True)
+    assert matrix(np.array([0, 2, 2]), np.array([1, 2, 2])).tolist() == [[0, 1, 0], [0, 0, 0], [0, 0, 2]]
+    with pytest.raises(ValueError, match=r"cannot reshape array of size 12 into shape \(3,3\)"):
+        matrix(np.array([0, 3, 2]), np.array([1, 2, 2]))

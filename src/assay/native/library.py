@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
-import re
 import shlex
 from pathlib import Path
 from typing import Any
 
 from assay.errors import error
-from assay.native import loading, symbols
+from assay.native import loading
 from assay.native.recipe import Recipe
 
 
@@ -48,20 +47,10 @@ class Library:
         """The address of an exported C function. It is valid until the process ends."""
         if not isinstance(symbol, str):
             raise error(TypeError, f"the name of a function is a str, not {type(symbol).__name__}")
-        opened = loading.opened(self._binary)
-        if symbol not in opened.functions:
-            raise error(AttributeError, self._why_missing(symbol, opened))
-        return ctypes.cast(opened.handle[symbol], ctypes.c_void_p).value or 0
-
-    def _why_missing(self, symbol: str, opened: loading.Opened) -> str:
-        start = f"{self._binary.recipe.name} exports no C function {symbol!r}"
-        for name in opened.functions:
-            if re.search(rf"(^|::){re.escape(symbol)}(\[.*\])?\(", plain := symbols.demangled(name)):
-                return f'{start}, only the C++ function {plain}, mangled as {name}; declare it extern "C"'
-        if any(s.name == symbol and s.is_function for s in symbols.internal(opened.path)):
-            return f'{start}: it is static or hidden; give it __attribute__((visibility("default")))'
-        others = sorted(name for name in opened.functions if not name.startswith("_"))
-        return f"{start}; it exports {', '.join(others[:20]) or 'none'}"
+        handle = loading.opened(self._binary).handle
+        if symbol not in handle.exported_functions:  # the loader would also find those of its dependencies
+            raise error(AttributeError, handle.why_missing(symbol))
+        return ctypes.cast(handle[symbol], ctypes.c_void_p).value or 0
 
     def __repr__(self) -> str:
         return f"<assay.native.Library {self._binary.recipe.name!r} {self.digest[:12]}>"

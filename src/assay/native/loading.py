@@ -10,6 +10,8 @@ import re
 import shutil
 import tempfile
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -28,15 +30,39 @@ class Binary:
     system_dirs: tuple[str, ...]
 
 
+class Handle(ctypes.CDLL):
+    """Says why a function is missing."""
+
+    def __init__(self, path: str, title: str) -> None:
+        self._title = title
+        super().__init__(path, os.RTLD_NOW | os.RTLD_LOCAL)
+
+    def __getitem__(self, name: str) -> Any:
+        try:
+            return super().__getitem__(name)
+        except AttributeError:
+            raise error(AttributeError, self.why_missing(name)) from None
+
+    @functools.cached_property
+    def exported_functions(self) -> frozenset[str]:
+        return frozenset(symbol.name for symbol in symbols.exported(self._name) if symbol.is_function)
+
+    def why_missing(self, symbol: str) -> str:
+        start = f"{self._title} exports no C function {symbol!r}"
+        for name in self.exported_functions:
+            if re.search(rf"(^|::){re.escape(symbol)}(\[.*\])?\(", plain := symbols.demangled(name)):
+                return f'{start}, only the C++ function {plain}, mangled as {name}; declare it extern "C"'
+        if any(s.name == symbol and s.is_function for s in symbols.internal(self._name)):
+            return f'{start}: it is static or hidden; give it __attribute__((visibility("default")))'
+        others = sorted(name for name in self.exported_functions if not name.startswith("_"))
+        return f"{start}; it exports {', '.join(others[:20]) or 'none'}"
+
+
 @dataclass(frozen=True)
 class Opened:
     path: str
-    handle: ctypes.CDLL
+    handle: Handle
     module: Any = None  # what the framework made of it
-
-    @functools.cached_property
-    def functions(self) -> frozenset[str]:
-        return frozenset(symbol.name for symbol in symbols.exported(self.path) if symbol.is_function)
 
 
 _opened: dict[tuple[str, str | None], Opened] = {}
@@ -60,8 +86,20 @@ def opened(binary: Binary) -> Opened:
     key = (binary.digest, binary.recipe.framework)
     with _lock:
         if key not in _opened:
-            _opened[key] = _open(binary, str(private_copy(binary)))
+            with _same_rounding():
+                _opened[key] = _open(binary, str(private_copy(binary)))
         return _opened[key]
+
+
+@contextmanager
+def _same_rounding() -> Iterator[None]:
+    """A library built with -ffast-math would make this thread flush subnormals to zero from then on."""
+    maths, environment = ctypes.CDLL(None), ctypes.create_string_buffer(1024)
+    maths.fegetenv(environment)
+    try:
+        yield
+    finally:
+        maths.fesetenv(environment)
 
 
 def private_copy(binary: Binary) -> Path:
@@ -102,7 +140,7 @@ def _open(binary: Binary, path: str) -> Opened:
             module = tensorflow_ops.load(path, binary.data, recipe)
         elif recipe.framework == "torch":
             module = torch_ops.load(path, binary.data, recipe.name)
-        return Opened(path, ctypes.CDLL(path, os.RTLD_NOW | os.RTLD_LOCAL), module)
+        return Opened(path, Handle(path, recipe.name), module)
     except OSError as cause:
         text = str(cause.__cause__ or cause).replace(f"{path}: ", "")
     if found := re.search(r"^undefined symbol: ([\w.$]+)", text):

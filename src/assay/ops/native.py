@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
@@ -20,23 +21,35 @@ C_FUNCTION = ctypes.CFUNCTYPE(
 )
 
 
+CHECKED_SHAPES = 16
+SHAPE_FACTOR = 0x2545F4914F6CDD1D
+
+
+def shape_code(sizes: Iterable[int]) -> int:
+    return functools.reduce(lambda code, size: (code * SHAPE_FACTOR + size) % 2**64, sizes, 1)
+
+
 class NativeFunction:
     """`int function(void **buffers, const int64_t *sizes, void *stream)`, in a library that stays loaded.
 
-    Callers reach it through `pointer`, so that a check can stand in front of it and later step aside.
+    Compiled code reaches it through `words`, so that a check can stand in front of it and later step aside.
+    They hold the address to call, the function's own, and the `shape_code`s that may go straight to that.
     """
 
     note = "it has no reference, or checks are off"
 
     def __init__(self, address: int, reference: Callable[..., Any] | None = None) -> None:
-        self.pointer = ctypes.c_size_t(address)
+        self.words = (ctypes.c_uint64 * (2 + CHECKED_SHAPES))(address, address)
         self.reference = reference  # the user's account of it, in NumPy
 
     def __call__(self, *arrays: Array) -> int:
         """Takes the inputs and then the results, all C-ordered. Gives the status."""
         buffers = (ctypes.c_void_p * len(arrays))(*(x.ctypes.data for x in arrays))
         dims = [dim for x in arrays for dim in x.shape]
-        return int(C_FUNCTION(self.pointer.value)(buffers, (ctypes.c_int64 * len(dims))(*dims), None))
+        return int(C_FUNCTION(self.words[0])(buffers, (ctypes.c_int64 * len(dims))(*dims), None))
+
+    def __reduce__(self) -> Any:
+        raise error(TypeError, "an address is of no use to another process, so this can't be pickled")
 
     def raise_pending(self) -> None:
         """Raises what the last status on this thread stood for, if that was a Python exception."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 from assay.ir.dtypes import BOOL, I64
 from assay.loops.builder import Builder, null
 from assay.loops.code import ADDRESS, POINTER, Function, Value
+from assay.ops.native import CHECKED_SHAPES, SHAPE_FACTOR
 from assay.runtime import cpython
 from assay.runtime.cpython import WORD, is_null
 from assay.runtime.threads import PARALLEL_FOR, TASK
@@ -23,7 +24,7 @@ STEP = Function("step", (POINTER,), WORD)
 LAUNCH = "launch_step"  # task function, count of tasks, the task's arguments...
 TEST = "test_step"  # the address of a bool, which it returns
 PYTHON = "python_step"  # a callable, which gets the address of the operands after it
-# Where a function's address is, where its status goes, a count of buffers, their addresses, their sizes...
+# A `NativeFunction`'s words, where its status goes, the counts of buffers and of sizes, and then those.
 NATIVE = "native_step"
 _NATIVE_FUNCTION = Function("native", (POINTER, POINTER, POINTER), cpython.INT)
 # Holds the address of the `parallel_for` in use, so that a host's own thread pool can stand in.
@@ -75,9 +76,15 @@ def in_parallel(b: Builder, task: Value, arguments: Value, count: Value) -> Valu
 
 def _native(b: Builder) -> Function:
     (values,) = b.arguments
-    buffers = b.offset(values, 3, I64)
+    words, buffers = b.load(values, 0, ADDRESS), b.offset(values, 4, I64)
     sizes = b.offset(buffers, b.load(values, 2, I64), I64)
-    function = b.load(b.load(values, 0, ADDRESS), 0, ADDRESS)
+    choice, code = b.variable(0), b.variable(1)
+    with b.when(b.load(words, 0, I64).ne(b.load(words, 1, I64))):
+        with b.loop(0, b.load(values, 3, I64)) as number:
+            code.set(code.get() * SHAPE_FACTOR + b.load(sizes, number, I64))
+        with b.loop(2, 2 + CHECKED_SHAPES) as number:
+            choice.set(choice.get() | b.load(words, number, I64).eq(code.get()).to(I64))
+    function = b.load(words, choice.get(), ADDRESS)
     status = b.call(_NATIVE_FUNCTION, buffers, sizes, null(b), through=function).to(I64)
     b.store(b.load(values, 1, ADDRESS), 0, status)
     b.ret(status)

@@ -78,9 +78,10 @@ class Table:
                 dims = [dim for value in (*node.inputs, *node.outputs) for dim in value.shape]
                 operands = frame.operands(
                     (
-                        ctypes.addressof(node.op.function.pointer),
+                        ctypes.addressof(node.op.function.words),
                         Element(step.status, 0),
                         len(places),
+                        len(dims),
                         *places,
                         *dims,
                     )

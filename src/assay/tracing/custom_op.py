@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from assay.errors import error
-from assay.ops import NativeFunction
 from assay.tracing.arrays.native_call import NativeCaller, as_arrays
 from assay.tracing.control.custom import call_with_gradient
 
@@ -41,7 +40,7 @@ def custom_op(
     for name, function in (("gradient", gradient), ("reference", reference)):
         if function is not None and not callable(function):
             raise error(TypeError, f"custom_op: {name} must be a function, not a {type(function).__name__}")
-    call = NativeCaller(NativeFunction(library.address(symbol), reference), symbol, library.digest)
+    call = NativeCaller(library, symbol, reference)
     describe = result if callable(result) else call.fixed(result)
 
     def plain(*inputs: Any) -> Any:

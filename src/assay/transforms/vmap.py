@@ -35,7 +35,8 @@ def batch(
     except _Ragged as ragged:
         problem = (
             "vmap can't stack results whose size depends on the data of each element; "
-            "keep the size fixed, for example with np.where in place of a mask"
+            "keep the size fixed, with np.where in place of a mask, x[i + np.arange(n)] in place of "
+            "x[i : i + n], or assay.bincount with minlength and maxlength"
         )
         raise error(ValueError, problem, ragged.node.location) from None
     b = Emitter(builder)

@@ -1,4 +1,4 @@
-"""The check of a custom op: its first call in a program goes through a gate, beside its reference.
+"""The check of a custom op: its first call with each shape goes through a gate, beside its reference.
 
 The reference is any Python function, which no key can describe, so this verdict is never stored.
 """
@@ -19,13 +19,13 @@ from assay.check.native.trial import examine, reference_results
 from assay.counters import count
 from assay.errors import warn
 from assay.ir.graph import Array, Graph, GraphBuilder, Node, Value, map_regions, rewrite
-from assay.ops.native import C_FUNCTION, NativeCall, NativeFunction
+from assay.ops.native import C_FUNCTION, CHECKED_SHAPES, NativeCall, NativeFunction, shape_code
 
 _RAISED = -1
 
 
 class Gate(NativeFunction):
-    """Once the function has passed, `pointer` is its own address again, and Python hears no more of it."""
+    """Python hears no more of a shape that has passed, nor of any once `CHECKED_SHAPES` have."""
 
     note = "it is compared with its reference when it first runs"
 
@@ -36,6 +36,8 @@ class Gate(NativeFunction):
         self._pending = threading.local()
         self._callback = C_FUNCTION(self._called)
         super().__init__(ctypes.cast(self._callback, ctypes.c_void_p).value or 0)
+        self.words[1] = op.function.words[1]
+        self._passed: set[int] = set()
 
     def raise_pending(self) -> None:
         if "problem" in vars(self._pending):
@@ -57,12 +59,16 @@ class Gate(NativeFunction):
 
     def _run(self, inputs: Sequence[Array], results: Sequence[Array]) -> int:
         op = self._op
+        code = shape_code(dim for x in (*inputs, *results) for dim in x.shape)
+        if self._fault is None and code in self._passed:
+            return op.function(*inputs, *results)
         if self._fault is None:
             status, fault = examine(op, inputs, results)
             if fault is None:
-                if status == 0 and not self._always and any(x.size for x in results):
-                    self.pointer.value = op.function.pointer.value
+                if status == 0 and not self._always:
+                    self._let_pass(code)
                 return status
+            self.words[2:] = [0] * CHECKED_SHAPES  # it is trusted with no shape now
             where = f" at {self._location}" if self._location else ""
             self._fault = f"the custom op {op.title}{where} failed its check: {fault}"
             if not self._strict:
@@ -73,6 +79,12 @@ class Gate(NativeFunction):
         for result, right in zip(results, reference_results(op, inputs, results), strict=True):
             result[...] = right
         return 0
+
+    def _let_pass(self, code: int) -> None:
+        self._passed.add(code)
+        self.words[1 + min(len(self._passed), CHECKED_SHAPES)] = code
+        if len(self._passed) >= CHECKED_SHAPES:
+            self.words[0] = self.words[1]
 
 
 def with_gates(graph: Graph, strict: bool, always: bool) -> Graph:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from assay.tracing.arrays.state import active, current_trace, located, mistake, 
 from assay.tracing.arrays.traceable import traceable
 from assay.tracing.arrays.traced_array import new_array
 
+if TYPE_CHECKING:
+    from assay.native import Library
+
 
 @traceable
 def as_arrays(inputs: Sequence[Any]) -> tuple[Any, ...]:
@@ -25,13 +28,17 @@ def as_arrays(inputs: Sequence[Any]) -> tuple[Any, ...]:
 
 @traceable
 class NativeCaller:
-    def __init__(self, function: NativeFunction, symbol: str, digest: str) -> None:
-        self._function, self._symbol, self._digest = function, symbol, digest
+    def __init__(self, library: Library, symbol: str, reference: Callable[..., Any] | None) -> None:
+        self._library, self._symbol = library, symbol
+        self._function = NativeFunction(library.address(symbol), reference)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NativeCaller, (self._library, self._symbol, self._function.reference)
 
     def __call__(self, described: Any, arrays: Sequence[Any]) -> Any:
         """`described` is what the user's `result` gave."""
         types, is_single = self._types(described)
-        op = NativeCall(self._function, self._symbol, self._digest, types)
+        op = NativeCall(self._function, self._symbol, self._library.digest, types)
         if current_trace():
             results = [*map(new_array, active().add_node(op, *(x.read() for x in arrays)))]
         else:
@@ -47,7 +54,7 @@ class NativeCaller:
         """A `result` function for results whose types never change."""
         types, is_single = self._types(described)
         pairs = tuple((type.shape, type.dtype.numpy) for type in types)
-        return traceable(lambda *inputs: pairs[0] if is_single else pairs)
+        return _Always(pairs[0] if is_single else pairs)
 
     def _types(self, described: Any) -> tuple[tuple[TensorType, ...], bool]:
         is_single = _pair(described) is not None or not isinstance(described, tuple | list)
@@ -71,6 +78,15 @@ class NativeCaller:
                 TypeError, f"{self._symbol}: {what} has the dtype {given}, which C code can't be given"
             )
         return dtype
+
+
+@traceable
+class _Always:
+    def __init__(self, described: Any) -> None:
+        self._described = described
+
+    def __call__(self, *inputs: Any) -> Any:
+        return self._described
 
 
 def _pair(item: Any) -> tuple[Any, Any] | None:

@@ -12,6 +12,7 @@ from assay.ir.dtypes import BOOL, U8, DType
 from assay.ir.graph import TensorType
 from assay.ir.size import Shape, dense_strides, divide_exactly, product
 from assay.ops import Bitcast, Broadcast, Reshape, Transpose
+from assay.tracing.arrays.found_sizes import require_equal
 from assay.tracing.arrays.host_function import HostFunction
 from assay.tracing.arrays.layout import (
     Equal,
@@ -120,8 +121,8 @@ def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Tra
         active().require_size(rest, 1, ValueError, problem)
         exact = divide_exactly(count, rest)
         dims[axis] = count // rest if exact is None else exact
-    if not sizes.equal(product(dims), count):
-        raise ValueError(problem)
+    mismatch = ValueError, "cannot reshape array of size {} into shape {}", count, tuple(wanted)
+    require_equal(product(dims), count, mismatch)
     order = resolved_order(x, order_letter(order, "C"))
     if order == "K":
         raise ValueError("order 'K' is not permitted for reshaping")

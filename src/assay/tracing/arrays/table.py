@@ -27,12 +27,18 @@ def implements(*functions: Any) -> Callable[[Lowering], Lowering]:
     return register
 
 
+def lowering_of(function: Any) -> Callable[..., Any] | None:
+    """SciPy's functions go by name, since importing them to register them would be slow."""
+    is_scipys = str(getattr(function, "__module__", "")).startswith("scipy.special")
+    return LOWERINGS.get(f"scipy.special.{function.__name__}" if is_scipys else function)
+
+
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`function(*args, **kwargs)` in the running trace."""
     active().count_use()
     try:
         reason = "it has no lowering"
-        if lowering := LOWERINGS.get(function):
+        if lowering := lowering_of(function):
             try:
                 return lowering(*args, **kwargs)
             except NoLowering as cause:
