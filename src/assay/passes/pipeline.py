@@ -9,6 +9,7 @@ from assay.passes.contract_multiply_add import contract_multiply_add
 from assay.passes.drop_unused_stacks import drop_unused_stacks
 from assay.passes.expand_thin_matmuls import expand_thin_matmuls
 from assay.passes.fold_constants import fold_constants
+from assay.passes.fuse_attention import fuse_attention
 from assay.passes.move_to_host import move_complex_to_host
 from assay.passes.remove_dead_code import remove_dead_code
 from assay.passes.share_subexpressions import share_subexpressions
@@ -24,6 +25,7 @@ GRAPH_PASSES: tuple[Callable[[Graph], Graph], ...] = (
     simplify,  # clears up the views that the passes above leave
     share_subexpressions,
     remove_dead_code,  # contraction counts the uses of each product
+    fuse_attention,  # it too counts uses, and must see `x - x.max()` before that is contracted
     contract_multiply_add,  # after sharing: two copies of a product must round alike
     remove_dead_code,
     move_complex_to_host,  # last, so that only live ops count as host calls

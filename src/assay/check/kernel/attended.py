@@ -62,10 +62,3 @@ def _compares_scores(node: Attended) -> bool:
     tests = (part for part in postorder(node.body) if isinstance(part, Apply) and part.dtype is BOOL)
     operands = (arg for test in tests for arg in test.args if arg.dtype.is_float)
     return any(isinstance(arg, Apply | Reduction) for arg in operands)
-
-
-def attend(
-    scores: Bounded, values: Bounded, shape: tuple[int, ...], dtype: object, arithmetic: object
-) -> Bounded:
-    weights = np.exp(scores.value - scores.value.max(axis=0, initial=-np.inf))
-    return Bounded(np.einsum("k...,k...->...", weights / weights.sum(axis=0), values.value))

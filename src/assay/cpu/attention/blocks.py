@@ -84,7 +84,7 @@ class Blocks:
         return self.builder.add_local(Buffer(dtype, count))
 
     def choose_panels(self) -> int:
-        """As many as stay in the level 2 cache and leave the threads enough tasks. No result depends on it."""
+        """As many as stay in the level 2 cache and leave the threads enough tasks. It changes no bit."""
         parts, hints, threads = self.parts, self.machine.hints, self.machine.threads
         sizes = points([parts.column], hints) + (points([parts.product.depth], hints) if parts.product else 0)
         count = math.ceil(points([parts.query], hints) / self.width)
@@ -320,7 +320,7 @@ class Blocks:
 
 
 def _even_tiles(count: Dim, most: int) -> list[tuple[int, Dim, int]]:
-    """Runs of tiles that cover `count` rows: the first row, the end and the height. None is left half empty."""
+    """Runs of tiles that cover `count` rows with none to spare: the first row, the end and the height."""
     if not isinstance(count, int):
         return [(0, count, most)]
     tiles = max(math.ceil(count / most), 1)
