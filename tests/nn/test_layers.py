@@ -81,6 +81,19 @@ def test_gelu_keeps_its_digits_in_the_negative_tail(run, approximate):
 
 
 @inside_and_outside
+def test_gelu_in_float32_has_the_derivatives_that_it_has_in_float64(run):
+    def derivatives(x):
+        first = assay.grad(lambda x: nn.gelu(x).sum())
+        return nn.gelu(x), first(x), assay.grad(lambda x: first(x).sum())(x)
+
+    x = np.arange(-800, 801, dtype=np.float32) / 128
+    allowed = 4e-7, 4e-7, 5e-6  # the second derivative holds the slope of a fitted polynomial
+    for got, expected, error in zip(run(derivatives)(x), derivatives(x.astype(float)), allowed, strict=True):
+        np.testing.assert_allclose(got, expected, rtol=3e-7, atol=error)
+    np.testing.assert_array_equal(run(derivatives)(row(-np.inf, -3e38, 3e38, np.inf))[1], row(0, 0, 1, 1))
+
+
+@inside_and_outside
 def test_a_maximum_keeps_nan_and_gives_its_gradient_to_an_element_that_exists(run):
     def pooled(x):
         return nn.max_pool(x, 3, stride=2, padding=1)

@@ -1,8 +1,7 @@
-"""Softmax, the norms and gelu, from plain ops, which fuse into one kernel with their neighbours."""
+"""Softmax and the norms, from plain ops, which fuse into one kernel with their neighbours."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,14 +10,10 @@ import numpy as np
 from assay.ir.dtypes import DType
 from assay.ir.graph import Array, Value
 from assay.ir.size import product
-from assay.nn.calls import Call, flag, float_type, named, new_call, promoted, real_array
+from assay.nn.calls import Call, float_type, named, new_call, promoted, real_array
 from assay.ops import StopGradient
 from assay.tracing.arrays import traceable
 from assay.tracing.arrays.operands import as_axes
-
-_GELU_FLOOR = (
-    -40.0
-)  # below it gelu is 0 even in float64; stopping there spares -inf from being multiplied by 0
 
 
 @traceable
@@ -62,26 +57,6 @@ def rms_norm(x: Any, weight: Any = None, *, axis: int | Sequence[int] = -1, eps:
     """`x / sqrt(mean(x**2) + eps) * weight` along an axis or several. `weight` is as for `layer_norm`."""
     with named("rms_norm"):
         return _normalised(x, axis, eps, False, weight=weight)
-
-
-@traceable
-def gelu(x: Any, *, approximate: bool = False) -> Array:
-    """`x` times the normal distribution function of `x` or, if `approximate`, its usual formula with tanh."""
-    with named("gelu"):
-        b, x = new_call(), real_array(x, "x")
-        dtype = float_type(promoted(x))
-        value = b.widen(b.value(x, dtype))
-        value = b.apply("where", b.apply("less", value, _GELU_FLOOR), _GELU_FLOOR, value)
-        # These forms equal 1 + erf and 1 + tanh, but do not cancel for negative x.
-        if flag(approximate, "approximate"):
-            slope = math.sqrt(8 / math.pi)
-            factor = b.apply(
-                "add", b.apply("multiply", b.apply("multiply", value, value), 0.044715 * slope), slope
-            )
-            share = b.apply("expit", b.apply("multiply", value, factor))
-        else:
-            share = b.apply("multiply", b.apply("erfc", b.apply("multiply", value, -math.sqrt(0.5))), 0.5)
-        return b.result(b.convert(b.apply("multiply", value, share), dtype), x)
 
 
 def _axes(axis: Any, x: Any) -> list[int]:

@@ -227,6 +227,8 @@ def is_free(cell: Cell, position: int) -> bool:
         return x.flags.c_contiguous
     if isinstance(cell.op, SearchSorted):
         return position == 0 and x.ndim == 1
+    if isinstance(cell.op, Conv):
+        return position == 1
     return isinstance(cell.op, Bundle) or (isinstance(cell.op, Gather) and position == 0)
 
 

@@ -82,6 +82,8 @@ class Part:
             return last, *self._cut(
                 "box", last, groups[len(groups) // 2] * self.weights[-1] // self.op.groups
             )
+        if for_image and (batch := range(*self.box[0]))[1:]:  # images share no work, as neighbours do
+            return 0, *self._cut("box", 0, batch[len(batch) // 2])
         tiled = tiled_axes(self.op, self.weights)
         choices = [("box", axis) for axis in (range(last) if for_image else [last])]
         choices += [("terms", axis) for axis in range(last) if axis not in tiled]

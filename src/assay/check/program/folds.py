@@ -54,6 +54,8 @@ class Folds:
             return volume(needed[1]) > self._chunk
         if isinstance(cell.op, Ordering):
             return cell.inputs[0].shape[-1] > self._chunk
+        if isinstance(cell.op, Conv) and is_free(cell, 1):
+            return volume(needed[0]) > self._chunk
         return isinstance(cell.op, Reduce | Scan | Matmul | Conv) and max(map(volume, needed)) > self._chunk
 
     def fold(self, cell: Cell, needed: Sequence[Any], box: Box) -> Task:
@@ -129,7 +131,8 @@ class Folds:
 
     def _conv(self, cell: Cell, part: Part) -> Task:
         needed = part.sources()
-        split = part.halves(volume(needed[0]) >= volume(needed[1])) if self.is_large(cell, needed) else None
+        for_image = is_free(cell, 1) or volume(needed[0]) >= volume(needed[1])
+        split = part.halves(for_image) if self.is_large(cell, needed) else None
         if split is None:
             operands = yield self._read(list(zip(cell.inputs, needed, strict=True)))
             self._spend(work_of(cell, part.box, [*needed]))

@@ -48,6 +48,8 @@ STEP_WORK = 20_000  # Python's own time for one op on one box
 _REMEMBERED_BYTES = 16 << 20
 _SMALL_BYTES = 64 << 10
 _MOST_BOXES = 24
+_LONGEST_CHUNKED_CHAIN = 12  # of convolutions; chunks of a deeper network would use up any allowance
+_NO_ROOM = "one element needs more memory than the check may use"
 
 
 class _Step(NamedTuple):
@@ -145,6 +147,15 @@ class Evaluator:
         large = [step for step in plan.steps if self._folds.is_large(step.cell, step.needed)]
         # In chunks, each of a chain of large folds computes the whole chain before it again.
         spare_bytes = self.spare_bytes * (len(large) > 4)
+        is_deep = sum(isinstance(step.cell.op, Conv) for step in large) > _LONGEST_CHUNKED_CHAIN
+        if is_deep and self._appetite > 1:
+            spare_bytes = 3 * WORKING_BYTES  # what the noise of an ImageNet layer takes
+        if is_deep and not self._fits(plan, requests, spare_bytes):
+            self._spend(STEP_WORK * len(plan.steps) / 2)
+            corner = [(cell, tuple((start, start + 1) for start, _ in box)) for cell, box in requests[:1]]
+            if not self._fits(self.plan(corner), corner, spare_bytes):
+                raise OverBudget(_NO_ROOM)
+            return (yield self._read_halves(requests))
         sorts_in_vain = any(isinstance(s.cell.op, Ordering) and s.box[-1] != s.cell.box[-1] for s in large)
         if sorts_in_vain or not self._fits(plan, requests, spare_bytes):
             self._spend(STEP_WORK * len(plan.steps) / 2)
@@ -164,7 +175,7 @@ class Evaluator:
             return (yield self._read(requests[:middle])) + (yield self._read(requests[middle:]))
         ((cell, box),) = requests
         if volume(box) == 1:
-            raise OverBudget("one element needs more memory than the check may use")
+            raise OverBudget(_NO_ROOM)
         axis = int(np.argmax(extents(box)))
         return [joined(axis, *(yield self._read_halves([(cell, half) for half in halves(box, axis)])))]
 
