@@ -6,8 +6,10 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from assay.cpu.finish import with_product as with_product
+from assay.cpu.prepared import Panels
 from assay.cpu.rows import emit_subroutine
-from assay.cpu.task import CACHE_LINE, TASK_COST, Machine, Panels, Phase, PhaseBuilder
+from assay.cpu.task import CACHE_LINE, TASK_COST, Machine, Phase, PhaseBuilder
 from assay.cpu.tile import lanes_of, pack_panel, pack_transposed, register_tile
 from assay.cpu.transpose import WIDEST
 from assay.ir.size import (
@@ -22,15 +24,11 @@ from assay.ir.size import (
     substitute,
 )
 from assay.kernels.expr import (
-    Apply,
     Buffer,
     Element,
-    Expr,
-    Lookup,
     extent,
     new_axis,
     points,
-    postorder,
 )
 from assay.kernels.stage import Stage
 from assay.loops.builder import Variable
@@ -78,19 +76,6 @@ def _panels_of_constant(roles: Roles, width: int) -> Panels | None:
     strides = tuple(step for axis in axes if isinstance(step := step_of(roles.b, axis), int))
     is_fixed = roles.b.buffer.frozen and len(shape) == len(strides) == len(axes) and roles.b.start == 0
     return Panels(roles.b.buffer, shape, strides, width) if is_fixed else None
-
-
-def with_product(stage: Stage, product: Expr) -> Stage:
-    """The epilogue: the stage with its contraction replaced."""
-    new: dict[Expr, Expr] = {}
-    for node in postorder(stage.value, into_bodies=False):
-        if isinstance(node, Apply):
-            new[node] = Apply(node.op, node.dtype, *(new[arg] for arg in node.args))
-        elif isinstance(node, Lookup):
-            new[node] = node.rebuilt(node.over, node.body, *(new[arg] for arg in node.operands))
-        else:
-            new[node] = product if node is stage.contraction else node
-    return replace(stage, value=new[stage.value])
 
 
 class Blocks:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from assay.cpu.blocks import Blocks, Roles, TileConfig, step_of, with_product
 from assay.cpu.rows import rows_configs, schedule_rows
 from assay.cpu.task import Machine, Phase
-from assay.cpu.tile import lanes_of
+from assay.cpu.tile import DEEPEST_BLOCK, lanes_of, step_cycles, tile_shapes
 from assay.ir.dtypes import BOOL
 from assay.ir.size import (
     Symbol,
@@ -31,15 +31,12 @@ from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage, stride
 from assay.ops import Elementwise
 
-# No sum runs longer than this before it is set aside, which bounds its rounding error as a BLAS does.
-_DEEPEST_BLOCK = 512
-_MOST_ROWS = 8  # each takes a pointer register
 # A result this small with a sum this long has too few tiles for the threads, so the sum is cut up.
 _SMALL_RESULT, _LONG_SUM, _MOST_PARTS = 128 * 128, 2048, 64
 _LEAST_MIRRORED = 128  # rows and depth from which half of a symmetric product is worth a second pass
 
 
-def _roles(stage: Stage, machine: Machine) -> Roles | None:
+def roles_of(stage: Stage, machine: Machine) -> Roles | None:
     """None if the contraction does not suit the tile, as when an operand is broadcast."""
     node = stage.contraction
     operands = [arg for arg in node.body.args if isinstance(arg, Element)] if node else []
@@ -68,35 +65,27 @@ def _roles(stage: Stage, machine: Machine) -> Roles | None:
 
 def tile_configs(kernel: Kernel, machine: Machine) -> list[TileConfig]:
     """Best first; none if the kernel is no contraction for the register tile."""
-    roles = _roles(kernel.stages[0], machine)
+    roles = roles_of(kernel.stages[0], machine)
     if roles is None:
         return []
     target = machine.target
     m, n, k = (points([axis], machine.hints) for axis in (roles.m, roles.n, roles.k))
     lanes = lanes_of(target, roles.a.dtype)
-    spare = 1 if target.has_fma else 2  # for the factor from `a`, and for a product
 
     def cycles(tile: tuple[int, int]) -> float:
         rows, vectors = tile
-        # Two multiply-adds or two loads start in a cycle, and a sum waits four cycles for its last term.
-        step = max(rows * vectors / 2, (rows + vectors) / 2, 4) + (rows + vectors) / 16
+        step = step_cycles(rows, vectors)
         return math.ceil(m / rows) * math.ceil(n / (vectors * lanes)) * (step * k + 2 * rows * vectors + 40)
 
-    shapes = [
-        (r, v)
-        for r in range(1, _MOST_ROWS + 1)
-        for v in range(1, 7)
-        if (r + 1) * v + spare <= target.registers
-    ]
-    depth = math.ceil(k / math.ceil(k / _DEEPEST_BLOCK) / lanes) * lanes
-    depth = depth if isinstance(roles.k.extent, int) else _DEEPEST_BLOCK
-    configs = [TileConfig(*shape, depth) for shape in sorted(shapes, key=cycles)[:4]]
+    depth = math.ceil(k / math.ceil(k / DEEPEST_BLOCK) / lanes) * lanes
+    depth = depth if isinstance(roles.k.extent, int) else DEEPEST_BLOCK
+    configs = [TileConfig(*shape, depth) for shape in sorted(tile_shapes(target), key=cycles)[:4]]
     return [*configs, replace(configs[0], depth=depth // 2)] if depth > 128 else configs
 
 
 def schedule_contraction(kernel: Kernel, machine: Machine, config: TileConfig) -> list[Phase]:
     (stage,) = kernel.stages
-    roles, hints = _roles(stage, machine), machine.hints
+    roles, hints = roles_of(stage, machine), machine.hints
     assert roles is not None and stage.contraction is not None
     depth = points([roles.k], hints)
     is_split = depth >= _LONG_SUM and points(stage.axes, hints) <= _SMALL_RESULT

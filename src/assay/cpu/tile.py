@@ -3,24 +3,97 @@
 from __future__ import annotations
 
 import functools
-import math
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
-from numpy.lib.stride_tricks import as_strided
-
-from assay.cpu.task import CACHE_LINE, INDEX, Panels
+from assay.cpu.task import CACHE_LINE, INDEX
 from assay.cpu.transpose import transposer
 from assay.ir.dtypes import BOOL, I64, DType
-from assay.kernels.expr import Buffer, Element
-from assay.loops.builder import Builder
+from assay.loops.builder import Builder, Variable
 from assay.loops.code import POINTER, Function, Operand, Type, Value
 from assay.target import Target
 
+# No sum runs longer than this before it is set aside, which bounds its rounding error as a BLAS does.
+DEEPEST_BLOCK = 512
+_MOST_ROWS, _MOST_VECTORS = 8, 6  # each row takes a pointer register
 _ROWS_AHEAD = 8
 
 
 def lanes_of(target: Target, dtype: DType) -> int:
     return target.vector_bytes // dtype.size
+
+
+def tile_shapes(target: Target) -> list[tuple[int, int]]:
+    """The rows and vectors of every tile that the registers can hold."""
+    spare = 1 if target.has_fma else 2  # for the factor from `a`, and for a product
+    shapes = itertools.product(range(1, _MOST_ROWS + 1), range(1, _MOST_VECTORS + 1))
+    return [(rows, vectors) for rows, vectors in shapes if (rows + 1) * vectors + spare <= target.registers]
+
+
+def step_cycles(rows: int, vectors: int) -> float:
+    """Two multiply-adds or two loads start in a cycle, and a sum waits four cycles for its last term."""
+    return max(rows * vectors / 2, (rows + vectors) / 2, 4) + (rows + vectors) / 16
+
+
+class Sums:
+    """A tile of sums in registers, at first all 0. The caller says where the operands are."""
+
+    def __init__(self, b: Builder, dtype: DType, rows: int, vectors: int) -> None:
+        self.b, self.dtype, self.lanes = b, dtype, lanes_of(b.target, dtype)
+        zero = b.constant(0, dtype, self.lanes)
+        self.rows = [[b.variable(zero) for _ in range(vectors)] for _ in range(rows)]
+
+    def multiply(
+        self,
+        starts: Sequence[Value],
+        step: Operand,
+        right: Value,
+        right_step: Operand,
+        depth: Value,
+        unroll: int,
+        each_turn: Callable[[Value], None],
+    ) -> None:
+        """Adds the product of a row from each of `starts` with `depth` rows of whole vectors from `right`.
+
+        `each_turn` gets the first of every `unroll` steps, and may prefetch.
+        """
+        b, dtype = self.b, self.dtype
+
+        def steps(k: Value, count: int) -> None:
+            lefts = [b.offset(start, k * step, dtype) for start in starts]
+            first = b.offset(right, k * right_step, dtype)
+            for number in map(b.constant, range(count)):
+                line = b.offset(first, number * right_step, dtype)
+                columns = [
+                    b.load(line, at * self.lanes, dtype, self.lanes) for at in range(len(self.rows[0]))
+                ]
+                for left, row in zip(lefts, self.rows, strict=True):
+                    factor = b.load(left, number * step, dtype)
+                    for total, column in zip(row, columns, strict=True):
+                        total.set(b.fma(factor, column, total.get()))
+
+        whole = depth - depth % unroll
+        if whole.constant != 0:
+            with b.loop(0, whole, unroll) as k:
+                steps(k, unroll)
+                each_turn(k)
+        if depth.constant is None:
+            with b.loop(whole, depth) as k:
+                steps(k, 1)
+        else:
+            steps(whole, depth.constant % unroll)
+
+    def _places(self, row_step: int) -> Iterator[tuple[Variable, int]]:
+        for number, row in enumerate(self.rows):
+            yield from ((total, number * row_step + at * self.lanes) for at, total in enumerate(row))
+
+    def add(self, tile: Value, row_step: int) -> None:
+        for total, place in self._places(row_step):
+            total.set(total.get() + self.b.load(tile, place, self.dtype, self.lanes))
+
+    def store(self, tile: Value, row_step: int) -> None:
+        for total, place in self._places(row_step):
+            self.b.store(tile, place, total.get())
 
 
 @functools.lru_cache(maxsize=64)
@@ -32,51 +105,21 @@ def register_tile(target: Target, dtype: DType, rows: int, vectors: int, a_step:
     `valid_rows` repeat the last. `a_step` is given here too where it is known, to save a register.
     Meanwhile it prefetches `depth / 2` cache lines, from `later` on. All steps are in elements.
     """
-    lanes = lanes_of(target, dtype)
     parameters = (POINTER, INDEX, INDEX, INDEX, POINTER, INDEX, INDEX, POINTER, Type(BOOL), POINTER, INDEX)
     b = Builder(target, "tile", parameters)
     left, row_step, step, valid_rows, right, right_step, depth, tile, adds, later, later_step = b.arguments
     starts = [b.offset(left, b.minimum(row, valid_rows - 1) * row_step, dtype) for row in range(rows)]
-    sums = [[b.variable(b.constant(0, dtype, lanes)) for _ in range(vectors)] for _ in range(rows)]
+    sums, fetch = Sums(b, dtype, rows, vectors), b.variable(later)
 
-    def multiply(k: Value) -> None:
-        line = b.offset(right, k * right_step, dtype)
-        columns = [b.load(line, vector * lanes, dtype, lanes) for vector in range(vectors)]
-        for start, row in zip(starts, sums, strict=True):
-            factor = b.load(start, k * (step if a_step is None else a_step), dtype)
-            for total, column in zip(row, columns, strict=True):
-                total.set(b.fma(factor, column, total.get()))
-
-    fetch = b.variable(later)
-    with b.loop(0, depth - 1, 2) as k:
-        multiply(k)
-        multiply(k + 1)
+    def prefetch(k: Value) -> None:
         b.prefetch(fetch.get(), 2)
         fetch.set(b.offset(fetch.get(), later_step, dtype))
-    with b.when((depth & 1).ne(0)):
-        multiply(depth - 1)
-    totals = [total for row in sums for total in row]
+
+    sums.multiply(starts, step if a_step is None else a_step, right, right_step, depth, 2, prefetch)
     with b.when(adds):
-        for number, total in enumerate(totals):
-            total.set(total.get() + b.load(tile, number * lanes, dtype, lanes))
-    for number, total in enumerate(totals):
-        b.store(tile, number * lanes, total.get())
+        sums.add(tile, vectors * sums.lanes)
+    sums.store(tile, vectors * sums.lanes)
     return b.function
-
-
-def pack_constant(source: Element, layout: Panels) -> Buffer:
-    data, size = source.buffer.data, source.dtype.size
-    assert data is not None and isinstance(source.offset, int)
-    *batch, depth, columns = layout.shape
-    strides = [size * step for step in (source.offset, *layout.strides)]
-    matrices = as_strided(data, (2, *layout.shape), strides)[1]  # the first axis steps to the first element
-    shape = (*batch, math.ceil(columns / layout.width), depth, layout.width)
-    room = np.zeros(math.prod(shape) + CACHE_LINE // size, data.dtype)
-    panels = room[-room.ctypes.data % CACHE_LINE // size :][: math.prod(shape)].reshape(shape)
-    for number in range(shape[-3]):
-        part = matrices[..., number * layout.width : (number + 1) * layout.width]
-        panels[..., number, :, : part.shape[-1]] = part
-    return Buffer(source.dtype, panels.size, panels)
 
 
 def pack_transposed(

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from assay.ir.size import Dim, Symbol, coefficient, substitute
-from assay.kernels.expr import Convolution, Element, Index, Padded, axes_in
+from assay.ir.size import Dim, Symbol, coefficient, never_negative, substitute
+from assay.kernels.expr import Convolution, Element, Hints, Index, Padded, axes_in, extent, points
 from assay.kernels.stage import Stage
 
 
@@ -19,6 +19,21 @@ class Direction(NamedTuple):
     stride: int
     dilation: int
     before: Dim
+
+    @property
+    def read(self) -> Dim:
+        position = self.position.dim if self.position else 0
+        return position * self.stride + self.tap.dim * self.dilation - self.before
+
+    @property
+    def stays_inside(self) -> bool:
+        """Whether it can be proven that no tap reads padding."""
+        ends = [
+            substitute(self.read, {self.tap: tap, **({self.position: position} if self.position else {})})
+            for tap in (0, extent(self.tap) - 1)
+            for position in (0, extent(self.position) - 1 if self.position else 0)
+        ]
+        return all(never_negative(end) and never_negative(extent(self.source) - 1 - end) for end in ends)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +48,12 @@ class Geometry:
     batch: tuple[Symbol, ...]
     groups: tuple[Symbol, ...]
     outputs: tuple[Symbol, ...]  # the channels of the result within one group
+
+    def is_weight_gradient(self, hints: Hints) -> bool:
+        """Whether it has the shape of one: a window that varies, and is larger than the result."""
+        taps = points((way.tap for way in self.directions), hints)
+        positions = points((way.position for way in self.directions if way.position), hints)
+        return taps > positions and not self.w.buffer.frozen
 
 
 def geometry(stage: Stage) -> Geometry | None:

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 
 from assay.ir.size import Dim, Symbol, estimate, evaluate
+from assay.kernels.attention import loosen_attention
+from assay.kernels.convolution import Geometry, geometry
 from assay.kernels.expr import (
     SHORT,
     Apply,
@@ -21,6 +23,7 @@ from assay.kernels.expr import (
     Scattered,
     extent,
     op_cost,
+    points,
 )
 from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage
@@ -28,6 +31,7 @@ from assay.kernels.stage import Stage
 CHECKED_WORK = 600_000  # what the reference does in a few milliseconds
 _TRIED_LENGTH = 8
 _LONGEST_FIXED_ROW = 32  # of a sort
+_LONGEST_FIXED_SIDE = 128  # of an image, along its last direction
 _PRODUCTS_FOR_EACH_UNIT = 64  # the reference of a contraction is a BLAS
 _ELEMENTS_FOR_EACH_UNIT = 4
 _UNITS_TO_ORDER = 8  # for each element that is sorted, searched for or scattered
@@ -71,6 +75,11 @@ def _work(kernel: Kernel, length_of: Callable[[Symbol], int]) -> float:
 
 def loosen(kernel: Kernel, hints: Hints) -> tuple[dict[Symbol, Dim], dict[Symbol, int]]:
     """The new extent of each loosened axis, and the real value of each new symbol."""
+    if parts := geometry(kernel.stages[0]):
+        is_small = _work(kernel, lambda axis: points([axis], hints)) <= CHECKED_WORK / 4
+        return ({}, {}) if is_small else _loosen_convolution(parts, hints)
+    if kernel.stages[0].attention:
+        return loosen_attention(kernel.stages[0])
     if isinstance(kernel.stages[0].value, Ranked):
         return _loosen_ordering(kernel.stages[0])
     loose: dict[Symbol, Dim] = {}
@@ -92,6 +101,29 @@ def loosen(kernel: Kernel, hints: Hints) -> tuple[dict[Symbol, Dim], dict[Symbol
                     work, fixed[symbol] = smaller, size
                 else:
                     loose = before
+    return loose, fixed
+
+
+def _loosen_convolution(parts: Geometry, hints: Hints) -> tuple[dict[Symbol, Dim], dict[Symbol, int]]:
+    """The batch and the height. The input shrinks with the result, so that its far border stays in reach."""
+    loose: dict[Symbol, Dim] = {}
+    fixed: dict[Symbol, int] = {}
+
+    def free(axis: Symbol, longest_fixed: int, source: Symbol | None = None, step: int = 0) -> None:
+        if isinstance(size := extent(axis), int) and size > longest_fixed:
+            symbol = Symbol(f"_n{len(fixed)}_{size}")
+            loose[axis], fixed[symbol] = symbol.dim, size
+            if source:
+                loose[source] = extent(source) + (symbol.dim - size) * step
+
+    for axis in parts.batch if not parts.is_weight_gradient(hints) else (parts.channel,):
+        free(axis, 2 if len(parts.batch) == 1 or axis == parts.batch[0] else 2 * SHORT)
+    for way in parts.directions:
+        if parts.is_weight_gradient(hints):  # its taps are the pixels of an image
+            free(way.tap, 2 * SHORT, way.source, way.dilation)
+        elif way.position:
+            longest_fixed = _LONGEST_FIXED_SIDE if way is parts.directions[-1] else 2 * SHORT
+            free(way.position, longest_fixed, way.source, way.stride)
     return loose, fixed
 
 

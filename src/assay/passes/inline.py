@@ -150,17 +150,23 @@ class Inliner:
 
     def convolution(self, op: Conv, x: Value, w: Value, index: Shape) -> Expr:
         batch, *at, output = index
-        sources, over = (tuple(map(new_axis, shape)) for shape in (x.shape[1:-1], w.shape[:-1]))
+        # Where no pixel sees another, each counts as an image of its own, so that their loops can merge.
+        ones = (1,) * len(at)
+        is_pointwise = (w.shape[:-2], op.strides, op.shape) == (ones, ones, x.shape[1:-1])
+        is_pointwise = is_pointwise and all(before == 0 for before in op.before)
+        space = ones if is_pointwise else x.shape[1:-1]
+        sources, over = (tuple(map(new_axis, shape)) for shape in (space, w.shape[:-1]))
+        pixel = at if is_pointwise else [axis.dim for axis in sources]
         channels, outputs = w.shape[-2:]
         first = 0 if op.groups == 1 else output // (outputs // op.groups) * channels
         along = [0 if axis.extent == 1 else axis.dim for axis in over]
         reads = (
-            Index(position * stride + tap * dilation - before)
+            Index(0 if is_pointwise else position * stride + tap * dilation - before)
             for position, stride, tap, dilation, before in zip(
                 at, op.strides, along, op.dilations, op.before, strict=False
             )
         )
-        source = self.strided(x, (batch, *(axis.dim for axis in sources), first + along[-1]))
+        source = self.strided(x, (batch, *pixel, first + along[-1]))
         factors = Padded("zero", sources, source, *reads), self.strided(w, (*along, output))
         return Convolution("sum", over, Apply(Elementwise("multiply"), x.dtype, *factors), contraction=True)
 

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from assay.check.kernel.attended import attend
+from assay.check.kernel.attended import attend_bounded
 from assay.check.kernel.bounded_sums import combine, contract
 from assay.check.kernel.bounds import Arithmetic, Bounded
 from assay.check.kernel.lookups import look_up
@@ -41,7 +41,7 @@ from assay.ops import Elementwise
 
 _MULTIPLY, _MULTIPLY_ADD = Elementwise("multiply"), Elementwise("multiply_add")
 _MOST_POINTS_AT_ONCE = 1 << 20
-_RESULTS_FOR_EACH_ROW = 64  # about so many share one row of scores, or one window of a convolution
+_RESULTS_FOR_EACH_ROW = 64  # about so many share one row of scores
 
 
 class Grid:
@@ -141,8 +141,12 @@ def _run_stage(stage: Stage, sizes: Mapping[Symbol, int], memory: Memory, arithm
     whole = Grid.whole(sizes, [axis for axis in stage.axes if axis not in combined])
     inner = [Grid.whole(sizes, node.over).shape for node in stage.reductions if not node.contraction]
     depth = max(map(math.prod, inner), default=1)
-    if wide := stage.attention or (stage.contraction if isinstance(stage.contraction, Convolution) else None):
-        depth *= 1 + math.prod(Grid.whole(sizes, wide.over).shape) // _RESULTS_FOR_EACH_ROW
+    if stage.attention:
+        depth *= 1 + math.prod(Grid.whole(sizes, stage.attention.over).shape) // _RESULTS_FOR_EACH_ROW
+    elif isinstance(node := stage.contraction, Convolution):
+        # Each piece goes through all the weights, so pieces are as large as their windows allow.
+        outputs = Grid.whole(sizes, [axis for axis in stage.axes if axis not in node.body.args[0].axes])
+        depth *= 1 + math.prod(Grid.whole(sizes, node.over).shape) // max(4 * math.prod(outputs.shape), 1)
     terms = Grid.whole(sizes, combined)
     for grid in _pieces(whole, depth * math.prod(terms.shape)) if 0 not in whole.shape else ():
         if stage.combine is None:
@@ -217,7 +221,7 @@ class _Evaluation:
         if isinstance(node, Attended):
             inside = grid.inside(node.over)
             scores, values = (self.value(part, inside) for part in node.args)
-            return attend(scores, values, inside.shape, node.dtype, self.arithmetic)
+            return attend_bounded(node, scores, values, inside.shape)
         assert isinstance(node, Reduction)
         inside = grid.inside(node.over)
         if not node.contraction:
@@ -228,7 +232,7 @@ class _Evaluation:
             np.broadcast_to(x, over + x.shape[count:]).reshape(math.prod(over), *x.shape[count:])
             for x in (a, b)
         )
-        return contract(a, b, node.dtype, self.arithmetic.whole_numbers)
+        return contract(a, b, node.dtype, self.arithmetic.whole_numbers, isinstance(node, Convolution))
 
     def combined(self, kind: str, body: Expr, grid: Grid, count: int, running: bool = False) -> Bounded:
         """`body` combined along the first `count` loops of the grid."""

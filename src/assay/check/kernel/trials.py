@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from assay.check.kernel.attention_trials import attention_trials
 from assay.check.kernel.bounds import ELEMENTARY, format_of
+from assay.check.kernel.convolution_trials import convolution_trials
 from assay.check.kernel.ranked import is_defined, ordering_trials
 from assay.check.kernel.reference import Grid
 from assay.check.kernel.scatter_trials import scatter_trials
@@ -17,6 +19,7 @@ from assay.cpu.task import Phase
 from assay.ir.dtypes import BOOL, DType
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, coefficient, evaluate, symbols, terms
+from assay.kernels.convolution import geometry
 from assay.kernels.expr import Apply, Buffer, Hints, Ranked, Scattered, extent
 from assay.kernels.kernel import Kernel
 from assay.kernels.loosen import CHECKED_WORK, reference_work
@@ -77,6 +80,20 @@ def trials(
                 sizes[symbol] += 0 if symbol in shrinking else 2**step
         return _with_strides(kernel, sizes, hints) | settings[0]
 
+    def least_trials() -> Iterator[Trial]:
+        for length in (1, 0) if any(symbol not in fixed for symbol in lengths) else ():
+            sizes = complete(dict.fromkeys(lengths, length))
+            yield from (Trial(sizes | setting, "signed") for setting in settings[:2])
+
+    if parts := geometry(kernel.stages[0]):
+        convolved = convolution_trials(kernel, parts, phases, hints, lengths, complete, DATA_KINDS)
+        yield from (Trial(sizes, data) for sizes, data in convolved)
+        yield from least_trials()
+        return
+    if kernel.stages[0].attention:
+        attended = attention_trials(kernel.stages[0], lengths, complete, settings, pattern)
+        yield from (Trial(sizes, data, contents=contents) for sizes, data, contents in attended)
+        return
     if isinstance(kernel.stages[0].value, Ranked):
         found = ordering_trials(kernel.stages[0], lengths, complete, settings, pattern)
         yield from (Trial(sizes, data, contents=contents) for sizes, data, contents in found)
@@ -118,10 +135,7 @@ def trials(
         if sizes not in seen:
             seen.append(sizes)
             yield Trial(sizes, long_data)
-    for length in (1, 0):
-        if any(symbol not in fixed for symbol in lengths):
-            sizes = complete(dict.fromkeys(lengths, length))
-            yield from (Trial(sizes | setting, "signed") for setting in settings[:2])
+    yield from least_trials()
     if isinstance(kernel.stages[0].value, Scattered):
 
         def grown(axes: Sequence[Symbol], least: int, others: int) -> dict[Symbol, int]:

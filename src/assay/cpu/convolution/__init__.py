@@ -3,10 +3,25 @@
 from __future__ import annotations
 
 from assay.cpu.convolution.algorithm import ConvConfig
+from assay.cpu.convolution.depthwise import DepthwiseConfig
+from assay.cpu.convolution.direct import DirectConfig
+from assay.cpu.convolution.im2col import Im2colConfig
+from assay.cpu.convolution.pointwise import PointwiseConfig
+from assay.cpu.convolution.weights import WeightsConfig
+from assay.cpu.convolution.weights_depthwise import DepthwiseWeightsConfig
+from assay.cpu.convolution.winograd import WinogradConfig
 from assay.cpu.task import Machine
 from assay.kernels.convolution import Geometry
 
-ALGORITHMS: tuple[type[ConvConfig], ...] = ()
+ALGORITHMS: tuple[type[ConvConfig], ...] = (
+    DirectConfig,
+    PointwiseConfig,
+    Im2colConfig,
+    DepthwiseConfig,
+    WinogradConfig,
+    WeightsConfig,
+    DepthwiseWeightsConfig,
+)
 
 
 def conv_configs(geometry: Geometry, machine: Machine) -> list[ConvConfig]:

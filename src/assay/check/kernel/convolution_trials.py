@@ -1,0 +1,64 @@
+"""The sizes at which a convolution is tried: a few small images, with all their borders, and several tasks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from assay.cpu.task import Phase
+from assay.ir.size import Symbol, estimate, evaluate, symbols
+from assay.kernels.convolution import Geometry
+from assay.kernels.expr import Hints, extent
+from assay.kernels.kernel import Kernel
+from assay.kernels.loosen import CHECKED_WORK, reference_work
+
+Sizes = dict[Symbol, int]
+
+# Two images show a row that is read from the neighbour in place of padding. Five rows have a top, a middle
+# and a bottom, and one more than any tile of rows that divides four.
+_IMAGES, _SIDE = 2, 5
+_LEAST_PIXELS = 19  # whole tiles and a tail
+_LONGEST = 1 << 14
+_ENOUGH_TASKS = 3
+
+
+def convolution_trials(
+    kernel: Kernel,
+    parts: Geometry,
+    phases: Sequence[Phase],
+    hints: Hints,
+    lengths: Sequence[Symbol],
+    complete: Callable[[Mapping[Symbol, int]], Sizes],
+    kinds: Sequence[str],
+) -> Iterator[tuple[Sizes, str]]:
+    """Whole numbers, the first of the `kinds` of data, get the larger size. The others get what time allows."""
+    pixels = (*parts.batch, *(way.position for way in parts.directions if way.position))
+    counting = {symbol for axis in parts.batch for symbol in symbols(extent(axis))}
+    chosen = {symbol: _IMAGES if symbol in counting else _SIDE for symbol in lengths}
+
+    def count(axes: Sequence[Symbol], sizes: Sizes) -> int:
+        return math.prod(evaluate(extent(axis), sizes) for axis in axes)
+
+    def grown(is_enough: Callable[[Sizes], bool]) -> Sizes:
+        """Inner loops grow first."""
+        best = complete(chosen)
+        for symbol in reversed(lengths):
+            while not is_enough(best) and chosen[symbol] < _LONGEST:
+                longer = (chosen[symbol] * 3 // 2 + 1) | 1
+                sizes = complete(chosen | {symbol: longer})
+                if best[symbol] < chosen[symbol] or reference_work(kernel, sizes) > 2 * CHECKED_WORK:
+                    break
+                best, chosen[symbol] = sizes, longer
+        return best
+
+    # More tasks than the outputs alone give, so that the pixels are cut too.
+    least = complete(dict.fromkeys(lengths, 1))
+    wanted = [
+        (phase.tasks, min(max(evaluate(phase.tasks, least) + 1, _ENOUGH_TASKS), estimate(phase.tasks, hints)))
+        for phase in phases
+    ]
+    small = grown(lambda sizes: count(pixels, sizes) >= _LEAST_PIXELS)
+    yield grown(lambda sizes: all(evaluate(tasks, sizes) >= number for tasks, number in wanted)), kinds[0]
+    # Each trial makes the weights anew, packs them and looks for changes in them.
+    work = reference_work(kernel, small) + count(tuple(parts.w.axes), small)
+    yield from ((small, kind) for kind in kinds[1 : 1 + int(CHECKED_WORK / max(work, 1))])

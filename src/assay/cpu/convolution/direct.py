@@ -1,0 +1,68 @@
+"""Convolution on the register tile, which reads each window where it lies in the image."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+from assay.cpu.convolution.algorithm import ConvConfig
+from assay.cpu.convolution.problem import Problem
+from assay.cpu.convolution.table import sign_of
+from assay.cpu.convolution.windows import Windows
+from assay.cpu.task import CACHE_LINE, Machine, Phase
+from assay.cpu.tile import step_cycles, tile_shapes
+from assay.ir.dtypes import BOOL
+from assay.kernels.convolution import Geometry
+
+
+@dataclass(frozen=True)
+class DirectConfig(ConvConfig):
+    algorithm = "direct"
+    rows: int
+    vectors: int
+
+    def __str__(self) -> str:
+        return f"{self.algorithm}, register tile of {self.rows} pixels by {self.vectors} vectors"
+
+    @classmethod
+    def refusal(cls, geometry: Geometry, machine: Machine) -> str | None:
+        if geometry.x.dtype is BOOL:
+            return "it does not multiply booleans"
+        if any(direction.stride < 1 for direction in geometry.directions):
+            return "it needs strides of at least 1"
+        if sign_of(Problem(geometry, machine).step) is None:
+            return "it needs to know in which order the channels lie in memory"
+        return None
+
+    @classmethod
+    def configs(cls, geometry: Geometry, machine: Machine) -> list[tuple[float, Self]]:
+        problem = Problem(geometry, machine)
+        sizes = problem.sizes
+        priced = [
+            (config.cycles(problem, sizes), config)
+            for config in (cls(*s) for s in tile_shapes(machine.target))
+        ]
+        best = sorted(priced, key=lambda pair: pair[0])[: 3 if cls is DirectConfig else 1]
+        return [(problem.with_memory(cycles), config) for cycles, config in best]
+
+    def cycles(self, problem: Problem, sizes: tuple[int, int, int, int]) -> float:
+        groups, m, n, depth = sizes
+        panels = math.ceil(n / (self.vectors * problem.lanes))
+        passes = math.ceil(depth / (problem.together * problem.piece))
+        # The panels come from the level 2 cache, so a tile with more rows asks less of it.
+        step = step_cycles(self.rows, self.vectors) + self.vectors / 8
+        tile = step * depth + passes * (self.rows * self.vectors + 12)
+        tile += 0 if problem.pixel_strides else 3 * self.rows * self.vectors
+        table = self.rows * problem.typical(problem.segments)
+        return (
+            groups * math.ceil(m / self.rows) * (panels * tile + table + self.reading(problem, panels, depth))
+        )
+
+    def reading(self, problem: Problem, panels: int, depth: int) -> float:
+        """The cycles that it takes to bring the windows of one tile to all its panels."""
+        is_scattered = problem.typical(problem.step) * problem.dtype.size >= CACHE_LINE and problem.piece > 16
+        return panels * (problem.typical(problem.segments) * self.rows / 3 + is_scattered * 2 * depth)
+
+    def phases(self, geometry: Geometry, machine: Machine) -> list[Phase]:
+        return Windows(Problem(geometry, machine), self.rows, self.vectors).phases()
