@@ -2,8 +2,10 @@
 
 import functools
 import importlib
+import re
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ import torch
 from tuning_helpers import A, B, by_name, keep_candidates, kernel_of, product, right
 
 import assay
+from assay.check.build import STATUSES
 from assay.tuning import add_candidate, remove_candidate, timing
 from assay.tuning.fingerprint import fingerprint
 
@@ -151,6 +154,16 @@ def test_each_kind_of_kernel_is_tuned(monkeypatch, name):
     kernels = [kernel for kernel in assay.explain(tuned, *args).kernels if kernel.tuning]
     assert kernels and all(by_name(kernel)[kernel.chosen].seconds > 0 for kernel in kernels)
     assert {c.status for kernel in kernels for c in kernel.candidates} <= {"ok", "disqualified"}
+
+
+def test_the_samples_in_the_docs(tmp_path, monkeypatch, capsys):
+    keep_candidates(monkeypatch, lambda own: own[:1])
+    page = (Path(__file__).parents[2] / "docs" / "tuning.md").read_text()
+    (path := tmp_path / "deny.toml").write_text(re.findall(r"```toml\n(.*?)```", page, re.DOTALL)[0])
+    monkeypatch.setenv("ASSAY_DENYLIST", str(path))
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {"__name__": "sample"})
+    assert re.search(r"blas +ok ", capsys.readouterr().out)
+    assert all(f"| `{status}` |" in page for status in STATUSES)
 
 
 def test_maps_and_sorts_are_not_tuned():
@@ -298,5 +311,6 @@ def test_noise_alone_rarely_unseats_the_default_and_a_real_gain_does():
         return timing.winner(times | {"g": timing.summarise(samples(1 - gain))}, "a")
 
     assert sum(wins(0, 0.2, seed) != "a" for seed in range(200)) <= 4
+    assert timing.winner({"a": timing.summarise([1.0]), "b": timing.summarise([0.8])}, "a") == "a"
     assert {wins(0.02, 0.001, seed) for seed in range(50)} == {"a"}
     assert sum(wins(0.15, 0.05, seed) == "g" for seed in range(200)) >= 190

@@ -89,6 +89,11 @@ def test_a_missing_file_and_a_misspelt_algorithm_are_not_ignored(deny):
     path = deny('algorithm = "tiles"')
     with pytest.warns(assay.AssayWarning, match=r"deny.toml:3: .*'tiles' \(the nearest is 'tile'\)"):
         kernel_of(tune=False)
+    deny('algorithm = "row"')
+    with pytest.raises(
+        assay.AssayWarning, match=r"deny\.toml:3: .*'row'"
+    ):  # as this module's filter makes it
+        kernel_of(tune=False)
     path.unlink()
     with pytest.raises(FileNotFoundError, match="ASSAY_DENYLIST"):
         kernel_of(tune=False)

@@ -154,6 +154,14 @@ def test_the_budget_spares_the_default_and_blames_nobody(monkeypatch):
     assert [c.status for c in kernel_of().candidates] == ["ok"] * 3
 
 
+def test_a_far_slower_candidate_does_not_hold_up_the_tuning(monkeypatch):
+    keep_candidates(monkeypatch, lambda own: [own[0], own[-1]])  # the last has no vectors
+    monkeypatch.setenv("ASSAY_TUNE_BUDGET", "6")
+    square = np.empty((1 << 11, 1 << 11), np.float32)
+    default, scalar = kernel_of(product, square[:1024], square).candidates
+    assert (default.status, scalar.status) == ("ok", "timed_out") and "left no room" in scalar.message
+
+
 def spoiled(monkeypatch, config, change):
     """A config whose LLVM text is changed in the worker, as by a fault in a schedule."""
 

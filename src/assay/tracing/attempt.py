@@ -13,7 +13,7 @@ from typing import Any
 from assay import config
 from assay.compile import Compiled, compile_graph
 from assay.counters import count
-from assay.errors import AssayError, InternalError, Location, error
+from assay.errors import AssayError, AssayWarning, InternalError, Location, error
 from assay.tracing.arrays import Overlap, Untraceable, user_location
 from assay.tracing.arrays.state import is_misuse
 from assay.tracing.functions import is_copy
@@ -179,8 +179,10 @@ class Attempt:
                 tune=self._options.tune,
             )
         except Exception as fault:
-            ours = isinstance(fault, InternalError) or not isinstance(fault, AssayError | MemoryError)
-            if not ours:  # such as a bad setting, or a failed check under `strict`
+            ours = isinstance(fault, InternalError) or not isinstance(
+                fault, AssayError | AssayWarning | MemoryError
+            )
+            if not ours:  # such as a bad setting, a failed check under `strict`, or a warning made an error
                 raise
             reason = f"the compiler failed with {type(fault).__name__}: {fault}"
             return Failure(reason, None, "This is a fault in Assay: please report it", cause=fault)

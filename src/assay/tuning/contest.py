@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -18,10 +20,12 @@ from assay.tuning.records import Limits
 from assay.tuning.sending import pickle_candidate, pickle_problem
 from assay.tuning.worker import Broken, Died, Hung, Worker
 
-OUT_OF_BUDGET = "the time budget"  # how the message of a candidate that never ran begins
+OUT_OF_BUDGET = "the time budget"  # how the message begins for a candidate that it had no room for
 _START_SECONDS = 120.0  # to start the worker and make the data, which no candidate is blamed for
 _LEAST_TIMEOUT, _SECONDS_FOR_EACH_STEP = 10.0, 2e-9
 _CHECKING_SHARE = 0.7  # of the budget; timing has the rest
+# A generated challenger that is far slower than the best gets only so much of the budget for one call.
+_SLOW_SHARE, _FAR_SLOWER, _LONG_CALL = 1 / 6, 5.0, 0.1
 # After these the worker's memory or its clock can't be trusted.
 _TAINTING = ("redzone_modified", "invalid_timing")
 _DOING = {"compile": "compiled", "check": "checked", "sample": "timed"}
@@ -59,7 +63,8 @@ class Contest:
         summaries = []
         for name, (status, message, scratch) in self._verdicts.items():
             if name in times:
-                message += f"; {len(self._samples[name])} rounds, noise {times[name].noise:.1%}"
+                count = len(self._samples[name])
+                message += f"; {count} rounds, noise {times[name].noise:.1%}" if count > 1 else "; timed once"
                 message += ", at smaller sizes to bound the memory" * typical[1]
             seconds = times[name].seconds if name in times else None
             summaries.append(CandidateSummary(name, status, " ".join(message.split()), seconds, scratch))
@@ -67,11 +72,9 @@ class Contest:
 
     def _admit(self, name: str) -> None:
         """Until one candidate has passed, the budget turns none away."""
-        budget, entrant = self._limits.budget, self._entrants[name]
-        has_fallback = any(not isinstance(self._entrants[other], Added) for other in self._samples)
-        if has_fallback and self._spent >= _CHECKING_SHARE * budget:
-            message = f"{OUT_OF_BUDGET} of {budget:g} s (ASSAY_TUNE_BUDGET) left no room to try it"
-            self._verdicts[name] = Verdict("timed_out", message)
+        entrant = self._entrants[name]
+        if self._has_fallback(name) and self._spent >= _CHECKING_SHARE * self._limits.budget:
+            self._verdicts[name] = self._no_room("try it")
             return
         try:
             parts = (entrant.function, entrant.modules) if isinstance(entrant, Added) else (entrant,)
@@ -88,14 +91,26 @@ class Contest:
             self._samples[name] = []
             self._sample(name)
 
+    def _has_fallback(self, name: str) -> bool:
+        """Whether a generated candidate has been timed before this one."""
+        earlier = itertools.takewhile(lambda other: other != name, self._samples)
+        return any(self._samples[other] and not isinstance(self._entrants[other], Added) for other in earlier)
+
+    def _no_room(self, task: str) -> Verdict:
+        budget = f"{OUT_OF_BUDGET} of {self._limits.budget:g} s (ASSAY_TUNE_BUDGET)"
+        return Verdict("timed_out", f"{budget} left no room to {task}")
+
     def _time(self, advance: Callable[[float], None]) -> None:
         """In rounds, so that a slow spell of the machine meets every candidate."""
         default = next((n for n in self._samples if not isinstance(self._entrants[n], Added)), None)
-        for samples in self._samples.values():  # each had its first on its own, in cold memory
-            samples[:] = samples if self._spent >= self._limits.budget else []
+        slow = max(_FAR_SLOWER * self._best(), _LONG_CALL)
+        beaten = {name for name, samples in self._samples.items() if samples[0] > slow and name != default}
+        if self._spent < self._limits.budget:  # each had its first sample on its own, in cold memory
+            self._samples |= {name: [] for name in self._samples if name not in beaten}
         for round in range(timing.MOST_ROUNDS):
             is_early = round < timing.LEAST_ROUNDS
             names = list(self._samples) if is_early else timing.contenders(self._samples, default)
+            names = [name for name in names if name not in beaten]
             is_complete = all(self._samples.values())
             if not names or (is_complete and self._spent >= self._limits.budget):
                 break
@@ -109,6 +124,9 @@ class Contest:
                 self._fail(
                     name, Verdict("invalid_timing", f"its {len(samples)} times never settled: {spread}")
                 )
+
+    def _best(self) -> float:
+        return min((min(samples) for samples in self._samples.values() if samples), default=math.inf)
 
     def _sample(self, name: str) -> None:
         answer = self._ask(name, "sample")
@@ -124,7 +142,7 @@ class Contest:
     def _ask(self, name: str, action: str) -> Any:
         answer = self._ask_once(name, action)
         is_own = not isinstance(self._entrants[name], Added)
-        has_failed = isinstance(answer, Verdict) and answer.status not in ("ok", "scratch_limit")
+        has_failed = isinstance(answer, Verdict) and answer.status not in ("ok", "scratch_limit", "timed_out")
         if has_failed and is_own and self._worker.has_run_users_code:  # which may be what did the harm
             self._worker.stop()
             answer = self._ask_once(name, action)
@@ -139,7 +157,7 @@ class Contest:
             worker.ask(_START_SECONDS, "open", self._opening)
             self._compiled = set()
         worker.has_run_users_code |= is_added
-        start, step = time.monotonic(), "compile"
+        start, step, patience = time.monotonic(), "compile", self._timeout
         try:
             if name not in self._compiled:
                 verdict = worker.ask(self._timeout, step, name, self._pickles[name], is_added)
@@ -147,10 +165,15 @@ class Contest:
                     return verdict
                 self._compiled.add(name)
             step = action
-            return worker.ask(self._timeout, step, name)
+            if step == "sample" and not is_added and not self._samples[name] and self._has_fallback(name):
+                share = max(_SLOW_SHARE * self._limits.budget, _FAR_SLOWER * self._best(), 1.0)
+                patience = min(patience, share)
+            return worker.ask(patience, step, name)
         except Died as death:
             return Verdict("crashed", f"as it was {_DOING[step]}, {death}")
         except Hung:
+            if patience < self._timeout:
+                return self._no_room(f"time it: one call took over {patience:.3g} s")
             limit = f"{self._timeout:.3g} s (ASSAY_TUNE_TIMEOUT)"
             return Verdict("timed_out", f"as it was {_DOING[step]}, it was stopped after {limit}")
         except Broken as cause:

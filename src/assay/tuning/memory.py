@@ -56,8 +56,9 @@ def typical_sizes(kernel: Kernel, hints: Mapping[Symbol, int]) -> tuple[dict[Sym
     return sizes, sizes != real
 
 
-def aligned_bytes(count: int) -> Array:
-    room = lazy_zeros(count + CACHE_LINE, np.dtype(np.uint8))
+def aligned_bytes(count: int, is_sparse: bool = False) -> Array:
+    """NumPy's own memory has the huge pages of a real array, which a sparse one would fill in vain."""
+    room = (lazy_zeros if is_sparse else np.zeros)(count + CACHE_LINE, np.dtype(np.uint8))
     return room[-room.ctypes.data % CACHE_LINE :][:count]
 
 
@@ -80,7 +81,9 @@ class RealBuffer:
         # Offset 0 starts a cache line, as it does in a program's own memory.
         self._first = self._guard + low % CACHE_LINE
         self.origin = self._first - low
-        self.data = aligned_bytes((self._first + high - low + 1 + self._guard) * dtype.size).view(dtype.numpy)
+        self._is_sparse = high - low > 4 * sum(math.prod(grid.shape) for _, grid in uses)
+        count = self._first + high - low + 1 + self._guard
+        self.data = aligned_bytes(count * dtype.size, self._is_sparse).view(dtype.numpy)
         self.inside = self.data[self._first : -self._guard]
         self.place = Element(Buffer(dtype, len(self.data), self.data), self.origin)
         self.address = self.data.ctypes.data + self.origin * dtype.size
@@ -92,8 +95,7 @@ class RealBuffer:
 
     def _parts(self) -> list[Array]:
         """Views that hold every element in use."""
-        touched = sum(math.prod(grid.shape) for _, grid in self._uses)
-        if len(self.inside) <= 4 * touched or any(grid.strided(x) is None for x, grid in self._uses):
+        if not self._is_sparse or any(grid.strided(x) is None for x, grid in self._uses):
             return [self.inside]
         return [grid.select(self.data, self.origin, element)[0] for element, grid in self._uses]
 

@@ -11,6 +11,7 @@ LEAST_ROUNDS, MOST_ROUNDS = 5, 21
 _LEAST_GAIN = 0.03
 _DEVIATIONS = 2.5  # how many standard errors a gain must be
 _PRECISE = 0.01
+_NOISE_OF_FEW = 0.1  # a few samples may agree by chance
 _HOPELESS = 1.5  # times the best
 _SETTLED = 2.0  # half of the samples must lie within this factor
 
@@ -25,7 +26,8 @@ def summarise(samples: Sequence[float]) -> Time:
     ordered = sorted(samples)
     faster = ordered[: len(ordered) // 2 + 1]
     seconds = statistics.median(faster)
-    return Time(seconds, (faster[-1] - faster[0]) / seconds / math.sqrt(len(samples)))
+    noise = (faster[-1] - faster[0]) / seconds / math.sqrt(len(samples))
+    return Time(seconds, noise if len(samples) >= LEAST_ROUNDS else max(noise, _NOISE_OF_FEW))
 
 
 def is_settled(samples: Sequence[float]) -> bool:
