@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from algorithm_cases import candidates_of, laid_out, torch_conv
+from algorithm_cases import candidates_of, check_any_size, digests, laid_out, torch_conv
 from conv_cases import conv_program
 
+import assay
 from assay import ops
 from assay.interpret import interpret
 
@@ -45,3 +46,35 @@ def test_each_candidate_is_right(each_target, seed):
 @pytest.mark.parametrize("seed", range(60))
 def test_many_cases_pass_their_checks(each_target, seed):
     check_random_case(seed, "first")
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_one_program_serves_every_size(stride):
+    w = np.float32(np.random.default_rng(1).integers(-3, 4, (3, 3, 1, 21)))
+    check_any_size("depthwise", w, 21, stride)
+
+
+def test_the_same_bits_with_any_number_of_threads():
+    assert (
+        len({digests(threads, "depthwise", ((3, 40, 40, 50), (3, 3, 1, 50)), 50) for threads in (1, 5)}) == 1
+    )
+
+
+@pytest.mark.parametrize(
+    "finish",
+    [
+        lambda y: np.clip(y, 0, 6),
+        lambda y: y / (1 + np.exp(-y)),
+        lambda y: y > 1,
+        lambda y: y.astype(np.float16),
+    ],
+)
+def test_epilogues_of_an_image_that_is_prefetched(finish):
+    rng = np.random.default_rng(2)
+    x = np.float32(rng.integers(-3, 4, (9, 90, 90, 40))).transpose(0, 3, 1, 2)
+    w, bias = np.float32(rng.integers(-2, 3, (40, 1, 3, 3))), np.float32(rng.integers(-2, 3, (40, 1, 1)))
+    layer = assay.jit(lambda x: finish(assay.nn.conv(x, w, padding=1, groups=40) + bias), strict=True)
+    op = ops.Conv((90, 90), (1, 1), (1, 1), (1, 1), 40)
+    sums = np.float32(op.reference(x.transpose(0, 2, 3, 1), w.transpose(2, 3, 1, 0))).transpose(0, 3, 1, 2)
+    np.testing.assert_allclose(layer(x), finish(sums + bias), 1e-6, strict=True)
+    assert [kernel.chosen.split(",")[0] for kernel in assay.explain(layer, x).kernels] == ["depthwise"]

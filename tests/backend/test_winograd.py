@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from algorithm_cases import candidates_of, laid_out, torch_conv
+from algorithm_cases import candidates_of, check_any_size, digests, laid_out, torch_conv
 from conv_cases import conv_program
 
+import assay
 from assay import ops
 from assay.interpret import interpret
 
@@ -41,3 +42,51 @@ def test_each_candidate_is_right(each_target, seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_many_cases_pass_their_checks(each_target, seed):
     check_random_case(seed, "first")
+
+
+def test_one_program_serves_every_size():
+    w = np.float32(np.random.default_rng(1).integers(-3, 4, (3, 3, 11, 21)))
+    check_any_size("winograd", w, tolerance=1e-3)
+
+
+def test_the_same_bits_with_any_number_of_threads():
+    assert len({digests(threads, "winograd", ((2, 14, 14, 64), (3, 3, 64, 200))) for threads in (1, 5)}) == 1
+
+
+@pytest.mark.parametrize("constant", [True, False])
+def test_an_outlier_spoils_only_the_windows_that_hold_it(constant):
+    rng, op = np.random.default_rng(2), ops.Conv((13, 13), (1, 1), (1, 1), (1, 1))
+    w = rng.standard_normal((3, 3, 16, 24), np.float32) / 64  # so that only the transforms overflow
+    clean = rng.standard_normal((13, 13, 13, 16), np.float32)
+    graph, signature, args = conv_program(op, clean, w, None, constant)
+    for config, compiled in candidates_of("winograd", graph, signature):
+        for outlier in (np.nan, np.inf, -np.inf, 3.4e38, 1e20):
+            x = clean.copy()
+            x[range(13), range(13), np.arange(13) * 5 % 13, 3] = outlier
+            with np.errstate(all="ignore"):
+                expected = op.reference(np.float64(x), np.float64(w))
+            np.testing.assert_allclose(
+                compiled.call(x, *args[1:])[0], expected, 1e-5, 1e-5, err_msg=str(config)
+            )
+
+
+@pytest.mark.parametrize("offset", [0, 3])
+def test_the_error_is_as_documented(offset):
+    rng, op = np.random.default_rng(3), ops.Conv((14, 14), (1, 1), (1, 1), (1, 1))
+    x, w = (rng.standard_normal(shape, np.float32) for shape in ((2, 14, 14, 256), (3, 3, 256, 32)))
+    x += offset
+    exact = op.reference(np.float64(x), np.float64(w))
+    for config, compiled in candidates_of("winograd", *conv_program(op, x, w, None, True)[:2]):
+        error = np.abs(compiled.call(x)[0] - exact).max() / np.abs(exact).max()
+        assert error < {2: 1e-6, 4: 5e-6}[config.size]
+
+
+def test_a_wide_layer_takes_it_by_default_and_passes_both_checks():
+    rng = np.random.default_rng(4)
+    x, w = (rng.standard_normal(shape, np.float32) for shape in ((1, 64, 28, 28), (64, 64, 3, 3)))
+    layer = assay.jit(lambda x: np.maximum(assay.nn.conv(x, w, padding=1), 0), strict=True)
+    op = ops.Conv((28, 28), (1, 1), (1, 1), (1, 1))
+    expected = torch_conv(op, x.transpose(0, 2, 3, 1), w.transpose(2, 3, 1, 0), 0).transpose(0, 3, 1, 2)
+    np.testing.assert_allclose(layer(x), expected, 0, 1e-3)
+    (kernel,) = assay.explain(layer, x).kernels
+    assert kernel.chosen.startswith("winograd") and kernel.verdict == "passed"

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from assay.cpu.prepared import Panels as Panels
 from assay.cpu.prepared import Prepared
 from assay.ir.dtypes import I64
 from assay.ir.size import Dim, Symbol, ceil_divide, substitute

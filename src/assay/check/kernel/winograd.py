@@ -12,8 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from assay.check.kernel.bounds import SLACK, Arithmetic, Bounded, format_of, rounded, wide
 from assay.check.kernel.reference import Grid, Memory, run_stages
-from assay.cpu.blocks import with_product
 from assay.cpu.convolution.winograd_transforms import LARGEST_RESULT, TAPS
+from assay.cpu.finish import with_product
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, evaluate
 from assay.kernels.convolution import Geometry, geometry

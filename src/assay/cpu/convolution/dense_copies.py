@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from assay.cpu.blocks import step_of
 from assay.cpu.prepared import Prepared
 from assay.cpu.rows import rows_configs, schedule_rows
-from assay.cpu.task import Argument, Machine, Phase
-from assay.ir.size import Shape, Symbol, symbols
+from assay.cpu.task import Argument, Machine, Phase, Scope
+from assay.ir.size import Dim, Shape, Symbol, substitute, symbols
 from assay.kernels.expr import Element, dense_element, extent, points
 from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage
+from assay.loops.code import Value
 
 _CYCLES_TO_COPY = 0.7  # for each element, with the transposing and the way to memory and back
 
@@ -39,6 +40,11 @@ class DenseAlong:
     @property
     def cycles(self) -> float:
         return self.is_copied * _CYCLES_TO_COPY * points(self.axes, self.machine.hints)
+
+    def start(self, scope: Scope, moves: Mapping[Symbol, Dim]) -> Value:
+        """The address of the element at which some axes have these values, and the others 0."""
+        offset = substitute(self.element.offset, {**dict.fromkeys(self.element.axes, 0), **moves})
+        return scope.b.offset(scope.operand(self.argument), scope.size(offset), self.element.dtype)
 
     def phases(self) -> list[Phase]:
         if not self.is_copied:

@@ -9,8 +9,9 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from assay.cpu.access import Position
-from assay.cpu.blocks import step_of, with_product
+from assay.cpu.blocks import step_of
 from assay.cpu.convolution.dense_copies import DenseAlong
+from assay.cpu.finish import with_product
 from assay.cpu.nest import emit_stage
 from assay.cpu.rows import emit_subroutine
 from assay.cpu.sweep import sweep_tail, sweep_whole
@@ -233,13 +234,8 @@ class DepthwiseLoops:
 
     def start(self, operand: DenseAlong, channel: Value) -> Value:
         """Where a channel of this row's image, or of its filter, starts."""
-        element, size = operand.element, self.scope.size
-        pointer = self.b.offset(
-            self.scope.operand(operand.argument),
-            size(substitute(element.offset, dict.fromkeys(element.axes, 0) | self.moves)),
-            self.dtype,
-        )
-        return self.b.offset(pointer, channel * size(step_of(element, self.layout.along)), self.dtype)
+        step = self.scope.size(step_of(operand.element, self.layout.along))
+        return self.b.offset(operand.start(self.scope, self.moves), channel * step, self.dtype)
 
     def taps_inside(self, direction: Direction, origin: Value) -> tuple[Value, Value]:
         """The range of taps that do not fall in the padding. Dividing a negative number rounds up."""

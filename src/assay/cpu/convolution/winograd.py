@@ -19,7 +19,8 @@ _SIZES = 2, 4
 _SHAPES_FOR_EACH_SIZE = 2
 _MOST_ROWS = 8  # each takes a pointer register
 _MOST_TILES = 64  # in a block; with this many the weights arrive from memory in time
-_SPAN_BYTES = 256
+_SPAN_BYTES = 256  # of each pixel's results, which are transformed back together
+_LEAST_GAIN = 10_000  # cycles; less is not worth the larger error
 _BYTES_IN_A_CYCLE = 10  # from beyond the level 2 cache
 _COLD_BYTES_IN_A_CYCLE = 5  # in a model, the other layers have driven the weights out of every cache
 
@@ -140,7 +141,7 @@ class _Costs:
             cycles = _overlapped(self.best(1)[0], weights / _COLD_BYTES_IN_A_CYCLE)
         else:
             cycles = self.best(1)[0] + weights / _COLD_BYTES_IN_A_CYCLE + points(geometry.w.axes, hints)
-        return cycles + images / _BYTES_IN_A_CYCLE + self.operands.x.cycles
+        return cycles + images / _BYTES_IN_A_CYCLE + self.operands.x.cycles + _LEAST_GAIN
 
 
 def _overlapped(arithmetic: float, traffic: float) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from assay.cpu.blocks import step_of, with_product
+from assay.cpu.blocks import step_of
 from assay.cpu.convolution.dense_copies import DenseAlong
 from assay.cpu.convolution.winograd_transforms import (
     LARGEST_RESULT,
@@ -16,18 +16,20 @@ from assay.cpu.convolution.winograd_transforms import (
     transforms,
 )
 from assay.cpu.convolution.winograd_weights import Weights
+from assay.cpu.finish import with_product
 from assay.cpu.rows import emit_subroutine
-from assay.cpu.sweep import sweep, sweep_whole
+from assay.cpu.sweep import sweep
 from assay.cpu.task import CACHE_LINE, Machine, Phase, PhaseBuilder, Scope
 from assay.cpu.tile import register_tile
 from assay.ir.dtypes import U64
-from assay.ir.size import Dim, Symbol, ceil_divide, product, substitute
+from assay.ir.size import Dim, Symbol, ceil_divide, product
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import Buffer, Element, extent, new_axis
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
 
 _DEEPEST_BLOCK = 512
+_MORE_TILES = Symbol("_more_tiles")
 _OUTPUT, _OUTPUTS, _ROWS, _COLUMNS = map(Symbol, ("_output", "_outputs", "_rows", "_columns"))
 
 
@@ -79,31 +81,36 @@ class WinogradLoops:
 
     def phase(self) -> Phase:
         b, scope, size, blocking = self.b, self.scope, self.scope.size, self.blocking
-        groups, share = tuple(map(extent, self.geometry.groups)), blocking.spans * self.span
-        grid = (
-            product(groups),
-            ceil_divide(self.outputs, share),
-            ceil_divide(product(self.tiles), blocking.tiles),
-        )
+        groups, tiles = tuple(map(extent, self.geometry.groups)), product(self.tiles)
+        # A task has one whole block. The check chooses less, and so meets several tasks at a small size.
+        choices = {_MORE_TILES: blocking.tiles - blocking.rows} if blocking.tiles > blocking.rows else {}
+        own_tiles, own_outputs = blocking.rows + sum(more.dim for more in choices), blocking.spans * self.span
+        grid = product(groups), ceil_divide(self.outputs, own_outputs), (tiles + own_tiles - 1) // own_tiles
         group, cut, block = scope.unflatten(self.builder.task, grid)
         scope.values.update(zip(self.corner.values(), scope.unflatten(group, groups), strict=False))
-        weights = b.offset(
-            scope.operand(self.weights.argument), group * size(self.weights.group_step), self.dtype
-        )
-        first = block * blocking.tiles
-        count = b.minimum(size(product(self.tiles)) - first, blocking.tiles)
         with b.loop(0, size(self.tile_step), self.lanes) as channel:
             b.store(scope.pointer(self.zeros), channel, b.constant(0, self.dtype, self.lanes))
+        stop = b.minimum((block + 1) * size(own_tiles), size(tiles))
+        outputs = cut * own_outputs, b.minimum((cut + 1) * own_outputs, size(self.outputs))
+        with b.loop(block * size(own_tiles), stop, blocking.tiles) as first:
+            self.block(group, first, b.minimum(stop - first, blocking.tiles), *outputs)
+        return self.builder.finish(product(grid), choices)
+
+    def block(self, group: Value, first: Value, count: Value, start: Value, stop: Value) -> None:
+        """`count` tiles from the `first` on, for the outputs from `start` to `stop`."""
+        b, size = self.b, self.scope.size
         with b.loop(0, count) as tile:
             self.locate(first + tile)
             self.transform_inputs(self.at(self.inputs, tile * size(self.tile_step)))
-        with b.loop(cut * share, b.minimum(cut * share + share, size(self.outputs)), self.span) as output:
-            outputs = b.minimum(size(self.outputs) - output, self.span)
-            self.multiply(b.offset(weights, output * size(self.channels), self.dtype), count, outputs)
+        with b.loop(start, stop, self.span) as output:
+            outputs = b.minimum(stop - output, self.span)
+            place = group * size(self.weights.group_step) + output * size(self.channels)
+            self.multiply(
+                b.offset(self.scope.operand(self.weights.argument), place, self.dtype), count, outputs
+            )
             with b.loop(0, count) as tile:
                 self.locate(first + tile)
                 self.finish(self.transform_sums(tile, outputs), output, outputs)
-        return self.builder.finish(product(grid))
 
     def at(self, buffer: Buffer, position: Value) -> Value:
         return self.b.offset(self.scope.pointer(buffer), position, self.dtype)
@@ -116,44 +123,29 @@ class WinogradLoops:
 
     def transform_inputs(self, tile: Value) -> None:
         """Down each column from the image, and then along each row in place."""
-        b, size, x, dtype = self.b, self.scope.size, self.operands.x.element, self.dtype
-        down, across = self.geometry.directions
-        top, left = (
-            size(self.moves[axis] - each.before)
-            for axis, each in zip(self.operands.positions, (down, across), strict=True)
-        )
-        start = size(substitute(x.offset, dict.fromkeys(x.axes, 0) | self.moves))
-        image, step = (
-            b.offset(self.scope.operand(self.operands.x.argument), start, dtype),
-            size(self.input_step),
-        )
-        with b.loop(0, self.side) as j:
-            column, sources = b.offset(image, (left + j) * size(step_of(x, across.source)), dtype), []
+        b, size, x, dtype, side = self.b, self.scope.size, self.operands.x, self.dtype, self.side
+        (down, across), (row, column) = self.geometry.directions, self.operands.positions
+        top, left = size(self.moves[row] - down.before), size(self.moves[column] - across.before)
+        image, zeros = x.start(self.scope, self.moves), self.scope.pointer(self.zeros)
+        step = size(self.input_step)
+        with b.loop(0, side) as j:
+            first = b.offset(image, (left + j) * size(step_of(x.element, across.source)), dtype)
             # Comparing without signs finds negative positions too.
-            height = b.select(
-                (left + j).to(U64) < size(extent(across.source)).to(U64), size(extent(down.source)), 0
-            )
-            for i in range(self.side):
-                pixel = b.offset(column, (top + i) * size(step_of(x, down.source)), dtype)
-                sources.append(
-                    b.select((top + i).to(U64) < height.to(U64), pixel, self.scope.pointer(self.zeros))
-                )
-            self.transform_line(
-                sources, [b.offset(tile, (j + i * self.side) * step, dtype) for i in range(self.side)]
-            )
-        with b.loop(0, self.side) as i:
-            row = [b.offset(tile, (i * self.side + j) * step, dtype) for j in range(self.side)]
-            self.transform_line(row, row, is_padded=True)
+            is_inside = (left + j).to(U64) < size(extent(across.source)).to(U64)
+            height, sources = b.select(is_inside, size(extent(down.source)), 0).to(U64), []
+            for i in range(side):
+                pixel = b.offset(first, (top + i) * size(step_of(x.element, down.source)), dtype)
+                sources.append(b.select((top + i).to(U64) < height, pixel, zeros))
+            self.transform_line(sources, [b.offset(tile, (j + i * side) * step, dtype) for i in range(side)])
+        with b.loop(0, side) as i:
+            line = [b.offset(tile, (i * side + j) * step, dtype) for j in range(side)]
+            self.transform_line(line, line)
 
-    def transform_line(self, sources: list[Value], targets: list[Value], is_padded: bool = False) -> None:
+    def transform_line(self, sources: list[Value], targets: list[Value]) -> None:
+        """The targets have room for whole vectors."""
         b, masked = self.b, self.machine.target.can_mask(self.dtype.size)
-        count = ceil_divide(self.channels, self.lanes) * self.lanes if is_padded and masked else self.channels
-        turns = (
-            sweep_whole(b, b.constant(0), self.scope.size(count), self.lanes, 1)
-            if is_padded and masked
-            else sweep(b, b.constant(0), self.scope.size(count), self.lanes, 1, masked)
-        )
-        for ((base, delta, lanes, valid),) in turns:
+        channels = self.scope.size(self.channels)
+        for ((base, delta, lanes, valid),) in sweep(b, b.constant(0), channels, self.lanes, 1, masked):
             mask = None if valid is None else b.first_lanes(valid, lanes)
             values = [b.load(source, base + delta, self.dtype, lanes, mask) for source in sources]
             for target, value in zip(targets, evaluated(transforms(self.size).inputs, values), strict=True):
@@ -163,47 +155,28 @@ class WinogradLoops:
         """For each point, the block's inputs times some panels. Meanwhile the next panel is prefetched."""
         b, size, dtype, width, rows = self.b, self.scope.size, self.dtype, self.width, self.blocking.rows
         tile, channels = register_tile(b.target, dtype, rows, self.weights.vectors, 1), size(self.channels)
-        pace = (count + (rows - 1)) // rows
-        pace = (pace + (2 * width - 1)) // b.maximum(pace, 1)  # in elements, for two steps of one call
+        point_step, tile_step = size(self.weights.point_step), size(self.tile_step)
+        calls = b.maximum((count + (rows - 1)) // rows, 1)
+        pace = (calls + (2 * width - 1)) // calls  # the calls share the next panel, two rows at a time
         with b.loop(0, self.side**2) as point, b.loop(0, outputs, width) as column:
-            matrix = b.offset(weights, point * size(self.weights.point_step), dtype)
-            panel = b.offset(matrix, column * channels, dtype)
-            further = b.select(
-                point < self.side**2 - 1,
-                size(self.weights.point_step),
-                (outputs * channels) - point * size(self.weights.point_step),
-            )
-            later = b.offset(
-                matrix, b.select(column + width < outputs, (column + width) * channels, further), dtype
-            )
+            further = b.select(point < self.side**2 - 1, (point + 1) * point_step, outputs * channels)
+            panel = point * point_step + column * channels
+            later = b.select(column + width < outputs, panel + width * channels, further)
+            sums = self.at(self.sums, point * self.sum_step + column * self.blocking.tiles)
             # An empty sum still takes one pass, which writes the zeros.
             with b.loop(0, b.maximum(channels, 1), _DEEPEST_BLOCK) as k:
                 depth = b.minimum(channels - k, _DEEPEST_BLOCK)
-                fetch = b.variable(b.offset(later, k * width, dtype))
                 inputs = self.at(self.inputs, point * size(self.input_step) + k)
-                sums = self.at(self.sums, point * self.sum_step + column * self.blocking.tiles)
+                right = b.offset(weights, panel + k * width, dtype), width
+                fetch = b.variable(b.offset(weights, later + k * width, dtype))
                 with b.loop(0, count, rows) as row:
-                    left = (
-                        b.offset(inputs, row * size(self.tile_step), dtype),
-                        size(self.tile_step),
-                        1,
-                        count - row,
-                    )
-                    right = b.offset(panel, k * width, dtype), width
-                    b.call(
-                        tile,
-                        *left,
-                        *right,
-                        depth,
-                        b.offset(sums, row * width, dtype),
-                        k > 0,
-                        fetch.get(),
-                        pace,
-                    )
+                    left = b.offset(inputs, row * tile_step, dtype), tile_step, 1, count - row
+                    result = b.offset(sums, row * width, dtype), k > 0
+                    b.call(tile, *left, *right, depth, *result, fetch.get(), pace)
                     fetch.set(b.offset(fetch.get(), (depth >> 1) * pace, dtype))
 
     def transform_sums(self, tile: Value, outputs: Value) -> Value:
-        """Fills `results`, and tells whether they are to be trusted."""
+        """Fills `results`, and tells whether one of them is too large or NaN."""
         b, dtype, lanes, side = self.b, self.dtype, self.lanes, self.side
         squares = b.variable(b.constant(0, dtype, lanes))
         with b.loop(0, outputs, self.width) as column, b.loop(0, self.width, lanes) as lane:
@@ -218,19 +191,14 @@ class WinogradLoops:
                     b.store(results, (i * self.size + j) * self.span, value)
                     total = b.fma(value, value, total)
             squares.set(squares.get() + total)
-        return ~b.any(~(squares.get() < LARGEST_RESULT**2))
+        return b.any(~(squares.get() < LARGEST_RESULT**2))
 
-    def finish(self, is_trusted: Value, output: Value, outputs: Value) -> None:
+    def finish(self, is_spoilt: Value, output: Value, outputs: Value) -> None:
         b, scope, stage, (down, across) = self.b, self.scope, self.geometry.stage, self.operands.positions
         assert stage.contraction is not None
-        wholes = extent(down), extent(across), self.outputs
+        is_whole = isinstance(self.outputs, int) and self.outputs % self.span == 0
         i, j, k = axes = tuple(
-            new_axis(
-                most if isinstance(whole, int) and whole % most == 0 and most > self.size else symbol.dim
-            )
-            for whole, most, symbol in zip(
-                wholes, (self.size, self.size, self.span), (_ROWS, _COLUMNS, _OUTPUTS), strict=True
-            )
+            map(new_axis, (_ROWS.dim, _COLUMNS.dim, self.span if is_whole else _OUTPUTS.dim))
         )
         moves = self.moves | {down: self.moves[down] + i.dim, across: self.moves[across] + j.dim}
         moves[self.weights.output] = _OUTPUT.dim + k.dim
@@ -244,6 +212,6 @@ class WinogradLoops:
             part, symbols = replace(part.with_axes(moves, {}), axes=axes), (*self.corner.values(), *values)
             return emit_subroutine(self.builder, part, symbols, replace(self.machine, hints=hints), unroll)
 
-        with b.when(~is_trusted, rare=True):
+        with b.when(is_spoilt, rare=True):
             scope.call(routine(Stage((), result, stage.contraction), 1), values)
         scope.call(routine(with_product(stage, result), 4), values)
