@@ -44,9 +44,10 @@ def conv(
         if outputs % groups:
             raise ValueError(f"the {outputs} filters of w can't be shared among {groups} groups")
         axes = place_windows(b, image.shape[1:-1], taps, stride, padding, dilation)
-        op = Conv(
-            *zip(*((a.count, a.stride, a.dilation, a.before) for a in axes), strict=True), groups=groups
+        shape, strides, dilations, before = zip(
+            *((a.count, a.stride, a.dilation, a.before) for a in axes), strict=True
         )
+        op = Conv(shape, strides, dilations, before, groups)
         return b.image(b.convert(b.add(op, image, _taps_first(b, filters)), dtype), x)
 
 

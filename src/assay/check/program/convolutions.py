@@ -95,8 +95,9 @@ class Part:
 
     def _cut(self, field: str, axis: int, middle: int) -> tuple[Part, Part]:
         box = getattr(self, field)
-        sides: list[Any] = [(box[axis][0], middle), (middle, box[axis][1])]
-        low, high = (replace(self, **{field: (*box[:axis], side, *box[axis + 1 :])}) for side in sides)
+        sides = (box[axis][0], middle), (middle, box[axis][1])
+        changes: list[Any] = [{field: (*box[:axis], side, *box[axis + 1 :])} for side in sides]
+        low, high = (replace(self, **change) for change in changes)
         return low, high
 
 
