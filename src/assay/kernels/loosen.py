@@ -116,12 +116,19 @@ def _loosen_convolution(parts: Geometry, hints: Hints) -> tuple[dict[Symbol, Dim
             if source:
                 loose[source] = extent(source) + (symbol.dim - size) * step
 
-    for axis in parts.batch if not parts.is_weight_gradient(hints) else (parts.channel,):
-        free(axis, 2 if len(parts.batch) == 1 or axis == parts.batch[0] else 2 * SHORT)
-    for way in parts.directions:
-        if parts.is_weight_gradient(hints):  # its taps are the pixels of an image
+    if parts.is_weight_gradient(hints):
+        # Its channel is the batch of the layer, its taps are the pixels, and its result has all the weights.
+        free(parts.channel, 2)
+        for way in parts.directions:
             free(way.tap, 2 * SHORT, way.source, way.dilation)
-        elif way.position:
+        if points(parts.stage.axes, hints) > CHECKED_WORK / 16:
+            for axis in (*parts.batch, *parts.outputs):
+                free(axis, 2 * SHORT)
+        return loose, fixed
+    for axis in parts.batch:
+        free(axis, 2 if axis == parts.batch[0] else 2 * SHORT)
+    for way in parts.directions:
+        if way.position:
             longest_fixed = _LONGEST_FIXED_SIDE if way is parts.directions[-1] else 2 * SHORT
             free(way.position, longest_fixed, way.source, way.stride)
     return loose, fixed

@@ -20,6 +20,7 @@ from assay.kernels.expr import (
     Element,
     Expr,
     Hints,
+    Pick,
     Reduction,
     Scattered,
     dense_element,
@@ -201,10 +202,11 @@ class _StageBuilder:
             return sorted(range(len(index)), key=lambda position: axes.get(position) in channels)
         orders = [
             sorted(
-                range(len(index)), key=lambda p: -stride(read.offset, axes[p], self.hints) if p in axes else 0
+                range(len(index)),
+                key=lambda p: -stride(read.offset, own[axes[p]], self.hints) if p in axes else 0,
             )
-            for read in stage.reads
-            if len(axes) > 1 and read.axes.issuperset(axes.values())
+            for read, own in _moving_axes(stage).items()
+            if len(axes) > 1 and own.keys() >= set(axes.values())
         ]
         return min(orders, default=None)
 
@@ -421,6 +423,18 @@ def _reads_only_what_it_writes(stages: Sequence[Stage], buffer: Buffer) -> bool:
         for read in stage.reads
         if read.buffer is buffer
     )
+
+
+def _moving_axes(stage: Stage) -> dict[Element, dict[Symbol, Symbol]]:
+    """For each read, the loops that move it, each with the axis that stands for it in the offset."""
+    found = {read: {axis: axis for axis in read.axes} for read in stage.reads}
+    for pick in stage.expressions:
+        if isinstance(pick, Pick) and pick.body in found:
+            for picked, operand in zip(pick.over, pick.operands, strict=True):
+                # An index that follows one loop, as a pool's does, walks its axis in order.
+                if len(steering := operand.axes.intersection(stage.axes)) == 1:
+                    found[pick.body].setdefault(*steering, picked)
+    return found
 
 
 def _lift_reduction(stage: Stage) -> Stage:

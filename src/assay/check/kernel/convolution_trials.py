@@ -1,4 +1,4 @@
-"""The sizes at which a convolution is tried: a few small images, with all their borders, and several tasks."""
+"""The sizes at which a convolution is tried: small images with all their borders, and several tasks."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ Sizes = dict[Symbol, int]
 # and a bottom, and one more than any tile of rows that divides four.
 _IMAGES, _SIDE = 2, 5
 _LEAST_PIXELS = 19  # whole tiles and a tail
+_CHANNELS = 85  # whole panels, a whole vector and a tail
 _LONGEST = 1 << 14
 _ENOUGH_TASKS = 3
 
@@ -31,10 +32,15 @@ def convolution_trials(
     complete: Callable[[Mapping[Symbol, int]], Sizes],
     kinds: Sequence[str],
 ) -> Iterator[tuple[Sizes, str]]:
-    """Whole numbers, the first of the `kinds` of data, get the larger size. The others get what time allows."""
+    """Whole numbers, the first of the `kinds`, get the larger size. The rest get what time allows."""
     pixels = (*parts.batch, *(way.position for way in parts.directions if way.position))
-    counting = {symbol for axis in parts.batch for symbol in symbols(extent(axis))}
-    chosen = {symbol: _IMAGES if symbol in counting else _SIDE for symbol in lengths}
+    is_gradient = parts.is_weight_gradient(hints)
+    images, channels = (
+        ((parts.channel,), (*parts.batch, *parts.outputs)) if is_gradient else (parts.batch, (parts.channel,))
+    )
+    chosen = dict.fromkeys(lengths, _SIDE)
+    for axes, length in ((images, _IMAGES), (channels, _CHANNELS)):
+        chosen |= {symbol: length for axis in axes for symbol in symbols(extent(axis)) if symbol in chosen}
 
     def count(axes: Sequence[Symbol], sizes: Sizes) -> int:
         return math.prod(evaluate(extent(axis), sizes) for axis in axes)
@@ -61,4 +67,4 @@ def convolution_trials(
     yield grown(lambda sizes: all(evaluate(tasks, sizes) >= number for tasks, number in wanted)), kinds[0]
     # Each trial makes the weights anew, packs them and looks for changes in them.
     work = reference_work(kernel, small) + count(tuple(parts.w.axes), small)
-    yield from ((small, kind) for kind in kinds[1 : 1 + int(CHECKED_WORK / max(work, 1))])
+    yield from ((small, kind) for kind in kinds[1 : 1 + int(2 * CHECKED_WORK / max(work, 1))])

@@ -44,7 +44,9 @@ class DirectConfig(ConvConfig):
             for config in (cls(*s) for s in tile_shapes(machine.target))
         ]
         best = sorted(priced, key=lambda pair: pair[0])[: 3 if cls is DirectConfig else 1]
-        return [(problem.with_memory(cycles), config) for cycles, config in best]
+        # A window as large as an image is read in pieces too short and too far apart for the caches.
+        factor = 2 if geometry.is_weight_gradient(machine.hints) else 1
+        return [(factor * problem.with_memory(cycles), config) for cycles, config in best]
 
     def cycles(self, problem: Problem, sizes: tuple[int, int, int, int]) -> float:
         groups, m, n, depth = sizes

@@ -20,6 +20,7 @@ from assay.loops.code import Value
 
 _COLUMN, _COLUMNS, _PLACE, _LENGTH = map(Symbol, ("_column", "_columns", "_place", "_length"))
 _UNROLL, _LONGEST_WRITTEN_OUT = 8, 12
+_SHARED_SETS = 2048  # bytes
 _TASK_CYCLES = 1500  # to claim a task and get going
 _LEAST_SHARED_CYCLES = 30_000  # less is not worth waking a thread for
 _MOST_CUTS = 16  # for each thread
@@ -156,8 +157,10 @@ class Windows:
         problem, geometry = self.problem, self.problem.geometry
         offset = substitute(geometry.x.offset, {way.source: way.read for way in geometry.directions})
         step = coefficient(offset, problem.pixels[-1])
-        is_far = isinstance(step, int) and step * self.dtype.size >= CACHE_LINE and problem.step == 1
-        return step * self.rows if is_far and isinstance(step, int) else 0
+        if not isinstance(step, int) or problem.step != 1 or step * self.dtype.size < CACHE_LINE:
+            return 0
+        # Pixels that share a set of the level 1 cache would push out those in use.
+        return step * self.rows if step * self.dtype.size % _SHARED_SETS else 0
 
     def prefetch_weights(self) -> None:
         """Once in `_UNROLL` steps. Between them, the tiles of a block fetch the next block."""
