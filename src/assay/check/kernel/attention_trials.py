@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from assay.cpu.attention import MOST_KEYS
+from assay.cpu.attention.ranges import has_index_mask
 from assay.ir.dtypes import DType
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, symbols
@@ -43,6 +44,8 @@ def attention_trials(
     yield sizes(2, 21, 29), "signed", {}
     # In about half the rows a later block of keys raises the maximum: a little, and then past exp's range.
     yield sizes(1, _QUERIES, 2 * MOST_KEYS + 13) | settings[0], "signed", {}
+    if has_index_mask(parts.node.body, parts.key):  # only late queries may see a second block
+        yield sizes(1, MOST_KEYS + 29, MOST_KEYS + 29) | settings[0], "signed", {}
     several = sizes(1, 37, MOST_KEYS + 37) | settings[-1]
     yield several, "whole", {}
     # These must come out even where a mask hides them.

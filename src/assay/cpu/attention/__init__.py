@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from assay.cpu.attention.blocks import AttentionConfig, Blocks, most_rows
+from assay.cpu.attention.blocks import AttentionConfig, Blocks
+from assay.cpu.attention.products import most_rows
 from assay.cpu.task import Machine, Phase
-from assay.cpu.tile import lanes_of
+from assay.cpu.tile import lanes_of, step_cycles
 from assay.kernels.attention import take_apart
 from assay.kernels.expr import points
 from assay.kernels.kernel import Kernel
@@ -27,12 +28,11 @@ def attention_configs(kernel: Kernel, machine: Machine) -> list[AttentionConfig]
 
     def cycles(vectors: int) -> float:
         rows = most_rows(target, vectors)
-        step = max(rows * vectors / 2, (rows + vectors) / 2, 4) + (rows + vectors) / 16
-        return math.ceil(queries / (vectors * lanes)) * step / rows
+        return math.ceil(queries / (vectors * lanes)) * step_cycles(rows, vectors) / rows
 
     def config(vectors: int) -> AttentionConfig:
         rows = most_rows(target, vectors)
-        keys = min(target.l1_bytes // 4 // (vectors * target.vector_bytes), MOST_KEYS)
+        keys = min(target.l1_bytes * 3 // 8 // (vectors * target.vector_bytes), MOST_KEYS)
         return AttentionConfig(vectors, max(keys // rows, 1) * rows)
 
     best, *others = map(config, sorted(range(least, 5, least), key=cycles)[:3])

@@ -11,11 +11,12 @@ import math
 from dataclasses import dataclass, replace
 
 from assay.cpu.attention import softmax
+from assay.cpu.attention.products import most_rows, multiply
 from assay.cpu.attention.ranges import Range, has_index_mask, highest
 from assay.cpu.blocks import step_of
 from assay.cpu.rows import emit_subroutine
 from assay.cpu.task import TASK_COST, Machine, Phase, PhaseBuilder, Scope
-from assay.cpu.tile import lanes_of, pack_panel, register_tile
+from assay.cpu.tile import Sums, lanes_of, pack_panel
 from assay.cpu.transpose import WIDEST
 from assay.ir.dtypes import DType
 from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product, substitute
@@ -24,10 +25,10 @@ from assay.kernels.expr import Apply, Buffer, Element, Expr, extent, new_axis, p
 from assay.kernels.stage import Stage
 from assay.loops.code import Operand, Value
 from assay.loops.combine import Combiner
-from assay.ops import Elementwise
-from assay.target import Target
+from assay.loops.elementwise import apply
+from assay.ops import FUNCTIONS, Elementwise
 
-_MOST_ROWS = 8  # each takes a pointer register
+_MOST_UNIFORM_NODES = 6
 _PADDING = WIDEST  # rows; tiles and the transposer write whole squares
 _TASKS_FOR_EACH_THREAD = 6
 _MOST_QUERIES = 256  # in a task
@@ -49,11 +50,6 @@ class AttentionConfig:
         return f"{self.algorithm} attention, {self.vectors} vectors of queries by {self.keys} keys"
 
 
-def most_rows(target: Target, vectors: int) -> int:
-    spare = 1 if target.has_fma else 2  # for the factor, and for a product
-    return max(min((target.registers - spare) // vectors - 1, _MOST_ROWS), 1)
-
-
 class Blocks:
     def __init__(self, parts: Attention, machine: Machine, config: AttentionConfig) -> None:
         self.parts, self.config, self.target = parts, config, machine.target
@@ -67,6 +63,7 @@ class Blocks:
         self.states = self.local(self.dtype, _PANELS.dim * self.state_rows * self.width)
         self.weights = self.local(self.dtype, (config.keys + _PADDING) * self.width)
         self.skips = not self.is_plain and has_index_mask(parts.node.body, parts.key)
+        self.is_uniform = not self.is_plain and _is_uniform(parts)
         self.panels = self.choose_panels()
 
         # Rows that lie far apart fall into a few sets of the cache, so a block of such values is copied.
@@ -153,13 +150,11 @@ class Blocks:
         inner = new_axis(count)
         return stage.with_axes({axis: first.dim + inner.dim}, {axis: (inner,)})
 
-    def scores(self) -> Scope | None:
+    def scores(self) -> Scope:
         """Applies the scale, the mask and whatever else there is to a block of products."""
         parts, value = self.parts, self.parts.node.body
         place = (parts.key.dim - _KEY.dim) * self.width + parts.query.dim - _QUERY.dim
         if parts.product:
-            if value is parts.product.node:
-                return None
             value = replaced(value, parts.product.node, products := Element(self.products, place))
         reads = (x for x in postorder(value) if isinstance(x, Element) and parts.query in x.axes)
         is_bounded = not parts.product or any(read is not products for read in reads)
@@ -206,7 +201,7 @@ class Blocks:
         scope = self.builder.subroutine(
             "sweep", (*self.indices.values(), _FIRST, _QUERY, _QUERIES, _IS_REPEAT)
         )
-        b, given, scores = scope.b, dict(scope.values), self.scores()
+        b, given = scope.b, dict(scope.values)
         first, stop = given[_QUERY], given[_QUERY] + given[_QUERIES]
         keys, weights = scope.size(extent(parts.key)), scope.pointer(self.weights)
         if self.skips and (found := parts.product):
@@ -233,16 +228,18 @@ class Blocks:
                 if self.skips:  # a weight of 0 still makes NaN of a value that is not finite
                     seen = b.select(values < math.inf, self.visible(scope, query, queries, ranges), count)
                 with b.when((seen > 0) | key.eq(0)):
+                    panel: dict[Symbol, Operand] = {_QUERY: query, _QUERIES: queries, _KEYS: seen}
                     if parts.product:
-                        self.multiply_keys(scope, parts.product, query, seen)
-                    if scores:
-                        scope.call(scores, {_QUERY: query, _QUERIES: queries, _KEYS: seen})
+                        scope.call(self.multiply_keys(parts.product), panel)
+                    if not self.is_uniform:
+                        scope.call(self.scores(), panel)
+                        b.call(softmax.find_peaks(*shape), weights, seen, state)
                     with b.when(given[_IS_REPEAT].eq(0)):
                         columns = b.select(key > 0, scope.size(self.columns), 0)
                         b.call(softmax.weigh(*shape, self.is_plain), weights, seen, state, columns)
                     with b.otherwise():
                         b.call(softmax.weigh_again(*shape), weights, seen, state)
-                    self.multiply_values(scope, query, seen)
+                    scope.call(self.multiply_values(), panel)
         scope.values = given
         return scope
 
@@ -274,56 +271,78 @@ class Blocks:
             middle.set(b.select(is_first_try, 0, (low.get() + high.get()) >> 1))
         return b.minimum(high.get() * step, count)
 
-    def multiply_keys(self, scope: Scope, found: Product, query: Value, count: Value) -> None:
-        b, dtype, parts = scope.b, found.node.dtype, self.parts
-        vectors = self.width // lanes_of(self.target, dtype)
-        rows = most_rows(self.target, vectors)
-        steps = step_of(found.keys, parts.key), step_of(found.keys, found.depth)
-        with b.loop(0, count, rows) as row:
-            source = self.address(scope, found.keys, {parts.key: scope.values[_KEY] + row})
-            result = b.offset(scope.pointer(self.products), row * self.width, dtype)
-            right = self.queries(scope, query), scope.size(extent(found.depth))
-            self.tile(scope, dtype, rows, source, steps, count - row, *right, result, False)
+    def multiply_keys(self, found: Product) -> Scope:
+        """If the scores need no stage of their own, it makes them in its registers, and their peaks too."""
+        scope = self.builder.subroutine("keys", (*self.indices.values(), _FIRST, _QUERY, _KEY, _KEYS))
+        b, dtype, key, query = scope.b, found.node.dtype, self.parts.key, scope.values[_QUERY]
+        lanes = lanes_of(self.target, dtype)
+        peaks = [b.variable(b.constant(-math.inf, dtype, lanes)) for _ in range(0, self.width, lanes)]
 
-    def multiply_values(self, scope: Scope, query: Value, count: Value) -> None:
+        def finish(sums: Sums, row: Value) -> None:
+            for vectors in sums.rows if self.is_uniform else ():
+                for total, peak in zip(vectors, peaks, strict=True):
+                    total.set(self.uniform_score(scope, found, total.get()))
+                    peak.set(b.maximum(total.get(), peak.get()))
+            sums.store(b.offset(scope.pointer(self.products), row * self.width, dtype), self.width)
+
+        left = self.address(scope, found.keys, {key: scope.values[_KEY]})
+        steps = scope.size(step_of(found.keys, key)), scope.size(step_of(found.keys, found.depth))
+        size = scope.values[_KEYS], scope.size(extent(found.depth))
+        multiply(b, dtype, self.width, left, steps, size, self.queries(scope, query), finish)
+        for number, peak in enumerate(peaks if self.is_uniform else ()):
+            b.store(self.state(scope, query, softmax.PEAK), number * lanes, peak.get())
+        return scope
+
+    def uniform_score(self, scope: Scope, found: Product, product: Value) -> Value:
+        known: dict[Expr, Value] = {found.node: product}
+        for node in postorder(self.parts.node.body, into_bodies=False):
+            if isinstance(node, Element):
+                known[node] = scope.b.load(self.address(scope, node, {}), 0, node.dtype, fixed=True)
+            elif isinstance(node, Apply) and isinstance(node.op, Elementwise):
+                known[node] = apply(scope.b, node.op.function, node.dtype, *(known[x] for x in node.args))
+        return known[self.parts.node.body]
+
+    def multiply_values(self) -> Scope:
+        scope = self.builder.subroutine("values", (*self.indices.values(), _FIRST, _QUERY, _KEY, _KEYS))
         b, parts, key = scope.b, self.parts, scope.values[_KEY]
-        source = self.address(scope, parts.node.values, {parts.key: key})
+        left = self.address(scope, parts.node.values, {parts.key: key})
         steps = step_of(parts.node.values, parts.column), step_of(parts.node.values, parts.key)
         if self.copy:
-            source, steps = scope.pointer(self.copy), (1, self.columns)
-        for first, stop, rows in _even_tiles(self.columns, most_rows(self.target, self.config.vectors)):
-            with b.loop(first, scope.size(stop), rows) as column:
-                left = b.offset(source, column * scope.size(steps[0]), self.dtype)
-                valid = rows if isinstance(stop, int) else scope.size(stop) - column
-                right = scope.pointer(self.weights), count
-                result = self.state(scope, query, column + softmax.RESULTS)
-                self.tile(scope, self.dtype, rows, left, steps, valid, *right, result, key > 0)
+            left, steps = scope.pointer(self.copy), (1, self.columns)
 
-    def tile(
-        self,
-        scope: Scope,
-        dtype: DType,
-        rows: int,
-        left: Value,
-        steps: tuple[Dim, Dim],
-        valid: Operand,
-        right: Value,
-        depth: Value,
-        result: Value,
-        adds: Operand,
-    ) -> None:
-        known = steps[1] if isinstance(steps[1], int) else None
-        tile = register_tile(self.target, dtype, rows, self.width // lanes_of(self.target, dtype), known)
-        scope.b.call(
-            tile, left, *map(scope.size, steps), valid, right, self.width, depth, result, adds, result, 0
+        def finish(sums: Sums, column: Value) -> None:
+            results = self.state(scope, scope.values[_QUERY], column + softmax.RESULTS)
+            with b.when(key > 0):
+                sums.add(results, self.width)
+            sums.store(results, self.width)
+
+        size, weights = (scope.size(self.columns), scope.values[_KEYS]), scope.pointer(self.weights)
+        multiply(
+            b,
+            self.dtype,
+            self.width,
+            left,
+            (scope.size(steps[0]), scope.size(steps[1])),
+            size,
+            weights,
+            finish,
+        )
+        return scope
+
+
+def _is_uniform(parts: Attention) -> bool:
+    """Whether each score is the same cheap arithmetic on its product, as when there is only a scale."""
+
+    def fits(node: Expr) -> bool:
+        if isinstance(node, Element):
+            return parts.query not in node.axes and parts.key not in node.axes
+        return (
+            isinstance(node, Apply)
+            and isinstance(node.op, Elementwise)
+            and not FUNCTIONS[node.op.function].is_elementary
         )
 
-
-def _even_tiles(count: Dim, most: int) -> list[tuple[int, Dim, int]]:
-    """Runs of tiles that cover `count` rows with none to spare: the first row, the end and the height."""
-    if not isinstance(count, int):
-        return [(0, count, most)]
-    tiles = max(math.ceil(count / most), 1)
-    height, taller = divmod(count, tiles)
-    middle = taller * (height + 1)
-    return [run for run in ((0, middle, height + 1), (middle, count, height)) if run[0] < run[1]]
+    if not parts.product or parts.product.node.dtype is not parts.node.dtype:
+        return False
+    nodes = [node for node in postorder(parts.node.body, into_bodies=False) if node is not parts.product.node]
+    return len(nodes) <= _MOST_UNIFORM_NODES and all(x.dtype is parts.node.dtype and fits(x) for x in nodes)

@@ -17,8 +17,9 @@ from assay.loops.maths import exponential, x86
 from assay.loops.maths.floats import layout, numbers, polynomial
 from assay.target import Target
 
-# A panel's state is rows of one element for each query: these two, and then a row for each column.
-MAXIMUM, TOTAL, RESULTS = range(3)
+# A panel's state is rows of one element for each query: the maximum so far, the sum of the weights, the
+# maximum of the current block, and then a result for each column.
+MAXIMUM, TOTAL, PEAK, RESULTS = range(4)
 _SIDE_BY_SIDE = 4  # vectors, so that long chains of arithmetic overlap
 
 
@@ -70,6 +71,19 @@ def start(target: Target, dtype: DType, vectors: int) -> Function:
 
 
 @functools.lru_cache(maxsize=64)
+def find_peaks(target: Target, dtype: DType, vectors: int) -> Function:
+    """`f(scores, keys, state)`. It passes over a NaN, whose weight will be one."""
+    b = Builder(target, "find_peaks", (POINTER, INDEX, POINTER))
+    panel, (scores, keys, state) = _Panel(b, dtype, vectors), b.arguments
+    peaks = [b.variable(x) for x in panel.filled(-math.inf)]
+    with b.loop(0, keys) as key:
+        for peak, x in zip(peaks, panel.load(scores, key), strict=True):
+            peak.set(b.maximum(x, peak.get()))
+    panel.store(state, PEAK, [peak.get() for peak in peaks])
+    return b.function
+
+
+@functools.lru_cache(maxsize=64)
 def weigh(target: Target, dtype: DType, vectors: int, is_plain: bool) -> Function:
     """`f(scores, keys, state, columns)` turns scores into weights, and rescales `columns` rows of results.
 
@@ -78,16 +92,10 @@ def weigh(target: Target, dtype: DType, vectors: int, is_plain: bool) -> Functio
     b = Builder(target, "weigh", (POINTER, INDEX, POINTER, INDEX))
     panel, (scores, keys, state, columns) = _Panel(b, dtype, vectors), b.arguments
     exp, together = _exp if is_plain else _exp_to_one, max(_SIDE_BY_SIDE // vectors, 1)
-    for extra in range(2 * together - 1):
+    for extra in range(together - 1):
         panel.store(scores, keys + extra, panel.filled(-math.inf))
-
     old = panel.load(state, MAXIMUM)
-    highest = [[b.variable(x) for x in old] for _ in range(2 * together)]
-    with b.loop(0, keys, len(highest)) as key:
-        for extra, row in enumerate(highest):
-            for most, x in zip(row, panel.load(panel.row(scores, key), extra), strict=True):
-                most.set(b.maximum(x, most.get()))  # it passes over a NaN, whose weight will be one
-    new = [functools.reduce(b.maximum, (x.get() for x in column)) for column in zip(*highest, strict=True)]
+    new = list(map(b.maximum, panel.load(state, PEAK), old))
     panel.store(state, MAXIMUM, new)
 
     totals = [b.variable(zero) for zero in panel.filled(0)]
