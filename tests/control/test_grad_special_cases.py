@@ -30,3 +30,10 @@ def test_a_branch_in_a_loop_does_not_copy_the_gradient_in_each_turn():
     kernels = [kernel.ops for kernel in assay.explain(slope, x).kernels]
     start = max(number for number, ops in enumerate(kernels) if "remainder" in ops)
     assert ["copy"] not in kernels[start:] and "scatter_sum" in kernels[-1]
+
+
+def test_a_gradient_is_laid_out_like_its_argument():
+    x, slope = np.arange(6.0).reshape(2, 3).T, assay.grad(lambda x: (x * x).sum())
+    for function in (slope, assay.jit(slope, strict=True)):
+        assert_array_equal(function(x), 2 * x)
+        assert function(x).flags.f_contiguous

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from assay.ir.graph import Node
 from assay.ir.size import Symbol
+from assay.kernels.complex_copies import as_floats
 from assay.kernels.expr import Buffer, Element, Hints
 from assay.kernels.kernel import Kernel, abstract
 from assay.kernels.loosen import loosen
@@ -36,7 +37,7 @@ def find_distinct(program: Program, hints: Hints) -> tuple[Program, list[Distinc
         if not isinstance(step, Kernel):
             return step
         loose, fixed = loosen(step, hints)
-        kernel, outside = abstract(step, loose)
+        kernel, outside = as_floats(*abstract(step, loose))
         if kernel.text not in found:
             found[kernel.text] = Distinct(f"kernel{len(found)}", kernel, tuple(outside), fixed)
         nodes = dict.fromkeys(node for stage in step.stages for node in stage.nodes)

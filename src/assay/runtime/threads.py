@@ -67,6 +67,13 @@ def _read(b: Builder, position: int) -> Value:
     return b.atomic("load", _word(b, position))
 
 
+def now(b: Builder) -> Value:
+    """In nanoseconds."""
+    clock = b.local_array(16)
+    b.call(_CLOCK, time.CLOCK_MONOTONIC, clock)
+    return b.load(clock, 0, I64) * 10**9 + b.load(clock, 1, I64)
+
+
 def parallel_for(target: Target) -> Function:
     b = Builder(target, PARALLEL_FOR.name, PARALLEL_FOR.parameters, WORD)
     function, arguments, count = b.arguments
@@ -136,12 +143,6 @@ def _work(target: Target) -> Function:
 
 def _worker(target: Target, work: Function) -> Function:
     b = Builder(target, "worker", (POINTER,), POINTER)
-    clock = b.local_array(16)
-
-    def now() -> Value:
-        b.call(_CLOCK, time.CLOCK_MONOTONIC, clock)
-        return b.load(clock, 0, I64) * 10**9 + b.load(clock, 1, I64)
-
     with b.repeat():
         seen = _read(b, _GENERATION)
         # The caller closes a job and then waits for those inside, so the job can't change under us.
@@ -150,9 +151,9 @@ def _worker(target: Target, work: Function) -> Function:
             b.call(work, b.arguments[0].to(I64))
         b.atomic("add", _word(b, _INSIDE), -1)
 
-        deadline = now() + _SPIN_NANOSECONDS
+        deadline = now(b) + _SPIN_NANOSECONDS
         with b.repeat():
-            b.break_if(_read(b, _GENERATION).ne(seen) | (now() > deadline))
+            b.break_if(_read(b, _GENERATION).ne(seen) | (now(b) > deadline))
             b.effect("pause", None)
         with b.when(_read(b, _GENERATION).eq(seen)):
             b.call(_LOCK, _word(b, _MUTEX))

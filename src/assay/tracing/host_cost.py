@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterable
 
 from assay.ir.graph import Node, Value
-from assay.ir.size import evaluate
+from assay.ir.size import estimate
 from assay.ops import Constant, HostCall, Update, View
 from assay.tracing.arrays import Recipe
 
@@ -26,7 +26,7 @@ def costly_host_call(recipe: Recipe) -> Node | None:
 
     def size(values: Iterable[Value]) -> int:
         hints = recipe.signature.hints
-        return sum(v.dtype.size * math.prod(evaluate(dim, hints) for dim in v.shape) for v in values)
+        return sum(v.dtype.size * math.prod(estimate(dim, hints) for dim in v.shape) for v in values)
 
     in_numpy, added = 0.0, dict[Node, float]()
     for node in recipe.graph.nodes:

@@ -129,7 +129,10 @@ def _traced(
         storage.write((), next(others))
 
     strong = (replace(form, kind="scalar") if form.kind == "python" else form for form in forms)
-    gradients = map(leaf_of, found, strong)
+    gradients = (  # each is laid out like its argument
+        new_array(g, *copy_layout(x)) if type(x) is TracedArray and x.ndim > 1 else leaf_of(g, form)
+        for g, x, form in zip(found, leaves, strong, strict=True)
+    )
     by_position = {position: tree.build(gradients) for position, tree in trees.items()}
     output = leaf_of(value, output_form)
     return (
