@@ -65,7 +65,7 @@ FAULTS = {
     },
     **{
         f"{name} at a large size": ("F4, large", *WINOGRAD_FAULTS[name])
-        for name in ("a dropped channel", "a wrong tile", "no padding below")
+        for name in ("a dropped channel", "a wrong tile", "no padding below", "no direct way")
     },
     "a wrong later block": (
         "F4, large",

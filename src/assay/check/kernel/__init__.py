@@ -14,7 +14,7 @@ from assay.check.kernel.memory import POISON, TrialBuffer, TrialMemory, lazy_zer
 from assay.check.kernel.reference import Grid, run_stages
 from assay.check.kernel.script import Call, Region, kernel_script
 from assay.check.kernel.trials import Trial, can_run, trials
-from assay.check.kernel.winograd import run_in_tiles
+from assay.check.kernel.winograd import run_in_tiles, with_outlier
 from assay.cpu.prepared import Panels, Prepared
 from assay.cpu.task import CACHE_LINE, Argument, Phase
 from assay.ir.graph import Array
@@ -72,8 +72,9 @@ def check_kernel(
 
 class _Attempt:
     def __init__(self, kernel: Kernel, phases: Sequence[Phase], target: Target, trial: Trial) -> None:
-        self.kernel, self.target, self.trial = kernel, target, trial
         self.winograd = max(phase.winograd for phase in phases)
+        trial = with_outlier(kernel, self.winograd, trial) if self.winograd else trial
+        self.kernel, self.target, self.trial = kernel, target, trial
         self.memory = TrialMemory(kernel, trial)
         self.regions: list[Array] = []
         self.recipes: list[Region] = []  # how a script makes each region

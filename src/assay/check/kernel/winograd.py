@@ -11,7 +11,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from assay.check.kernel.bounds import SLACK, Arithmetic, Bounded, format_of, rounded, wide
+from assay.check.kernel.memory import GUARD
 from assay.check.kernel.reference import Grid, Memory, run_stages
+from assay.check.kernel.trials import Trial, pattern
 from assay.cpu.convolution.winograd_transforms import LARGEST_RESULT, TAPS
 from assay.cpu.finish import with_product
 from assay.ir.graph import Array
@@ -24,6 +26,19 @@ from assay.kernels.stage import Stage
 # For each side of a tile: the roundings of (largest input of the tile) * (sum of the weights' sizes).
 _ROUNDINGS = {2: 2, 4: 8}
 _CHANNELS_FOR_EACH_ROUNDING = 64  # more, as the sum over the channels grows longer
+_PERIODS_FOR_EACH_OUTLIER, _SEED = 256, 99
+
+
+def with_outlier(kernel: Kernel, size: int, trial: Trial) -> Trial:
+    """A large kernel gets only the trial on whole numbers, so there a corner tile must go the direct way."""
+    parts = geometry(kernel.stages[0])
+    assert parts is not None
+    positions = [direction.position for direction in parts.directions if direction.position]
+    if trial.data != "whole" or max(Grid.whole(trial.sizes, positions).shape) <= size:
+        return trial
+    content = np.tile(pattern(parts.x.dtype, "whole", _SEED), _PERIODS_FOR_EACH_OUTLIER)
+    content[GUARD] = 2**12 * LARGEST_RESULT  # the first element in memory
+    return trial._replace(contents={parts.x.buffer: content})
 
 
 def run_in_tiles(
@@ -79,9 +94,9 @@ def _added_error(
 
     def magnitudes(element: Element, axes: tuple[Symbol, ...]) -> Array:
         grid = Grid.whole(sizes, axes)
-        values = np.zeros(()) if 0 in grid.shape else wide(memory.read(element, grid).value)
-        # What underflows in a transform errs as if it were a normal number.
-        return np.broadcast_to(np.where(np.isfinite(values), np.abs(values), 0) + tiny / roundoff, grid.shape)
+        return np.broadcast_to(
+            0.0 if 0 in grid.shape else np.abs(memory.read(element, grid).value), grid.shape
+        )
 
     def largest(array: Array, before: list[int], reach: int) -> Array:
         """Of each tile, along the two axes before the last."""
@@ -96,10 +111,11 @@ def _added_error(
         return array
 
     x = magnitudes(parts.x, (*parts.groups, *parts.batch, *sources, parts.channel))
-    w = magnitudes(parts.w, (*parts.groups, *taps, parts.channel, *parts.outputs)).sum((-4, -3))
-    w = np.expand_dims(w, tuple(range(-3 - len(parts.batch), -2)))
-    channels = x.shape[-1]
-    terms = largest(x, [evaluate(each.before, sizes) for each in parts.directions], size + TAPS - 1) @ w
+    x = largest(x, [evaluate(each.before, sizes) for each in parts.directions], size + TAPS - 1)
+    w = magnitudes(parts.w, (*parts.groups, *taps, parts.channel, *parts.outputs)).sum((-4, -3), np.float64)
+    # What underflows in a transform errs as if it were a normal number.
+    x, w = (np.where(np.isnan(array), 0, wide(array)) + tiny / roundoff for array in (x, w))
+    channels, terms = x.shape[-1], x @ np.expand_dims(w, tuple(range(-3 - len(parts.batch), -2)))
     roundings = _ROUNDINGS[size] * (1 + channels / _CHANNELS_FOR_EACH_ROUNDING) ** 0.5
     error = roundings * (roundoff * terms + (channels + 1) * (size + TAPS - 1) ** 2 * tiny)
     # A tile that surely has too large a result is computed directly, and so has no excuse.

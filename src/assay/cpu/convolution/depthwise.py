@@ -9,6 +9,7 @@ from typing import ClassVar, Self
 from assay.cpu.convolution.algorithm import ConvConfig
 from assay.cpu.convolution.depthwise_loops import DepthwiseLoops, Layout
 from assay.cpu.task import CACHE_LINE, Machine, Phase
+from assay.cpu.tile import DEEPEST_BLOCK
 from assay.ir.size import product, substitute
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import extent, points
@@ -16,7 +17,6 @@ from assay.kernels.expr import extent, points
 _MOST_PIXELS = 8
 _BYTES_IN_A_CYCLE = 10  # from beyond the level 2 cache
 _CANDIDATES = 3
-_LONGEST_SUM = 512
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class DepthwiseConfig(ConvConfig):
         if not geometry.groups and not geometry.outputs:
             return "the result has only one channel, and vectors lie along the channels"
         taps = substitute(product(extent(each.tap) for each in geometry.directions), machine.fixed)
-        if not isinstance(taps, int) or taps > _LONGEST_SUM:
-            return f"the window may have over {_LONGEST_SUM} taps, too many to add one after another"
+        if not isinstance(taps, int) or taps > DEEPEST_BLOCK:
+            return f"the window may have over {DEEPEST_BLOCK} taps, too many to add one after another"
         if any(each.dilation < 1 and each.tap.extent != 1 for each in geometry.directions):
             return "the taps do not run forwards"
         return None

@@ -11,17 +11,17 @@ from dataclasses import replace
 from assay.cpu.access import Position
 from assay.cpu.blocks import step_of
 from assay.cpu.convolution.dense_copies import DenseAlong
-from assay.cpu.finish import with_product
+from assay.cpu.finish import suits_registers, with_product
 from assay.cpu.nest import emit_stage
 from assay.cpu.rows import emit_subroutine
 from assay.cpu.sweep import sweep_tail, sweep_whole
 from assay.cpu.task import CACHE_LINE, TASK_COST, Machine, Phase, PhaseBuilder
 from assay.cpu.tile import lanes_of
-from assay.cpu.vectorise import body_cost, plan_stage
+from assay.cpu.vectorise import plan_stage
 from assay.ir.dtypes import U64
 from assay.ir.size import Dim, Symbol, ceil_divide, coefficient, estimate, product, substitute
 from assay.kernels.convolution import Direction, Geometry
-from assay.kernels.expr import Buffer, Element, Nested, extent, new_axis, points
+from assay.kernels.expr import Buffer, Element, extent, new_axis, points
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
 
@@ -29,7 +29,6 @@ _MOST_TAPS_TOGETHER = 7
 _CACHES_TO_BE_FAR = 16  # smaller images stay in the last cache, where prefetching only costs
 _MOST_PREFETCHED = 4  # input pixels for each result; with larger strides many are never read
 _STRETCH = 56  # pixels whose sums wait together, so that an epilogue can transpose whole squares
-_MOST_COPIED_COST = 24  # each vector of sums gets a copy of the epilogue
 _COLUMN, _COLUMNS, _CHANNEL = map(Symbol, ("_column", "_columns", "_channel"))
 
 
@@ -62,13 +61,7 @@ class Layout:
             geometry.x, along if along in geometry.x.axes else geometry.channel, (*others, *sources), machine
         )
         self.w = DenseAlong(geometry.w, along, (*others, *windows), machine)
-        epilogue = with_product(geometry.stage, Element(Buffer(self.dtype, 0), along.dim))
-        self.finishes_in_registers = (
-            coefficient(epilogue.target.offset, along) == 1
-            and all(coefficient(offset, along) in (0, 1) for offset in epilogue.offsets)
-            and not any(isinstance(node, Nested) for node in epilogue.expressions)
-            and body_cost(epilogue.value) <= _MOST_COPIED_COST
-        )
+        self.finishes_in_registers = suits_registers(geometry.stage, along)
 
     def readers(self, pixels: int) -> dict[int, list[tuple[int, int]]]:
         """For each input column of a block, counted from its first, the pixels and taps that read it."""

@@ -11,16 +11,16 @@ from assay.cpu.convolution.winograd_loops import Blocking, Operands, WinogradLoo
 from assay.cpu.convolution.winograd_transforms import TAPS
 from assay.cpu.convolution.winograd_weights import Weights
 from assay.cpu.task import TASK_COST, Machine, Phase
-from assay.cpu.tile import lanes_of
+from assay.cpu.tile import lanes_of, step_cycles, tile_shapes
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import points
 
 _SIZES = 2, 4
 _SHAPES_FOR_EACH_SIZE = 2
-_MOST_ROWS = 8  # each takes a pointer register
 _MOST_TILES = 64  # in a block; with this many the weights arrive from memory in time
 _SPAN_BYTES = 256  # of each pixel's results, which are transformed back together
 _LEAST_GAIN = 10_000  # cycles; less is not worth the larger error
+_CYCLES_FOR_WEIGHTS = 1.5  # for each vector, which comes from the level 2 cache
 _BYTES_IN_A_CYCLE = 10  # from beyond the level 2 cache
 _COLD_BYTES_IN_A_CYCLE = 5  # in a model, the other layers have driven the weights out of every cache
 
@@ -54,17 +54,9 @@ class WinogradConfig(ConvConfig):
 
     @classmethod
     def configs(cls, geometry: Geometry, machine: Machine) -> list[tuple[float, Self]]:
-        target = machine.target
-        spare = 1 if target.has_fma else 2  # for the factor from the input, and for a product
-        shapes = [
-            (rows, vectors)
-            for rows in range(1, _MOST_ROWS + 1)
-            for vectors in range(1, 5)
-            if (rows + 1) * vectors + spare <= target.registers
-        ]
         operands, found = Operands(geometry, machine), []
         for size in _SIZES:
-            costs = [_Costs(operands, cls(size, *shape)) for shape in shapes]
+            costs = [_Costs(operands, cls(size, *shape)) for shape in tile_shapes(machine.target)]
             for cost in sorted(costs, key=lambda cost: cost.products)[:_SHAPES_FOR_EACH_SIZE]:
                 found.append((cost.total(), cls(size, cost.config.rows, cost.config.vectors)))
         return found
@@ -101,8 +93,7 @@ class _Costs:
         self.span = math.ceil(self.panels / self.spans)
         self.weight_bytes = self.points * self.channels * self.panels * self.width * self.item
         rows, vectors = config.rows, config.vectors
-        # Two multiply-adds or two loads start in a cycle, and a sum waits over four cycles for its last term.
-        step = max(rows * vectors / 2, (rows + vectors) / 2, 4.2) + (rows + 2 * vectors) / 40
+        step = max(step_cycles(rows, vectors), _CYCLES_FOR_WEIGHTS * vectors)
         call = step * self.channels + rows * vectors + 25
         self.products = math.ceil(self.tiles / rows) * self.points * self.panels * call
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from assay.cpu.finish import with_product
 from assay.cpu.rows import emit_subroutine
 from assay.cpu.sweep import sweep
 from assay.cpu.task import CACHE_LINE, Machine, Phase, PhaseBuilder, Scope
-from assay.cpu.tile import register_tile
+from assay.cpu.tile import DEEPEST_BLOCK, Sums
 from assay.ir.dtypes import U64
 from assay.ir.size import Dim, Symbol, ceil_divide, product
 from assay.kernels.convolution import Geometry
@@ -28,7 +29,7 @@ from assay.kernels.expr import Buffer, Element, extent, new_axis
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
 
-_DEEPEST_BLOCK = 512
+_UNROLL = 4
 _MORE_TILES = Symbol("_more_tiles")
 _OUTPUT, _OUTPUTS, _ROWS, _COLUMNS = map(Symbol, ("_output", "_outputs", "_rows", "_columns"))
 
@@ -154,26 +155,39 @@ class WinogradLoops:
     def multiply(self, weights: Value, count: Value, outputs: Value) -> None:
         """For each point, the block's inputs times some panels. Meanwhile the next panel is prefetched."""
         b, size, dtype, width, rows = self.b, self.scope.size, self.dtype, self.width, self.blocking.rows
-        tile, channels = register_tile(b.target, dtype, rows, self.weights.vectors, 1), size(self.channels)
-        point_step, tile_step = size(self.weights.point_step), size(self.tile_step)
-        calls = b.maximum((count + (rows - 1)) // rows, 1)
-        pace = (calls + (2 * width - 1)) // calls  # the calls share the next panel, two rows at a time
+        channels, point_step, tile_step = map(size, (self.channels, self.weights.point_step, self.tile_step))
+        # The register tiles of a panel share the fetching of the next, and none may skip a cache line.
+        tiles, fetch = b.maximum((count + (rows - 1)) // rows, 1), b.variable(weights)
+        lines = math.ceil(_UNROLL * width * dtype.size / CACHE_LINE / (self.blocking.tiles // rows))
+        pace = (tiles * lines + (_UNROLL * width - 1)) // (tiles * lines)
+
+        def prefetch(_: Value) -> None:
+            for _line in range(lines):
+                b.prefetch(fetch.get(), 2)
+                fetch.set(b.offset(fetch.get(), pace, dtype))
+
         with b.loop(0, self.side**2) as point, b.loop(0, outputs, width) as column:
             further = b.select(point < self.side**2 - 1, (point + 1) * point_step, outputs * channels)
             panel = point * point_step + column * channels
             later = b.select(column + width < outputs, panel + width * channels, further)
             sums = self.at(self.sums, point * self.sum_step + column * self.blocking.tiles)
             # An empty sum still takes one pass, which writes the zeros.
-            with b.loop(0, b.maximum(channels, 1), _DEEPEST_BLOCK) as k:
-                depth = b.minimum(channels - k, _DEEPEST_BLOCK)
+            with b.loop(0, b.maximum(channels, 1), DEEPEST_BLOCK) as k:
+                depth = b.minimum(channels - k, DEEPEST_BLOCK)
                 inputs = self.at(self.inputs, point * size(self.input_step) + k)
-                right = b.offset(weights, panel + k * width, dtype), width
-                fetch = b.variable(b.offset(weights, later + k * width, dtype))
+                right = b.offset(weights, panel + k * width, dtype)
+                fetch.set(b.offset(weights, later + k * width, dtype))
                 with b.loop(0, count, rows) as row:
-                    left = b.offset(inputs, row * tile_step, dtype), tile_step, 1, count - row
-                    result = b.offset(sums, row * width, dtype), k > 0
-                    b.call(tile, *left, *right, depth, *result, fetch.get(), pace)
-                    fetch.set(b.offset(fetch.get(), (depth >> 1) * pace, dtype))
+                    rest = (b.minimum(row + below, count - 1) for below in range(rows))
+                    starts = [b.offset(inputs, tile * tile_step, dtype) for tile in rest]
+                    totals, result = (
+                        Sums(b, dtype, rows, self.weights.vectors),
+                        b.offset(sums, row * width, dtype),
+                    )
+                    totals.multiply(starts, 1, right, width, depth, _UNROLL, prefetch)
+                    with b.when(k > 0):
+                        totals.add(result, width)
+                    totals.store(result, width)
 
     def transform_sums(self, tile: Value, outputs: Value) -> Value:
         """Fills `results`, and tells whether one of them is too large or NaN."""
