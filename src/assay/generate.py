@@ -44,6 +44,7 @@ class Generated:
     machine: Machine
     untried: list[Config]
     nodes: Sequence[Node] = ()  # of its first use
+    is_tuning: bool = False  # the program is, even if this kind of kernel is left out
     selection: Selection | None = None
     config: Config | None = None  # None if the reference or a user's function runs
     phases: Sequence[Phase] = ()
@@ -86,7 +87,7 @@ class Generated:
 
     @cached_property
     def candidates(self) -> tuple[CandidateSummary, ...]:
-        """Every one, the formula's choice first, once `generate` is done."""
+        """Every one, the formula's choice first. Of a kernel that the tuner leaves out, those tried."""
         names = self.selection.names if self.selection else self._names
         found = {
             name: CandidateSummary(name, "not_tried", "an earlier candidate was taken") for name in names
@@ -98,7 +99,7 @@ class Generated:
         found |= self.selection.summaries if self.selection else {}
         if self.chosen == REFERENCE or not (self.selection and self.selection.tuning):
             found[self.chosen] = CandidateSummary(self.chosen, "ok", self.chosen, None, self._scratch_bytes())
-        return tuple(found.values())
+        return tuple(c for c in found.values() if not self.is_tuning or c.status != "not_tried")
 
     def _scratch_bytes(self) -> int:
         """That of all threads, and the buffers between the phases."""
@@ -159,7 +160,7 @@ def generate(
         configs = [] if distinct.name in avoid else candidates(distinct.kernel, own)
         if choose and configs:
             configs.insert(0, configs.pop(configs.index(choose(configs))))
-        results.append(Generated(distinct, own, configs, nodes))
+        results.append(Generated(distinct, own, configs, nodes, is_tuning=bool(terms and terms.limits)))
     tunable = [(result, op) for result in results if result.untried and (op := op_of(result.distinct.kernel))]
     if tunable and (terms or notes.read(GENERATED_FAULTS)):
         results += _select(tunable, terms, notes)

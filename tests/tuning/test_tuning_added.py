@@ -14,6 +14,8 @@ from tuning_helpers import A, B, by_name, keep_candidates, kernel_of, product, r
 
 import assay
 from assay.check.build import STATUSES
+from assay.compile import compile_graph
+from assay.interpret import interpret
 from assay.tuning import add_candidate, remove_candidate, timing
 from assay.tuning.fingerprint import fingerprint
 
@@ -169,6 +171,7 @@ def test_the_samples_in_the_docs(tmp_path, monkeypatch, capsys):
 def test_maps_and_sorts_are_not_tuned():
     report = assay.explain(assay.jit(tune=True)(lambda x: np.sort(np.exp(x))), A)
     assert report.kernels and not any(kernel.tuning for kernel in report.kernels)
+    assert {c.status for kernel in report.kernels for c in kernel.candidates} == {"ok"}
 
 
 def test_memory_for_timing_is_bounded(monkeypatch):
@@ -314,3 +317,14 @@ def test_noise_alone_rarely_unseats_the_default_and_a_real_gain_does():
     assert timing.winner({"a": timing.summarise([1.0]), "b": timing.summarise([0.8])}, "a") == "a"
     assert {wins(0.02, 0.001, seed) for seed in range(50)} == {"a"}
     assert sum(wins(0.15, 0.05, seed) == "g" for seed in range(200)) >= 190
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("seed", range(40))
+def test_a_function_gets_any_convolution(unopposed, monkeypatch, seed):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "backend")
+    monkeypatch.setenv("ASSAY_TUNE_BUDGET", "0")
+    graph, signature, args = importlib.import_module("conv_cases").random_conv(seed)
+    add_candidate("conv", "mine", slow_conv)
+    build = compile_graph(graph, signature, check="first", strict=True, tune=True).build
+    np.testing.assert_array_equal(build.call(*args)[0], interpret(graph, args)[0], strict=True)

@@ -72,7 +72,8 @@ class BareOp:
             after = (count - 1) * way.stride + (taps - 1) * way.dilation + 1 - length - before
             # Within a stride, more padding adds no result.
             after = next((usual for usual in (before, 0) if 0 <= usual - after < way.stride), after)
-            padding.append((max(before, 0), max(after, 0)))
+            # Negative padding crops the input, perhaps to nothing.
+            padding.append((max(before + min(length + after, 0), 0), max(after + min(length + before, 0), 0)))
             kept.append(slice(max(-before, 0), max(length + min(after, 0), 0)))
         attributes = {
             "stride": tuple(way.stride for way in self.directions),
