@@ -10,10 +10,18 @@ import numpy as np
 
 from assay import ops
 from assay.compile import compile_graph
+from assay.cpu.schedule import algorithm_of, candidates, schedule
+from assay.cpu.task import Machine
 from assay.ir.dtypes import F32
 from assay.ir.graph import GraphBuilder, TensorType
 from assay.ir.signature import Parameter, Result, Signature
 from assay.ir.size import symbol
+from assay.kernels.distinct import find_distinct
+from assay.llvm.machine import assembly
+from assay.llvm.module import module_text
+from assay.passes.build_stages import build_stages
+from assay.passes.group_stages import group_stages
+from assay.target import TARGETS
 
 
 def candidates_of(algorithm, graph, signature, check="off"):
@@ -121,3 +129,14 @@ def digests(threads, algorithm, shapes, groups=1):
     )
     assert done.returncode == 0 and done.stdout, done.stderr
     return done.stdout
+
+
+def assembly_for(target, algorithm, graph, signature):
+    """Of each candidate. It needs no CPU that runs the target."""
+    program = group_stages(build_stages(graph, signature, {}), {})
+    for distinct in find_distinct(program, {})[1]:
+        machine = Machine(TARGETS[target], 4, distinct.fixed, fixed=distinct.fixed)
+        for config in candidates(distinct.kernel, machine):
+            if algorithm_of(config) == algorithm:
+                phases = schedule(distinct.kernel, machine, config)
+                yield assembly(module_text([phases[-1].function], machine.target), machine.target)

@@ -1,8 +1,10 @@
 """The depthwise algorithm, beside the reference and PyTorch."""
 
+import re
+
 import numpy as np
 import pytest
-from algorithm_cases import candidates_of, check_any_size, digests, laid_out, torch_conv
+from algorithm_cases import assembly_for, candidates_of, check_any_size, digests, laid_out, torch_conv
 from conv_cases import conv_program
 
 import assay
@@ -78,3 +80,10 @@ def test_epilogues_of_an_image_that_is_prefetched(finish):
     sums = np.float32(op.reference(x.transpose(0, 2, 3, 1), w.transpose(2, 3, 1, 0))).transpose(0, 3, 1, 2)
     np.testing.assert_allclose(layer(x), finish(sums + bias), 1e-6, strict=True)
     assert [kernel.chosen.split(",")[0] for kernel in assay.explain(layer, x).kernels] == ["depthwise"]
+
+
+def test_it_compiles_for_avx512():
+    x, w = np.ones((2, 14, 14, 72), np.float32), np.ones((3, 3, 1, 72), np.float32)
+    graph, signature, _ = conv_program(ops.Conv((14, 14), (1, 1), (1, 1), (1, 1), 72), x, w, x)
+    texts = list(assembly_for("avx512", "depthwise", graph, signature))
+    assert texts and all(re.search(r"vfmadd\d+ps\s.*zmm", text) for text in texts)

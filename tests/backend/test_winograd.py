@@ -1,8 +1,10 @@
 """Winograd's algorithm, beside the reference and PyTorch."""
 
+import re
+
 import numpy as np
 import pytest
-from algorithm_cases import candidates_of, check_any_size, digests, laid_out, torch_conv
+from algorithm_cases import assembly_for, candidates_of, check_any_size, digests, laid_out, torch_conv
 from conv_cases import conv_program
 
 import assay
@@ -90,3 +92,10 @@ def test_a_wide_layer_takes_it_by_default_and_passes_both_checks():
     np.testing.assert_allclose(layer(x), expected, 0, 1e-3)
     (kernel,) = assay.explain(layer, x).kernels
     assert kernel.chosen.startswith("winograd") and kernel.verdict == "passed"
+
+
+def test_it_compiles_for_avx512():
+    x, w = np.ones((2, 14, 14, 72), np.float32), np.ones((3, 3, 72, 72), np.float32)
+    graph, signature, _ = conv_program(ops.Conv((14, 14), (1, 1), (1, 1), (1, 1), 1), x, w, x)
+    texts = list(assembly_for("avx512", "winograd", graph, signature))
+    assert texts and all(re.search(r"vfmadd\d+ps\s.*zmm", text) for text in texts)

@@ -1,0 +1,26 @@
+"""The Winograd and depthwise convolutions as NEON code, checked and run in the emulator."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from assay import ops
+from assay.interpret import interpret
+
+sys.path.append(str(Path(__file__).parents[1] / "backend"))
+from algorithm_cases import candidates_of
+from conv_cases import conv_program
+
+
+@pytest.mark.parametrize(("algorithm", "groups"), [("winograd", 1), ("depthwise", 11)])
+@pytest.mark.parametrize("constant", [True, pytest.param(False, marks=pytest.mark.full)])
+def test_each_candidate_passes_its_check(neon, algorithm, groups, constant):
+    rng, shapes = np.random.default_rng(0), ((2, 6, 9, 11), (3, 3, 11 // groups, 11), (2, 6, 9, 11))
+    x, w, residual = (rng.standard_normal(shape, np.float32) for shape in shapes)
+    op = ops.Conv((6, 9), (1, 1), (1, 1), (1, 1), groups)
+    graph, signature, args = conv_program(op, x, w, residual, constant)
+    for _, compiled in candidates_of(algorithm, graph, signature, "first"):
+        np.testing.assert_allclose(compiled.call(*args)[0], interpret(graph, args)[0], 0, 1e-4)
+    assert {kernel.outcome.verdict for kernel in neon.kernels} == {"passed"}
