@@ -107,7 +107,9 @@ def test_a_network_and_its_gradient_pass(programs):
     assert programs[0].verdict.startswith("passed")
 
 
-@pytest.mark.parametrize(("function", "which"), [(networks.resnet, 0), (assay.grad(loss), -1)])
+@pytest.mark.parametrize(
+    ("function", "which"), [(networks.resnet, 0), pytest.param(assay.grad(loss), -1, marks=pytest.mark.full)]
+)
 def test_a_wrong_convolution_is_found(monkeypatch, function, which):
     plant_shift(monkeypatch, which)
     with pytest.raises(CheckError, match="the pass planted"):

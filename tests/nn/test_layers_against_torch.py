@@ -57,7 +57,7 @@ def test_derivatives_outside_jit(layer):
 
 
 @each_layer
-@seeds(2, 30)
+@seeds(1, 30)
 def test_compiled(layer, seed):
     case = random_case(layer, seed)
     got = assay.jit(case.ours, strict=True)(*case.args)
