@@ -7,6 +7,7 @@ several of the layer's taps, so that a first layer's few channels fill the tile 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,9 +16,10 @@ from assay.cpu.convolution.algorithm import ConvConfig
 from assay.cpu.convolution.problem import even_share
 from assay.cpu.convolution.table import COUNT, FIRST, pixel_runs
 from assay.cpu.convolution.weights_rows import SPARE_ROWS, clear, copy_rows
-from assay.cpu.convolution.weights_sum import Block, Box, Terms, address, refusal, round_up, steps_in
+from assay.cpu.convolution.weights_sum import Ahead, Block, Box, Terms, address, refusal, round_up, steps_in
 from assay.cpu.task import CACHE_LINE, Machine, Phase, Scope
 from assay.cpu.tile import Sums, step_cycles, tile_shapes
+from assay.ir.size import Symbol
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import Buffer, Element, extent, new_axis, points
 from assay.loops.code import Value
@@ -71,6 +73,10 @@ class _Side:
     def __init__(self, terms: Terms, element: Element, box: Box, tile: int) -> None:
         self.terms, self.element, self.box, self.tile = terms, element, box, tile
         *_, (self.dense, self.width) = box.items()
+        self.is_image, across = element is terms.geometry.x, terms.across
+        self.channel_step, self.pixel_step = step_of(element, self.dense), step_of(element, terms.along)
+        if self.is_image and across:
+            self.pixel_step = across.dilation * step_of(element, across.source)
         self.columns = math.prod(box.values())
         self.tiles = math.ceil(self.columns / tile)
         self.blocks = math.prod(math.ceil(terms.length(axis) / size) for axis, size in box.items())
@@ -94,26 +100,23 @@ class _Side:
             self._copy_run(scope, at | pixel, count, scope.size(block.sizes[self.dense]), to)
         return scope
 
-    def _copy_run(self, scope: Scope, indices: dict, count: Value, columns: Value, to: Value) -> None:
+    def _copy_run(
+        self, scope: Scope, indices: dict[Symbol, Value], count: Value, columns: Value, to: Value
+    ) -> None:
         b, terms, dtype, across = scope.b, self.terms, self.terms.dtype, self.terms.across
-        steps = [scope.size(step_of(self.element, axis)) for axis in (terms.along, self.dense)]
-
-        def copy(source: Value, step: Value, rows: Value, to: Value) -> None:
-            copy_rows(b, dtype, source, (step, steps[1]), (rows, columns), to, self.width, self.pitch)
-
-        if self.element is terms.geometry.w:
-            copy(address(scope, self.element, indices), steps[0], count, to)
+        steps = scope.size(self.pixel_step), scope.size(self.channel_step)
+        if not self.is_image:
+            source = address(scope, self.element, indices)
+            copy_rows(b, dtype, source, steps, (count, columns), to, self.width, self.pitch)
             return
         source, exists, place = terms.image(scope, indices)
-        low, high, step = b.constant(0), count, steps[0]
+        low, high = b.constant(0), count
         if across:
-            gap, length = across.dilation, scope.size(extent(across.source))
-            low, high = (
-                b.minimum((b.maximum(end - place, 0) + (gap - 1)) // gap, count) for end in (0, length)
-            )
-            step = scope.size(gap * step_of(self.element, across.source))
+            gap, ends = across.dilation, (0, scope.size(extent(across.source)))
+            low, high = (b.minimum((b.maximum(end - place, 0) + (gap - 1)) // gap, count) for end in ends)
         inside = b.select(exists, high - low, 0)
-        copy(b.offset(source, low * step, dtype), step, inside, b.offset(to, low * self.pitch, dtype))
+        source, first = b.offset(source, low * steps[0], dtype), b.offset(to, low * self.pitch, dtype)
+        copy_rows(b, dtype, source, steps, (inside, columns), first, self.width, self.pitch)
         with b.loop(0, count - inside) as number:
             row = b.select(number < low, number, number + inside)
             clear(b, dtype, b.offset(to, row * self.pitch, dtype), self.width)
@@ -127,6 +130,11 @@ class _Side:
         with b.loop(first, self.tiles * self.tile, self.terms.lanes) as column, b.loop(0, depth) as row:
             b.store(scope.pointer(self.rows), row * self.pitch + column, zeros)
 
+    def ahead(self, block: Block, depth: int, turns: int) -> Ahead:
+        """About the part of the operand that the next pass copies."""
+        start = block.later(self.element, block.scope.values[FIRST] + depth)
+        return Ahead(block, start, ((self.channel_step, self.width), (self.pixel_step, depth)), turns)
+
     def end(self, block: Block) -> Value:
         """The column after the last that the block needs."""
         last = sum((block.sizes[axis] - 1) * step for axis, step in steps_in(self.box).items())
@@ -139,7 +147,7 @@ class _Product:
         geometry, target, size = terms.geometry, terms.machine.target, terms.dtype.size
         width = config.vectors * terms.lanes
         # A panel of vectors stays in the level 1 cache, and the copies and the sums in that of level 2.
-        deepest = max(target.l1_bytes * 3 // 8 // (width * size), 128)
+        deepest = max(target.l1_bytes * 3 // 16 // (width * size), 64)
         self.widest = round_up(math.isqrt(target.l2_bytes // 2 // size), 48)
         results = points(geometry.stage.axes, terms.machine.hints)
         self.parts = terms.parts(max(results / (self.widest // 2) ** 2, 1))
@@ -157,7 +165,9 @@ class _Product:
         self.left, self.right = min(pairs, key=lambda pair: terms.shared(*tasks(*pair)))
         self.cycles = math.prod(tasks(self.left, self.right))
 
-    def _sides(self, element: Element, taps: list, channels: tuple, tile: int) -> list[_Side]:
+    def _sides(
+        self, element: Element, taps: Sequence[Symbol], channels: Sequence[Symbol], tile: int
+    ) -> list[_Side]:
         terms = self.terms
         *others, dense = sorted(channels, key=lambda axis: -terms.distance(element, axis)) or [new_axis(1)]
         total = terms.length(dense)
@@ -190,17 +200,22 @@ class _Product:
         with block.passes(self.depth) as adds:
             for copier in copiers:
                 scope.call(copier)
-            with (
-                b.loop(0, right.end(block), right.tile) as column,
-                b.loop(0, left.end(block), left.tile) as row,
-            ):
+            turns = left.tiles * right.tiles * max(self.depth // _UNROLL, 1)
+            ahead = [
+                side.ahead(block, self.depth, turns) for side in (left, right) if self.length > self.depth
+            ]
+
+            def prefetch(k: Value) -> None:
+                for part in ahead:
+                    part.fetch_some()
+
+            ends = left.end(block), right.end(block)
+            with b.loop(0, ends[1], right.tile) as column, b.loop(0, ends[0], left.tile) as row:
                 first = b.offset(scope.pointer(left.rows), row, dtype)
                 starts = [b.offset(first, below, dtype) for below in range(config.rows)]
                 panel = b.offset(scope.pointer(right.rows), column, dtype)
                 tile = Sums(b, dtype, config.rows, config.vectors)
-                tile.multiply(
-                    starts, left.pitch, panel, right.pitch, scope.values[COUNT], _UNROLL, lambda k: None
-                )
+                tile.multiply(starts, left.pitch, panel, right.pitch, scope.values[COUNT], _UNROLL, prefetch)
                 kept = b.offset(scope.pointer(sums), row * right.pitch + column, dtype)
                 with b.when(adds):
                     tile.add(kept, right.pitch)

@@ -9,14 +9,14 @@ from typing import Self
 from assay.cpu.blocks import step_of
 from assay.cpu.convolution.algorithm import ConvConfig
 from assay.cpu.convolution.problem import even_share
-from assay.cpu.convolution.table import pixel_runs
+from assay.cpu.convolution.table import FIRST, pixel_runs
 from assay.cpu.convolution.weights_rows import SPARE_ROWS, clear, copy_rows
-from assay.cpu.convolution.weights_sum import Block, Terms, address, refusal, steps_in
+from assay.cpu.convolution.weights_sum import Ahead, Block, Terms, address, refusal, steps_in
 from assay.cpu.task import CACHE_LINE, Machine, Phase
 from assay.ir.dtypes import U64
-from assay.ir.size import Dim
+from assay.ir.size import Dim, Symbol
 from assay.kernels.convolution import Geometry
-from assay.kernels.expr import Buffer, Element, extent, new_axis
+from assay.kernels.expr import Buffer, Element, extent, new_axis, points
 from assay.loops.code import Value
 
 _LONGEST_RUN = 512  # in elements of the image, which bounds both the copies and the rounding error
@@ -86,30 +86,60 @@ class _Lanes:
         terms, dtype = self.terms, self.terms.dtype
         box = self.outer | {self.tap: self.taps, self.channel: self.share}
         self.block = block = Block(terms, box, self.parts)
-        scope, b, steps = block.scope, block.scope.b, steps_in(box)
+        scope, b = block.scope, block.scope.b
         count = math.prod(box.values())
-        sums = block.builder.add_local(Buffer(dtype, count + self.width))
+        self.sums = sums = block.builder.add_local(Buffer(dtype, count + self.width))
         clear(b, dtype, scope.pointer(sums), count + self.width)
         self.zeros = b.offset(scope.pointer(sums), count, dtype)
         channels = scope.size(block.sizes[self.channel])
         with (
             block.passes(self.depth),
-            pixel_runs(scope, terms.axes) as (_, length, pixel),
-            b.loop(0, channels, self.width) as first,
+            pixel_runs(scope, terms.axes) as (done, length, pixel),
         ):
-            at = {axis: scope.values[symbol] for axis, symbol in block.corner.items()} | pixel
-            at[self.channel] += first
-            whole = channels.constant is not None and channels.constant % self.width == 0
-            self.columns = b.constant(self.width) if whole else b.minimum(channels - first, self.width)
-            w = terms.geometry.w
-            g = self._rows(w, address(scope, w, at), step_of(w, terms.along), length, self.depth)
-            with block.points(scope, {axis: steps[axis] for axis in self.outer}) as (indices, place):
-                source, exists, start = terms.image(scope, at | {axis: indices[axis] for axis in self.outer})
-                with b.when(exists):
-                    self._add_run(
-                        source, start, g, length, b.offset(scope.pointer(sums), place + first, dtype)
-                    )
-        return block.finish(sums, steps)
+            self.ahead = self._ahead(scope.values[FIRST] + done)
+            with b.loop(0, channels, self.width) as first:
+                self._add_chunk(pixel, length, first)
+        return block.finish(self.sums, steps_in(box))
+
+    def _ahead(self, term: Value) -> list[Ahead]:
+        """The next row of both operands. No hardware foresees loops that pass over a row several times."""
+        terms, geometry, across = self.terms, self.terms.geometry, self.terms.across
+        length, channels = (
+            min(terms.length(terms.along), self.depth),
+            min(terms.length(self.channel), self.share),
+        )
+        turns = length * self.share // self.width * math.prod(self.outer.values())
+        # With a stride, more than one row of x is new.
+        ways = [way for way in geometry.directions if way is not across]
+        rows = math.prod(min(max(way.dilation, 1), self.outer[way.position]) for way in ways if way.position)
+        runs = (
+            (geometry.w, terms.along, length),
+            (geometry.x, across.source if across else terms.along, length * self.pixel_gap * rows),
+        )
+        return [
+            Ahead(
+                self.block,
+                self.block.later(element, term + length),
+                ((step_of(element, self.channel), channels), (step_of(element, along), count)),
+                turns,
+            )
+            for element, along, count in runs
+            if points(element.axes, terms.machine.hints) * terms.dtype.size > terms.machine.target.l2_bytes
+        ]
+
+    def _add_chunk(self, pixel: dict[Symbol, Value], length: Value, first: Value) -> None:
+        """One run of pixels, for the block's channels from `first` on that the registers hold."""
+        terms, block, scope, b = self.terms, self.block, self.block.scope, self.block.scope.b
+        at, w, channels = block.first | pixel, terms.geometry.w, scope.size(block.sizes[self.channel])
+        at[self.channel] += first
+        is_whole = channels.constant is not None and channels.constant % self.width == 0
+        self.columns = b.constant(self.width) if is_whole else b.minimum(channels - first, self.width)
+        g = self._rows(w, address(scope, w, at), step_of(w, terms.along), length, self.depth)
+        with block.points(scope, steps_in(self.outer, self.taps * self.share)) as (indices, place):
+            source, exists, start = terms.image(scope, at | {axis: indices[axis] for axis in self.outer})
+            with b.when(exists):
+                kept = b.offset(scope.pointer(self.sums), place + first, terms.dtype)
+                self._add_run(source, start, g, length, kept)
 
     def _rows(
         self, element: Element, source: Value, step: Dim, count: Value, most: int
@@ -152,6 +182,8 @@ class _Lanes:
                 factor = b.load(b.offset(g[0], pixel * g[1], dtype), vector * lanes, dtype, lanes)
                 for read, total in zip(reads, totals, strict=True):
                     total.set(b.fma(b.load(read, vector * lanes, dtype, lanes), factor, total.get()))
+            for part in self.ahead:
+                part.fetch_some()
         for vector, totals in enumerate(sums):
             for tap, total in enumerate(totals):
                 place = tap * self.share + vector * lanes

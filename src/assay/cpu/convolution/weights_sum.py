@@ -15,7 +15,7 @@ from assay.cpu.convolution.problem import even_share
 from assay.cpu.convolution.table import COUNT, FIRST
 from assay.cpu.finish import with_product
 from assay.cpu.rows import emit_subroutine, rows_configs, schedule_rows
-from assay.cpu.task import Machine, Phase, PhaseBuilder, Scope
+from assay.cpu.task import CACHE_LINE, Machine, Phase, PhaseBuilder, Scope
 from assay.cpu.tile import lanes_of
 from assay.ir.dtypes import BOOL, U64
 from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product
@@ -29,6 +29,7 @@ Box = dict[Symbol, int]  # how far a block reaches along some axes, outermost fi
 
 _PART, _PARTS = Symbol("_part"), Symbol("_parts")
 _ENOUGH_TASKS, _SHORTEST_PART = 32, 384
+_MOST_PREFETCHES = 4  # in one turn of a loop
 _TASK_CYCLES = 1500  # to claim a task and get going
 _LEAST_SHARED_CYCLES = 30_000  # less is not worth waking a thread for
 
@@ -129,6 +130,7 @@ class Block:
                 self.sizes[axis], self.builder.largest[symbol] = symbol.dim, size
                 scope.values[symbol] = scope.b.minimum(scope.size(extent(axis)) - first, size)
         self.symbols = tuple(scope.values)
+        self.first = {axis: scope.values[symbol] for axis, symbol in self.corner.items()}
 
     @contextmanager
     def passes(self, most: int) -> Iterator[Value]:
@@ -151,6 +153,20 @@ class Block:
                 inside = loops.enter_context(scope.b.loop(0, scope.size(self.sizes[axis])))
                 indices[axis], place = indices[axis] + inside, place + inside * step
             yield indices, place
+
+    def later(self, element: Element, term: Value) -> Value:
+        """The address of a term's element in the block. For x, in the first row that is new to it."""
+        terms, scope = self.terms, self.scope
+        indices = dict(self.first)
+        for axis in reversed(terms.axes):
+            length = scope.b.maximum(scope.size(extent(axis)), 1)  # an empty sum has a pass too
+            term, indices[axis] = term // length, term % length
+        if element is terms.geometry.w:
+            return address(scope, element, indices)
+        for way in terms.geometry.directions:
+            if way.position and way is not terms.across:
+                indices[way.position] += max(self.box[way.position] - way.dilation, 0)
+        return terms.image(scope, indices)[0]
 
     def finish(self, sums: Buffer, steps: Box) -> list[Phase]:
         """Takes the task's sums to the result or, with parts, to where a second phase adds them up."""
@@ -175,6 +191,31 @@ class Block:
         rest = Kernel((with_product(stage, Reduction("sum", (part,), partial)),), len(stage.axes))
         phases += schedule_rows(rest, machine, rows_configs(rest, machine)[0])
         return [replace(phase, choices={_PARTS: self.parts}) for phase in phases]
+
+
+class Ahead:
+    """Prefetches a matrix, given as a step and a count for each axis, in the course of so many `turns`."""
+
+    def __init__(self, block: Block, start: Value, axes: Sequence[tuple[Dim, int]], turns: int) -> None:
+        terms, size, self.scope = block.terms, block.terms.dtype.size, block.scope
+        (step, count), (outer, pieces) = sorted(axes, key=lambda axis: terms.typical(axis[0]) * (axis[1] > 1))
+        self.piece = count * min(terms.typical(step) * size, CACHE_LINE)
+        self.gap = outer * size - self.piece
+        share = self.piece * pieces / turns
+        self.lines = min(math.ceil(share / CACHE_LINE), _MOST_PREFETCHES)
+        self.stride = min(math.ceil(share / self.lines), CACHE_LINE)
+        self.place, self.left = self.scope.b.variable(start), self.scope.b.variable(self.piece)
+
+    def fetch_some(self) -> None:
+        b = self.scope.b
+        for _ in range(self.lines):
+            b.prefetch(self.place.get(), 2)
+            step = b.constant(self.stride)
+            if self.gap != 0:
+                rest = self.left.get() - self.stride
+                self.left.set(b.select(rest > 0, rest, rest + self.piece))
+                step = b.select(rest > 0, step, step + self.scope.size(self.gap))
+            self.place.set(b.offset(self.place.get(), step))
 
 
 def steps_in(box: Box, innermost: int = 1) -> Box:
