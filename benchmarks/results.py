@@ -3,7 +3,6 @@
 import statistics
 from dataclasses import dataclass, field
 
-from benchmarks.engines import PEERS
 from benchmarks.rows import BROADCAST_ROWS, ROWS
 
 CHECK_MODES = ("off", "first")
@@ -31,9 +30,9 @@ class Result:
     warm_extra_seconds: float | None = None
 
     def ratio(self) -> float | None:
-        peers = [self.seconds[peer] for peer in PEERS if peer in self.seconds]
+        peers = [seconds for engine, seconds in self.seconds.items() if engine != "assay"]
         # A peer that failed might have been the fastest.
-        if not peers or "assay" not in self.seconds or any(peer in self.errors for peer in PEERS):
+        if not peers or "assay" not in self.seconds or self.errors:
             return None
         return min(peers) / self.seconds["assay"]
 

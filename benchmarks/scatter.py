@@ -4,22 +4,15 @@
 `assay.bincount` does, which is what the rows that end in `_f32` call.
 """
 
-import argparse
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
-from benchmarks import measure, timing
+from benchmarks import side_by_side, timing
 from benchmarks.answers import WrongAnswerError
 from benchmarks.engines import ENGINES, Call
-from benchmarks.process import Worker
-from benchmarks.report import cell
 
 # Ten million terms of one float32 sum, added one after another, lose this much.
 TOLERANCE = 0.05
@@ -139,28 +132,5 @@ def time_prepared(seconds: float) -> list[float]:
     return timing.time_calls(prepared, seconds)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.scatter", description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"default: all of {', '.join(ROWS)}")
-    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES)
-    parser.add_argument("--seconds", type=float, default=1.0, help="of calls for each engine and row")
-    options = parser.parse_args()
-    if unknown := [name for name in options.rows if name not in ROWS]:
-        parser.error(f"unknown rows: {', '.join(unknown)}; choose from {', '.join(ROWS)}")
-    with ExitStack() as stack:
-        workers = {engine: stack.enter_context(Worker("benchmarks.scatter")) for engine in options.engines}
-        results = [measure.time_row(name, workers, 4, options.seconds) for name in options.rows or ROWS]
-
-    table = Table("row", *(f"{engine} ms" for engine in workers), "ratio", "torch's form", box=box.MARKDOWN)
-    for result in results:
-        times = (cell(result.seconds.get(engine), "{:.2f}", 1e3, "failed") for engine in workers)
-        table.add_row(result.row, *times, cell(result.ratio(), "{:.2f}"), result.forms.get("inductor", "-"))
-    Console(width=140).print(table)
-    for result in results:
-        for engine, error in result.errors.items():
-            print(f"{result.row} failed on {engine}: {error}")
-    return int(any(result.errors for result in results))
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(side_by_side.main("benchmarks.scatter", __doc__, ROWS, ENGINES))

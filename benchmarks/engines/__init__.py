@@ -7,8 +7,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NamedTuple
 
-PEERS = ("numpy", "jax", "inductor")
-ENGINES = (*PEERS, "assay")
+ENGINES = ("numpy", "jax", "inductor", "assay")
 
 
 class Call(NamedTuple):
