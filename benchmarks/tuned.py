@@ -17,6 +17,7 @@ from rich.console import Console
 from rich.table import Table
 
 import assay
+from benchmarks import convolutions
 from benchmarks.rows import ROWS, Row, normal
 
 ALLOWED = 1.1
@@ -44,23 +45,17 @@ def dense(m: int, k: int, n: int) -> Case:
     return make
 
 
-def conv(batch: int, side: int, inputs: int, outputs: int, taps: int, stride: int, groups: int = 1) -> Case:
+def conv(layer: convolutions.Layer, batch: int) -> Case:
     def make() -> tuple[Callable[..., Any], list[np.ndarray]]:
+        side, channels, outputs, window, stride, groups = layer
         random = np.random.default_rng(0)
-        w = assay.constant(random.standard_normal((outputs, inputs // groups, taps, taps), np.float32))
-        x = random.standard_normal((batch, side, side, inputs), np.float32).transpose(0, 3, 1, 2)
-        return lambda x: assay.nn.conv(x, w, stride=stride, padding=taps // 2, groups=groups), [x]
+        w = assay.constant(random.standard_normal((outputs, channels // groups, window, window), np.float32))
+        x = random.standard_normal((batch, side, side, channels), np.float32).transpose(0, 3, 1, 2)
+        return lambda x: assay.nn.conv(x, w, stride=stride, padding=window // 2, groups=groups), [x]
 
     return make
 
 
-# A sample of ResNet-50 and MobileNetV2: the image's side, channels in and out, taps, stride and groups.
-LAYERS = [
-    *((224, 3, 64, 7, 2), (56, 64, 64, 3, 1), (56, 64, 256, 1, 1), (56, 128, 128, 3, 2)),
-    *((28, 128, 128, 3, 1), (28, 512, 1024, 1, 2), (14, 256, 256, 3, 1), (14, 1024, 256, 1, 1)),
-    *((7, 512, 512, 3, 1), (7, 512, 2048, 1, 1), (224, 3, 32, 3, 2), (112, 32, 32, 3, 1, 32)),
-    *((112, 96, 96, 3, 2, 96), (56, 144, 24, 1, 1), (14, 384, 384, 3, 1, 384), (7, 960, 160, 1, 1)),
-]
 SHAPES = [(64, 64, 64), (256, 256, 256), (16, 4096, 1024), (4096, 16, 512), (4096, 512, 10), (333, 77, 555)]
 GROUPS: dict[str, dict[str, Case]] = {
     "matmul": {
@@ -77,11 +72,7 @@ GROUPS: dict[str, dict[str, Case]] = {
         "row_argmax": program(lambda x: x.argmax(1), (4096, 1000)),
         "small_softmax": program(ROWS["softmax"].program, (128, 128)),
     },
-    "conv": {
-        f"conv_n{batch}_{'_'.join(map(str, layer))}": conv(batch, *layer)
-        for batch in (1, 32)
-        for layer in LAYERS
-    },
+    "conv": {name: conv(*case) for name, case in convolutions.ROWS.items()},
     "attention": {
         "attention": row("attention"),
         "attention_128": program(ROWS["attention"].program, *[(12, 128, 64)] * 3),
