@@ -1,7 +1,11 @@
-"""Times the distinct convolutions of ResNet-50 and MobileNetV2: `python -m benchmarks.convolutions [PART...]`.
+"""Times the convolutions of ResNet-50 and MobileNetV2: `python -m benchmarks.convolutions [PART...]`.
 
-Each has constant weights and a bias, at batch 1 and 32. Assay gets a channels-last image. PyTorch's oneDNN gets
-the fastest of channels first, channels last, and its own blocked tensors with the weights reordered beforehand.
+Each distinct one has constant weights and a bias, at batch 1 and 32. Assay gets a channels-last image.
+PyTorch's oneDNN gets the fastest of channels first, channels last, and its own blocked tensors, the last two
+with the weights reordered beforehand.
+
+glibc gives PyTorch fresh pages for each large result, and the faults can take longer than the convolution.
+To compare the kernels alone, set MALLOC_MMAP_MAX_=0 and MALLOC_TRIM_THRESHOLD_=4000000000.
 """
 
 import argparse
@@ -138,7 +142,7 @@ def onednn_calls(layer: Layer, x: np.ndarray, w: np.ndarray, bias: np.ndarray) -
     def fused(x: Any, w: Any, bias: Any) -> Any:  # what Inductor calls for frozen weights
         return torch.ops.mkldnn._convolution_pointwise.default(x, w, bias, *options, "none", [], "")
 
-    # Only a result of oneDNN has the blocked layout that a layer inside a network gets, so copy the image by one.
+    # Only a result of oneDNN has the blocked layout that an inner layer gets, so a convolution copies it.
     identity = torch.ones(layer.channels, 1, 1, 1).to_mkldnn()
     native = image.contiguous().to_mkldnn()
     if layer.channels % 8 == 0:

@@ -38,6 +38,7 @@ class Problem:
         tap_step = last.dilation * step_of(geometry.x, last.source)
         self.step = step_of(geometry.x, geometry.channel)
         joined = channels * extent(last.tap)
+        step = tap_step if channels == 1 else self.step
         self.is_joined = (
             isinstance(channels, int)
             and isinstance(joined, int)
@@ -45,9 +46,11 @@ class Problem:
             and joined <= DEEPEST_BLOCK
             and last.position == self.pixels[-1]
             and min(last.stride, last.dilation) > 0
-            and (channels == 1 or tap_step == channels * self.step)
+            and tap_step == channels * step
+            and isinstance(step, int)
+            and 0 < abs(step) <= _FEW_CHANNELS  # a copy at the border has the same step
         )
-        self.step = tap_step if self.is_joined and channels == 1 else self.step
+        self.step = step if self.is_joined else self.step
         self.run = joined if self.is_joined else channels
         self.segment_taps = self.taps[:-1] if self.is_joined else self.taps
         self.segments = product(map(extent, self.segment_taps))

@@ -118,9 +118,8 @@ class Table:
             if direction is not across
         )
         exists = functools.reduce(operator.and_, tests, b.constant(0).eq(0))
-        addresses = b.variable(self._ramp(b.select(exists, start.to(I64), zeros), 0 * step))
         stride = b.select(exists, step * x.dtype.size, 0)
-        addresses.set(addresses.get() + b.select(exists, self._ramp(0 * step, step * x.dtype.size), 0))
+        addresses = b.variable(b.select(exists, self._ramp(start.to(I64), step * x.dtype.size), zeros))
         with b.loop(0, count, self.lanes) as at:
             b.store(line, at, addresses.get())
             addresses.set(addresses.get() + stride * self.lanes)

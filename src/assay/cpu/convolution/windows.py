@@ -15,7 +15,6 @@ from assay.cpu.tile import Sums, step_cycles
 from assay.ir.dtypes import I64
 from assay.ir.size import Dim, Symbol, ceil_divide, coefficient, product, substitute
 from assay.kernels.expr import Buffer, Element, extent, new_axis
-from assay.loops.builder import Variable
 from assay.loops.code import Value
 
 _COLUMN, _COLUMNS, _PLACE, _LENGTH = map(Symbol, ("_column", "_columns", "_place", "_length"))
@@ -167,7 +166,7 @@ class Windows:
         problem, size = self.problem, self.dtype.size
         groups, _, n, _ = problem.sizes
         if groups > 1 or n > self.columns or not problem.is_one_pass:
-            later: Variable = self.later
+            later = self.later
             step = math.ceil(_UNROLL * self.width * size / self.tiles)
             for byte in range(0, min(step, 4 * CACHE_LINE), CACHE_LINE):
                 self.b.prefetch(self.b.offset(later.get(), byte), 2)
