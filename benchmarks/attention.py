@@ -49,9 +49,10 @@ def arrays_of(row: Row) -> list[np.ndarray]:
 def call_of(engine: str, row: Row, arrays: list[np.ndarray]) -> Call:
     if engine == "assay":
         import assay
-        from assay.nn.attention import attention
 
-        return Call("source", assay.jit(lambda *x: attention(*x, causal=row.causal), strict=True), arrays)
+        return Call(
+            "source", assay.jit(lambda *x: assay.nn.attention(*x, causal=row.causal), strict=True), arrays
+        )
     import torch
 
     kernel = torch.nn.functional.scaled_dot_product_attention

@@ -256,3 +256,12 @@ def test_the_kernel_check_catches(plant, monkeypatch, tmp_path):
     compiled, arguments = assay.jit(lambda *x: causal(*x)), arrays(1, 300, 300, 64)
     with pytest.warns(AssayWarning, match="on seeded data"):
         np.testing.assert_allclose(compiled(*arguments), causal(*arguments), atol=1e-5)
+
+
+def test_a_mask_that_many_heads_share_is_not_stored():
+    def heads(q, k, v):
+        mask = (1 - np.tri(1024, dtype=q.dtype)) * -1e10
+        return np.hstack([softmax(q[h] @ k[h].T / 4 + mask) @ v[h] for h in range(20)])
+
+    report = assay.explain(assay.jit(heads, strict=True, check="off"), *arrays(20, 1024, 1024))
+    assert report.arena_bytes < 1024**2

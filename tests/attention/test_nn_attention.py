@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import assay
-from assay.nn.attention import attention
+from assay.nn import attention
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("error::assay.AssayWarning")

@@ -55,10 +55,12 @@ def take_apart(stage: Stage) -> Attention:
     assert node is not None
     product = _product(node)
     shared = node.values.axes | (product.keys.axes if product else frozenset())
-    queries = [axis for axis in stage.axes if axis in node.body.axes and axis not in shared]
-    columns = [a for a in stage.axes if a not in node.body.axes and _is_strided(node.values, a)]
     # Heads that share their keys could serve as queries too, but they are few.
-    query = max(reversed(queries), key=_length, default=None) or new_axis(1)
+    queries = [axis for axis in reversed(stage.axes) if axis not in shared]
+    query = max(queries, key=lambda axis: (axis in node.body.axes, _length(axis)), default=None) or new_axis(
+        1
+    )
+    columns = [a for a in stage.axes if a not in {query, *node.body.axes} and _is_strided(node.values, a)]
     column = max(reversed(columns), key=lambda a: a in node.values.axes, default=None) or new_axis(1)
     if product and not _is_strided(product.queries, query):
         product = None

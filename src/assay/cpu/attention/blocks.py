@@ -143,7 +143,9 @@ class Blocks:
     # Stages
 
     def routine(self, stage: Stage, unroll: int, *symbols: Symbol) -> Scope:
-        stage = stage.with_axes({axis: index.dim for axis, index in self.indices.items()}, {})
+        stand_ins = [axis for axis in stage.written_axes if axis not in stage.target.axes]
+        moves = {axis: index.dim for axis, index in self.indices.items()}
+        stage = stage.with_axes({**dict.fromkeys(stand_ins, 0), **moves}, {})
         return emit_subroutine(self.builder, stage, (*self.indices.values(), *symbols), self.machine, unroll)
 
     def part(self, stage: Stage, axis: Symbol, first: Symbol, count: Dim) -> Stage:

@@ -13,14 +13,14 @@ from assay.ir.dtypes import BOOL, DType
 from assay.loops.builder import Builder
 from assay.loops.code import POINTER, Function, Type, Value
 from assay.loops.elementwise import apply
-from assay.loops.maths import exponential, x86
+from assay.loops.maths import exponential
 from assay.loops.maths.floats import layout, numbers, polynomial
 from assay.target import Target
 
 # A panel's state is rows of one element for each query: the maximum so far, the sum of the weights, the
 # maximum of the current block, and then a result for each column.
 MAXIMUM, TOTAL, PEAK, RESULTS = range(4)
-_SIDE_BY_SIDE = 4  # vectors, so that long chains of arithmetic overlap
+_SIDE_BY_SIDE = 6  # vectors, so that long chains of arithmetic overlap
 
 
 def vanishing(dtype: DType) -> float:
@@ -34,11 +34,13 @@ def _exp(x: Value) -> Value:
 
 def _exp_to_one(x: Value) -> Value:
     """`exp` of at most 0, with no care for subnormal results. That saves a clamp and half the scaling."""
-    b = x.builder
-    if x86.has_avx512(x) or not b.target.has_fma or b.target.most_lanes("exp", x.dtype.name) is not None:
-        return _exp(x)
-    n, r = exponential.reduce(b.maximum(-layout(x).bias * exponential.LN2, x))
+    n, r = exponential.reduce(x.builder.maximum(-layout(x).bias * exponential.LN2, x))
     return n.power() * polynomial(r, (1.0, 1.0, *numbers("exp", x)))
+
+
+def _gains_from_short_exp(target: Target, dtype: DType) -> bool:
+    """AVX-512 scales in one instruction anyway."""
+    return target.has_fma and target.vector_bytes < 64 and target.most_lanes("exp", dtype.name) is None
 
 
 class _Panel:
@@ -91,7 +93,8 @@ def weigh(target: Target, dtype: DType, vectors: int, is_plain: bool) -> Functio
     """
     b = Builder(target, "weigh", (POINTER, INDEX, POINTER, INDEX))
     panel, (scores, keys, state, columns) = _Panel(b, dtype, vectors), b.arguments
-    exp, together = _exp if is_plain else _exp_to_one, max(_SIDE_BY_SIDE // vectors, 1)
+    is_short, width = not is_plain and _gains_from_short_exp(target, dtype), vectors * panel.lanes
+    exp, together = _exp_to_one if is_short else _exp, max(_SIDE_BY_SIDE // vectors, 1)
     for extra in range(together - 1):
         panel.store(scores, keys + extra, panel.filled(-math.inf))
     old = panel.load(state, MAXIMUM)
@@ -99,13 +102,17 @@ def weigh(target: Target, dtype: DType, vectors: int, is_plain: bool) -> Functio
     panel.store(state, MAXIMUM, new)
 
     totals = [b.variable(zero) for zero in panel.filled(0)]
+    # LLVM splits one long vector step by step, which interleaves the chains. Separate ones it keeps apart.
+    span, maxima = together * width if is_short else panel.lanes, b.load(state, MAXIMUM * width, dtype, width)
     with b.loop(0, keys, together) as key:
         first = panel.row(scores, key)
-        for extra, loaded in enumerate([panel.load(first, extra) for extra in range(together)]):
-            weights = [exp(x - most) for x, most in zip(loaded, new, strict=True)]
-            panel.store(first, extra, weights)
-            for total, weight in zip(totals, weights, strict=True):
-                total.set(total.get() + weight)
+        for at in range(0, together * width, span):
+            most = b.shuffle(maxima, maxima, [lane % width for lane in range(at, at + span)])
+            weights = exp(b.load(first, at, dtype, span) - most)
+            b.store(first, at, weights)
+            for lane in range(0, span, panel.lanes):
+                total = totals[(at + lane) % width // panel.lanes]
+                total.set(total.get() + b.shuffle(weights, weights, range(lane, lane + panel.lanes)))
 
     factors = [exp(before - after) for before, after in zip(old, new, strict=True)]
     parts = zip(panel.load(state, TOTAL), factors, totals, strict=True)
