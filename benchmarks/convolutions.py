@@ -178,8 +178,11 @@ def time_prepared(seconds: float) -> list[float]:
     return timing.sample(prepared, seconds, 1)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.convolutions", description=__doc__)
+def main(
+    module: str = "benchmarks.convolutions", description: str | None = __doc__, products: int = 1
+) -> int:
+    """`products` is how many convolutions of its layer's size a row does."""
+    parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
     parser.add_argument(
         "parts", nargs="*", help="only the rows whose names hold all of these, as in: resnet b1_ 3x3"
     )
@@ -189,7 +192,7 @@ def main() -> int:
     if not names:
         parser.error(f"no row's name holds all of that; the rows are {', '.join(ROWS)}")
     with ExitStack() as stack:
-        workers = {engine: stack.enter_context(Worker("benchmarks.convolutions")) for engine in ENGINES}
+        workers = {engine: stack.enter_context(Worker(module)) for engine in ENGINES}
         probes = stack.enter_context(Worker("benchmarks.probes"))
         peak = probes.ask("fma_peak")
         results = [measure.time_row(name, workers, ROUNDS, options.seconds) for name in names]
@@ -207,7 +210,7 @@ def main() -> int:
             result.row,
             *(cell(seconds, "{:.3g}", 1e3, "failed") for seconds in (theirs, ours)),
             cell(ratios.get(result.row), "{:.2f}"),
-            cell(ours and layer.operations(batch) / ours / peak, "{:.0%}"),
+            cell(ours and products * layer.operations(batch) / ours / peak, "{:.0%}"),
             result.forms.get("assay", "-").partition(",")[0],
             result.forms.get("onednn", "-"),
         )
