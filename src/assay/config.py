@@ -57,7 +57,7 @@ def cache_size() -> int:
 def denylist_path() -> Path | None:
     """`ASSAY_DENYLIST`, or else the file in the user's config folder, if there is one."""
     if named := os.environ.get("ASSAY_DENYLIST"):
-        return Path(os.path.abspath(os.path.expanduser(named)))
+        return None if named == os.devnull else Path(os.path.abspath(os.path.expanduser(named)))
     base = os.environ.get("XDG_CONFIG_HOME", "")
     path = os.path.join(
         base if os.path.isabs(base) else os.path.expanduser("~/.config"), "assay/denylist.toml"
