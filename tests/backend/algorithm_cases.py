@@ -24,12 +24,12 @@ from assay.passes.group_stages import group_stages
 from assay.target import TARGETS
 
 
-def candidates_of(algorithm, graph, signature, check="off"):
-    """Each of the algorithm's configs, with the program that was compiled from it."""
+def candidates_of(algorithm, graph, signature, check="off", words=""):
+    """Each of the algorithm's configs that has these words, with the program that was compiled from it."""
     own, number = [], 0
 
     def choose(configs):
-        found = [config for config in configs if getattr(config, "algorithm", None) == algorithm]
+        found = [config for config in configs if algorithm_of(config) == algorithm and words in str(config)]
         own[:] = found or own
         return found[number] if found else configs[0]
 

@@ -56,6 +56,35 @@ def test_one_program_serves_every_size(stride):
     check_any_size("depthwise", w, 21, stride)
 
 
+@pytest.mark.parametrize(
+    ("shape", "taps", "dilation", "multiplier"),
+    [
+        ((1, 1, 9, 300), (3, 3), 1, 1),
+        ((2, 5, 7, 13), (2, 5), 2, 2),
+        ((1, 1, 40_000), (31,), 3, 1),
+        ((2, 3, 2, 3, 50), (2, 1, 9), 1, 1),
+    ],
+)
+def test_vectors_along_rows(each_target, shape, taps, dilation, multiplier):
+    rng, (_, groups, *space), rank = np.random.default_rng(3), shape, len(taps)
+    x = np.moveaxis(np.float32(rng.integers(-3, 4, shape)), 1, -1)
+    w = np.float32(rng.integers(-3, 4, (*taps, 1, groups * multiplier)))
+    op = ops.Conv(tuple(space), (1,) * rank, (dilation,) * rank, tuple(k // 2 for k in taps), groups)
+    residual = np.float32(rng.integers(-3, 4, (len(x), *space, w.shape[-1])))
+    graph, signature, args = conv_program(op, x, w, residual, order=(0, rank + 1, *range(1, rank + 1)))
+    ((config, compiled),) = candidates_of("depthwise", graph, signature, "first", "along a row")
+    np.testing.assert_array_equal(compiled.call(*args)[0], torch_conv(op, x, w, residual), str(config))
+
+
+def test_a_signal_of_any_length():
+    w = np.float32([[[1, -2, 3, 5]]])
+    smooth = assay.jit(lambda x: assay.nn.conv(x, w, padding=3), strict=True)
+    for length in (500, 777, 1, 100_003):
+        x = np.float32(np.random.default_rng(length).integers(-3, 4, (1, 1, length)))
+        np.testing.assert_array_equal(smooth(x)[0, 0], np.convolve(x[0, 0], w[0, 0, ::-1]))
+        assert "along a row" in assay.explain(smooth, x).kernels[0].chosen
+
+
 def test_the_same_bits_with_any_number_of_threads():
     assert (
         len({digests(threads, "depthwise", ((3, 40, 40, 50), (3, 3, 1, 50)), 50) for threads in (1, 5)}) == 1

@@ -12,6 +12,8 @@ import pytest
 from assay import generate, ops
 from assay.compile import make_image
 from assay.cpu.convolution.depthwise_loops import DepthwiseLoops
+from assay.cpu.convolution.depthwise_planes import PlaneLoops
+from assay.cpu.convolution.depthwise_rows import RowLoops
 from assay.cpu.convolution.winograd import WinogradConfig
 from assay.cpu.convolution.winograd_loops import WinogradLoops
 from assay.cpu.convolution.winograd_transforms import TransformedPanels
@@ -32,13 +34,14 @@ PROGRAMS = {
     "F4, run-time weights": ("winograd F(4", 2, 11, 20, 1, False),
     "F4, large": ("winograd F(4", 32, 28, 256, 1, True),
     "depthwise": ("depthwise", 2, 11, 20, 20, True),
+    "one channel": ("depthwise", 2, 700, 1, 1, True),
     "depthwise, large": ("depthwise", 32, 56, 144, 144, True),
 }
 INPUTS, SUMS, PRODUCTS = (
     (WinogradLoops, name) for name in ("transform_inputs", "transform_sums", "multiply")
 )
 TASK, FINISH, TAPS = (WinogradLoops, "phase"), (WinogradLoops, "finish"), (DepthwiseLoops, "sums")
-BLOCK, ROWS = (WinogradLoops, "block"), (DepthwiseLoops, "phase")
+BLOCK, ROWS = (WinogradLoops, "block"), (RowLoops, "tasks")
 WINOGRAD_FAULTS = {
     "a dropped tap": ((TransformedPanels, "arranged"), "both @", "(both * (np.arange(9) != 8)) @"),
     "a dropped channel": (PRODUCTS, "b.minimum(channels - k,", "b.minimum(channels - k - 1,"),
@@ -84,9 +87,11 @@ FAULTS = {
     "a later depthwise task": (
         "depthwise, large",
         ROWS,
-        "b.loop(first_row,",
-        "b.loop(first_row + b.minimum(first_row, 1),",
+        "b.loop(down * rows,",
+        "b.loop(down * rows + b.minimum(down, 1),",
     ),
+    "a row's far edge": ("one channel", (PlaneLoops, "row"), "+ self.block)", "+ self.block - 200)"),
+    "a row's middle": ("one channel", (PlaneLoops, "sums"), "factor, total", "factor * (2 - at_edge), total"),
     "a depthwise tap": ("depthwise, large", TAPS, "factors[which]", "factors[min(which, 1)]"),
 }
 

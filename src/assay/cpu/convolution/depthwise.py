@@ -2,40 +2,49 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from assay.cpu.convolution.algorithm import ConvConfig
 from assay.cpu.convolution.depthwise_loops import DepthwiseLoops, Layout
+from assay.cpu.convolution.depthwise_planes import PlaneLoops, has_dense_rows
+from assay.cpu.convolution.depthwise_rows import image_bytes
 from assay.cpu.task import CACHE_LINE, Machine, Phase
-from assay.cpu.tile import DEEPEST_BLOCK
-from assay.ir.size import product, substitute
+from assay.cpu.tile import DEEPEST_BLOCK, lanes_of
+from assay.ir.size import coefficient, product, substitute
 from assay.kernels.convolution import Geometry
-from assay.kernels.expr import extent, points
+from assay.kernels.expr import Hints, extent, points
 
 _MOST_PIXELS = 8
 _BYTES_IN_A_CYCLE = 10  # from beyond the level 2 cache
+_MOST_VECTORS = 14
 _CANDIDATES = 3
 
 
 @dataclass(frozen=True)
 class DepthwiseConfig(ConvConfig):
-    """Registers hold the sums of neighbouring `pixels`, each of some `vectors` of channels."""
+    """Registers hold the sums of neighbouring `pixels`, each of some `vectors` of channels.
+
+    Without `pixels`, the `vectors` lie along a row of one channel.
+    """
 
     algorithm: ClassVar[str] = "depthwise"
-    pixels: int
+    pixels: int | None
     vectors: int
 
     def __str__(self) -> str:
+        if self.pixels is None:
+            return f"depthwise, {self.vectors} vectors along a row"
         return f"depthwise, {self.pixels} pixels by {self.vectors} vectors"
 
     @classmethod
     def refusal(cls, geometry: Geometry, machine: Machine) -> str | None:
         if geometry.channel.extent != 1:
             return "a group has more than one input channel"
-        if not geometry.groups and not geometry.outputs:
-            return "the result has only one channel, and vectors lie along the channels"
+        if not geometry.groups and not geometry.outputs and not has_dense_rows(geometry):
+            return "the result has only one channel, and its windows do not start side by side in memory"
         taps = substitute(product(extent(each.tap) for each in geometry.directions), machine.fixed)
         if not isinstance(taps, int) or taps > DEEPEST_BLOCK:
             return f"the window may have over {DEEPEST_BLOCK} taps, too many to add one after another"
@@ -45,39 +54,63 @@ class DepthwiseConfig(ConvConfig):
 
     @classmethod
     def configs(cls, geometry: Geometry, machine: Machine) -> list[tuple[float, Self]]:
-        layout, target = Layout(geometry, machine), machine.target
+        target, found = machine.target, []
         free = target.registers - (1 if target.has_fma else 2)  # one for the input, and one for a product
-        options = [
-            cls(pixels, vectors)
-            for vectors in (1, 2)
-            for pixels in range(1, _MOST_PIXELS + 1)
-            if (pixels + layout.taps_together) * vectors <= free
-        ]
-        priced = [(config.cycles(layout), config) for config in options]
-        return sorted(priced, key=lambda pair: pair[0])[:_CANDIDATES]
-
-    def cycles(self, layout: Layout) -> float:
-        geometry, hints = layout.geometry, layout.machine.hints
-        rows, width, channels = (
-            points(axes, hints) for axes in (layout.rows, [layout.column], [layout.along])
-        )
-        taps, sums = layout.taps_together, self.pixels * self.vectors
-        turns = points((direction.tap for direction in geometry.directions), hints) / taps
-        columns = len(layout.readers(self.pixels))
-        loads = (columns + taps) * self.vectors
-        # Two multiply-adds or two loads start in a cycle, and a sum waits four cycles for its last term.
-        turn = max(sums * taps / 2, loads / 2, 4 * taps) + (loads + 2 * columns + 4) / 8
-        if self.vectors * layout.machine.target.vector_bytes < CACHE_LINE:
-            turn *= 1.1  # each line is fetched for more than one turn
-        whole, rest = divmod(channels, self.vectors * layout.lanes)
-        tail = math.ceil(rest / layout.lanes) if layout.is_masked else rest
-        finish = (1 if layout.finishes_in_registers else 4) * sums + 8
-        block = whole * (turns * turn + finish) + tail * (turns * turn + 8 * self.pixels) + 30
-        arithmetic = rows * math.ceil(width / self.pixels) * block
-        traffic = layout.image_bytes / _BYTES_IN_A_CYCLE
-        return max(arithmetic, traffic) + min(arithmetic, traffic) / 4 + layout.x.cycles + layout.w.cycles
+        if geometry.groups or geometry.outputs:
+            layout = Layout(geometry, machine)
+            shapes = itertools.product(range(1, _MOST_PIXELS + 1), (1, 2))
+            fitting = (shape for shape in shapes if (shape[0] + layout.taps_together) * shape[1] <= free)
+            priced = sorted((_channel_cycles(layout, *shape), shape) for shape in fitting)
+            found += [(cycles, cls(*shape)) for cycles, shape in priced[:_CANDIDATES]]
+        if has_dense_rows(geometry):
+            counts = range(1, min(free - 1, _MOST_VECTORS) + 1)
+            cycles, vectors = min((_plane_cycles(geometry, machine, count), count) for count in counts)
+            found.append((cycles, cls(None, vectors)))
+        return found
 
     def phases(self, geometry: Geometry, machine: Machine) -> list[Phase]:
+        if self.pixels is None:
+            return [PlaneLoops(geometry, machine, self.vectors).phase()]
         layout = Layout(geometry, machine)
         loops = DepthwiseLoops(layout, self.pixels, self.vectors)
         return [*layout.x.phases(), *layout.w.phases(), loops.phase()]
+
+
+def _channel_cycles(layout: Layout, pixels: int, vectors: int) -> float:
+    geometry, hints = layout.geometry, layout.machine.hints
+    rows, width, channels = (points(axes, hints) for axes in (layout.rows, [layout.column], [layout.along]))
+    taps, sums = layout.taps_together, pixels * vectors
+    turns = points((direction.tap for direction in geometry.directions), hints) / taps
+    columns = len(layout.readers(pixels))
+    loads = (columns + taps) * vectors
+    # Two multiply-adds or two loads start in a cycle, and a sum waits four cycles for its last term.
+    turn = max(sums * taps / 2, loads / 2, 4 * taps) + (loads + 2 * columns + 4) / 8
+    if vectors * layout.machine.target.vector_bytes < CACHE_LINE:
+        turn *= 1.15  # each line is fetched for more than one turn
+    whole, rest = divmod(channels, vectors * layout.lanes)
+    tail = math.ceil(rest / layout.lanes) if layout.is_masked else rest
+    finish = (1 if layout.finishes_in_registers else 14) * sums + 8
+    block = whole * (turns * turn + finish) + tail * (turns * turn + 8 * pixels) + 30
+    arithmetic = rows * math.ceil(width / pixels) * block
+    return _with_memory(arithmetic, geometry, hints) + layout.x.cycles + layout.w.cycles
+
+
+def _plane_cycles(geometry: Geometry, machine: Machine, vectors: int) -> float:
+    hints, dtype, column = machine.hints, geometry.x.dtype, geometry.directions[-1].position
+    assert column is not None
+    lanes = lanes_of(machine.target, dtype)
+    rows = points((axis for axis in geometry.stage.axes if axis != column), hints)
+    blocks = math.ceil(points([column], hints) / (vectors * lanes))
+    taps = points((direction.tap for direction in geometry.directions), hints)
+    # The masks of a row in one block are known beforehand.
+    masks = 0.3 if blocks == 1 and isinstance(column.extent, int) else 0.6 * vectors * min(blocks, 2)
+    masking = masks * (1 if machine.target.can_mask(dtype.size) else 4 * lanes)
+    store = 1.5 if coefficient(geometry.stage.target.offset, column) == 1 else 4 * lanes
+    # Many loads straddle two cache lines. The short sums of several blocks are under way together.
+    block = taps * max(0.7 * vectors + 0.5, min(taps / 6, 4)) + store * vectors + 10
+    return _with_memory(rows * (blocks * block + taps * masking + 10), geometry, hints)
+
+
+def _with_memory(arithmetic: float, geometry: Geometry, hints: Hints) -> float:
+    traffic = image_bytes(geometry, hints) / _BYTES_IN_A_CYCLE
+    return max(arithmetic, traffic) + min(arithmetic, traffic) / 4

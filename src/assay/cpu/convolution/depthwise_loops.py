@@ -1,31 +1,30 @@
-"""The loops of a depthwise convolution: rows, then blocks of pixels, then vectors of channels, then taps."""
+"""A depthwise convolution with vectors along the channels: blocks of pixels, then channels, then taps."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 
 from assay.cpu.access import Position
 from assay.cpu.blocks import step_of
 from assay.cpu.convolution.dense_copies import DenseAlong
+from assay.cpu.convolution.depthwise_rows import RowLoops, image_bytes, taps_together
 from assay.cpu.finish import suits_registers, with_product
 from assay.cpu.nest import emit_stage
 from assay.cpu.rows import emit_subroutine
 from assay.cpu.sweep import sweep_tail, sweep_whole
-from assay.cpu.task import CACHE_LINE, TASK_COST, Machine, Phase, PhaseBuilder
+from assay.cpu.task import CACHE_LINE, Machine, Phase
 from assay.cpu.tile import lanes_of
 from assay.cpu.vectorise import plan_stage
 from assay.ir.dtypes import U64
-from assay.ir.size import Dim, Symbol, ceil_divide, coefficient, estimate, product, substitute
-from assay.kernels.convolution import Direction, Geometry
+from assay.ir.size import Dim, Symbol, ceil_divide, coefficient, estimate, substitute
+from assay.kernels.convolution import Geometry
 from assay.kernels.expr import Buffer, Element, extent, new_axis, points
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
 
-_MOST_TAPS_TOGETHER = 7
 _CACHES_TO_BE_FAR = 16  # smaller images stay in the last cache, where prefetching only costs
 _MOST_PREFETCHED = 4  # input pixels for each result; with larger strides many are never read
 _STRETCH = 56  # pixels whose sums wait together, so that an epilogue can transpose whole squares
@@ -48,11 +47,7 @@ class Layout:
         self.last = last = geometry.directions[-1]
         self.column = last.position or new_axis(1)
         self.rows = tuple(axis for axis in geometry.stage.axes if axis not in (along, self.column))
-        self.image_bytes = sum(
-            points(y.axes, machine.hints) * y.dtype.size for y in (geometry.x, geometry.stage.target)
-        )
-        taps = extent(last.tap)
-        self.taps_together = taps if isinstance(taps, int) and 0 < taps <= _MOST_TAPS_TOGETHER else 1
+        self.taps_together = taps_together(geometry)
 
         others = (*geometry.groups, *geometry.outputs, *geometry.batch)
         sources, windows = zip(*((each.source, each.tap) for each in geometry.directions), strict=True)
@@ -72,16 +67,12 @@ class Layout:
         return dict(sorted(found.items()))
 
 
-class DepthwiseLoops:
+class DepthwiseLoops(RowLoops):
     """Each input column is loaded once for all that read it, behind a branch that skips the padding."""
 
     def __init__(self, layout: Layout, pixels: int, vectors: int) -> None:
         self.layout, self.pixels, self.vectors = layout, pixels, vectors
-        self.machine, self.dtype = layout.machine, layout.dtype
-        self.builder = PhaseBuilder(self.machine.target)
-        self.scope, self.b = self.builder.main, self.builder.main.b
-        self.indices = {axis: Symbol(f"_row{level}") for level, axis in enumerate(layout.rows)}
-        self.moves: dict[Symbol, Dim] = {axis: index.dim for axis, index in self.indices.items()}
+        super().__init__(layout.geometry, layout.machine, layout.rows, layout.column)
         # The sums that do not finish in registers wait here: those of the last channels, or else all.
         channels, group = extent(layout.along), vectors * layout.lanes
         self.waiting = channels % group if layout.finishes_in_registers else channels
@@ -90,29 +81,18 @@ class DepthwiseLoops:
         self.line = self.builder.add_local(Buffer(self.dtype, self.stretch * self.width))
 
     def phase(self) -> Phase:
-        b, scope, layout, hints = self.b, self.scope, self.layout, self.machine.hints
-        taps = points((direction.tap for direction in layout.geometry.directions), hints)
-        pixel_cost = math.ceil(points([layout.along], hints) / layout.lanes) * (2 * taps + 4) + 4
-        columns = self.pixels * math.ceil(2 * TASK_COST / pixel_cost / self.pixels)
-        typical = max(points([layout.column], hints), 1)
-        columns = max(columns, typical) if typical < 4 * columns else columns
-        rows = max(columns // typical, 1)
-        shape, width = tuple(map(extent, layout.rows)), extent(layout.column)
-        grid = ceil_divide(product(shape), rows), ceil_divide(width, columns)
-        first_row, first_column = (
-            n * step
-            for n, step in zip(scope.unflatten(self.builder.task, grid), (rows, columns), strict=True)
+        return self.tasks(
+            math.ceil(points([self.layout.along], self.machine.hints) / self.layout.lanes), self.pixels
         )
-        stop = b.minimum(first_column + columns, scope.size(width))
-        with b.loop(first_row, b.minimum(first_row + rows, scope.size(product(shape)))) as row:
-            scope.values.update(zip(self.indices.values(), scope.unflatten(row, shape), strict=True))
-            with b.loop(first_column, stop, self.stretch) as start:
-                end = b.minimum(start + self.stretch, stop)
-                with b.loop(start, end, self.pixels) as column:
-                    self.block(column, end - column, column - start)
-                if self.waiting != 0:
-                    self.finish_waiting(start, end - start)
-        return self.builder.finish(product(grid))
+
+    def row(self, start: Value, stop: Value) -> None:
+        b = self.b
+        with b.loop(start, stop, self.stretch) as first:
+            end = b.minimum(first + self.stretch, stop)
+            with b.loop(first, end, self.pixels) as column:
+                self.block(column, end - column, column - first)
+            if self.waiting != 0:
+                self.finish_waiting(first, end - first)
 
     @property
     def first_waiting(self) -> Value:
@@ -146,7 +126,7 @@ class DepthwiseLoops:
         """Blocks cross memory in strides, so the next row is fetched in order, at the pace of this one."""
         b, size, layout, hints = self.b, self.scope.size, self.layout, self.machine.hints
         geometry, (*outer, last) = layout.geometry, layout.geometry.directions
-        is_far = layout.image_bytes > _CACHES_TO_BE_FAR * self.machine.target.l2_bytes
+        is_far = image_bytes(geometry, hints) > _CACHES_TO_BE_FAR * self.machine.target.l2_bytes
         if not is_far or not outer or not (down := outer[-1]).position:
             return
         row = self.moves[down.position]
@@ -195,21 +175,13 @@ class DepthwiseLoops:
                 else:
                     yield b.load(start, 0, dtype)
 
-        with ExitStack() as loops:
-            inputs, weights = (self.start(operand, positions[0].base) for operand in (layout.x, layout.w))
-            first = column * last.stride - size(last.before)
-            inputs = b.offset(inputs, first * size(step_of(x, last.source)), dtype)
-            for direction in layout.geometry.directions[:-1]:
-                origin = size(
-                    (self.moves[direction.position] if direction.position else 0) * direction.stride
-                    - direction.before
-                )
-                tap = loops.enter_context(b.loop(*self.taps_inside(direction, origin)))
-                inputs = b.offset(
-                    inputs, (origin + tap * direction.dilation) * size(step_of(x, direction.source)), dtype
-                )
-                weights = b.offset(weights, tap * size(step_of(w, direction.tap)), dtype)
-            tap = loops.enter_context(b.loop(0, size(extent(last.tap)), layout.taps_together))
+        inputs, weights = (self.start(operand, positions[0].base) for operand in (layout.x, layout.w))
+        first = column * last.stride - size(last.before)
+        inputs = b.offset(inputs, first * size(step_of(x, last.source)), dtype)
+        with (
+            self.outer_taps(x, inputs, w, weights) as (inputs, weights),
+            b.loop(0, size(extent(last.tap)), layout.taps_together) as tap,
+        ):
             first += tap * last.dilation
             inputs = b.offset(inputs, tap * size(last.dilation * step_of(x, last.source)), dtype)
             factors = [
@@ -229,13 +201,6 @@ class DepthwiseLoops:
         """Where a channel of this row's image, or of its filter, starts."""
         step = self.scope.size(step_of(operand.element, self.layout.along))
         return self.b.offset(operand.start(self.scope, self.moves), channel * step, self.dtype)
-
-    def taps_inside(self, direction: Direction, origin: Value) -> tuple[Value, Value]:
-        """The range of taps that do not fall in the padding. Dividing a negative number rounds up."""
-        b, size, gap = self.b, self.scope.size, max(direction.dilation, 1)
-        first = b.maximum((gap - 1 - origin) // gap, 0)
-        stop = (size(extent(direction.source)) + (gap - 1) - origin) // gap
-        return first, b.minimum(stop, size(extent(direction.tap)))
 
     def epilogue(self, sums: Element, pixel: Dim, channel: Dim) -> Stage:
         layout = self.layout
