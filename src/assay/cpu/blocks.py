@@ -282,7 +282,9 @@ class Blocks:
         strides = dense_strides((*batch, ceil_divide(count, self.width) * self.width * depth))[:-1]
         matrix = dot((index.dim for axis, index in self.indices.items() if axis in roles.b.axes), strides)
         inside = column % self.width
-        offset = self.scope.size(matrix) + (column - inside) * depth + k * self.width + inside
+        offset = (
+            self.scope.size(matrix) + (column - inside) * self.scope.size(depth) + k * self.width + inside
+        )
         return b.offset(self.scope.operand(self.prepacked), offset, self.dtype), b.constant(self.width)
 
     def panel(self, column: Value, k: Value, columns: _Range) -> tuple[Value, Value]:

@@ -28,12 +28,7 @@ class Direction(NamedTuple):
     @property
     def stays_inside(self) -> bool:
         """Whether it can be proven that no tap reads padding."""
-        ends = [
-            substitute(self.read, {self.tap: tap, **({self.position: position} if self.position else {})})
-            for tap in (0, extent(self.tap) - 1)
-            for position in (0, extent(self.position) - 1 if self.position else 0)
-        ]
-        return all(never_negative(end) and never_negative(extent(self.source) - 1 - end) for end in ends)
+        return never_negative(self.read) and never_negative(extent(self.source) - 1 - self.read)
 
 
 @dataclass(frozen=True, eq=False)

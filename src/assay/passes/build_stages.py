@@ -433,7 +433,7 @@ def _moving_axes(stage: Stage) -> dict[Element, dict[Symbol, Symbol]]:
             for picked, operand in zip(pick.over, pick.operands, strict=True):
                 # An index that follows one loop, as a pool's does, walks its axis in order.
                 if len(steering := operand.axes.intersection(stage.axes)) == 1:
-                    found[pick.body].setdefault(*steering, picked)
+                    found[pick.body].setdefault(next(iter(steering)), picked)
     return found
 
 

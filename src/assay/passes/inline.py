@@ -124,7 +124,7 @@ class Inliner:
             a, b = self.strided(inputs[0], (*batch, m, k.dim)), self.strided(inputs[1], (*batch, k.dim, n))
             result = Reduction("sum", (k,), Apply(Elementwise("multiply"), dtype, a, b), contraction=True)
         elif isinstance(op, Conv):
-            result = self.convolution(op, *inputs, index=index)
+            result = self.convolution(op, inputs[0], inputs[1], index)
         elif isinstance(op, Attend):
             key, (*batch, query, column) = new_axis(inputs[0].shape[-1]), index
             scores = self.element(inputs[0], (*batch, query, key.dim))

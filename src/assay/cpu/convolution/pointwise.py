@@ -51,7 +51,7 @@ class PointwiseConfig(ConvConfig):
         def cycles(tile: TileConfig) -> float:
             step = step_cycles(tile.rows, tile.vectors) + tile.vectors / 8
             panels = math.ceil(n / (tile.vectors * problem.lanes))
-            each = step * k + per_vector * tile.rows * tile.vectors + _CALL_CYCLES
+            each = step * k + per_vector * tile.rows * tile.vectors + _CALL_CYCLES * math.ceil(k / tile.depth)
             packing = 0 if roles.b.buffer.frozen else 2 * k * tile.vectors
             return problem.with_memory(batch * panels * (math.ceil(m / tile.rows) * each + packing))
 

@@ -14,7 +14,7 @@ from assay.kernels.convolution import Geometry
 from assay.kernels.expr import extent, new_axis, points
 
 _FEW_CHANNELS = 8  # below this, a run of them is over too soon to pay for finding it
-_BYTES_IN_A_CYCLE = 10  # from beyond the level 2 cache
+BYTES_IN_A_CYCLE = 10  # from beyond the level 2 cache
 
 
 class Problem:
@@ -95,7 +95,7 @@ class Problem:
         """The cycles of some arithmetic together with the memory traffic, of which most is hidden."""
         geometry, hints = self.geometry, self.machine.hints
         elements = geometry.x, geometry.w, geometry.stage.target
-        traffic = sum(points(x.axes, hints) * x.dtype.size for x in elements) / _BYTES_IN_A_CYCLE
+        traffic = sum(points(x.axes, hints) * x.dtype.size for x in elements) / BYTES_IN_A_CYCLE
         packing = 0 if geometry.w.buffer.frozen else points(geometry.w.axes, hints) / 2
         return max(cycles, traffic) + min(cycles, traffic) / 4 + packing
 

@@ -43,7 +43,7 @@ class Table:
     """For each segment of a pass, a line with its address in the window of each of a block's `rows` pixels.
 
     Segments in the padding point to zeros. One that is partly in it is copied. Another line has the pixels'
-    numbers. Past the block's last pixel, up to a multiple of `tile_rows`, all point to zeros.
+    numbers. Past the block's last pixel, up to a multiple of `tile_rows`, that pixel is repeated.
     """
 
     def __init__(self, builder: PhaseBuilder, problem: Problem, rows: int, tile_rows: int) -> None:
@@ -54,7 +54,8 @@ class Table:
         self.numbers = builder.add_local(Buffer(I64, self.line))
         self.sign = sign_of(problem.step) or 0
         self.span = (problem.piece - 1) * problem.step * self.sign + 1
-        self.zeros = builder.add_local(Buffer(problem.dtype, self.span))
+        self.padded = [way for way in problem.geometry.directions if not way.stays_inside]
+        self.zeros = builder.add_local(Buffer(problem.dtype, self.span if self.padded else 0))
         patches = problem.is_joined and not problem.geometry.directions[-1].stays_inside
         count = rows * problem.together * self.span if patches else 0
         self.patches = builder.add_local(Buffer(problem.dtype, count))
@@ -71,7 +72,7 @@ class Table:
         """Once for each task."""
         b, problem = scope.b, self.problem
         zeros = self._start(scope, scope.pointer(self.zeros))
-        with b.loop(0, b.minimum(scope.size(problem.run), problem.piece)) as k:
+        with b.loop(0, b.minimum(scope.size(problem.run), problem.piece) if self.padded else 0) as k:
             b.store(zeros, k * scope.size(problem.step), b.constant(0, problem.dtype))
 
     def starts(self, scope: Scope, segment: Value, row: Value, count: int) -> list[Value]:
@@ -97,7 +98,8 @@ class Table:
         count = scope.values[COUNT]
         stop = (count + (self.tile_rows - 1)) // self.tile_rows * self.tile_rows
         with b.loop(count, stop) as row, b.loop(0, scope.values[SEGMENTS]) as segment:
-            b.store(scope.pointer(self.addresses), segment * self.line + row, zeros)
+            line = b.offset(scope.pointer(self.addresses), segment * self.line, I64)
+            b.store(line, row, b.load(line, count - 1, I64))
 
     def _ramp(self, first: Value, step: Value) -> Value:
         return self.b.vector(range(self.lanes), I64) * step + first
@@ -110,11 +112,10 @@ class Table:
         first = scope.size(offset + OFFSET.dim * problem.step, indices)
         start = b.offset(scope.pointer(x.buffer), first, x.dtype)
         step = scope.size(substitute(offset, {along: along.dim + 1}) - offset)
-        padded = [direction for direction in geometry.directions if not direction.stays_inside]
-        across = next((direction for direction in padded if direction.position == along), None)
+        across = next((direction for direction in self.padded if direction.position == along), None)
         tests = (
             scope.size(direction.read, indices).to(U64) < scope.size(extent(direction.source)).to(U64)
-            for direction in padded
+            for direction in self.padded
             if direction is not across
         )
         exists = functools.reduce(operator.and_, tests, b.constant(0).eq(0))

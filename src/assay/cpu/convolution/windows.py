@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 
 from assay.cpu.convolution.filters import Filters
-from assay.cpu.convolution.problem import Problem
+from assay.cpu.convolution.problem import BYTES_IN_A_CYCLE, Problem
 from assay.cpu.convolution.table import COUNT, FIRST, OFFSET, SEGMENT, SEGMENTS, Table, pixel_runs
 from assay.cpu.finish import Finish, with_product
 from assay.cpu.rows import emit_subroutine
@@ -49,7 +49,9 @@ class Windows:
                 2 * block[0] * self.rows / problem.typical(problem.segments) + block[1] * self.width
             ) * depth
             each = block[0] * block[1] * tile_cycles + fetched * size / 32 + _TASK_CYCLES
-            return (math.ceil(tasks / threads) + (threads > 1) / 4) * each  # threads seldom finish together
+            # Nothing fetches the first weights ahead, and threads seldom finish together.
+            first = block[1] * self.width * problem.together * problem.piece * size / BYTES_IN_A_CYCLE
+            return first + (math.ceil(tasks / threads) + (threads > 1) / 4) * each
 
         def shares(total: int, most: int) -> set[int]:
             least = math.ceil(total / max(most, 1))
