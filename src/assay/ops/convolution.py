@@ -143,7 +143,7 @@ class _Phase(NamedTuple):
     """On one axis of a transposed convolution, the positions that the same taps reach: one in each stride."""
 
     start: Dim
-    count: Dim
+    positions: Dim
     last_tap: Dim
     taps: Dim
     tap_step: int  # backwards from the last

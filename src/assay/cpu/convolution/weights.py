@@ -6,6 +6,7 @@ several of the layer's taps, so that a first layer's few channels fill the tile 
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -151,16 +152,18 @@ class _Product:
         self.widest = round_up(math.isqrt(target.l2_bytes // 2 // size), 48)
         results = points(geometry.stage.axes, terms.machine.hints)
         self.parts = terms.parts(max(results / (self.widest // 2) ** 2, 1))
-        self.length = math.ceil(terms.depth / self.parts)
-        self.depth = even_share(self.length, deepest)
-        sides = (geometry.x, terms.positions, geometry.batch), (geometry.w, [], geometry.outputs)
-        left, right = sides[::-1] if config.turned else sides
-        rights = self._sides(*right, width)
-        pairs = [(a, b) for a in self._sides(*left, config.rows) for b in rights]
+        parts = terms.typical(self.parts)
+        self.length = math.ceil(terms.depth / parts)
+        self.depth = even_share(self.length, deepest) if terms.is_fixed else deepest
+        images = self._sides(
+            geometry.x, terms.positions, geometry.batch, width if config.turned else config.rows
+        )
+        filters = self._sides(geometry.w, (), geometry.outputs, config.rows if config.turned else width)
+        pairs = itertools.product(filters, images) if config.turned else itertools.product(images, filters)
         groups = points(geometry.groups, terms.machine.hints)
 
         def tasks(a: _Side, b: _Side) -> tuple[int, float]:
-            return groups * self.parts * a.blocks * b.blocks, self._task_cycles(a, b)
+            return groups * parts * a.blocks * b.blocks, self._task_cycles(a, b)
 
         self.left, self.right = min(pairs, key=lambda pair: terms.shared(*tasks(*pair)))
         self.cycles = math.prod(tasks(self.left, self.right))
@@ -184,7 +187,7 @@ class _Product:
     def _task_cycles(self, left: _Side, right: _Side) -> float:
         config, terms = self.config, self.terms
         tile = _step(config.rows, config.vectors) + (config.rows * config.vectors + 20) / self.depth
-        is_in_vectors = self.parts > 1 or terms.distance(terms.geometry.stage.target, right.dense) == 1
+        is_in_vectors = self.parts != 1 or terms.distance(terms.geometry.stage.target, right.dense) == 1
         store = 3 / terms.lanes if is_in_vectors else 1.5
         pixel = left.tiles * right.tiles * tile + left.cycles + right.cycles
         return self.length * pixel + left.columns * right.columns * store

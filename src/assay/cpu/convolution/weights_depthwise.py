@@ -66,7 +66,8 @@ class _Lanes:
 
         def tasks(share: int) -> tuple[int, float]:
             blocks = terms.blocks(self.outer | {self.tap: self.taps, self.channel: share})
-            return self.parts * blocks, share // self.width * self._chunk_cycles() * terms.depth / self.parts
+            parts = terms.typical(self.parts)
+            return parts * blocks, share // self.width * self._chunk_cycles() * terms.depth / parts
 
         chunks = math.ceil(channels / self.width)
         most = _MOST_VECTORS // vectors

@@ -18,7 +18,7 @@ from assay.cpu.rows import emit_subroutine, rows_configs, schedule_rows
 from assay.cpu.task import CACHE_LINE, Machine, Phase, PhaseBuilder, Scope
 from assay.cpu.tile import lanes_of
 from assay.ir.dtypes import BOOL, U64
-from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product
+from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product, substitute
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import Buffer, Element, Reduction, dense_element, extent, new_axis, points
 from assay.kernels.kernel import Kernel
@@ -29,6 +29,7 @@ Box = dict[Symbol, int]  # how far a block reaches along some axes, outermost fi
 
 _PART, _PARTS = Symbol("_part"), Symbol("_parts")
 _ENOUGH_TASKS, _SHORTEST_PART = 32, 384
+_PART_OF_ANY_SUM = 4096  # so long that the partial results need less memory than the operands
 _MOST_PREFETCHES = 4  # in one turn of a loop
 _TASK_CYCLES = 1500  # to claim a task and get going
 _LEAST_SHARED_CYCLES = 30_000  # less is not worth waking a thread for
@@ -60,6 +61,7 @@ class Terms:
         self.across = next((d for d in geometry.directions if d.tap == self.along), None)
         self.count = product(map(extent, self.axes))
         self.depth = self.typical(self.count)
+        self.is_fixed = isinstance(substitute(self.count, machine.fixed), int)
 
     def typical(self, dim: Dim) -> int:
         return max(estimate(dim, self.machine.hints), 1)
@@ -70,11 +72,12 @@ class Terms:
     def distance(self, element: Element, axis: Symbol) -> int:
         return estimate(step_of(element, axis), self.machine.hints)
 
-    def parts(self, blocks: float) -> int:
+    def parts(self, blocks: float) -> Dim:
         """How many pieces the sum is cut into, if the result is worth so many `blocks` of its own."""
-        return 1 << int(
-            math.log2(max(min(_ENOUGH_TASKS / blocks, _ENOUGH_TASKS, self.depth / _SHORTEST_PART), 1))
-        )
+        wanted = min(_ENOUGH_TASKS / blocks, _ENOUGH_TASKS)
+        if not self.is_fixed and wanted >= 2:
+            return 1 + self.count // max(int(self.depth / wanted), _PART_OF_ANY_SUM)
+        return 1 << int(math.log2(max(min(wanted, self.depth / _SHORTEST_PART), 1)))
 
     def fill(self, axes: Sequence[Symbol], room: int) -> Box:
         """The largest even box of up to `room` points, whose inner axes are whole first."""
@@ -113,13 +116,13 @@ def address(scope: Scope, element: Element, indices: Mapping[Symbol, Value]) -> 
 class Block:
     """One task: a part of the sum, for a `box` of the result. Along other axes it covers one point."""
 
-    def __init__(self, terms: Terms, box: Box, parts: int) -> None:
+    def __init__(self, terms: Terms, box: Box, parts: Dim) -> None:
         self.terms, self.parts, self.builder = terms, parts, PhaseBuilder(terms.machine.target)
         self.scope = scope = self.builder.main
         self.box = {axis: 1 for axis in terms.geometry.stage.axes if axis not in box} | box
         self.corner = {axis: Symbol(f"_corner{level}") for level, axis in enumerate(self.box)}
         self.sizes: dict[Symbol, Dim] = {}
-        self.part_count: Dim = _PARTS.dim if parts > 1 else 1
+        self.part_count: Dim = _PARTS.dim if parts != 1 else 1
         self.grid = (self.part_count, *(ceil_divide(extent(axis), size) for axis, size in self.box.items()))
         scope.values[_PART], *numbers = scope.unflatten(self.builder.task, self.grid)
         for level, (axis, size) in enumerate(self.box.items()):
@@ -179,9 +182,9 @@ class Block:
         moves = {
             axis: at.dim + (inside[axis].dim if axis in inside else 0) for axis, at in self.corner.items()
         }
-        store = Stage((), partial, own) if self.parts > 1 else with_product(stage, own)
+        store = Stage((), partial, own) if self.parts != 1 else with_product(stage, own)
         store = replace(store.with_axes({**moves, part: _PART.dim}, {}), axes=tuple(inside.values()))
-        hints = {**machine.hints, _PARTS: self.parts}
+        hints = {**machine.hints, _PARTS: self.terms.typical(self.parts)}
         hints |= {symbol: estimate(size, {}) for symbol, size in self.builder.largest.items()}
         machine = replace(machine, hints=hints)
         self.scope.call(emit_subroutine(self.builder, store, self.symbols, machine, 4))
