@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+TABLES := scatter sorting scans convolutions convolution_gradients attention layers tuned native_hit
 
 # ARGS goes to pytest or to the benchmarks, as in: make bench ARGS="softmax mlp --quick"
 .PHONY: demo test test-full lint bench bench-compile
@@ -22,6 +23,11 @@ lint: $(VENV)/.installed-test
 
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+	$(if $(ARGS),,$(MAKE) --keep-going $(addprefix bench-,$(TABLES)))
+
+# One of the further tables, as in: make bench-scatter ARGS=bincount_1k
+bench-%: $(VENV)/.installed-bench
+	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 bench-compile: $(VENV)/.installed-core
 	$(BIN)/python benchmarks/compile_time.py $(ARGS)
