@@ -83,14 +83,14 @@ def _channel_cycles(layout: Layout, pixels: int, vectors: int) -> float:
     turns = points((direction.tap for direction in geometry.directions), hints) / taps
     columns = len(layout.readers(pixels))
     loads = (columns + taps) * vectors
-    # Two multiply-adds or two loads start in a cycle, and a sum waits four cycles for its last term.
-    turn = max(sums * taps / 2, loads / 2, 4 * taps) + (loads + 2 * columns + 4) / 8
+    # Two multiply-adds or two loads start in a cycle, and a sum waits up to four cycles for its last term.
+    turn = max(sums * taps / 2, loads / 2, 3.5 * taps) + (loads + 2 * columns + 4) / 8
     if vectors * layout.machine.target.vector_bytes < CACHE_LINE:
-        turn *= 1.15  # each line is fetched for more than one turn
+        turn *= 1.05  # each line is fetched for more than one turn
     whole, rest = divmod(channels, vectors * layout.lanes)
     tail = math.ceil(rest / layout.lanes) if layout.is_masked else rest
     finish = (1 if layout.finishes_in_registers else 14) * sums + 8
-    block = whole * (turns * turn + finish) + tail * (turns * turn + 8 * pixels) + 30
+    block = whole * (turns * turn + finish) + tail * (turns * turn + 8 * pixels) + 10
     arithmetic = rows * math.ceil(width / pixels) * block
     return _with_memory(arithmetic, geometry, hints) + layout.x.cycles + layout.w.cycles
 

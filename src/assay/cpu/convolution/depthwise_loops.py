@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -139,16 +140,16 @@ class DepthwiseLoops(RowLoops):
         streams.append((layout.x.element, {down.source: unseen}, last.source, down.stride * last.stride))
         for element, moves, across, pace in streams:
             step, dtype = coefficient(element.offset, across), element.dtype
-            if step and estimate(step, hints) == points([layout.along], hints) and pace <= _MOST_PREFETCHED:
-                start = size(substitute(element.offset, dict.fromkeys(element.axes, 0) | self.moves | moves))
-                first = b.offset(
-                    self.scope.pointer(element.buffer), start + column * size(step * pace), dtype
-                )
-                first = b.offset(first, channel * (self.pixels * pace), dtype)
-                for byte in range(
-                    0, self.pixels * pace * self.vectors * layout.lanes * dtype.size, CACHE_LINE
-                ):
-                    b.prefetch(b.offset(first, byte), 2)
+            if not step or estimate(step, hints) != points([layout.along], hints) or pace > _MOST_PREFETCHED:
+                continue
+            parts = 2 * min(pace, 2)  # memory serves a few runs at once faster than one
+            start = size(substitute(element.offset, dict.fromkeys(element.axes, 0) | self.moves | moves))
+            done = (column * size(step) + channel * self.pixels) * pace // parts
+            first = b.offset(self.scope.pointer(element.buffer), start + done, dtype)
+            share = self.pixels * pace * self.vectors * layout.lanes * dtype.size // parts
+            for byte, part in itertools.product(range(0, share, CACHE_LINE), range(parts)):
+                run = b.offset(first, size(extent(layout.column) * step * pace * part // parts), dtype)
+                b.prefetch(b.offset(run, byte), 2)
 
     def finish_waiting(self, column: Value, count: Value) -> None:
         pixel, channel = new_axis(_COLUMNS.dim), new_axis(self.waiting)

@@ -74,9 +74,8 @@ class WinogradLoops:
         # One more cache line in each step keeps the points out of each other's sets in the cache.
         line = CACHE_LINE // self.dtype.size
         self.tile_step = ceil_divide(self.channels, line) * line
-        self.input_step, self.sum_step = (
-            blocking.tiles * step + line for step in (self.tile_step, self.span)
-        )
+        self.input_step = blocking.tiles * self.tile_step + line
+        self.sum_step = blocking.tiles * self.span + line
         self.inputs, self.sums = (local(self.side**2 * step) for step in (self.input_step, self.sum_step))
         self.zeros, self.results = local(self.tile_step), local(self.size**2 * self.span)
 
@@ -138,8 +137,8 @@ class WinogradLoops:
                 pixel = b.offset(first, (top + i) * size(step_of(x.element, down.source)), dtype)
                 sources.append(b.select((top + i).to(U64) < height, pixel, zeros))
             self.transform_line(sources, [b.offset(tile, (j + i * side) * step, dtype) for i in range(side)])
-        with b.loop(0, side) as i:
-            line = [b.offset(tile, (i * side + j) * step, dtype) for j in range(side)]
+        with b.loop(0, side) as number:
+            line = [b.offset(tile, (number * side + j) * step, dtype) for j in range(side)]
             self.transform_line(line, line)
 
     def transform_line(self, sources: list[Value], targets: list[Value]) -> None:
