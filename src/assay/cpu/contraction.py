@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from assay.cpu.blocks import Blocks, Roles, TileConfig, step_of, with_product
+from assay.cpu.blocks import Blocks, Roles, TileConfig, step_of
+from assay.cpu.finish import with_product
 from assay.cpu.rows import rows_configs, schedule_rows
 from assay.cpu.task import Machine, Phase
 from assay.cpu.tile import DEEPEST_BLOCK, lanes_of, step_cycles, tile_shapes

@@ -59,6 +59,7 @@ from assay.ops import (
 from assay.passes.choose_stored import choose_stored, fresh_index
 from assay.passes.inline import Inliner, constant_place, positions
 from assay.passes.loop_turn import loop_turn
+from assay.passes.overwritten import is_filled_by_updates
 
 # Gives the stage that puts a value in a place. What it reads there decides whether the place will do.
 Writer = Callable[[Place], Stage]
@@ -234,6 +235,7 @@ class _StageBuilder:
                 self.hold(node.output, place)
                 return
         rest = [self.writer(base)] if around is None else [self.writer(base, box, box) for box in around]
+        rest = [] if is_filled_by_updates(node, self.graph) else rest
         order = None
         if place and node.output not in self.choices.in_c_order:
             order = sorted(range(base.type.rank), key=lambda a: -estimate(place.strides[a], self.hints))
