@@ -32,8 +32,8 @@ ROWS = {
     "causal_512": Row(12, 512, 64, causal=True),
     "grouped_512": Row(16, 512, 128, group=4),
     "small_128": Row(12, 128, 32),
-    "plain_8192": Row(2, 8192, 64),
-    "causal_8192": Row(2, 8192, 64, causal=True),
+    "plain_8192": Row(1, 8192, 64),
+    "causal_8192": Row(1, 8192, 64, causal=True),
 }
 
 prepared: Call | None = None

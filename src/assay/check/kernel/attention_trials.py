@@ -23,7 +23,7 @@ def attention_trials(
     stage: Stage,
     lengths: Sequence[Symbol],
     complete: Callable[[Mapping[Symbol, int]], dict[Symbol, int]],
-    settings: Sequence[Mapping[Symbol, int]],
+    settings: Sequence[dict[Symbol, int]],
     pattern: Callable[[DType, str, int], Array],
 ) -> Iterator[tuple[dict[Symbol, int], str, dict[Buffer, Array]]]:
     """Sizes, a kind of data, and what some buffers hold in its place."""

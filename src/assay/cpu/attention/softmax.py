@@ -20,7 +20,7 @@ from assay.target import Target
 # A panel's state is rows of one element for each query: the maximum so far, the sum of the weights, the
 # maximum of the current block, and then a result for each column.
 MAXIMUM, TOTAL, PEAK, RESULTS = range(4)
-_SIDE_BY_SIDE = 6  # vectors, so that long chains of arithmetic overlap
+_SIDE_BY_SIDE = 8  # vectors, so that long chains of arithmetic overlap
 
 
 def vanishing(dtype: DType) -> float:
