@@ -49,7 +49,7 @@ def test_an_entry_point_needs_only_libc_and_its_imports(emulator, monkeypatch):
     original, found = entry.entry_function, []
 
     def also_for_neon(target, graph, signature, program, table):
-        functions = [*table.size_functions(NEON), original(NEON, graph, signature, program, table)]
+        functions = [*table.own_functions(NEON), original(NEON, graph, signature, program, table)]
         found.append((module_text(functions, NEON), entry.objects_used(graph)))
         return original(target, graph, signature, program, table)
 

@@ -128,3 +128,17 @@ def test_the_file_in_the_config_folder_is_part_of_the_key(cache_dir, tmp_path):
     assert report.kernels[0].chosen != usual and "café's build" in " ".join(str(report).split())
     (folder / "denylist.toml").write_text("# nothing\n")
     assert kernel_of(tune=False).chosen == usual
+
+
+@pytest.mark.parametrize(
+    ("entry", "words"),
+    [
+        ('cpu = "AMD EPYC"', "assay doctor"),
+        ('candidate = "tile"', "is an algorithm"),
+        ('algorithm = "tile, rows"', "need a list"),
+    ],
+)
+def test_an_entry_that_could_never_match_is_a_mistake(deny, entry, words):
+    deny(entry)
+    with pytest.raises(ValueError, match=f"deny.toml:3: .*{words}"):
+        kernel_of(tune=False)

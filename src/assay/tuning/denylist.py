@@ -202,6 +202,19 @@ class _Reader:
                 self.mistakes.append((line, f"unknown op {item!r}; the ops are {', '.join(OPS)}"))
             elif key == "llvm" and not re.fullmatch(r"[\d*?]+(\.[\d*?]+){0,2}", pattern):
                 self.mistakes.append((line, f'llvm must be a version such as "22" or "22.1.*", not {item!r}'))
+            elif key == "cpu" and re.search(r"[ ,]", pattern):
+                problem = (
+                    f'cpu must be a name that `assay doctor` shows, such as "znver3" or "avx2", not {item!r}'
+                )
+                self.mistakes.append((line, problem))
+            elif key == "candidate" and pattern in ALGORITHMS:
+                self.mistakes.append((line, f'{item!r} is an algorithm; write algorithm = "{item}"'))
+            elif (
+                key == "algorithm"
+                and len(parts := re.split(r"[ ,;]+", pattern)) > 1
+                and set(parts) <= {*ALGORITHMS}
+            ):
+                self.mistakes.append((line, f"several algorithms need a list, as in algorithm = {parts}"))
             elif key == "algorithm" and not re.search(r"[ *]", pattern):
                 self.doubt(item, pattern, Location(self.file, line))
         return patterns
