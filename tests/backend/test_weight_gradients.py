@@ -4,6 +4,7 @@ import hashlib
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +14,20 @@ from weight_gradient_cases import KINDS, check_candidates
 import assay
 from assay.cpu.convolution.weights import WeightsConfig
 from assay.cpu.convolution.weights_depthwise import DepthwiseWeightsConfig
+from assay.target import TARGETS
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_some_candidates(each_target, seed):
     check_candidates(100 * len(each_target) + seed, most=2)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_wider_vectors_and_more_registers(seed, monkeypatch):
+    """LLVM splits the vectors that are wider than this CPU's."""
+    for name, target in TARGETS.items():
+        monkeypatch.setitem(TARGETS, name, replace(target, vector_bytes=64, registers=32))
+    check_candidates(seed, most=1)
 
 
 @pytest.mark.full
