@@ -5,11 +5,12 @@ PyTorch's oneDNN gets the fastest of channels first, channels last, and its own 
 with the weights reordered beforehand.
 
 glibc gives PyTorch fresh pages for each large result, and the faults can take longer than the convolution.
-To compare the kernels alone, set MALLOC_MMAP_MAX_=0 and MALLOC_TRIM_THRESHOLD_=4000000000.
+So both engines run with a heap that keeps its pages, which is PyTorch's best case.
 """
 
 import argparse
 import math
+import os
 import statistics
 import sys
 from contextlib import ExitStack
@@ -191,6 +192,7 @@ def main(
     names = [name for name in ROWS if all(part in name for part in options.parts)]
     if not names:
         parser.error(f"no row's name holds all of that; the rows are {', '.join(ROWS)}")
+    os.environ.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_="4000000000")
     with ExitStack() as stack:
         workers = {engine: stack.enter_context(Worker(module)) for engine in ENGINES}
         probes = stack.enter_context(Worker("benchmarks.probes"))

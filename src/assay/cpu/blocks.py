@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from assay.cpu.finish import with_product as with_product
+from assay.cpu.finish import with_product
 from assay.cpu.prepared import Panels
 from assay.cpu.rows import emit_subroutine
 from assay.cpu.task import CACHE_LINE, TASK_COST, Machine, Phase, PhaseBuilder

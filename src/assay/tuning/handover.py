@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from assay.cpu.blocks import step_of, with_product
+from assay.cpu.blocks import step_of
+from assay.cpu.finish import with_product
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, coefficient, evaluate, substitute
 from assay.kernels.convolution import Direction, geometry
