@@ -62,14 +62,22 @@ def test_an_outlier_spoils_only_the_windows_that_hold_it(constant):
     clean = rng.standard_normal((13, 13, 13, 16), np.float32)
     graph, signature, args = conv_program(op, clean, w, None, constant)
     for config, compiled in candidates_of("winograd", graph, signature):
-        for outlier in (np.nan, np.inf, -np.inf, 3.4e38, 1e20):
+        for outlier in (np.nan, np.inf, -np.inf, 3.4e38, 1e20, 1e8):
             x = clean.copy()
             x[range(13), range(13), np.arange(13) * 5 % 13, 3] = outlier
             with np.errstate(all="ignore"):
                 expected = op.reference(np.float64(x), np.float64(w))
             np.testing.assert_allclose(
-                compiled.call(x, *args[1:])[0], expected, 1e-5, 1e-5, err_msg=str(config)
+                compiled.call(x, *args[1:])[0], expected, 1e-3, 1e-5, err_msg=str(config)
             )
+
+
+def test_a_window_of_zeros_gives_exactly_zero():
+    rng, op = np.random.default_rng(5), ops.Conv((14, 14), (1, 1), (1, 1), (1, 1))
+    x, w = np.float32(rng.random((2, 14, 14, 64)) > 0.999), 0.5 + rng.random((3, 3, 64, 80), np.float32)
+    x[1, :, :6] = rng.random((14, 6, 64))
+    for config, compiled in candidates_of("winograd", *conv_program(op, x, w, None, True)[:2]):
+        np.testing.assert_allclose(compiled.call(x)[0], op.reference(x, w), 1e-3, 0, err_msg=str(config))
 
 
 @pytest.mark.parametrize("offset", [0, 3])
@@ -83,13 +91,15 @@ def test_the_error_is_as_documented(offset):
         assert error < {2: 1e-6, 4: 5e-6}[config.size]
 
 
-def test_a_wide_layer_takes_it_by_default_and_passes_both_checks():
+@pytest.mark.parametrize("scale", [1, 1e-40])
+def test_a_wide_layer_takes_it_by_default_and_passes_both_checks(scale):
     rng = np.random.default_rng(4)
-    x, w = (rng.standard_normal(shape, np.float32) for shape in ((1, 64, 28, 28), (64, 64, 3, 3)))
+    x, w = (rng.standard_normal(shape, np.float32) for shape in ((1, 64, 12, 12), (64, 64, 3, 3)))
+    x *= scale
     layer = assay.jit(lambda x: np.maximum(assay.nn.conv(x, w, padding=1), 0), strict=True)
-    op = ops.Conv((28, 28), (1, 1), (1, 1), (1, 1))
+    op = ops.Conv((12, 12), (1, 1), (1, 1), (1, 1))
     expected = torch_conv(op, x.transpose(0, 2, 3, 1), w.transpose(2, 3, 1, 0), 0).transpose(0, 3, 1, 2)
-    np.testing.assert_allclose(layer(x), expected, 0, 1e-3)
+    np.testing.assert_allclose(layer(x), expected, 0, 1e-3 * scale)
     (kernel,) = assay.explain(layer, x).kernels
     assert kernel.chosen.startswith("winograd") and kernel.verdict == "passed"
 

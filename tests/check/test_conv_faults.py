@@ -40,7 +40,7 @@ PROGRAMS = {
 INPUTS, SUMS, PRODUCTS = (
     (WinogradLoops, name) for name in ("transform_inputs", "transform_sums", "multiply")
 )
-TASK, FINISH, TAPS = (WinogradLoops, "phase"), (WinogradLoops, "finish"), (DepthwiseLoops, "sums")
+TASK, LOCATE, TAPS = (WinogradLoops, "phase"), (WinogradLoops, "locate"), (DepthwiseLoops, "sums")
 BLOCK, ROWS = (WinogradLoops, "block"), (RowLoops, "tasks")
 WINOGRAD_FAULTS = {
     "a dropped tap": ((TransformedPanels, "arranged"), "both @", "(both * (np.arange(9) != 8)) @"),
@@ -53,11 +53,11 @@ WINOGRAD_FAULTS = {
         "self.transform_sums(b.select(tile.eq(2), 1, tile),",
     ),
     "a tile past the edge": (
-        FINISH,
+        LOCATE,
         "extent(axis) - self.moves[axis]",
         "extent(axis) + 1 - self.moves[axis]",
     ),
-    "no direct way": (SUMS, "b.any(", "(tile < 0) & b.any("),
+    "no direct way": ((WinogradLoops, "mend"), "b.loop(0, values[_ROWS])", "b.loop(0, 0)"),
     "a slightly wrong result": (SUMS, "self.span, value)", "self.span, value * 1.002)"),
 }
 FAULTS = {

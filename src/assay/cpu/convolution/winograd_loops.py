@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from assay.cpu.blocks import step_of
 from assay.cpu.convolution.dense_copies import DenseAlong
 from assay.cpu.convolution.winograd_transforms import (
     LARGEST_RESULT,
+    LEAST_SHARE,
     TAPS,
     both_ways,
     evaluated,
@@ -20,7 +26,7 @@ from assay.cpu.convolution.winograd_weights import Weights
 from assay.cpu.finish import with_product
 from assay.cpu.rows import emit_subroutine
 from assay.cpu.sweep import sweep
-from assay.cpu.task import CACHE_LINE, Machine, Phase, PhaseBuilder, Scope
+from assay.cpu.task import CACHE_LINE, Machine, Phase, PhaseBuilder
 from assay.cpu.tile import DEEPEST_BLOCK, Sums
 from assay.ir.dtypes import U64
 from assay.ir.size import Dim, Symbol, ceil_divide, product
@@ -30,7 +36,7 @@ from assay.kernels.stage import Stage
 from assay.loops.code import Value
 
 _UNROLL = 4
-_MORE_TILES = Symbol("_more_tiles")
+_MORE_TILES, _ROW, _COLUMN = map(Symbol, ("_more_tiles", "_row", "_column"))
 _OUTPUT, _OUTPUTS, _ROWS, _COLUMNS = map(Symbol, ("_output", "_outputs", "_rows", "_columns"))
 
 
@@ -110,16 +116,22 @@ class WinogradLoops:
             )
             with b.loop(0, count) as tile:
                 self.locate(first + tile)
-                self.finish(self.transform_sums(tile, outputs), output, outputs)
+                self.scope.values |= {_OUTPUT: output, _OUTPUTS: outputs}
+                self.mend(self.transform_sums(tile, outputs), outputs)
+                self.finish()
 
     def at(self, buffer: Buffer, position: Value) -> Value:
         return self.b.offset(self.scope.pointer(buffer), position, self.dtype)
 
     def locate(self, tile: Value) -> None:
-        """Gives values to the symbols for a tile's image and for its first row and column."""
+        """Gives values to the symbols for a tile's image, its first row and column, and its shape."""
         *image, row, column = self.scope.unflatten(tile, self.tiles)
         symbols = list(self.corner.values())[len(self.geometry.groups) :]
         self.scope.values.update(zip(symbols, (*image, row * self.size, column * self.size), strict=True))
+        for count, axis in zip((_ROWS, _COLUMNS), self.operands.positions, strict=True):
+            self.scope.values[count] = self.b.minimum(
+                self.scope.size(extent(axis) - self.moves[axis]), self.size
+            )
 
     def transform_inputs(self, tile: Value) -> None:
         """Down each column from the image, and then along each row in place."""
@@ -189,9 +201,9 @@ class WinogradLoops:
                     totals.store(result, width)
 
     def transform_sums(self, tile: Value, outputs: Value) -> Value:
-        """Fills `results`, and tells whether one of them is too large or NaN."""
+        """Fills `results`, and gives the sum of their sizes in each lane."""
         b, dtype, lanes, side = self.b, self.dtype, self.lanes, self.side
-        squares = b.variable(b.constant(0, dtype, lanes))
+        sizes = b.variable(b.constant(0, dtype, lanes))
         with b.loop(0, outputs, self.width) as column, b.loop(0, self.width, lanes) as lane:
             first = self.at(self.sums, tile * self.width + column * self.blocking.tiles + lane)
             sums = (
@@ -202,29 +214,54 @@ class WinogradLoops:
             for i, row in enumerate(both_ways(interpolated, transforms(self.size).outputs, sums)):
                 for j, value in enumerate(row):
                     b.store(results, (i * self.size + j) * self.span, value)
-                    total = b.fma(value, value, total)
-            squares.set(squares.get() + total)
-        return b.any(~(squares.get() < LARGEST_RESULT**2))
+                    total += abs(value)
+            sizes.set(sizes.get() + total)
+        return sizes.get()
 
-    def finish(self, is_spoilt: Value, output: Value, outputs: Value) -> None:
-        b, scope, stage, (down, across) = self.b, self.scope, self.geometry.stage, self.operands.positions
-        assert stage.contraction is not None
-        is_whole = isinstance(self.outputs, int) and self.outputs % self.span == 0
-        i, j, k = axes = tuple(
-            map(new_axis, (_ROWS.dim, _COLUMNS.dim, self.span if is_whole else _OUTPUTS.dim))
+    def mend(self, sizes: Value, outputs: Value) -> None:
+        """Computes directly each pixel that the rest of its tile may have spoilt."""
+        b, values, contraction = self.b, self.scope.values, self.geometry.stage.contraction
+        assert contraction is not None
+        is_too_large, is_used = b.any(~(sizes < LARGEST_RESULT)), b.any(sizes > 0)
+        # Near the subnormal numbers, the transforms lose digits that a direct sum keeps.
+        floor = float(np.finfo(self.dtype.numpy).smallest_normal) / LEAST_SHARE
+        least = b.fma(sizes, LEAST_SHARE / self.size**2, floor)
+        with b.loop(0, values[_ROWS]) as i, b.loop(0, values[_COLUMNS]) as j:
+            results, own = (
+                self.at(self.results, (i * self.size + j) * self.span),
+                b.variable(b.constant(0, self.dtype, self.lanes)),
+            )
+            with b.loop(0, outputs, self.width) as column:
+                parts = (
+                    b.load(results, column + lane, self.dtype, self.lanes)
+                    for lane in range(0, self.width, self.lanes)
+                )
+                own.set(functools.reduce(operator.add, map(abs, parts)) + own.get())
+            with b.when(is_too_large | (is_used & ~b.any(own.get() > least)), rare=True):
+                self.call(
+                    lambda result: Stage((), result, contraction),
+                    _ROW.dim,
+                    _COLUMN.dim,
+                    {_ROW: i, _COLUMN: j},
+                )
+
+    def finish(self) -> None:
+        i, j = new_axis(_ROWS.dim), new_axis(_COLUMNS.dim)
+        self.call(
+            lambda result: replace(with_product(self.geometry.stage, result), axes=(i, j)), i.dim, j.dim, {}
         )
-        moves = self.moves | {down: self.moves[down] + i.dim, across: self.moves[across] + j.dim}
-        moves[self.weights.output] = _OUTPUT.dim + k.dim
-        result = Element(self.results, (i.dim * self.size + j.dim) * self.span + k.dim)
-        values = {_OUTPUT: output, _OUTPUTS: outputs}
-        for symbol, axis in ((_ROWS, down), (_COLUMNS, across)):
-            values[symbol] = b.minimum(scope.size(extent(axis) - self.moves[axis]), self.size)
+
+    def call(self, make: Callable[[Element], Stage], i: Dim, j: Dim, values: dict[Symbol, Value]) -> None:
+        """Runs the stage that is made from the tile's result at (i, j), for each output of the span."""
+        is_whole = isinstance(self.outputs, int) and self.outputs % self.span == 0
+        k, (down, across) = new_axis(self.span if is_whole else _OUTPUTS.dim), self.operands.positions
+        moves = {
+            down: self.moves[down] + i,
+            across: self.moves[across] + j,
+            self.weights.output: _OUTPUT.dim + k.dim,
+        }
+        stage = make(Element(self.results, (i * self.size + j) * self.span + k.dim))
+        stage = replace(stage.with_axes(self.moves | moves, {}), axes=(*stage.axes, k))
         hints = {**self.machine.hints, _ROWS: self.size, _COLUMNS: self.size, _OUTPUTS: self.span}
-
-        def routine(part: Stage, unroll: int) -> Scope:
-            part, symbols = replace(part.with_axes(moves, {}), axes=axes), (*self.corner.values(), *values)
-            return emit_subroutine(self.builder, part, symbols, replace(self.machine, hints=hints), unroll)
-
-        with b.when(is_spoilt, rare=True):
-            scope.call(routine(Stage((), result, stage.contraction), 1), values)
-        scope.call(routine(with_product(stage, result), 4), values)
+        symbols, machine = (*self.scope.values, *values), replace(self.machine, hints=hints)
+        self.scope.call(emit_subroutine(self.builder, stage, symbols, machine, 4), values)

@@ -24,6 +24,9 @@ _POINTS = {2: (1.0,), 4: (11 / 16, 3 / 2)}
 # A tile with a result this large, or not finite, is computed again directly. Its results share their rounding
 # errors, so a NaN or a fill value such as 1e20 would otherwise spoil those whose windows do not hold it.
 LARGEST_RESULT = 2.0**48
+# So is a pixel whose results are all below this share of its tile's mean. They would be mostly rounding
+# error, where a window of zeros should give exactly 0.
+LEAST_SHARE = 2.0**-10
 _WEIGHTS_AT_ONCE = 768  # they stay in cache, and the BLAS wakes no threads for so few
 
 Matrix = tuple[tuple[float, ...], ...]
