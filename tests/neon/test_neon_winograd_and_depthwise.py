@@ -24,3 +24,11 @@ def test_each_candidate_passes_its_check(neon, algorithm, groups, constant):
     for _, compiled in candidates_of(algorithm, graph, signature, "first"):
         np.testing.assert_allclose(compiled.call(*args)[0], interpret(graph, args)[0], 0, 1e-4)
     assert {kernel.outcome.verdict for kernel in neon.kernels} == {"passed"}
+
+
+def test_vectors_along_a_row(neon):
+    rng = np.random.default_rng(0)
+    x, w = (np.float32(rng.integers(-3, 4, shape)) for shape in ((2, 5, 150, 1), (3, 3, 1, 1)))
+    graph, signature, args = conv_program(ops.Conv((5, 150), (1, 1), (1, 1), (1, 1)), x, w)
+    ((_, compiled),) = candidates_of("depthwise", graph, signature, "first", "along a row")
+    np.testing.assert_array_equal(compiled.call(*args)[0], interpret(graph, args)[0])
