@@ -328,3 +328,10 @@ def test_a_function_gets_any_convolution(unopposed, monkeypatch, seed):
     add_candidate("conv", "mine", slow_conv)
     build = compile_graph(graph, signature, check="first", strict=True, tune=True).build
     np.testing.assert_array_equal(build.call(*args)[0], interpret(graph, args)[0], strict=True)
+
+
+def test_a_function_that_clips_or_drops_nan_is_wrong():
+    add_candidate("matmul", "clips", lambda out, a, b: np.clip(a @ b, -1e4, 1e4, out=out))
+    add_candidate("matmul", "drops", lambda out, a, b: np.copyto(out, np.nan_to_num(a @ b)))
+    found = by_name(kernel_of(product, A, B))
+    assert [found[name].status for name in ("clips", "drops")] == ["wrong_result"] * 2

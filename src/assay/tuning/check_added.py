@@ -24,6 +24,7 @@ from assay.tuning.memory import RealBuffer, numbers
 
 _MOST_COMPARED = 1 << 22  # elements at once
 _OTHER_LENGTH = 13
+_LARGE = 2**12  # each product is then far past where a saturating activation would clip
 
 
 class Verdict(NamedTuple):
@@ -45,11 +46,11 @@ def describe_exception(cause: BaseException) -> str:
 
 
 def check_added(handover: Handover, sizes: Mapping[Symbol, int], *, thorough: bool) -> Verdict:
-    """`thorough` adds a call whose memory is measured, and one at other values of the sizes that vary."""
+    """`thorough` adds a call on extreme numbers, whose memory is measured, and one at other sizes."""
     verdict = _trial(handover, sizes, 0)
     if verdict.status != "ok" or not thorough:
         return verdict
-    verdict = _trial(handover, sizes, 1, measure=True)  # the first call may have imported modules
+    verdict = _trial(handover, sizes, 1, measure=True, extreme=True)  # the first may have imported modules
     distinct = handover.distinct
     varying = {s for axis in distinct.kernel.stages[0].all_axes for s in symbols(extent(axis))} - {
         *distinct.fixed
@@ -62,7 +63,9 @@ def check_added(handover: Handover, sizes: Mapping[Symbol, int], *, thorough: bo
     return verdict
 
 
-def _trial(handover: Handover, sizes: Mapping[Symbol, int], seed: int, measure: bool = False) -> Verdict:
+def _trial(
+    handover: Handover, sizes: Mapping[Symbol, int], seed: int, measure: bool = False, extreme: bool = False
+) -> Verdict:
     op = handover.op
     views, buffers = (op.out, *op.inputs), []
     for view in views:
@@ -73,7 +76,10 @@ def _trial(handover: Handover, sizes: Mapping[Symbol, int], seed: int, measure: 
     dtype = op.out.element.dtype
     buffers[0].inside.view(np.uint8)[:] = POISON
     for number, buffer in enumerate(buffers[1:]):
-        buffer.fill(numbers(dtype, 2 * seed + number, signed=True))
+        data = numbers(dtype, 2 * seed + number, signed=True)
+        buffer.fill(data * _LARGE if extreme and dtype.is_float else data)
+    if extreme and dtype.is_float:
+        buffers[1].inside[0] = np.nan
     before = [buffer.checksum() for buffer in buffers[1:]]
     addresses = [buffer.address for buffer in buffers]
     out, a, b, attributes = op.arguments(addresses, sizes)
@@ -122,7 +128,7 @@ def _mismatch(handover: Handover, out: Array, a: Array, b: Array, attributes: di
         if dtype.is_float:
             left, right = wide(left), wide(right)
             total = op.reference(got.shape, left, right, attributes).astype(dtype.numpy)
-            magnitude = op.reference(got.shape, np.abs(left), np.abs(right), attributes)
+            magnitude = op.reference(got.shape, np.nan_to_num(np.abs(left)), np.abs(right), attributes)
             # A user's sum may be one long chain, or be transformed as Winograd's is.
             chain = min(max(depth, 512 if op.directions else 0), 512 if dtype.size < 8 else 1 << 62)
             expected = bounded_sum(total, dtype, magnitude, depth, chain, False, None)
