@@ -233,7 +233,10 @@ def never_rescales(monkeypatch):
 
 def rough_exp(monkeypatch):
     monkeypatch.setattr(running, "weigh", running.weigh.__wrapped__)
-    monkeypatch.setattr(running, "_exp_to_one", lambda x: running._exp(x * 1.0002))
+    exact = running._exp
+    for name in ("_exp", "_exp_to_one"):  # which of them runs depends on the target
+        monkeypatch.setattr(running, name, lambda x: exact(x * 1.0002))
+    monkeypatch.setattr(running, "weigh_again", running.weigh_again.__wrapped__)
 
 
 def hides_a_key(monkeypatch):

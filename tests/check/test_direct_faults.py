@@ -23,7 +23,7 @@ PROGRAMS = {
     "wide": (32, 28, 96, 70, 3, 1),
     "small": (32, 7, 64, 70, 3, 1),
     "first": (8, 224, 3, 35, 7, 2),
-    "one tap": (32, 56, 24, 70, 1, 1),
+    "one tap": (32, 56, 24, 102, 1, 1),
 }
 LINE, ENDS = (Table, "_fill_line"), (Table, "_mend_ends")
 ROWS, HEIGHT = "scope.size(direction.read, indices).to(U64)", "scope.size(extent(direction.source)).to(U64)"

@@ -16,17 +16,15 @@ from assay.ir.signature import Signature
 from assay.ir.size import Dim, Shape, Symbol, dense_strides, estimate
 from assay.kernels.expr import (
     Buffer,
-    Convolution,
     Element,
     Expr,
     Hints,
-    Pick,
     Reduction,
     Scattered,
     dense_element,
     postorder,
 )
-from assay.kernels.stage import Stage, may_reorder, stride, tidy
+from assay.kernels.stage import Stage, may_reorder, tidy
 from assay.kernels.steps import (
     Branch,
     CallNative,
@@ -48,7 +46,6 @@ from assay.ops import (
     Loop,
     NativeCall,
     Require,
-    Reshape,
     Scan,
     Scatter,
     Slice,
@@ -58,8 +55,10 @@ from assay.ops import (
 )
 from assay.passes.choose_stored import choose_stored, fresh_index
 from assay.passes.inline import Inliner, constant_place, positions
+from assay.passes.layout import order_of_reads
 from assay.passes.loop_turn import loop_turn
 from assay.passes.overwritten import is_filled_by_updates
+from assay.passes.wanted import after_effects, is_c_order, is_plain_reshape, updated_input, wanted_places
 
 # Gives the stage that puts a value in a place. What it reads there decides whether the place will do.
 Writer = Callable[[Place], Stage]
@@ -77,56 +76,15 @@ def build_stages(graph: Graph, signature: Signature, hints: Hints) -> Program:
     return Program(tuple(inputs), tuple(outputs), _StageBuilder(graph, inputs, outputs, hints).build())
 
 
-def _wanted_places(graph: Graph, outputs: Sequence[Place]) -> dict[Value, Place]:
-    """Where each value that an output is made from, with no arithmetic in between, would best lie."""
-    wanted: dict[Value, Place] = {}
-    for value, place in zip(graph.outputs, outputs, strict=True):
-        while value not in wanted and value.node and not isinstance(op := value.node.op, Constant):
-            wanted[value] = place
-            if isinstance(op, Transpose):
-                place = replace(place, strides=op.source_index(place.strides, place.strides))
-            elif _is_plain_reshape(value.node) and _is_c_order(place, value.shape):
-                place = replace(place, strides=dense_strides(value.node.inputs[0].shape))
-            elif not isinstance(op, Update | Scatter):
-                break
-            value = value.node.inputs[0]
-    return wanted
-
-
-def _after_effects(wanted: dict[Value, Place], graph: Graph, inputs: Sequence[Place]) -> dict[Value, Place]:
-    """A value must not be made in an argument early, if an error may yet keep it from being assigned."""
-    last = max((position for position, node in enumerate(graph.nodes) if node.op.has_effect), default=0)
-    early, arguments = set(graph.nodes[:last]), {place.buffer for place in inputs}
-    return {x: place for x, place in wanted.items() if x.node not in early or place.buffer not in arguments}
-
-
-def _updated_input(branch: Graph, output: int) -> int | None:
-    """The position, among the inputs of a `Cond`, of the operand that an output is an update of."""
-    value = result = branch.outputs[output]
-    while value.node and isinstance(value.node.op, Update | Scatter | Reshape | Transpose):
-        value = value.node.inputs[0]
-    return None if value.node or value.type != result.type else 1 + branch.inputs.index(value)
-
-
-def _is_plain_reshape(node: Node) -> bool:
-    return isinstance(node.op, Reshape) and node.inputs[0].type.count == node.output.type.count
-
-
-def _is_c_order(place: Place, shape: Shape) -> bool:
-    return all(
-        a == b or dim == 1 for a, b, dim in zip(place.strides, dense_strides(shape), shape, strict=True)
-    )
-
-
 class _StageBuilder:
     def __init__(
         self, graph: Graph, inputs: Sequence[Place], outputs: Sequence[Place], hints: Hints, depth: int = 0
     ) -> None:
         self.graph, self.outputs, self.hints = graph, outputs, hints
         self.depth = depth  # how many regions it is inside
-        self.wanted = _wanted_places(graph, outputs)
+        self.wanted = wanted_places(graph, outputs)
         if not depth:
-            self.wanted = _after_effects(self.wanted, graph, inputs)
+            self.wanted = after_effects(self.wanted, graph, inputs)
         self.choices = choose_stored(graph, self.wanted, hints)
         self.places = dict(zip(graph.inputs, inputs, strict=True))
         self.read_only = {place.buffer for place in inputs} - {place.buffer for place in outputs}
@@ -192,24 +150,8 @@ class _StageBuilder:
             else:
                 element = inliner.compute(node, index)
                 stage = _lift_reduction(Stage(axes, _UNSET, element, nodes=tuple(inliner.nodes)))
-            order = None if value in self.choices.in_c_order else self.order_of_reads(stage, index)
+            order = None if value in self.choices.in_c_order else order_of_reads(stage, index, self.hints)
             self.settle(node, [lambda place: replace(stage, target=place.element(index))], order)
-
-    def order_of_reads(self, stage: Stage, index: Shape) -> list[int] | None:
-        """Lay a value out like the arrays that it is made from, so that no stage has to transpose."""
-        axes = {position: a for a in stage.axes for position, i in enumerate(index) if i == a.dim}
-        if isinstance(stage.contraction, Convolution):  # the channels go last, where the vectors are
-            channels = stage.contraction.body.args[1].axes
-            return sorted(range(len(index)), key=lambda position: axes.get(position) in channels)
-        orders = [
-            sorted(
-                range(len(index)),
-                key=lambda p: -stride(read.offset, own[axes[p]], self.hints) if p in axes else 0,
-            )
-            for read, own in _moving_axes(stage).items()
-            if len(axes) > 1 and own.keys() >= set(axes.values())
-        ]
-        return min(orders, default=None)
 
     def pieces(self, node: Node, op: Concatenate) -> Iterator[Writer]:
         start: Dim = 0
@@ -267,14 +209,14 @@ class _StageBuilder:
 
     def may_overwrite(self, node: Node, place: Place) -> bool:
         """Whether a node's result can take the place of the value that it updates."""
-        keeps_order = node.output not in self.choices.in_c_order or _is_c_order(place, node.output.shape)
+        keeps_order = node.output not in self.choices.in_c_order or is_c_order(place, node.output.shape)
         return keeps_order and self.is_free(place.buffer)
 
     def place_of(self, value: Value) -> Place | None:
         """Where a value lies, if it is stored, or is all of a stored value in another order or shape."""
         views = []
         while value not in self.places:
-            if not value.node or not (isinstance(value.node.op, Transpose) or _is_plain_reshape(value.node)):
+            if not value.node or not (isinstance(value.node.op, Transpose) or is_plain_reshape(value.node)):
                 return None
             views.append(value.node)
             value = value.node.inputs[0]
@@ -282,7 +224,7 @@ class _StageBuilder:
         for view in reversed(views):
             if isinstance(view.op, Transpose):
                 place = replace(place, strides=tuple(place.strides[axis] for axis in view.op.axes))
-            elif _is_c_order(place, view.inputs[0].shape):
+            elif is_c_order(place, view.inputs[0].shape):
                 place = replace(place, strides=dense_strides(view.output.shape))
             else:
                 return None
@@ -336,7 +278,7 @@ class _StageBuilder:
             self.steps.append(Count(position, op.length, op.reverse, body, stacks))
         elif isinstance(op, NativeCall):
             pairs = zip(node.inputs, inputs, strict=True)
-            dense = [place if _is_c_order(place, x.shape) else self.copy(x) for x, place in pairs]
+            dense = [place if is_c_order(place, x.shape) else self.copy(x) for x, place in pairs]
             self.steps.append(CallNative(node, tuple(p.buffer for p in dense + outputs), Buffer(I64, 1)))
         elif isinstance(op, Require):
             failure = Raise(node, tuple(place.buffer for place in inputs[1:]))
@@ -353,7 +295,7 @@ class _StageBuilder:
         op, found = node.op, {}
         if isinstance(op, Cond):
             sources = [
-                _updated_input(op.if_true, i) or _updated_input(op.if_false, i)
+                updated_input(op.if_true, i) or updated_input(op.if_false, i)
                 for i in range(len(node.outputs))
             ]
         else:
@@ -379,7 +321,7 @@ class _StageBuilder:
         if (
             place is None
             or place.buffer in self.holders
-            or (in_c_order and not _is_c_order(place, value.shape))
+            or (in_c_order and not is_c_order(place, value.shape))
         ):
             place = Place.new(value.type)
         self.hold(value, place)
@@ -425,18 +367,6 @@ def _reads_only_what_it_writes(stages: Sequence[Stage], buffer: Buffer) -> bool:
         for read in stage.reads
         if read.buffer is buffer
     )
-
-
-def _moving_axes(stage: Stage) -> dict[Element, dict[Symbol, Symbol]]:
-    """For each read, the loops that move it, each with the axis that stands for it in the offset."""
-    found = {read: {axis: axis for axis in read.axes} for read in stage.reads}
-    for pick in stage.expressions:
-        if isinstance(pick, Pick) and pick.body in found:
-            for picked, operand in zip(pick.over, pick.operands, strict=True):
-                # An index that follows one loop, as a pool's does, walks its axis in order.
-                if len(steering := operand.axes.intersection(stage.axes)) == 1:
-                    found[pick.body].setdefault(next(iter(steering)), picked)
-    return found
 
 
 def _lift_reduction(stage: Stage) -> Stage:

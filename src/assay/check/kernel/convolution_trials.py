@@ -52,7 +52,9 @@ def convolution_trials(
             while not is_enough(best) and chosen[symbol] < _LONGEST:
                 longer = (chosen[symbol] * 3 // 2 + 1) | 1
                 sizes = complete(chosen | {symbol: longer})
-                if best[symbol] < chosen[symbol] or reference_work(kernel, sizes) > 2 * CHECKED_WORK:
+                # Wide vectors make long tasks, and a second one is worth a dearer trial.
+                budget = (6 if evaluate(phases[0].tasks, best) == 1 else 2) * CHECKED_WORK
+                if best[symbol] < chosen[symbol] or reference_work(kernel, sizes) > budget:
                     break
                 best, chosen[symbol] = sizes, longer
         return best

@@ -1,0 +1,36 @@
+"""The order in memory of a stored value's axes."""
+
+from __future__ import annotations
+
+from assay.ir.size import Shape, Symbol
+from assay.kernels.expr import Convolution, Element, Hints, Pick
+from assay.kernels.stage import Stage, stride
+
+
+def order_of_reads(stage: Stage, index: Shape, hints: Hints) -> list[int] | None:
+    """Lay a value out like the arrays that it is made from, so that no stage has to transpose."""
+    axes = {position: a for a in stage.axes for position, i in enumerate(index) if i == a.dim}
+    if isinstance(stage.contraction, Convolution):  # the channels go last, where the vectors are
+        channels = stage.contraction.body.args[1].axes
+        return sorted(range(len(index)), key=lambda position: axes.get(position) in channels)
+    orders = [
+        sorted(
+            range(len(index)),
+            key=lambda p: -stride(read.offset, own[axes[p]], hints) if p in axes else 0,
+        )
+        for read, own in _moving_axes(stage).items()
+        if len(axes) > 1 and own.keys() >= set(axes.values())
+    ]
+    return min(orders, default=None)
+
+
+def _moving_axes(stage: Stage) -> dict[Element, dict[Symbol, Symbol]]:
+    """For each read, the loops that move it, each with the axis that stands for it in the offset."""
+    found = {read: {axis: axis for axis in read.axes} for read in stage.reads}
+    for pick in stage.expressions:
+        if isinstance(pick, Pick) and pick.body in found:
+            for picked, operand in zip(pick.over, pick.operands, strict=True):
+                # An index that follows one loop, as a pool's does, walks its axis in order.
+                if len(steering := operand.axes.intersection(stage.axes)) == 1:
+                    found[pick.body].setdefault(next(iter(steering)), picked)
+    return found
