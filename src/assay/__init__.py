@@ -14,7 +14,7 @@ from assay.tracing.explain import explain
 from assay.tracing.jit import jit
 
 if _typing.TYPE_CHECKING:
-    from assay import native, nn, tuning
+    from assay import native, nn, onnx, tuning
     from assay.tracing.control.branches import cond
     from assay.tracing.control.gradients import stop_gradient
     from assay.tracing.control.loops import scan, while_loop
@@ -37,6 +37,7 @@ __all__ = [
     "jit",
     "native",
     "nn",
+    "onnx",
     "scan",
     "stats",
     "stop_gradient",
@@ -47,7 +48,7 @@ __all__ = [
 ]
 
 # These load on first use, so that `import assay` stays quick.
-_PACKAGES = ("native", "nn", "tuning")
+_PACKAGES = ("native", "nn", "onnx", "tuning")
 _FUNCTIONS = {
     "cond": "control.branches",
     "custom_op": "custom_op",

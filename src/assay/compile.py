@@ -66,16 +66,20 @@ def compile_graph(
     check: str = "off",
     strict: bool = False,
     tune: bool = False,
+    threads: int = 0,
     choose: Chooser | None = None,
 ) -> Compiled:
-    """`check` is "first", "always" or "off". `choose` picks among each kernel's candidate configs."""
+    """`check` is "first", "always" or "off". `choose` picks among each kernel's candidate configs.
+
+    The program uses at most `threads` of the pool's threads; with 0, all of them.
+    """
     signature = signature or Signature.plain(graph)
     if check != "off" and any(op.function.reference for _, op in _native_calls(graph)):
         with LOCK:
             from assay.check.native import with_gates
 
         graph = with_gates(graph, strict, always=check == "always")
-    target, threads = choose_target(host(), config.cpu_name()), runtime().pool.threads
+    target, threads = choose_target(host(), config.cpu_name()), runtime().pool.share(threads)
     description = Description(
         graph,
         signature,
@@ -168,7 +172,7 @@ def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault 
         program, {code.distinct: code.implementation for code in generated}, machine.threads
     )
     program, memory = plan_memory(program, known, [value.shape for value in graph.outputs])
-    assembled = assemble(graph, signature, program, memory, objects)
+    assembled = assemble(graph, signature, program, memory, objects, machine.threads)
 
     by_kernel = {code.distinct: code for code in generated}
     summaries = tuple(_summary(use.nodes, by_kernel[use.distinct]) for use in uses)

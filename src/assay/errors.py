@@ -20,13 +20,13 @@ class InternalError(AssayError, RuntimeError):
 
 
 class Location(NamedTuple):
-    """A line of the user's source."""
+    """A line of the user's source or, with line 0, a place that has no lines, such as a node of a model."""
 
     file: str
     line: int
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
+        return f"{self.file}:{self.line}" if self.line else self.file
 
 
 def error(kind: type[Exception], message: str, location: Location | None = None) -> Exception:

@@ -16,8 +16,8 @@ ZERO, FRAME, SELF, HELD, ARENA = "zero", "frame", "self", "held", "arena"
 
 
 class Frame:
-    def __init__(self, program: Program, memory: MemoryPlan) -> None:
-        self.memory = memory
+    def __init__(self, program: Program, memory: MemoryPlan, threads: int) -> None:
+        self.memory, self.threads = memory, threads
         self.slots: dict[Hashable, int] = {
             name: slot for slot, name in enumerate((ZERO, FRAME, SELF, HELD, ARENA))
         }

@@ -32,13 +32,18 @@ class Code:
 
 
 def assemble(
-    graph: Graph, signature: Signature, program: Program, memory: MemoryPlan, kernels: Sequence[bytes]
+    graph: Graph,
+    signature: Signature,
+    program: Program,
+    memory: MemoryPlan,
+    kernels: Sequence[bytes],
+    threads: int,
 ) -> Code:
     """Adds the entry point to the kernels."""
     for size in (memory.size, *(place.buffer.size for place in program.outputs)):
         if isinstance(size, int) and size > entry.LARGEST_BYTES:
             raise error(MemoryError, f"the program needs {size:.3g} bytes at once")
-    target, frame = plain_target(), Frame(program, memory)
+    target, frame = plain_target(), Frame(program, memory, threads)
     table = Table(program.steps, frame, HostSteps(graph, program, frame))
     own, start = table.own_functions(target), entry.entry_function(target, graph, signature, program, table)
     objects = [*kernels, object_code(module_text([start], target), target, optimise=False)]

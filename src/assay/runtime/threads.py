@@ -51,6 +51,10 @@ class PoolState:
         self._libc = ctypes.CDLL(None)
         self.reset()
 
+    def share(self, wanted: int) -> int:
+        """The threads that a program gets if it asks for so many; 0 asks for all."""
+        return min(wanted or self.threads, self.threads)
+
     def reset(self) -> None:
         """No thread has started. A forked child has none of its parent's, so it begins here too."""
         self._words[:] = 0

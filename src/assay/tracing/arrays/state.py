@@ -70,6 +70,7 @@ def original(value: Any) -> Any:
 
 class _Running(threading.local):
     trace: Trace | None = None
+    location: Location | None = None  # set by a front end whose programs have no lines of Python
 
 
 running = _Running()
@@ -91,6 +92,8 @@ def count_use() -> None:
 
 def user_location() -> Location | None:
     """The innermost running line that is neither Assay's nor NumPy's."""
+    if running.location is not None:
+        return running.location
     frame: Any = sys._getframe(1)
     while frame is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
         frame = frame.f_back

@@ -1,0 +1,1 @@
+"""What ONNX's ops mean, in NumPy on traced arrays: a file a family. `table` says how to write one."""

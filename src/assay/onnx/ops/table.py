@@ -1,0 +1,77 @@
+"""The table from ONNX's ops to their lowerings."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from assay.onnx.model import Node
+from assay.tracing.arrays.state import NoLowering
+
+if TYPE_CHECKING:
+    from assay.onnx.scope import Lowering
+
+MICROSOFT = "com.microsoft"
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Entry:
+    function: Callable[..., Any]
+    takes_narrow: bool
+
+    @functools.cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    def call(self, lowering: Lowering, operands: Sequence[Any]) -> Any:
+        operands, attributes = list(operands), lowering.node.attributes
+        while len(operands) > 1 and not lowering.node.inputs[len(operands) - 1]:
+            operands.pop()
+        try:
+            return self.function(lowering, *operands, **attributes)
+        except TypeError:
+            try:
+                self._signature.bind(lowering, *operands, **attributes)
+            except TypeError as cause:
+                raise NoLowering(f"it has no lowering in this form ({cause})") from None
+            raise
+
+
+_TABLE: dict[tuple[str, str], Entry] = {}
+
+
+def lowers(*ops: str, domain: str = "", narrow: bool = False) -> Callable[[Function], Function]:
+    """Registers `function(node, *inputs, **attributes)`, which returns an output or a tuple of them.
+
+    `node` is a `scope.Lowering`, and `values` says what the inputs are; one that is left out is None.
+    Attributes are keywords with ONNX's defaults. A node with an attribute that the function does not take
+    runs on the host, so none is ever ignored; so does one for which it raises `NoLowering`. A `ValueError`
+    blames the model or the feed. Only with `narrow` may an input be a `Narrow`.
+    """
+
+    def register(function: Function) -> Function:
+        _TABLE.update({(domain, op): Entry(function, narrow) for op in ops})
+        return function
+
+    return register
+
+
+@functools.cache
+def table() -> dict[tuple[str, str], Entry]:
+    package = importlib.import_module(__package__)
+    for module in pkgutil.iter_modules(package.__path__):
+        importlib.import_module(f"{__package__}.{module.name}")
+    return _TABLE
+
+
+def lowering_of(node: Node) -> Entry:
+    if entry := table().get((node.domain, node.op)):
+        return entry
+    raise NoLowering("it has no lowering")

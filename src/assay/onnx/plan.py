@@ -1,0 +1,75 @@
+"""The nodes that some outputs need, parted into those that depend on the feed and those that don't."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+from assay.onnx.model import Graph, Node, Tensor
+
+_RANDOM = frozenset(
+    ["RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"]
+)
+
+
+class Plan:
+    """`frozen` has the source of each name that is the same in every run, those of outer graphs included.
+
+    Such nodes are not among the `nodes`. Each segment that needs one lowers it, so that weights stay
+    constants on both sides of a cut.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        outputs: Sequence[str] | None = None,
+        *,
+        overridden: Collection[str] = (),
+        outer: Plan | None = None,
+    ) -> None:
+        self.graph = graph
+        self.outputs = tuple(graph.outputs if outputs is None else outputs)
+        inherited: Mapping[str, Tensor | Node] = outer.frozen if outer else {}
+        self.frozen: dict[str, Tensor | Node] = {x: inherited[x] for x in graph.free if x in inherited}
+        self.frozen.update({name: x for name, x in graph.initializers.items() if name not in overridden})
+        self._outer = outer
+        self.nodes: list[Node] = []
+        for node in _needed(graph.nodes, self.outputs):
+            if all(name in self.frozen for name in node.reads) and not _may_vary(node):
+                self.frozen.update(dict.fromkeys(filter(None, node.outputs), node))
+            else:
+                self.nodes.append(node)
+        self._last_read = {name: place for place, node in enumerate(self.nodes) for name in node.reads}
+        self._last_read.update(dict.fromkeys(self.outputs, len(self.nodes)))
+        self._inner: dict[Graph, Plan] = {}
+
+    def inner(self, graph: Graph) -> Plan:
+        """The plan for a graph that one of the nodes holds."""
+        if graph not in self._inner:
+            self._inner[graph] = Plan(graph, outer=self)
+        return self._inner[graph]
+
+    def is_read_from(self, name: str, position: int) -> bool:
+        """Whether the node at this position, a later one, or the caller needs the value."""
+        return self._last_read.get(name, -1) >= position
+
+    def owner(self, name: str) -> Plan:
+        """The plan in whose graph a frozen name is defined."""
+        plan = self
+        while plan._outer is not None and name in plan._outer.frozen and name in plan.graph.free:
+            plan = plan._outer
+        return plan
+
+
+def _needed(nodes: Sequence[Node], outputs: Sequence[str]) -> list[Node]:
+    wanted, kept = set(outputs), []
+    for node in reversed(nodes):
+        if not wanted.isdisjoint(node.outputs):
+            wanted.update(node.reads)
+            kept.append(node)
+    return kept[::-1]
+
+
+def _may_vary(node: Node) -> bool:
+    """Control flow counts, since it may need steps of its own."""
+    is_training = node.op == "Dropout" and len(node.inputs) > 2 and bool(node.inputs[2])
+    return node.op in _RANDOM or is_training or bool(node.graphs)

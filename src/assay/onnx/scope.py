@@ -1,0 +1,170 @@
+"""Lowers nodes in the running trace, and keeps the values of a graph's names."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from assay.ir.dtypes import I64
+from assay.ir.graph import Array, Value
+from assay.onnx.known import Known, NeedsValue
+from assay.onnx.model import Graph, Node
+from assay.onnx.ops.table import lowering_of
+from assay.onnx.plan import Plan
+from assay.onnx.reference import run_reference
+from assay.onnx.trace import SegmentTrace
+from assay.onnx.values import Narrow, entered, has_narrow, map_tensors
+from assay.ops import Constant
+from assay.tracing.arrays import concrete, is_traced
+from assay.tracing.arrays.examples import NOTHING, SCALARS
+from assay.tracing.arrays.operands import as_array
+from assay.tracing.arrays.state import NoLowering, running
+from assay.tracing.arrays.traced_array import new_array
+
+_SELECTING = frozenset(["Gather", "Slice", "Split"])
+
+
+class Scope:
+    """The outermost takes the names that it does not know from the trace's inputs."""
+
+    def __init__(self, trace: SegmentTrace, plan: Plan, outer: Scope | None = None) -> None:
+        self.trace, self.plan, self._outer = trace, plan, outer
+        self.known: Known = outer.known if outer else Known(trace)
+        self.values: dict[str, Any] = {}
+        # With the plan that defines each. They are made anew in a region, whose nodes end with it.
+        self._frozen: dict[tuple[Plan, str], Any] = {}
+        self._arrays: dict[object, Any] = outer._arrays if outer else {}
+
+    def get(self, name: str) -> Any:
+        """As a lowering sees it. Each array has memory of its own, so that writing to it harms no other."""
+        return map_tensors(new_array, self.stored(name)) if name else None
+
+    def stored(self, name: str) -> Any:
+        if name in self.values:
+            return self.values[name]
+        if name in self.plan.frozen:
+            return self._frozen_value(self.plan.owner(name), name)
+        return self._outer.stored(name) if self._outer else self.trace.fetch(name)
+
+    def lower(self, node: Node) -> None:
+        """Raises `NoLowering` if the node can't be a part of this trace."""
+        results = self._results(node, list(map(self.get, node.inputs)))
+        self.values.update(zip(node.outputs, results, strict=False))
+
+    def inline(self, graph: Graph, arguments: Sequence[Any]) -> list[Any]:
+        inner = Scope(self.trace, self.plan.inner(graph), self)
+        inner.values.update(zip(graph.inputs, (map_tensors(_value, x) for x in arguments), strict=True))
+        for node in inner.plan.nodes:
+            inner.lower(node)
+        return list(map(inner.get, graph.outputs))
+
+    def _results(self, node: Node, operands: list[Any]) -> list[Any]:
+        outer, running.location = running.location, node.location
+        try:
+            lowering = lowering_of(node)
+            if not lowering.takes_narrow and any(map(has_narrow, operands)):
+                raise NoLowering("it has no lowering for types narrower than float16")
+            given = lowering.call(Lowering(self, node), operands)
+            results = [map_tensors(_value, x) for x in (given if type(given) is tuple else (given,))]
+            if any(node.outputs[len(results) :]):
+                raise NoLowering(f"only {len(results)} of its outputs have a lowering")
+            return list(map(self._tidied, results)) if node.op in _SELECTING else results
+        finally:
+            running.location = outer
+
+    def _tidied(self, result: Any) -> Any:
+        """The fixed sizes that were picked from a symbolic shape, as a constant that passes can fold."""
+        is_small = type(result) is Value and result.dtype is I64 and result.shape in ((), (1,), (2,), (3,))
+        if is_small and self.trace.values.dependence(result) == SCALARS:
+            try:
+                numbers = self.known.elements(result)
+            except NeedsValue:
+                return result
+            if not any(map(is_traced, numbers)):
+                return self.trace.data(np.array(numbers, np.int64).reshape(result.shape))
+        return result
+
+    def _frozen_value(self, plan: Plan, wanted: str) -> Any:
+        pending = [(plan, wanted)]
+        while pending:
+            key = owner, name = pending.pop()
+            if key in self._frozen:
+                continue
+            source = owner.frozen[name]
+            if not isinstance(source, Node):
+                if source not in self._arrays:  # a constant outlives the region in which it was made
+                    self._arrays[source] = entered(source(), self.trace.data)
+                self._frozen[key] = self._arrays[source]
+                continue
+            reads = {read: (owner.owner(read), read) for read in source.reads}
+            if missing := [read for read in reads.values() if read not in self._frozen]:
+                pending += [key, *missing]
+                continue
+            stored = [self._frozen[reads[read]] if read else None for read in source.inputs]
+            results = self._fold(source, stored)
+            self._frozen.update({(owner, x): y for x, y in zip(source.outputs, results, strict=False)})
+        return self._frozen[plan, wanted]
+
+    def _fold(self, node: Node, stored: list[Any]) -> list[Any]:
+        """A node on constants. Without a lowering it runs now, once, which is no host call."""
+        try:
+            return self._results(node, [map_tensors(new_array, x) for x in stored])
+        except NoLowering:
+            results = run_reference(node, dict(zip(node.inputs, map(self._real, stored), strict=True)))
+            return [map_tensors(lambda x: entered(x, self.trace.data), result) for result in results]
+
+    def _real(self, stored: Any) -> Any:
+        if type(stored) is Narrow:
+            return self._real(stored.bits).view(stored.dtype)
+        if type(stored) is list:
+            return list(map(self._real, stored))
+        return None if stored is None else self.trace.values.evaluate([stored])[0]
+
+
+def _value(result: Any) -> Value:
+    return as_array(result).read()
+
+
+class Lowering:
+    """The first argument of each lowering: its node, and ways to look at operands."""
+
+    def __init__(self, scope: Scope, node: Node) -> None:
+        self.scope, self.node = scope, node
+        self.version = node.version
+        self.output_count = len(node.outputs)
+
+    def wants(self, position: int) -> bool:
+        """Whether the node has that output."""
+        return position < len(self.node.outputs) and bool(self.node.outputs[position])
+
+    def ints(self, x: Any) -> list[Any]:
+        """An integer tensor's elements, flat. Those that differ between runs are traced ints.
+
+        If they depend on computed data, the segment ends before this node, and the next one is given them. So
+        ask before adding ops.
+        """
+        return self.scope.known.elements(x.read())
+
+    def value(self, x: Any) -> Array:
+        """A tensor as a real array, to which the code is then held. For axes, scales and the like."""
+        if (fixed := self.constant(x)) is not None:
+            return fixed
+        numbers = self.ints(x)
+        array = np.array([n.example if is_traced(n) else n for n in numbers], x.dtype)
+        if not self.scope.trace.history.admits((self.node, len(numbers)), array):
+            raise NoLowering("an operand that its code is made for keeps changing")
+        concrete(numbers)
+        return array.reshape(concrete(x.shape))
+
+    def constant(self, x: Any) -> Array | None:
+        """A tensor's data if it is the same in every run, and otherwise None."""
+        value, examples = x.read(), self.scope.trace.values
+        if value.node is not None and isinstance(value.node.op, Constant):
+            return value.node.op.value
+        return examples.evaluate([value])[0] if examples.dependence(value) == NOTHING else None
+
+    def inline(self, graph: Graph, arguments: Sequence[Any] = ()) -> list[Any]:
+        """The outputs of one of the node's graphs."""
+        return self.scope.inline(graph, arguments)

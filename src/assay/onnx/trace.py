@@ -1,0 +1,96 @@
+"""The trace of a run of nodes, whose inputs are values that the feed or earlier steps have given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from assay.ir.graph import Array, Value
+from assay.onnx.history import History
+from assay.onnx.values import entered, is_narrow
+from assay.tracing.arrays import Trace, TracedArray, TracedScalar
+from assay.tracing.arrays.prelude import input_name
+from assay.tracing.arrays.sizes import LARGEST_PASSED
+from assay.tracing.arrays.state import NoLowering
+from assay.tracing.arrays.traced_array import new_array
+from assay.tracing.arrays.traced_scalar import passed_dim
+
+
+class Given(NamedTuple):
+    key: Hashable  # a name, or a name and a place in a sequence
+    variable: str
+    example: Array
+
+
+class SegmentTrace(Trace):
+    """`fetches` are Python statements that take its inputs from `given`, and raise if they find other kinds.
+
+    Names from the model appear in them only as variables of the trace's namespace.
+    """
+
+    def __init__(self, given: Mapping[str, Any], history: History) -> None:
+        super().__init__()
+        self.history = history
+        self.fetches: list[str] = []
+        self.given: dict[Value, Given] = {}
+        self._real = given
+        self._fetched: dict[str, Any] = {}
+
+    def captured(self, array: Array) -> TracedArray:
+        """Every real array that a lowering uses is a constant."""
+        return new_array(self.data(array))
+
+    def fetch(self, name: str) -> Any:
+        if name not in self._fetched:
+            self._fetched[name] = self._enter(self._real[name], f"given[{self.prelude.name(name)}]", name)
+        return self._fetched[name]
+
+    def contents(self, value: Value) -> list[Any]:
+        """An input's elements, for Python. Integers that have changed stay symbolic; the rest get a guard."""
+        key, variable, example = self.given[value]
+        numbers = example.ravel().tolist()
+        may_vary = example.dtype.kind in "iu" and self.history.has_changed(key, example)
+        if not may_vary:
+            self.prelude.guard(f"{variable}.tobytes() == {self.prelude.name(example.tobytes())}")
+            return numbers
+        return [self._number(f"{variable}.item({place})", number) for place, number in enumerate(numbers)]
+
+    def _number(self, source: str, example: int) -> Any:
+        if abs(example) > LARGEST_PASSED or example in (-1, 0, 1):  # these mean something else in a shape
+            self.prelude.guard(f"{source} == {example}")
+            return example
+        variable = self.prelude.assign(source)
+        return TracedScalar(self, example, variable, 0, passed_dim(self, example, variable))
+
+    def _enter(self, real: Any, source: str, key: Hashable) -> Any:
+        if real is None:
+            self._require(f"{source} is None")
+            return None
+        if type(real) is list:
+            self._require(f"type({source}) is list and len({source}) == {len(real)}")
+            return [self._enter(part, f"{source}[{place}]", (key, place)) for place, part in enumerate(real)]
+        if type(real) is not np.ndarray:
+            raise NoLowering(f"compiled code can't hold a {type(real).__name__}")
+        if is_narrow(real.dtype):
+            self._require(f"{source}.dtype == {self.prelude.name(real.dtype)}")
+            source += ".view('u1')"
+        return entered(real, self._input_from(source, key))
+
+    def _input_from(self, source: str, key: Hashable) -> Callable[[Array], Value]:
+        def enter(array: Array) -> Value:
+            variable = input_name(len(self.examples))
+            self.fetches.append(f"{variable} = {source}")
+            axes = self.history.symbolic_axes(key, array.shape)
+            # A view, so that a feed with one array for two inputs does not tie them together.
+            value = self.array(array.view(), axes).read()
+            for axis in axes:
+                self.sizes.at_least(value.shape[axis], 2)
+            self.given[value] = Given(key, variable, array)
+            return value
+
+        return enter
+
+    def _require(self, condition: str) -> None:
+        self.fetches.append(f"if not ({condition}): raise TypeError")
