@@ -110,7 +110,7 @@ PUBLISHED = {
 # Other architectures, to show whether the speed of the first six carries over.
 OTHERS = {
     "convnext_tiny": Model("convnext_tiny", _random("convnext")),
-    "swin_tiny": Model("swin_tiny", _random("swin")),
+    "swin_tiny": Model("swin_tiny", _random("swin", attn_implementation="eager")),
     "llama_small": Model(
         "llama_small",
         _random(

@@ -1,7 +1,8 @@
 """The command line and the table of a benchmark whose module has `prepare` and `time_prepared`."""
 
 import argparse
-from collections.abc import Collection, Sequence
+import statistics
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 
 from rich import box
@@ -15,8 +16,14 @@ from benchmarks.report import cell
 ROUNDS = 4
 
 
-def main(module: str, description: str | None, rows: Collection[str], engines: Sequence[str]) -> int:
-    """The exit status is 1 if any engine fails a row."""
+def main(
+    module: str,
+    description: str | None,
+    rows: Collection[str],
+    engines: Sequence[str],
+    groups: Mapping[str, Sequence[str]] | None = None,
+) -> int:
+    """Each of the `groups` of rows gets a geometric mean. The exit status is 1 if any engine fails a row."""
     parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
     parser.add_argument("rows", nargs="*", help=f"default: all of {', '.join(rows)}")
     parser.add_argument("--engines", nargs="+", choices=engines, default=engines)
@@ -33,6 +40,10 @@ def main(module: str, description: str | None, rows: Collection[str], engines: S
         times = (cell(result.seconds.get(engine), "{:.3g}", 1e3, "failed") for engine in workers)
         table.add_row(result.row, *times, cell(result.ratio(), "{:.2f}"))
     Console(width=140).print(table)
+    ratios = {result.row: result.ratio() for result in results}
+    for title, names in (groups or {}).items():
+        if all(found := [ratios.get(name) for name in names]):
+            print(f"{title}: geometric mean {statistics.geometric_mean(found):.2f}, lowest {min(found):.2f}")
     for result in results:
         for engine, error in result.errors.items():
             print(f"{result.row} failed on {engine}: {error}")

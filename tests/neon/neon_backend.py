@@ -56,7 +56,7 @@ class Backend:
             return CallPython(run, (step.tasks, *operands, *extents))
 
         steps = map_blocks(program.steps, lambda block: list(map(emulated, block)))
-        entry = link(graph, assemble(graph, signature, replace(program, steps=steps), memory, []))
+        entry = link(graph, assemble(graph, signature, replace(program, steps=steps), memory, [], 1))
 
         def call(*arguments):
             for place, argument in zip(program.inputs, arguments, strict=False):

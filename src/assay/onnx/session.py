@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import copy
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from assay import config
+from assay.errors import error, warn
+from assay.onnx.feeds import Feeds, unknown_name
 from assay.onnx.interface import ModelMetadata, NodeArg
-from assay.onnx.options import RunOptions, SessionOptions
-from assay.onnx.runner import steps_taken
-from assay.onnx.segment import Segment, Settings
+from assay.onnx.options import PROVIDER, RunOptions, SessionOptions
+from assay.onnx.segment import Settings
 from assay.onnx.source import Source
-from assay.onnx.values import map_tensors
-from assay.report import Report, report_compiled
-from assay.report.report import HostCall
+
+if TYPE_CHECKING:
+    from assay.report import Report
 
 
 class InferenceSession:
+    """A model from a path or from bytes, which is compiled in its first run.
+
+    `check`, `tune` and `strict` are as for `assay.jit`.
+    """
+
     def __init__(
         self,
         path_or_bytes: str | bytes | os.PathLike[str],
@@ -31,21 +37,27 @@ class InferenceSession:
         check: str | None = None,
         tune: bool = False,
         strict: bool = False,
+        disabled_optimizers: Iterable[str] | None = None,
+        enable_fallback: bool = True,
     ) -> None:
-        name = "the model" if isinstance(path_or_bytes, bytes) else os.path.basename(path_or_bytes)
-        self._settings = Settings(name, config.check_mode(check), bool(tune), bool(strict))
-        given = path_or_bytes if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
-        self._source = Source(given, self._settings)
+        given = _model_given(path_or_bytes)
+        self._options = SessionOptions() if sess_options is None else sess_options
+        self.set_providers(providers, provider_options)
+        self._name = "the model" if isinstance(given, bytes) else os.path.basename(given)
+        if not isinstance(tune, int | np.bool_):
+            raise error(TypeError, f"InferenceSession: tune must be True or False, not {tune!r}")
+        if check not in (None, "first", "always", "off"):
+            raise error(
+                ValueError, f"InferenceSession: check must be 'first', 'always' or 'off', not {check!r}"
+            )
+        threads = _thread_count(self._options)
+        self._source = Source(
+            given, Settings(self._name, config.check_mode(check), bool(tune), bool(strict), threads)
+        )
         self._interface = self._source.interface
-
-    def get_inputs(self) -> list[NodeArg]:
-        return list(self._interface.inputs)
-
-    def get_outputs(self) -> list[NodeArg]:
-        return list(self._interface.outputs)
-
-    def get_modelmeta(self) -> ModelMetadata:
-        return self._interface.metadata
+        self._feeds = Feeds(self._interface)
+        self._outputs = tuple(x.name for x in self._interface.outputs)
+        self._output_set = frozenset(self._outputs)
 
     def run(
         self,
@@ -53,34 +65,90 @@ class InferenceSession:
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
     ) -> list[Any]:
-        feed = {name: map_tensors(_dense, x) for name, x in input_feed.items()}
-        outputs = tuple(output_names or (x.name for x in self._interface.outputs))
-        overridden = frozenset(x.name for x in self._interface.overridable if x.name in feed)
-        return self._source.runner(outputs, overridden).run(feed)
+        """The named outputs, or all of them. Several threads may call it at once."""
+        outputs = self._outputs if output_names is None else self._wanted(output_names)
+        feed, overridden = self._feeds.checked(input_feed)
+        if run_options is not None and getattr(run_options, "terminate", False):
+            raise error(RuntimeError, "run: it was not begun, since run_options.terminate is set")
+        if outputs is self._outputs:
+            return self._source.runner(outputs, overridden).run(feed)
+        # In the model's order, so that another order compiles nothing more.
+        needed = tuple(name for name in self._outputs if name in outputs)
+        results = dict(zip(needed, self._source.runner(needed, overridden).run(feed), strict=True))
+        return [results[name] for name in outputs]
 
-    def explain(self, input_feed: Mapping[str, Any]) -> Report:
-        """The kernels and host calls that serve this feed. It runs the model, as they may depend on data."""
-        with steps_taken() as steps:
-            self.run(None, input_feed)
-        report = Report(self._settings.name)
-        for step in dict.fromkeys(steps):
-            if not isinstance(step, Segment):
-                if step.host_call:
-                    report.host_calls.append(
-                        HostCall(step.node.title, step.host_call, str(step.node.location))
-                    )
-            elif compiled := step.compiled:
-                verdict = compiled.checked.verdict if compiled.checked else compiled.verdict
-                part = report_compiled(report.name, compiled.build, [verdict] if verdict else [])
-                report = replace(
-                    part,
-                    kernels=report.kernels + part.kernels,
-                    host_calls=report.host_calls + part.host_calls,
-                    program_checks=report.program_checks + part.program_checks,
-                    arena_bytes=max(report.arena_bytes, part.arena_bytes),
-                )
-        return report
+    def explain(self, input_feed: Mapping[str, Any], *, timed: bool = False) -> Report:
+        """The kernels and host calls that serve this feed. It runs the model, as they may depend on data.
+
+        With `timed` it runs it for half a second more, and gives each kernel its `seconds`.
+        """
+        from assay.onnx.explaining import explain_run
+
+        return explain_run(self._name, lambda: self.run(None, input_feed), timed)
+
+    def get_inputs(self) -> list[NodeArg]:
+        return copy.deepcopy(list(self._interface.inputs))
+
+    def get_outputs(self) -> list[NodeArg]:
+        return copy.deepcopy(list(self._interface.outputs))
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return copy.deepcopy(list(self._interface.overridable))
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return copy.deepcopy(self._interface.metadata)
+
+    def get_session_options(self) -> SessionOptions:
+        return self._options
+
+    def get_providers(self) -> list[str]:
+        return [PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {PROVIDER: {}}
+
+    def set_providers(
+        self, providers: Sequence[Any] | None = None, provider_options: Sequence[Any] | None = None
+    ) -> None:
+        """The model runs on the CPU in any case. Warns if that was not among the choices."""
+        chosen = [providers] if isinstance(providers, str) else providers or ()
+        names = [x[0] if isinstance(x, tuple | list) else x for x in chosen]
+        if names and PROVIDER not in names:
+            warn(f"the model runs on the CPU, since Assay has no {', '.join(map(str, names))}")
+
+    def disable_fallback(self) -> None:
+        """There is no other provider to fall back on."""
+
+    enable_fallback = disable_fallback
+
+    def _wanted(self, names: Sequence[str]) -> tuple[str, ...]:
+        if isinstance(names, str | Mapping) or not isinstance(names, Iterable):
+            problem = f"output_names must be None or a list of names, not a {type(names).__name__}"
+            raise error(TypeError, f"run: {problem}; the feed comes second")
+        wanted = tuple(names)
+        for name in wanted:
+            if not isinstance(name, str) or name not in self._output_set:
+                raise unknown_name("output", name, self._outputs)
+        return self._outputs if wanted in ((), self._outputs) else wanted
 
 
-def _dense(item: Any) -> Any:
-    return item if isinstance(item, dict) else np.require(item, requirements=("C", "A"))
+def _model_given(given: Any) -> str | bytes:
+    if isinstance(given, bytes | bytearray | memoryview):
+        return bytes(given)
+    if isinstance(given, str | os.PathLike):
+        return os.fsdecode(given)
+    advice = "; call its SerializeToString()" if hasattr(given, "SerializeToString") else ""
+    raise error(
+        TypeError, f"InferenceSession: expected a path or bytes, not a {type(given).__name__}{advice}"
+    )
+
+
+def _thread_count(options: Any) -> int:
+    """ONNX Runtime's own options will do too."""
+    if not hasattr(options, "intra_op_num_threads"):
+        problem = f"sess_options must be a SessionOptions, not a {type(options).__name__}"
+        raise error(TypeError, f"InferenceSession: {problem}; give providers by keyword")
+    count = options.intra_op_num_threads
+    if not isinstance(count, int | np.integer) or count < 0:
+        raise error(ValueError, f"intra_op_num_threads must be 0 (all cores) or more, not {count!r}")
+    return int(count)

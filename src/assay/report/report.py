@@ -11,7 +11,7 @@ from typing import Any
 
 from assay.check.build import Build, KernelSummary
 from assay.errors import Location, error
-from assay.report.table import candidate_table, printable
+from assay.report.table import candidate_table, printable, time_text
 
 FORMAT_VERSION = 1
 _WIDTH = 100
@@ -39,6 +39,7 @@ class Kernel:
     verdict: str  # "passed", "inconclusive", "replaced" or "unchecked"
     checked: str  # how
     tuning: str | None = None  # "measured" or "stored", if the tuner chose
+    seconds: float | None = None  # in each run of the whole program, if that was timed
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,8 @@ class Report:
         if self.cached:
             lines.append("read from the cache, with the verdicts of its checks")
         for kernel in self.kernels:
-            lines += ["", f"kernel {kernel.name}", *_field("ops", _tally(kernel.ops))]
+            lines += ["", f"kernel {kernel.name}", *_field("ops", tally(kernel.ops))]
+            lines += _field("time", time_text(kernel.seconds))
             for candidate in () if kernel.tuning else kernel.candidates:
                 if candidate.status not in ("ok", "not_tried", "disqualified"):
                     text = f"{candidate.name}: {candidate.message} ({candidate.status})"
@@ -99,7 +101,7 @@ class Report:
                 )
                 lines += candidate_table(kernel.candidates, kernel.chosen)
         for call in self.host_calls:
-            lines += ["", f"host call {call.name}", *_field("reason", call.reason)]
+            lines += ["", f"host call {printable(call.name)}", *_field("reason", printable(call.reason))]
             lines += _quote([call.source] if call.source else [])
         if self.program_checks:
             lines += ["", "program checks so far", *(f"  {verdict}" for verdict in self.program_checks)]
@@ -148,7 +150,7 @@ def _several(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
-def _tally(ops: list[str]) -> str:
+def tally(ops: list[str]) -> str:
     counts = {op: ops.count(op) for op in dict.fromkeys(ops)}
     return ", ".join(op if count == 1 else f"{op} ({count})" for op, count in counts.items())
 
@@ -159,7 +161,7 @@ def _field(title: str, text: str) -> list[str]:
 
 def _quote(source: list[str]) -> list[str]:
     here = os.getcwd() + os.sep
-    shown = [line.removeprefix(here) for line in source[:_LINES_SHOWN]]
+    shown = [printable(line.removeprefix(here)) for line in source[:_LINES_SHOWN]]
     if len(source) > _LINES_SHOWN:
         shown.append(f"and {_several(len(source) - _LINES_SHOWN, 'more line')}")
     return [f"  {'' if index else 'source':<10}{line}" for index, line in enumerate(shown)]

@@ -17,7 +17,7 @@ def candidate_table(candidates: Sequence[Any], chosen: str) -> list[str]:
     table = Table("", "candidate", "status", *numbers, "message", box=None, pad_edge=False)
     for row in candidates:
         scratch = "" if row.scratch_bytes is None else f"{row.scratch_bytes:,}"
-        cells = "*" * (row.name == chosen), row.name, row.status, _time(row.seconds), scratch, row.message
+        cells = "*" * (row.name == chosen), row.name, row.status, time_text(row.seconds), scratch, row.message
         table.add_row(*map(printable, cells))
     file = io.StringIO()
     plain: dict[str, Any] = dict.fromkeys(("markup", "highlight", "emoji", "force_jupyter"), False)
@@ -30,7 +30,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def _time(seconds: float | None) -> str:
+def time_text(seconds: float | None) -> str:
     if seconds is None:
         return ""
     scale, unit = (1.0, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")

@@ -45,9 +45,9 @@ class Frame:
         return [self.address(item) if isinstance(item, Element) else self.size(item) for item in items]
 
     def launch(self, step: Launch) -> list[Operand]:
-        """The count of tasks, and then a task's arguments."""
+        """The count of tasks, the most workers, and then a task's arguments."""
         scratch = Element(step.scratch, 0) if step.scratch else 0
-        return self.operands((step.tasks, scratch, step.scratch_bytes, *step.operands))
+        return self.operands((step.tasks, self.threads, scratch, step.scratch_bytes, *step.operands))
 
     def derived_sizes(self) -> list[Size]:
         """The sizes that are computed from symbols."""

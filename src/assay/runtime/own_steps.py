@@ -92,12 +92,12 @@ def write_loop(step: Count, frame: Frame, b: Builder) -> None:
         for launch in step.body:
             task, arguments = (
                 Function(launch.function, TASK.parameters, TASK.result),
-                b.offset(values, start + 1, I64),
+                b.offset(values, start + 2, I64),
             )
             if launch.tasks == 1:
                 status = b.call(task, arguments, 0, 0)
             else:
-                status = in_parallel(b, b.address(task), arguments, b.load(values, start, I64))
+                status = in_parallel(b, b.address(task), arguments, b.load(values, start, I64), frame.threads)
             with b.when(status.ne(0), rare=True):
                 b.ret(status)
             start += len(frame.launch(launch))

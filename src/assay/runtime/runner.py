@@ -8,14 +8,15 @@ from __future__ import annotations
 
 from assay.ir.dtypes import BOOL, I64
 from assay.loops.builder import Builder, Variable, null
-from assay.loops.code import ADDRESS, POINTER, Function, Value
+from assay.loops.code import ADDRESS, POINTER, Function, Operand, Value
 from assay.ops.native import CHECKED_SHAPES, SHAPE_FACTOR
 from assay.runtime import cpython
 from assay.runtime.cpython import WORD, is_null
 from assay.runtime.threads import PARALLEL_FOR, TASK, now
 from assay.target import Target
 
-FUNCTION, IF_ZERO, OTHERWISE, OPERAND_COUNT, OPERANDS = range(5)
+FIRST_ROW, IS_TIMED, ROWS = range(3)  # the words of a table
+FUNCTION, IF_ZERO, OTHERWISE, NANOSECONDS, OPERAND_COUNT, OPERANDS = range(6)  # those of a row
 DONE, FAILED = -1, -2  # in place of a row; after FAILED a Python exception is set
 
 _STEPS_BETWEEN_LOOKS, _NANOSECONDS_BETWEEN_POLLS = 16, 100_000_000
@@ -23,7 +24,7 @@ _STEPS_BETWEEN_LOOKS, _NANOSECONDS_BETWEEN_POLLS = 16, 100_000_000
 # (table, frame, room for the operands) -> DONE or FAILED
 RUN_STEPS = Function("run_steps", (POINTER, POINTER, POINTER), WORD)
 STEP = Function("step", (POINTER,), WORD)
-LAUNCH = "launch_step"  # task function, count of tasks, the task's arguments...
+LAUNCH = "launch_step"  # task function, count of tasks, most workers, the task's arguments...
 TEST = "test_step"  # the address of a bool, which it returns
 PYTHON = "python_step"  # a callable, which gets the address of the operands after it
 # A `NativeFunction`'s words, where its status goes, the counts of buffers and of sizes, and then those.
@@ -49,7 +50,8 @@ def runner_functions(target: Target) -> list[Function]:
 def _run_steps(target: Target) -> Function:
     b = Builder(target, RUN_STEPS.name, RUN_STEPS.parameters, WORD)
     table, frame, values = b.arguments
-    position, steps, polled = b.variable(b.load(table, 0, I64)), b.variable(0), b.variable(0)
+    position, steps, polled = b.variable(b.load(table, FIRST_ROW, I64)), b.variable(0), b.variable(0)
+    is_timed, began = b.load(table, IS_TIMED, I64).ne(0), b.variable(0)
     with b.repeat():
         b.break_if(position.get() < 0)
         steps.set(steps.get() + 1)
@@ -59,7 +61,11 @@ def _run_steps(target: Target) -> Function:
         with b.loop(0, b.load(row, OPERAND_COUNT, I64)) as number:
             first, second, third = (b.load(row, 3 * number + (OPERANDS + part), I64) for part in range(3))
             b.store(values, number, b.load(frame, first, I64) + b.load(frame, second, I64) + third)
+        with b.when(is_timed, rare=True):
+            began.set(now(b))
         status = b.call(STEP, values, through=b.load(row, FUNCTION, ADDRESS))
+        with b.when(is_timed, rare=True):
+            b.atomic("add", b.offset(row, NANOSECONDS, I64), now(b) - began.get())
         position.set(b.load(row, b.select(status.eq(0), IF_ZERO, OTHERWISE), I64))
     b.ret(position.get())
     return b.function
@@ -81,16 +87,16 @@ def _poll_signals(b: Builder, polled: Variable) -> None:
 
 def _launch(b: Builder) -> Function:
     (values,) = b.arguments
-    task, arguments, count = b.load(values, 0, ADDRESS), b.offset(values, 2, I64), b.load(values, 1, I64)
+    task, arguments, count = b.load(values, 0, ADDRESS), b.offset(values, 3, I64), b.load(values, 1, I64)
     with b.when(count.eq(1)):
         b.ret(b.call(TASK, arguments, 0, 0, through=task))
-    b.ret(in_parallel(b, task, arguments, count))
+    b.ret(in_parallel(b, task, arguments, count, b.load(values, 2, I64)))
     return b.function
 
 
-def in_parallel(b: Builder, task: Value, arguments: Value, count: Value) -> Value:
+def in_parallel(b: Builder, task: Value, arguments: Value, count: Value, workers: Operand) -> Value:
     pool = b.load(b.address(PARALLEL_FOR_POINTER), 0, ADDRESS)
-    return b.call(PARALLEL_FOR, task, arguments, count, through=pool)
+    return b.call(PARALLEL_FOR, task, arguments, count, workers, through=pool)
 
 
 def _native(b: Builder) -> Function:

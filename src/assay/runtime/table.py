@@ -29,6 +29,7 @@ from assay.runtime import runner
 from assay.runtime.frame import FRAME, SELF, Frame, Operand
 from assay.runtime.host import HostSteps
 from assay.runtime.own_steps import is_short_loop, loop_operands, write_loop, write_sizes, write_turn
+from assay.runtime.stopwatch import Stopwatch
 from assay.target import Target
 
 
@@ -49,7 +50,9 @@ class Table:
         self._writers: dict[str, Callable[[Builder], None]] = {}
         self.first = self._block(steps, runner.DONE)
         self.most_operands = max((len(row.operands) for row in self.rows), default=0)
-        self.words = np.zeros(1 + sum(runner.OPERANDS + 3 * len(row.operands) for row in self.rows), np.int64)
+        self.words = np.zeros(
+            runner.ROWS + sum(runner.OPERANDS + 3 * len(row.operands) for row in self.rows), np.int64
+        )
 
     def _block(self, steps: Sequence[Step], then: _Row | int) -> _Row | int:
         for step in reversed(steps):
@@ -135,13 +138,22 @@ class Table:
 
     def fill(self, address_of: Callable[[str], int]) -> None:
         starts: dict[_Row | int, int] = {runner.DONE: runner.DONE, runner.FAILED: runner.FAILED}
-        position = 1
+        position = runner.ROWS
         for row in self.rows:
             starts[row] = position
             position += runner.OPERANDS + 3 * len(row.operands)
-        words = [starts[self.first]]
+        words = [starts[self.first], 0]
         for row in self.rows:
-            words += address_of(row.function), starts[row.if_zero], starts[row.otherwise], len(row.operands)
+            words += (
+                address_of(row.function),
+                starts[row.if_zero],
+                starts[row.otherwise],
+                0,
+                len(row.operands),
+            )
             for operand in row.operands:
                 words += (0, 0, address_of(operand)) if isinstance(operand, str) else operand
         self.words[:] = words
+        # Rows are made from the last step back.
+        launches = [(str(row.operands[0]), starts[row]) for row in self.rows if row.function == runner.LAUNCH]
+        self.host.keep.append(Stopwatch(self.words, launches[::-1]))

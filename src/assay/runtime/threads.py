@@ -20,8 +20,8 @@ from assay.runtime.cpython import INT, WORD
 from assay.target import Target
 
 TASK = Function("task", (POINTER, WORD, WORD), WORD)
-# (task function, its arguments, how many tasks) -> 0, or the status of a task that failed.
-PARALLEL_FOR = Function("parallel_for", (POINTER, POINTER, WORD), WORD)
+# (task function, its arguments, how many tasks, most workers) -> 0, or the status of a task that failed.
+PARALLEL_FOR = Function("parallel_for", (POINTER, POINTER, WORD, WORD), WORD)
 
 _SPIN_NANOSECONDS = 50_000
 _SPINS_BEFORE_YIELDING = 2000
@@ -29,7 +29,7 @@ _SPINS_BEFORE_YIELDING = 2000
 # The shared state, in words. What threads poll or write has cache lines of its own.
 _LINE = 16
 _BUSY, _GENERATION, _OPEN, _INSIDE, _SLEEPERS, _JOB, _MUTEX, _CONDITION, _RANGES = range(0, 9 * _LINE, _LINE)
-_FUNCTION, _ARGUMENTS, _STATUS, _THREADS, _STARTED = range(_JOB, _JOB + 5)
+_FUNCTION, _ARGUMENTS, _STATUS, _THREADS, _STARTED, _WORKERS = range(_JOB, _JOB + 6)
 
 _LOCK = Function("pthread_mutex_lock", (POINTER,), INT)
 _UNLOCK = Function("pthread_mutex_unlock", (POINTER,), INT)
@@ -80,8 +80,8 @@ def now(b: Builder) -> Value:
 
 def parallel_for(target: Target) -> Function:
     b = Builder(target, PARALLEL_FOR.name, PARALLEL_FOR.parameters, WORD)
-    function, arguments, count = b.arguments
-    work, threads = _work(target), _read(b, _THREADS)
+    function, arguments, count, most = b.arguments
+    work, threads = _work(target), b.minimum(_read(b, _THREADS), most)
     alone = b.variable((count < 2) | (threads < 2))
     with b.when(~alone.get()):
         alone.set(b.atomic("exchange", _word(b, _BUSY), 1).ne(0))
@@ -95,7 +95,8 @@ def parallel_for(target: Target) -> Function:
     with b.loop(_read(b, _STARTED), threads) as worker:
         b.call(_CREATE, b.local_array(16), null(b), b.address(_worker(target, work)), worker.to(ADDRESS))
     for position, value in (
-        (_STARTED, threads),
+        (_STARTED, b.maximum(_read(b, _STARTED), threads)),
+        (_WORKERS, threads),
         (_FUNCTION, function),
         (_ARGUMENTS, arguments),
         (_STATUS, b.constant(0)),
@@ -133,8 +134,8 @@ def _work(target: Target) -> Function:
     b = Builder(target, "work", (WORD,))
     (worker,) = b.arguments
     function, arguments = (b.load(_word(b, position), 0, ADDRESS) for position in (_FUNCTION, _ARGUMENTS))
-    threads = _read(b, _THREADS)
-    with b.loop(0, threads) as turn:
+    threads = _read(b, _WORKERS)
+    with b.loop(0, b.select(worker < threads, threads, 0)) as turn:
         tasks = _word(b, _RANGES + (worker + turn) % threads * _LINE)
         with b.repeat():
             task = b.atomic("add", tasks, 1)
