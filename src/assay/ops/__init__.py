@@ -8,6 +8,7 @@ from assay.ops.creation import Constant, Iota, SizeValue
 from assay.ops.elementwise import FUNCTIONS, Bitcast, Convert, Elementwise
 from assay.ops.host import HostCall
 from assay.ops.indexing import Gather, Scatter, SearchSorted
+from assay.ops.integer_matmul import IntegerMatmul
 from assay.ops.markers import CustomGradient, StopGradient
 from assay.ops.movement import Broadcast, Concatenate, Reshape, Slice, Transpose, Update, View
 from assay.ops.native import NativeCall, NativeFunction
@@ -32,6 +33,7 @@ __all__ = [
     "Elementwise",
     "Gather",
     "HostCall",
+    "IntegerMatmul",
     "Iota",
     "Loop",
     "Matmul",
