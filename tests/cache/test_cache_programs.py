@@ -15,6 +15,7 @@ from cache_helpers import COMPILED, HIT, Child, counted, files, python, told
 
 import assay
 import assay.compile
+import assay.programs.making
 from assay import ops
 from assay.cache import sources
 from assay.check import selftest
@@ -22,7 +23,7 @@ from assay.check.build import Avoid
 from assay.check.faults import CheckError
 from assay.check.program import CheckedProgram
 from assay.check.selftest import trial
-from assay.compile import compile_graph, make_image
+from assay.compile import compile_graph
 from assay.dump import Dump
 from assay.ir.dtypes import F64
 from assay.ir.graph import GraphBuilder, Op, TensorType, rewrite
@@ -34,6 +35,7 @@ from assay.llvm.machine import host
 from assay.llvm.toolchain import toolchain
 from assay.ops.native import C_FUNCTION, NativeFunction
 from assay.programs.description import Description
+from assay.programs.making import make_image
 from assay.programs.stored import StoredProgram
 from assay.target import choose_target
 from assay.tuning.records import Limits
@@ -315,7 +317,7 @@ def test_an_image_that_fails_its_program_check_is_removed(monkeypatch, cache_dir
         wrong = ops.Elementwise("add")
         return rewrite(graph, lambda b, node, xs: b.add(wrong, *xs) if node.op.label == "subtract" else None)
 
-    monkeypatch.setattr(assay.compile, "GRAPH_PASSES", (planted, *assay.compile.GRAPH_PASSES))
+    monkeypatch.setattr(assay.programs.making, "GRAPH_PASSES", (planted, *assay.programs.making.GRAPH_PASSES))
     assay.explain(difference, X)
     assert len(files(cache_dir, "program")) == 1
     told_every_time(cache_dir, "the pass planted")

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-import assay.compile
+import assay.programs.making
 from assay.ir.graph import rewrite
 from assay.llvm import module
 from assay.ops import Constant, Elementwise, Matmul, Reduce, Scan
@@ -192,7 +192,7 @@ def _wrong_rewrites(node):
 
 def plant_in_pass(rng, note):
     """One pass also rewrites each use of one op wrongly."""
-    passes = list(assay.compile.GRAPH_PASSES)
+    passes = list(assay.programs.making.GRAPH_PASSES)
     position = rng.randrange(len(passes))
     original, chosen = passes[position], []
 
@@ -210,4 +210,4 @@ def plant_in_pass(rng, note):
         return rewrite(graph, rule)
 
     passes[position] = faulty
-    assay.compile.GRAPH_PASSES = tuple(passes)
+    assay.programs.making.GRAPH_PASSES = tuple(passes)

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 from assay import generate, ops
-from assay.compile import make_image
 from assay.cpu.convolution.depthwise_loops import DepthwiseLoops
 from assay.cpu.convolution.depthwise_planes import PlaneLoops
 from assay.cpu.convolution.depthwise_rows import RowLoops
@@ -25,6 +24,7 @@ from assay.ir.signature import Signature
 from assay.llvm.machine import host
 from assay.llvm.toolchain import toolchain
 from assay.programs.description import Description
+from assay.programs.making import make_image
 from assay.target import choose_target
 
 # The start of a candidate's name; the batch, side, channels and groups; and whether the weights are constant.

@@ -5,7 +5,6 @@ import pytest
 from test_conv_faults import plant
 
 from assay import generate, ops
-from assay.compile import make_image
 from assay.cpu.convolution.table import Table
 from assay.cpu.convolution.windows import Windows
 from assay.cpu.finish import Finish
@@ -16,6 +15,7 @@ from assay.ir.signature import Signature
 from assay.llvm.machine import host
 from assay.llvm.toolchain import toolchain
 from assay.programs.description import Description
+from assay.programs.making import make_image
 from assay.target import choose_target
 
 # The batch, side, channels, outputs, window and stride. The output counts leave a tail in every tile.

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import assay
-import assay.compile
+import assay.programs.making
 from assay.check.faults import CheckError
 from assay.check.program import replay, windows
 from assay.compile import compile_graph
@@ -35,8 +35,8 @@ def plant_pass(monkeypatch, rule, name="planted"):
         return rewrite(graph, rule)
 
     graph_pass.__name__ = name
-    first, *rest = assay.compile.GRAPH_PASSES
-    monkeypatch.setattr(assay.compile, "GRAPH_PASSES", (first, graph_pass, *rest))
+    first, *rest = assay.programs.making.GRAPH_PASSES
+    monkeypatch.setattr(assay.programs.making, "GRAPH_PASSES", (first, graph_pass, *rest))
 
 
 def swapping(old, new):
@@ -185,9 +185,9 @@ def test_always_checks_later_calls_too(monkeypatch):
 
 
 def test_a_fault_in_fusion_turns_it_off(monkeypatch):
-    build_stages = assay.compile.build_stages
+    build_stages = assay.programs.making.build_stages
     monkeypatch.setattr(
-        assay.compile,
+        assay.programs.making,
         "build_stages",
         lambda graph, *rest: build_stages(rewrite(graph, swapping("maximum", "minimum")), *rest),
     )

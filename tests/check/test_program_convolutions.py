@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import assay
-import assay.compile
+import assay.programs.making
 from assay import nn
 from assay.check.faults import CheckError
 from assay.check.program import windows
@@ -42,8 +42,8 @@ def plant_shift(monkeypatch, which):
         wrong = replace(victim.op, before=(1, 0))
         return rewrite(graph, lambda b, node, inputs: b.add(wrong, *inputs) if node is victim else None)
 
-    first, *rest = assay.compile.GRAPH_PASSES
-    monkeypatch.setattr(assay.compile, "GRAPH_PASSES", (first, planted, *rest))
+    first, *rest = assay.programs.making.GRAPH_PASSES
+    monkeypatch.setattr(assay.programs.making, "GRAPH_PASSES", (first, planted, *rest))
 
 
 @pytest.mark.parametrize("working_bytes", [windows.WORKING_BYTES, 8192])

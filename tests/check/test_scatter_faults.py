@@ -6,7 +6,6 @@ import textwrap
 import pytest
 
 from assay import generate, ops
-from assay.compile import make_image
 from assay.cpu.scatter import sharing, tables, tasks, updates
 from assay.dump import Dump
 from assay.ir.dtypes import F32, I32, I64
@@ -16,6 +15,7 @@ from assay.ir.size import symbol
 from assay.llvm.machine import host
 from assay.llvm.toolchain import toolchain
 from assay.programs.description import Description
+from assay.programs.making import make_image
 from assay.target import choose_target
 
 UPDATES, BINS = symbol("updates"), symbol("bins")

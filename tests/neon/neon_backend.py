@@ -24,8 +24,8 @@ class Backend:
         self.kernels = []  # as `generate` gave them
         self.launches = []  # the calls that programs have made
         monkeypatch.setattr("assay.compile.choose_target", lambda *_: NEON)
-        monkeypatch.setattr("assay.compile.generate", self.generate)
-        monkeypatch.setattr("assay.compile.assemble", self.load)
+        monkeypatch.setattr("assay.programs.making.generate", self.generate)
+        monkeypatch.setattr("assay.programs.making.assemble", self.load)
         monkeypatch.setattr("assay.compile.link", lambda graph, call: call)
         monkeypatch.setattr("assay.llvm.machine.Library", lambda objects, _: emulator.library(objects))
         monkeypatch.setattr("assay.check.kernel.run_here", emulator.run_calls)
@@ -42,7 +42,7 @@ class Backend:
             self.emulator.call(address, *out.shape, *addresses)
         return out
 
-    def load(self, graph, signature, program, memory, kernels):
+    def load(self, graph, signature, program, memory, kernels, threads):
         library = self.emulator.library(kernels) if kernels else None
         given = {}  # where each array argument of the current call lies, whatever its strides
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from assay.cache import about
 from assay.cache.notes import Stamps
 from assay.check.build import Avoid, HostCallSummary, KernelSummary
-from assay.generate import Chooser
 from assay.ir.graph import Graph
 from assay.ir.signature import Signature
 from assay.llvm.toolchain import Toolchain
@@ -16,6 +15,7 @@ from assay.runtime.load import Code
 from assay.target import Target
 
 if TYPE_CHECKING:
+    from assay.generate import Chooser
     from assay.tuning.terms import Terms
 
 

@@ -1,0 +1,131 @@
+"""The compiler proper: from a description to an image. A cache hit does not import it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from assay.cache.notes import Notes
+from assay.check.build import HostCallSummary, KernelSummary
+from assay.check.faults import Fault, Setback
+from assay.check.selftest import trusted_target
+from assay.cpu.launches import make_launches
+from assay.cpu.task import Machine
+from assay.dump import Dump
+from assay.errors import Location
+from assay.generate import Generated, generate, with_handovers
+from assay.ir.dtypes import DType
+from assay.ir.graph import Graph, Node
+from assay.ir.signature import Signature
+from assay.ir.size import Symbol, as_symbol, estimate, symbols
+from assay.ir.text import format_graph
+from assay.ir.verify import verify
+from assay.kernels.distinct import Use, find_distinct
+from assay.kernels.steps import RunOnHost, all_steps
+from assay.ops import Elementwise, HostCall
+from assay.passes.build_stages import build_stages
+from assay.passes.group_stages import group_stages
+from assay.passes.join_small_kernels import join_small_kernels
+from assay.passes.move_to_host import move_everything_to_host
+from assay.passes.pipeline import GRAPH_PASSES, run_pass
+from assay.passes.plan_memory import plan_memory
+from assay.programs.description import Description, Image
+from assay.runtime.load import assemble
+
+# An axis that has changed once may well grow, so it is not planned for as a tiny one.
+_LEAST_HINT = 32
+
+
+def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault | Setback]]:
+    """It reads no setting: whatever may change the code belongs in the description, and so in the key."""
+    graph, signature, avoid = description.graph, description.signature, description.avoid
+    known, hints = _given_sizes(graph, signature), _hints(graph, signature)
+    verify(graph, known)
+    dump.write("traced.txt", partial(format_graph, graph, brief=True))
+    for name, graph in run_passes(description):
+        verify(graph, known, name)
+        dump.write(f"{name}.txt", partial(format_graph, graph, brief=True))
+
+    target, check = description.target, description.checked
+    target, found = trusted_target(target, dict(_functions_used(graph))) if check else (target, [])
+    machine = Machine(target, description.threads, hints)
+    program = join_small_kernels(group_stages(build_stages(graph, signature, hints), hints))
+    program, kernels = find_distinct(program, hints)
+    uses = [step for step in all_steps(program.steps) if isinstance(step, Use)]
+    avoided = [kernel.name for kernel in kernels] if avoid.fusion else avoid.kernels
+    first_uses, notes = {use.distinct: use.nodes for use in reversed(uses)}, Notes()
+    generated, objects = generate(
+        {kernel: first_uses[kernel] for kernel in kernels},
+        machine,
+        dump,
+        notes,
+        check=check,
+        avoid=avoided,
+        terms=description.terms,
+        choose=description.choose,
+    )
+    program = with_handovers(program, generated)
+    program = make_launches(
+        program, {code.distinct: code.implementation for code in generated}, machine.threads
+    )
+    program, memory = plan_memory(program, known, [value.shape for value in graph.outputs])
+    assembled = assemble(graph, signature, program, memory, objects, machine.threads)
+
+    by_kernel = {code.distinct: code for code in generated}
+    summaries = tuple(_summary(use.nodes, by_kernel[use.distinct]) for use in uses)
+    faults = [*found, *_kernel_faults(generated, summaries)]
+    on_host = [step.node for step in all_steps(program.steps) if isinstance(step, RunOnHost)]
+    host_calls = tuple(
+        HostCallSummary(n.op.title, n.op.reason, n.location) for n in on_host if isinstance(n.op, HostCall)
+    )
+    arena_bytes = estimate(memory.size, signature.hints)
+    return Image(assembled, target, summaries, host_calls, arena_bytes, notes.stamps), faults
+
+
+def run_passes(description: Description) -> Iterator[tuple[str, Graph]]:
+    graph, avoid = description.graph, description.avoid
+    for graph_pass in (*GRAPH_PASSES, *([move_everything_to_host] if avoid.fusion else [])):
+        if graph_pass.__name__ not in avoid.passes:
+            graph = run_pass(graph_pass, graph)
+            yield graph_pass.__name__, graph
+
+
+def _given_sizes(graph: Graph, signature: Signature) -> set[Symbol]:
+    shapes = [*(value.shape for value in graph.inputs), *(p.strides or () for p in signature.parameters)]
+    return {*signature.sizes, *(symbol for shape in shapes for dim in shape for symbol in symbols(dim))}
+
+
+def _hints(graph: Graph, signature: Signature) -> dict[Symbol, int]:
+    lengths = {as_symbol(dim) for value in graph.inputs for dim in value.shape}
+    return {s: max(size, _LEAST_HINT) if s in lengths else size for s, size in signature.hints.items()}
+
+
+def _functions_used(graph: Graph) -> Iterator[tuple[tuple[str, DType], Location | None]]:
+    """Last use first, so that in a dict the first line wins."""
+    for node in reversed(graph.nodes):
+        if isinstance(node.op, Elementwise):
+            yield (node.op.function, node.inputs[-1].dtype), node.location
+        for region in node.op.regions:
+            yield from _functions_used(region)
+
+
+def _summary(nodes: Sequence[Node], code: Generated) -> KernelSummary:
+    return KernelSummary(
+        code.distinct.name,
+        tuple(node.op.label for node in nodes) or ("copy",),
+        tuple(dict.fromkeys(node.location for node in nodes if node.location)),
+        code.chosen,
+        code.candidates,
+        code.outcome.verdict,
+        code.outcome.how,
+        code.selection.tuning if code.selection else None,
+    )
+
+
+def _kernel_faults(
+    generated: Sequence[Generated], summaries: Sequence[KernelSummary]
+) -> Iterator[Fault | Setback]:
+    first_uses = {summary.name: summary for summary in reversed(summaries)}
+    for code in generated:
+        summary = first_uses[code.distinct.name]
+        yield from code.faults(summary.title, next(iter(summary.locations), None))
