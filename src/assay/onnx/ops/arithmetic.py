@@ -1,51 +1,146 @@
-"""Ops on each element."""
+"""Arithmetic, logic and comparisons on each element."""
 
 from __future__ import annotations
 
+import functools
+import math
 from typing import Any
 
-from assay.onnx.ops.common import Lowering, dtype_of, np
+from assay.onnx.ops.common import Lowering, np, widened
+from assay.onnx.ops.numbers import fixed_number, literal, special, truncated_quotient
 from assay.onnx.ops.table import lowers
+from assay.tracing.arrays.operands import spread
 from assay.tracing.arrays.state import active
 from assay.tracing.arrays.traced_array import new_array
 
-for _op, _name in {
-    **{"Add": "add", "Sub": "subtract", "Mul": "multiply", "Neg": "negative", "Sqrt": "sqrt", "Tanh": "tanh"},
-    **{"Equal": "equal", "Less": "less", "LessOrEqual": "less_equal", "GreaterOrEqual": "greater_equal"},
-    **{"And": "logical_and", "Not": "logical_not", "IsNaN": "isnan", "Where": "where", "Exp": "exp"},
-}.items():
-    lowers(_op)(lambda node, *operands, _name=_name: getattr(np, _name)(*operands))
+_UFUNCS = {
+    **{"Add": "add", "Sub": "subtract", "Mul": "multiply", "Neg": "negative", "Abs": "absolute"},
+    **{"Sign": "sign", "Reciprocal": "reciprocal", "Sqrt": "sqrt"},
+    **{"Floor": "floor", "Ceil": "ceil", "Round": "rint"},
+    **{"Exp": "exp", "Expm1": "expm1", "Log": "log", "Log1p": "log1p"},
+    **{"Sin": "sin", "Cos": "cos", "Tan": "tan", "Asin": "arcsin", "Acos": "arccos", "Atan": "arctan"},
+    **{"Sinh": "sinh", "Cosh": "cosh", "Tanh": "tanh"},
+    **{"Asinh": "arcsinh", "Acosh": "arccosh", "Atanh": "arctanh"},
+    **{"Equal": "equal", "Less": "less", "LessOrEqual": "less_equal"},
+    **{"Greater": "greater", "GreaterOrEqual": "greater_equal"},
+    **{"And": "logical_and", "Or": "logical_or", "Xor": "logical_xor", "Not": "logical_not"},
+    **{"BitwiseAnd": "bitwise_and", "BitwiseOr": "bitwise_or", "BitwiseXor": "bitwise_xor"},
+    **{"BitwiseNot": "invert", "IsNaN": "isnan"},
+}
+
+
+def alike(*operands: Any) -> tuple[Any, ...]:
+    """NumPy would promote operands that ONNX forbids."""
+    if len({x.element for x in operands}) > 1:
+        raise ValueError(
+            f"its operands must have one type, not {' and '.join(str(x.dtype) for x in operands)}"
+        )
+    return operands
+
+
+@lowers(*_UFUNCS)
+def ufunc(node: Lowering, *operands: Any) -> Any:
+    function = getattr(np, _UFUNCS[node.node.op])
+    if len(operands) != function.nin:  # NumPy would write into a further one
+        raise ValueError(f"it takes {function.nin} inputs, not {len(operands)}")
+    return function(*alike(*operands))
+
+
+@lowers("Where")
+def where(node: Lowering, condition: Any, a: Any, b: Any) -> Any:
+    return np.where(condition, *alike(a, b))
 
 
 @lowers("Div")
 def divide(node: Lowering, a: Any, b: Any) -> Any:
-    return (a - np.fmod(a, b)) // b if a.element.is_integer else a / b
+    return truncated_quotient(*alike(a, b)) if a.element.is_integer else np.divide(*alike(a, b))
+
+
+@lowers("Mod")
+def modulo(node: Lowering, a: Any, b: Any, *, fmod: int = 0) -> Any:
+    return (np.fmod if fmod else np.remainder)(*alike(a, b))
 
 
 @lowers("Pow")
 def power(node: Lowering, a: Any, b: Any) -> Any:
-    fixed = node.constant(b)
-    if fixed is not None and fixed.shape == () and fixed.item() in (2, 3):
-        return a * a if fixed.item() == 2 else a * a * a
-    return np.power(a, b).astype(a.dtype)
+    """The result has the type of `a`, whatever that of `b`."""
+    number = fixed_number(node, b)
+    if number is not None and (result := _fixed_power(widened(a), number)) is not None:
+        return result.astype(a.dtype).reshape((1,) * (b.ndim - a.ndim) + a.shape)
+    if a.element.is_integer and b.element.is_integer:
+        whole, exponent = _broadcast(a.astype(np.int64), b.astype(np.int64))
+        is_negative = exponent < 0  # then the quotient is cut to 0, except for the bases 1 and -1
+        result = _power(whole, np.where(is_negative, exponent & 1, exponent))
+        return np.where(is_negative & (np.abs(whole) != 1), 0, result).astype(a.dtype)
+    # float32 would lose the last bit of a large integer, and with it the sign.
+    is_single = all(x.element.is_float and x.element.size <= 4 for x in (a, b))
+    common = np.float32 if is_single else np.float64
+    return _power(*_broadcast(a.astype(common), b.astype(common))).astype(a.dtype)
+
+
+def _broadcast(a: Any, b: Any) -> tuple[Any, Any]:
+    dims = (a + b).dims
+    return new_array(spread(a.read(), dims)), new_array(spread(b.read(), dims))
+
+
+def _power(a: Any, b: Any) -> Any:
+    """C's, where NumPy takes a root for 0.5 and refuses negative integers."""
+    return new_array(active().apply("power", a.read(), b.read()))
+
+
+def _fixed_power(a: Any, number: float) -> Any:
+    if number in (0, 1, 2, 3, 4):
+        return np.power(a, int(number))
+    if not a.element.is_float:
+        return None
+    if number in (-1, -2):
+        return np.power(a, number)
+    if number in (0.5, -0.5):
+        root = np.where(a == -math.inf, math.inf, np.abs(np.sqrt(a)))  # as pow at -inf and -0.0
+        return root if number > 0 else 1 / root
+    return None
 
 
 @lowers("Erf")
 def erf(node: Lowering, x: Any) -> Any:
-    return new_array(active().apply("erf", x.read()))
+    return special("erf", x if x.element.is_float else x.astype(np.float64)).astype(x.dtype)
 
 
-@lowers("Relu")
-def relu(node: Lowering, x: Any) -> Any:
-    return np.maximum(x, 0)
+@lowers("IsInf")
+def is_infinite(node: Lowering, x: Any, *, detect_negative: int = 1, detect_positive: int = 1) -> Any:
+    if detect_negative and detect_positive:
+        return np.isinf(x)
+    if detect_negative or detect_positive:
+        return x == literal(math.inf if detect_positive else -math.inf, x)
+    return np.zeros(x.shape, bool)
+
+
+@lowers("BitShift")
+def shift(node: Lowering, x: Any, places: Any, *, direction: str) -> Any:
+    if direction not in ("LEFT", "RIGHT"):
+        raise ValueError(f"direction must be LEFT or RIGHT, not {direction!r}")
+    return (np.left_shift if direction == "LEFT" else np.right_shift)(*alike(x, places))
+
+
+@lowers("Max", "Min")
+def extreme(node: Lowering, *operands: Any) -> Any:
+    return functools.reduce(np.maximum if node.node.op == "Max" else np.minimum, alike(*operands))
+
+
+@lowers("Sum", "Mean")
+def total(node: Lowering, *operands: Any) -> Any:
+    result = functools.reduce(np.add, map(widened, alike(*operands)))
+    return (result / len(operands) if node.node.op == "Mean" else result).astype(operands[0].dtype)
 
 
 @lowers("Clip")
-def clip(node: Lowering, x: Any, low: Any = None, high: Any = None) -> Any:
-    x = x if low is None else np.maximum(x, low)
-    return x if high is None else np.minimum(x, high)
-
-
-@lowers("Cast")
-def cast(node: Lowering, x: Any, *, to: int) -> Any:
-    return x.astype(dtype_of(to))
+def clip(
+    node: Lowering, x: Any, low: Any = None, high: Any = None, *, min: Any = None, max: Any = None
+) -> Any:
+    """The bounds are attributes before opset 11. Where they cross, the upper one wins."""
+    for bound, number, limit in ((low, min, np.maximum), (high, max, np.minimum)):
+        if bound is not None:
+            x = limit(*alike(x, bound.reshape(())))
+        elif number is not None:
+            x = limit(x, literal(number, x))
+    return x

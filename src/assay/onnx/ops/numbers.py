@@ -1,0 +1,43 @@
+"""Small steps that the ops on numbers share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from assay.onnx.ops.common import Lowering, np
+from assay.ops import Reduce
+from assay.tracing.arrays.state import active
+from assay.tracing.arrays.traced_array import new_array
+
+
+def literal(number: float, like: Any) -> Any:
+    """In the dtype of `like`. A Python float would widen bfloat16."""
+    return new_array(active().literal(number, like.element))
+
+
+def special(function: str, x: Any) -> Any:
+    """An elementwise function that graphs have and NumPy lacks."""
+    return new_array(active().apply(function, x.read()))
+
+
+def fixed_number(node: Lowering, x: Any) -> Any:
+    """The only element of a constant, or None for any other tensor."""
+    data = node.constant(x) if all(dim == 1 for dim in x.dims) else None
+    return None if data is None else data.item()
+
+
+def reduced(kind: str, x: Any, axes: tuple[int, ...], keepdims: Any = True) -> Any:
+    """Unlike NumPy's reductions, it keeps the dtype of small integers, and takes the extreme of nothing."""
+    if not axes:
+        return x
+    trace = active()
+    value = trace.add(Reduce(kind, axes), x.read())
+    kept = tuple(1 if axis in axes else dim for axis, dim in enumerate(x.dims))
+    return new_array(trace.reshape(value, kept) if keepdims else value)
+
+
+def truncated_quotient(a: Any, b: Any) -> Any:
+    """Of integers. For two sizes the correction is provably 0, which leaves a plain symbolic size."""
+    if a.element.kind == "u":
+        return a // b
+    return (a + np.where((a < 0) != (b < 0), b - np.sign(b), literal(0, b))) // b
