@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from assay.config import MAX_THREADS
 from assay.llvm.machine import object_code
 from assay.llvm.module import module_text
 from assay.runtime.threads import PARALLEL_FOR, PoolState, parallel_for
@@ -163,7 +164,7 @@ class Emulator:
                 function = address_of(call.function)
                 with self.lend(np.array(words, np.int64)) as (arguments,):
                     if pool:
-                        assert self.call(pool, function, arguments, call.tasks) == 0
+                        assert self.call(pool, function, arguments, call.tasks, MAX_THREADS) == 0
                     else:
                         for task in reversed(range(call.tasks)):
                             self.call(function, arguments, task, task % 2)

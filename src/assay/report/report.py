@@ -77,12 +77,7 @@ class Report:
     def __repr__(self) -> str:
         if self.fallback is not None:
             return f"{self.name} runs as plain Python: {self.fallback}"
-        lines = [
-            f"{self.name}: {_several(len(self.kernels), 'kernel')} for {self.target}, "
-            f"{_several(len(self.host_calls), 'host call')}, {self.arena_bytes:,} bytes for intermediates"
-        ]
-        if self.cached:
-            lines.append("read from the cache, with the verdicts of its checks")
+        lines = heading(self)
         for kernel in self.kernels:
             lines += ["", f"kernel {kernel.name}", *_field("ops", tally(kernel.ops))]
             lines += _field("time", time_text(kernel.seconds))
@@ -100,12 +95,27 @@ class Report:
                     "tuning", "measured now" if kernel.tuning == "measured" else "a stored result"
                 )
                 lines += candidate_table(kernel.candidates, kernel.chosen)
-        for call in self.host_calls:
-            lines += ["", f"host call {printable(call.name)}", *_field("reason", printable(call.reason))]
-            lines += _quote([call.source] if call.source else [])
-        if self.program_checks:
-            lines += ["", "program checks so far", *(f"  {verdict}" for verdict in self.program_checks)]
-        return "\n".join(lines)
+        return "\n".join(lines + ending(self))
+
+
+def heading(report: Report) -> list[str]:
+    lines = [
+        f"{report.name}: {_several(len(report.kernels), 'kernel')} for {report.target}, "
+        f"{_several(len(report.host_calls), 'host call')}, {report.arena_bytes:,} bytes for intermediates"
+    ]
+    if report.cached:
+        lines.append("read from the cache, with the verdicts of its checks")
+    return lines
+
+
+def ending(report: Report) -> list[str]:
+    lines = []
+    for call in report.host_calls:
+        lines += ["", f"host call {printable(call.name)}", *_field("reason", printable(call.reason))]
+        lines += _quote([call.source] if call.source else [])
+    if report.program_checks:
+        lines += ["", "program checks so far", *(f"  {verdict}" for verdict in report.program_checks)]
+    return lines
 
 
 def report_compiled(name: str, build: Build, program_checks: list[str]) -> Report:

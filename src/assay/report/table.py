@@ -1,28 +1,38 @@
-"""A tuned kernel's candidates as a table."""
+"""Tables as plain text, such as that of a tuned kernel's candidates."""
 
 from __future__ import annotations
 
 import io
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 _WIDE_ENOUGH = 10_000  # no row is wrapped, so that each can be searched for
 
 
 def candidate_table(candidates: Sequence[Any], chosen: str) -> list[str]:
+    rows = []
+    for row in candidates:
+        scratch = "" if row.scratch_bytes is None else f"{row.scratch_bytes:,}"
+        rows.append(
+            ("*" * (row.name == chosen), row.name, row.status, time_text(row.seconds), scratch, row.message)
+        )
+    heading = "", "candidate", "status", "time", "scratch bytes", "message"
+    return [f"  {line}" for line in plain_table(heading, rows, right=(3, 4))]
+
+
+def plain_table(heading: Sequence[str], rows: Sequence[Sequence[str]], right: Collection[int]) -> list[str]:
+    """`right` has the numbers of the columns that are aligned to the right."""
     from rich.console import Console
     from rich.table import Column, Table
 
-    numbers = Column("time", justify="right"), Column("scratch bytes", justify="right")
-    table = Table("", "candidate", "status", *numbers, "message", box=None, pad_edge=False)
-    for row in candidates:
-        scratch = "" if row.scratch_bytes is None else f"{row.scratch_bytes:,}"
-        cells = "*" * (row.name == chosen), row.name, row.status, time_text(row.seconds), scratch, row.message
-        table.add_row(*map(printable, cells))
+    columns = (Column(title, justify="right" if n in right else "left") for n, title in enumerate(heading))
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(printable, row))
     file = io.StringIO()
     plain: dict[str, Any] = dict.fromkeys(("markup", "highlight", "emoji", "force_jupyter"), False)
     Console(file=file, width=_WIDE_ENOUGH, color_system=None, **plain).print(table)
-    return [f"  {line.rstrip()}" for line in file.getvalue().splitlines()]
+    return [line.rstrip() for line in file.getvalue().splitlines()]
 
 
 def printable(text: str) -> str:

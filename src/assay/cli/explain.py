@@ -1,0 +1,52 @@
+"""`assay explain`: an ONNX model's kernels and host calls, with the time of each kernel."""
+
+from __future__ import annotations
+
+import argparse
+from collections import defaultdict
+
+from assay.cli import models
+from assay.report import Report
+from assay.report.report import Kernel, ending, heading, tally
+from assay.report.table import plain_table, time_text
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Compile an ONNX model, and list its kernels, the slowest first, and its host calls. Each kernel is "
+        "timed within whole runs."
+    )
+    parser.epilog = "The exit status is 0 on success, and 2 if the model can't run."
+    models.add_options(parser)
+    parser.add_argument("--tune", action="store_true", help="use the kernels that `assay tune` found")
+    parser.add_argument(
+        "--all", action="store_true", help="list each use in order, with its nodes and checks"
+    )
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> int:
+    session = models.open_session(options, tune=options.tune)
+    feed, inputs = models.feed_for(session, options)
+    with models.waiting("compiling, checking and timing", shown=not options.tune):
+        report = session.explain(feed, timed=True)
+    if options.json:
+        models.print_json({"inputs": inputs, **report.to_dict()})
+        return 0
+    models.print_facts(models.array_lines("input", inputs))
+    print(report if options.all or report.fallback else "\n".join(_summary(report)))
+    return 0
+
+
+def _summary(report: Report) -> list[str]:
+    uses: dict[tuple[str, str], list[Kernel]] = defaultdict(list)
+    for kernel in report.kernels:
+        uses[kernel.name, kernel.chosen].append(kernel)
+    times = {key: sum(kernel.seconds or 0 for kernel in group) for key, group in uses.items()}
+    total, rows = sum(times.values()), []
+    for key in sorted(uses, key=lambda key: -times[key]):
+        first, seconds = uses[key][0], times[key]
+        cost = (time_text(seconds), f"{seconds / total:.1%}") if seconds else ("", "")
+        rows.append((first.name, str(len(uses[key])), *cost, first.verdict, tally(first.ops)))
+    table = plain_table(("kernel", "uses", "time", "share", "check", "ops"), rows, right=(1, 2, 3))
+    return [*heading(report), "", *table, "", f"the kernels take {time_text(total)} in all", *ending(report)]
