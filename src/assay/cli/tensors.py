@@ -145,7 +145,7 @@ def check_destination(path: Path, suffix: str, *spared: str) -> None:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    """Whole or not at all. A name is a path within the archive, so all but its plain characters are escaped."""
+    """Whole or not at all. A name is a path within the archive, so it is escaped as in a URL."""
     part = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
         with zipfile.ZipFile(part, "w") as archive:

@@ -20,11 +20,13 @@ _ROUNDS = 4
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.description = (
-        "Check and time the candidates of each matmul, convolution, attention and reduction in an ONNX model, "
-        "at these sizes. The results go to the cache, where InferenceSession(..., tune=True) and "
+        "Check and time the candidates of each matmul, convolution, attention and reduction in an ONNX "
+        "model, at these sizes. The results go to the cache, where InferenceSession(..., tune=True) and "
         "`assay run --tune` find them."
     )
-    parser.epilog = "The exit status is 0 on success, 1 if a kernel has no candidate that works, and 2 if the model can't run."
+    parser.epilog = (
+        "The exit status is 0 on success, 1 if a kernel has no good candidate, and 2 if it can't run."
+    )
     models.add_options(parser)
     add = parser.add_argument
     add(
