@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 from assay.onnx.ops.common import Lowering, np, widened
+from assay.onnx.ops.narrow import decode
 from assay.onnx.ops.numbers import fixed_number, literal, special, truncated_quotient
 from assay.onnx.ops.table import lowers
 from assay.tracing.arrays.operands import spread
@@ -25,7 +26,7 @@ _UFUNCS = {
     **{"Greater": "greater", "GreaterOrEqual": "greater_equal"},
     **{"And": "logical_and", "Or": "logical_or", "Xor": "logical_xor", "Not": "logical_not"},
     **{"BitwiseAnd": "bitwise_and", "BitwiseOr": "bitwise_or", "BitwiseXor": "bitwise_xor"},
-    **{"BitwiseNot": "invert", "IsNaN": "isnan"},
+    **{"BitwiseNot": "invert"},
 }
 
 
@@ -106,8 +107,14 @@ def erf(node: Lowering, x: Any) -> Any:
     return special("erf", x if x.element.is_float else x.astype(np.float64)).astype(x.dtype)
 
 
-@lowers("IsInf")
+@lowers("IsNaN", narrow=True)
+def is_nan(node: Lowering, x: Any) -> Any:
+    return np.isnan(decode(x))
+
+
+@lowers("IsInf", narrow=True)
 def is_infinite(node: Lowering, x: Any, *, detect_negative: int = 1, detect_positive: int = 1) -> Any:
+    x = decode(x)
     if detect_negative and detect_positive:
         return np.isinf(x)
     if detect_negative or detect_positive:
