@@ -34,7 +34,7 @@ def conv(
     """
     with named("conv"):
         b, x, groups = new_call(), image_array(x), integer(groups, "groups", 1)
-        image, filters, dtype = _operands(b, x, w)
+        image, filters, dtype = conv_operands(b, x, w)
         outputs, channels, *taps = map(b.fixed, filters.shape)
         if image.shape[-1] != channels * groups:
             raise ValueError(
@@ -48,7 +48,7 @@ def conv(
             *((a.count, a.stride, a.dilation, a.before) for a in axes), strict=True
         )
         op = Conv(shape, strides, dilations, before, groups)
-        return b.image(b.convert(b.add(op, image, _taps_first(b, filters)), dtype), x)
+        return b.image(b.convert(b.add(op, image, taps_first(b, filters)), dtype), x)
 
 
 @traceable
@@ -69,7 +69,7 @@ def conv_transpose(
     """
     with named("conv_transpose"):
         b, x, groups = new_call(), image_array(x), integer(groups, "groups", 1)
-        image, filters, dtype = _operands(b, x, w)
+        image, filters, dtype = conv_operands(b, x, w)
         channels, _, *taps = map(b.fixed, filters.shape)
         if image.shape[-1] != channels:
             raise ValueError(
@@ -95,14 +95,14 @@ def conv_transpose(
             starts.append(before)
             b.require_size(shape[-1], 1, f"the padding cuts away all of axis {axis + 2}; use less")
         op = Conv(tuple(shape), strides, dilations, tuple(starts), groups)
-        return b.image(b.convert(conv_transposed(b, op, image, _taps_first(b, filters)), dtype), x)
+        return b.image(b.convert(conv_transposed(b, op, image, taps_first(b, filters)), dtype), x)
 
 
-def _taps_first(b: Call, filters: Value) -> Value:
+def taps_first(b: Call, filters: Value) -> Value:
     return b.transpose(filters, (*range(2, filters.type.rank), 1, 0))
 
 
-def _operands(b: Call, x: Any, w: Any) -> tuple[Value, Value, DType]:
+def conv_operands(b: Call, x: Any, w: Any) -> tuple[Value, Value, DType]:
     """The image with its channels last, the filters and the result's dtype. Only batch and space may vary."""
     w = real_array(w, "w")
     if w.ndim != x.ndim:

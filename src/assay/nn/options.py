@@ -106,7 +106,9 @@ def place_windows(
     padding: Any,
     dilation: Any,
     ceil_mode: bool = False,
+    odd_first: bool = False,
 ) -> list[Windows]:
+    """With `odd_first`, the odd element of the padding "same" goes before the axis."""
     rank, found = len(space), []
     strides, dilations = per_axis(stride, "stride", rank), per_axis(dilation, "dilation", rank)
     pairs = paddings(padding, rank)
@@ -115,6 +117,7 @@ def place_windows(
         require_elements(b, length, axis)
         before, after = _same_padding(length, reach, step) if pairs is None else pairs[axis]
         if pairs is None:
+            before, after = (after, before) if odd_first else (before, after)
             count = ceil_divide(length, step)
         else:
             room = length + before + after - reach + (step - 1) * ceil_mode

@@ -42,8 +42,8 @@ def max_pool(
         image = b.move_axis(b.value(x, promoted(x)), 1, -1)
         axes = _place(b, image, window, stride, padding, dilation, ceil_mode)
         if b.is_differentiated and image.dtype.is_float:
-            return b.image(_with_gradient(b, image, axes, _maxima_and_taps), x)
-        return b.image(_maxima(b, image, axes), x)
+            return b.image(_with_gradient(b, image, axes, maxima_and_taps), x)
+        return b.image(window_maxima(b, image, axes), x)
 
 
 @traceable
@@ -66,8 +66,12 @@ def avg_pool(
         dtype, with_padding = float_type(promoted(x)), flag(count_include_pad, "count_include_pad")
         image = b.move_axis(b.widen(b.value(x, dtype)), 1, -1)
         axes = _place(b, image, window, stride, padding, dilation, ceil_mode)
-        sums = _with_gradient(b, image, axes, _sums) if b.is_differentiated else _sums(b, image, axes)[0]
-        return b.image(b.convert(b.apply("divide", sums, _divisors(b, sums, axes, with_padding)), dtype), x)
+        sums = (
+            _with_gradient(b, image, axes, window_sums)
+            if b.is_differentiated
+            else window_sums(b, image, axes)[0]
+        )
+        return b.image(b.convert(b.apply("divide", sums, divisors(b, sums, axes, with_padding)), dtype), x)
 
 
 def _place(
@@ -77,23 +81,27 @@ def _place(
     taps = per_axis(window, "window", len(space))
     stride = taps if stride is None else stride
     axes = place_windows(b, space, taps, stride, padding, dilation, flag(ceil_mode, "ceil_mode"))
-    for axis in axes:
-        if (most := max(map(b.example, (axis.before, axis.after)))) >= axis.span:
-            raise ValueError(f"a padding of {most} would fill a window of {axis.span}; use less padding")
-    if math.prod(taps) >= _NO_TAP:
-        raise ValueError(f"a window of {taps} is too large")
+    require_poolable(b, axes)
     return axes
 
 
-def _maxima(b: Emitter, image: Value, axes: Axes) -> Value:
+def require_poolable(b: Call, axes: Axes) -> None:
+    for axis in axes:
+        if (most := max(map(b.example, (axis.before, axis.after)))) >= axis.span:
+            raise ValueError(f"a padding of {most} would fill a window of {axis.span}; use less padding")
+    if math.prod(taps := tuple(axis.taps for axis in axes)) >= _NO_TAP:
+        raise ValueError(f"a window of {taps} is too large")
+
+
+def window_maxima(b: Emitter, image: Value, axes: Axes) -> Value:
     # A clipped read repeats an element of its own window, unless the window has gaps.
     masked = [axis.dilation > 1 for axis in axes]
     return _over_taps(b, "max", _windows(b, image, axes, masked, identity("max", image.dtype)))
 
 
-def _maxima_and_taps(b: Emitter, image: Value, axes: Axes) -> list[Value]:
+def maxima_and_taps(b: Emitter, image: Value, axes: Axes) -> list[Value]:
     """Also the number of the first tap that holds each maximum."""
-    maxima, windows = _maxima(b, image, axes), _windows(b, image, axes, [False] * len(axes), 0)
+    maxima, windows = window_maxima(b, image, axes), _windows(b, image, axes, [False] * len(axes), 0)
     taps = [(b.positions((axis.count, axis.taps), 1), _inside(b, axis)) for axis in axes]
     numbers = _tap_numbers(b, taps, axes, windows.shape)
     # A window whose taps all miss the image gets a number that no tap has.
@@ -101,11 +109,11 @@ def _maxima_and_taps(b: Emitter, image: Value, axes: Axes) -> list[Value]:
     return [maxima, _over_taps(b, "min", b.apply("where", attains, numbers, _NO_TAP - 1))]
 
 
-def _sums(b: Emitter, image: Value, axes: Axes) -> list[Value]:
+def window_sums(b: Emitter, image: Value, axes: Axes) -> list[Value]:
     return [_over_taps(b, "sum", _windows(b, image, axes, [True] * len(axes), 0))]
 
 
-def _divisors(b: Emitter, sums: Value, axes: Axes, with_padding: bool) -> Value:
+def divisors(b: Emitter, sums: Value, axes: Axes, with_padding: bool) -> Value:
     counts, fixed = [], 1
     for place, axis in enumerate(axes, 1):
         if axis.is_inside or (with_padding and not axis.may_overhang):
