@@ -28,7 +28,16 @@ def softmax(node: Lowering, x: Any, *, axis: int | None = None) -> Any:
 
 @lowers("LogSoftmax")
 def log_softmax(node: Lowering, x: Any, *, axis: int | None = None) -> Any:
-    return _along(node, nn.log_softmax, x, axis)
+    return _along(node, _log_softmax, x, axis)
+
+
+def _log_softmax(x: Any, axis: int) -> Any:
+    """The maximum's own term, 1, stays out of the sum, so that a result near 0 keeps its digits."""
+    wide = widened(x)
+    shifted = wide - wide.max(axis=axis, keepdims=True)
+    ties = (shifted == 0).astype(wide.dtype).sum(axis=axis, keepdims=True) - 1
+    others = np.where(shifted == 0, 0, np.exp(shifted)).sum(axis=axis, keepdims=True)
+    return (shifted - np.log1p(others + ties)).astype(x.dtype)
 
 
 @lowers("Hardmax")

@@ -28,7 +28,7 @@ def _placed(x: Any, kernel_shape: Any, placement: dict[str, Any]) -> tuple[Call,
 
 
 def _channels_first(value: Value) -> Any:
-    return new_array(active().move_axis(value, -1, 1))
+    return new_array(new_call().move_axis(value, -1, 1))
 
 
 @lowers("MaxPool")
