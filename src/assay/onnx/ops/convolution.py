@@ -27,7 +27,7 @@ def conv_geometry(
     kernel_shape: Sequence[int] | None = None,
     **placement: Any,
 ) -> Conv:
-    """The op for a node's attributes. `image` is [N, *space, C], and `filters` is ONNX's [O, C / group, *taps]."""
+    """The op for a node's attributes. The shapes are [N, *space, C] and [O, C / group, *taps]."""
     outputs, channels, *taps = map(new_call().fixed, filters)
     _require_kernel(kernel_shape, taps)
     if image[-1] != channels * integer(group, "group", 1) or outputs % group:
