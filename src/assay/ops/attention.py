@@ -16,9 +16,11 @@ class Attend(Op):
     """`softmax(scores) @ values`, with the softmax along the last axis.
 
     Fusion computes the scores inside its kernel, their own matmul included, so they are never stored.
+    With `zeroes_nan`, a row of the softmax that is NaN, as when all its keys are masked, counts as zeros.
     """
 
     name = "attention"
+    zeroes_nan: bool = False
 
     def infer(self, *inputs: TensorType) -> TensorType:
         self.require(inputs[0].dtype.is_float, "takes floats", *inputs)
@@ -27,4 +29,5 @@ class Attend(Op):
     def reference(self, *inputs: Array) -> Any:
         scores, values = inputs
         weights = np.exp(scores - scores.max(axis=-1, keepdims=True, initial=-np.inf))
-        return (weights / weights.sum(axis=-1, keepdims=True)) @ values
+        weights = weights / weights.sum(axis=-1, keepdims=True)
+        return (np.where(np.isnan(weights), 0, weights) if self.zeroes_nan else weights) @ values
