@@ -3,36 +3,27 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
-from typing import NamedTuple
 
-from assay.cpu.finish import with_product
-from assay.cpu.prepared import Panels
-from assay.cpu.rows import emit_subroutine
-from assay.cpu.task import CACHE_LINE, TASK_COST, Machine, Phase, PhaseBuilder
-from assay.cpu.tile import lanes_of, pack_panel, pack_transposed, register_tile
+from assay.cpu.product import Product, Range, Roles, TileConfig, block, even_share, step_of
+from assay.cpu.task import CACHE_LINE, TASK_COST, Machine, Phase
+from assay.cpu.tile import pack_panel, pack_transposed, register_tile
 from assay.cpu.transpose import WIDEST
 from assay.ir.size import (
-    Dim,
     Symbol,
     ceil_divide,
-    coefficient,
-    dense_strides,
-    dot,
     estimate,
     product,
-    substitute,
 )
 from assay.kernels.expr import (
     Buffer,
-    Element,
     extent,
-    new_axis,
     points,
 )
 from assay.kernels.stage import Stage
 from assay.loops.builder import Variable
 from assay.loops.code import Value
+
+__all__ = ["Blocks", "TileConfig"]
 
 _TASKS_FOR_EACH_THREAD = 6
 _PANEL_PADDING = WIDEST  # rows; the transposer writes whole squares
@@ -42,43 +33,7 @@ _ROWS_PACKED_TOGETHER = 4  # into all panels of a block, so that memory is read 
 _WIDE_BYTES, _LEAST_PANELS_TO_TURN, _STRIP_ROWS = 4 * CACHE_LINE, 3, 64
 
 
-@dataclass(frozen=True)
-class TileConfig:
-    rows: int
-    vectors: int
-    depth: int
-
-    def __str__(self) -> str:
-        return f"register tile of {self.rows} rows by {self.vectors} vectors, {self.depth} deep"
-
-
-@dataclass(frozen=True)
-class Roles:
-    """`a` varies along m and is mostly read in place; `b` varies along n, which fills the lanes."""
-
-    a: Element
-    b: Element
-    m: Symbol
-    n: Symbol
-    k: Symbol
-    batch: tuple[Symbol, ...]
-
-
-def step_of(element: Element, axis: Symbol) -> Dim:
-    step = coefficient(element.offset, axis)
-    assert step is not None
-    return step
-
-
-def _panels_of_constant(roles: Roles, width: int) -> Panels | None:
-    axes = [*(axis for axis in roles.batch if axis in roles.b.axes), roles.k, roles.n]
-    shape = tuple(size for axis in axes if isinstance(size := extent(axis), int))
-    strides = tuple(step for axis in axes if isinstance(step := step_of(roles.b, axis), int))
-    is_fixed = roles.b.buffer.frozen and len(shape) == len(strides) == len(axes) and roles.b.start == 0
-    return Panels(roles.b.buffer, shape, strides, width) if is_fixed else None
-
-
-class Blocks:
+class Blocks(Product):
     """One task multiplies a block of rows by a block of panels, for a few matrices of the batch.
 
     With `parts`, that batch axis selects a part, of that length, of the sum. With `upper`, tiles that lie
@@ -94,14 +49,8 @@ class Blocks:
         parts: tuple[Symbol, int] | None = None,
         upper: bool = False,
     ) -> None:
-        self.stage, self.roles, self.machine, self.config, self.parts = stage, roles, machine, config, parts
-        self.dtype, self.upper = roles.a.dtype, upper
-        self.width = config.vectors * lanes_of(machine.target, self.dtype)
-        self.builder = PhaseBuilder(machine.target)
-        self.scope = self.builder.main
-        self.b = self.scope.b
-        self.m, self.n, self.k = extent(roles.m), extent(roles.n), extent(roles.k)
-        self.prepacked = _panels_of_constant(roles, self.width)
+        super().__init__(stage, roles, machine, config)
+        self.parts, self.upper = parts, upper
         longest = parts[1] if parts else self.k
         self.one_pass = isinstance(longest, int) and longest <= config.depth
         self.choose_blocks(min(estimate(self.k, machine.hints), estimate(longest, machine.hints)))
@@ -119,14 +68,14 @@ class Blocks:
         # Panels stay in the level 2 cache while the rows pass. Tasks that share panels each pack them, so
         # the columns are cut first.
         fitting = max(machine.target.l2_bytes // 2 // (config.depth * self.width * size), 1)
-        self.panels = _even_share(panels, min(fitting, max(panels * batch // wanted, 1)))
+        self.panels = even_share(panels, min(fitting, max(panels * batch // wanted, 1)))
         cuts = batch * math.ceil(panels / self.panels)
         most = max(tiles * cuts // wanted, min(tiles, 16))
         if not self.one_pass:
             most = min(
                 most, max(machine.target.l2_bytes // 4 // (self.panels * self.width * config.rows * size), 16)
             )
-        self.tiles = _even_share(tiles, most)
+        self.tiles = even_share(tiles, most)
         self.matrices = max(TASK_COST // (tiles * panels * tile_cost), 1)
         # Few rows don't pay for a packed copy, and rows that are as dense as a panel don't need one.
         row_step = step_of(self.roles.b, self.roles.k)
@@ -152,8 +101,7 @@ class Blocks:
         self.strip = self.builder.add_local(
             Buffer(self.dtype, self.turns * (self.strip_shape[0] + _PANEL_PADDING) * self.strip_shape[1])
         )
-        self.indices = {axis: Symbol(f"_batch{level}") for level, axis in enumerate(roles.batch)}
-        self.prepare_epilogue()
+        self.prepare_epilogue(self.sums)
 
         batch = tuple(map(extent, roles.batch))
         rows, columns = self.tiles * self.config.rows, self.panels * self.width
@@ -163,43 +111,16 @@ class Blocks:
             ceil_divide(self.m, rows),
         )
         group, column_block, row_block = scope.unflatten(self.builder.task, grid)
-        with b.loop(*_block(group, self.matrices, size(product(batch)))) as matrix:
+        with b.loop(*block(group, self.matrices, size(product(batch)))) as matrix:
             scope.values.update(zip(self.indices.values(), scope.unflatten(matrix, batch), strict=True))
-            self.multiply(_block(row_block, rows, size(self.m)), _block(column_block, columns, size(self.n)))
+            self.multiply(block(row_block, rows, size(self.m)), block(column_block, columns, size(self.n)))
         return self.builder.finish(product(grid))
 
-    def prepare_epilogue(self) -> None:
-        roles = self.roles
-        self.corner = row, column, rows, columns, tile = tuple(
-            map(Symbol, ("_row", "_column", "_rows", "_columns", "_tile"))
-        )
-        m = new_axis(_tail_or_whole(self.m, self.config.rows, rows))
-        n = new_axis(_tail_or_whole(self.n, self.width, columns))
-        moves: dict[Symbol, Dim] = {roles.m: row.dim + m.dim, roles.n: column.dim + n.dim}
-        moves |= {axis: index.dim for axis, index in self.indices.items()}
-        stage = with_product(self.stage, Element(self.sums, tile.dim + m.dim * self.width + n.dim))
-        stage = stage.with_axes(moves, {roles.m: (m,), roles.n: (n,)})
-        machine = replace(
-            self.machine, hints={**self.machine.hints, rows: self.config.rows, columns: self.width}
-        )
-        self.epilogue = emit_subroutine(
-            self.builder, stage, (*self.indices.values(), *self.corner), machine, 4
-        )
-
-    def step(self, element: Element, axis: Symbol) -> Value:
-        return self.scope.size(step_of(element, axis))
-
-    def start_of(self, element: Element, along: Symbol, position: Value, k: Value) -> Value:
-        inside = {along: 0, self.roles.k: 0} | {axis: index.dim for axis, index in self.indices.items()}
-        offset = self.scope.size(substitute(element.offset, inside)) + k * self.step(element, self.roles.k)
-        offset += position * self.step(element, along)
-        return self.b.offset(self.scope.pointer(element.buffer), offset, self.dtype)
-
-    def multiply(self, rows: _Range, columns: _Range) -> None:
+    def multiply(self, rows: Range, columns: Range) -> None:
         b, scope, roles, config = self.b, self.scope, self.roles, self.config
-        ks = _Range(b.constant(0), scope.size(self.k))
+        ks = Range(b.constant(0), scope.size(self.k))
         if self.parts:
-            ks = _block(scope.values[self.indices[self.parts[0]]], self.parts[1], ks.stop)
+            ks = block(scope.values[self.indices[self.parts[0]]], self.parts[1], ks.stop)
         unit_step = 1 if self.turns or step_of(roles.a, roles.k) == 1 else None
         tile = register_tile(b.target, self.dtype, config.rows, config.vectors, unit_step)
 
@@ -228,28 +149,12 @@ class Blocks:
                     later = self.later(next_column, next_k, calls, sums)
                     right = self.panel(column, k, columns)
                     with b.when(is_last):
-                        self.prefetch_epilogue(row, column)
+                        self.prefetch_epilogue(row, column, self.machine.target.l2_bytes)
                     b.call(tile, *left, size[0], *right, depth, sums, k > ks.start, *later)
                     with b.when(is_last):
-                        corner = row, column, *size, place
-                        scope.call(self.epilogue, dict(zip(self.corner, corner, strict=True)))
+                        self.apply_epilogue(row, column, size, place)
 
-    def prefetch_epilogue(self, row: Value, column: Value) -> None:
-        """The rows of a tile lie far apart, so no hardware fetches them while the tile is computed."""
-        b, roles, machine = self.b, self.roles, self.machine
-        for element in dict.fromkeys((self.stage.target, *self.stage.reads)):
-            size = element.dtype.size
-            is_large = points(element.axes, machine.hints) * size > machine.target.l2_bytes
-            if is_large and roles.m in element.axes and coefficient(element.offset, roles.n) == 1:
-                offset = substitute(element.offset, {axis: index.dim for axis, index in self.indices.items()})
-                for below in range(self.config.rows):
-                    first = self.scope.size(offset, {roles.m: row + below, roles.n: column})
-                    line = b.offset(self.scope.pointer(element.buffer), first, element.dtype)
-                    # The tile before has fetched the line in which this one starts.
-                    for byte in range(self.width * size - 1, -1, -CACHE_LINE):
-                        b.prefetch(b.offset(line, byte), 2)
-
-    def pack(self, columns: _Range, k: Value, depth: Value) -> None:
+    def pack(self, columns: Range, k: Value, depth: Value) -> None:
         b, roles = self.b, self.roles
         steps = self.step(roles.b, roles.k), self.step(roles.b, roles.n)
         together = _ROWS_PACKED_TOGETHER if step_of(roles.b, roles.n) == 1 else self.config.depth
@@ -259,7 +164,7 @@ class Blocks:
             panel = b.offset(self.panel(column, k, columns)[0], first * self.width, self.dtype)
             pack_panel(b, self.dtype, source, steps, size, panel, self.width)
 
-    def left(self, rows: _Range, row: Value, k: Value, depth: Value) -> tuple[Value, Value, Value]:
+    def left(self, rows: Range, row: Value, k: Value, depth: Value) -> tuple[Value, Value, Value]:
         """Where the register tile reads `a`, and its steps along m and k. Copies a strip at its first row."""
         b, roles = self.b, self.roles
         source = self.start_of(roles.a, roles.m, row, k)
@@ -273,21 +178,7 @@ class Blocks:
             pack_transposed(b, self.dtype, source, steps[1], size, strip, width, depth)
         return b.offset(strip, inside * width, self.dtype), b.constant(width), b.constant(1)
 
-    def source(self, column: Value, k: Value) -> tuple[Value, Value]:
-        """Where an element of `b` is before this task packs it, and how far apart the rows are."""
-        b, roles = self.b, self.roles
-        if self.prepacked is None:
-            return self.start_of(roles.b, roles.n, column, k), self.step(roles.b, roles.k)
-        *batch, depth, count = self.prepacked.shape
-        strides = dense_strides((*batch, ceil_divide(count, self.width) * self.width * depth))[:-1]
-        matrix = dot((index.dim for axis, index in self.indices.items() if axis in roles.b.axes), strides)
-        inside = column % self.width
-        offset = (
-            self.scope.size(matrix) + (column - inside) * self.scope.size(depth) + k * self.width + inside
-        )
-        return b.offset(self.scope.operand(self.prepacked), offset, self.dtype), b.constant(self.width)
-
-    def panel(self, column: Value, k: Value, columns: _Range) -> tuple[Value, Value]:
+    def panel(self, column: Value, k: Value, columns: Range) -> tuple[Value, Value]:
         """Where the register tile reads a panel, and how far apart its rows are."""
         if not self.packs:
             return self.source(column, k)
@@ -307,32 +198,5 @@ class Blocks:
         return b.select(is_needed, start, harmless), b.select(is_needed, 2 * row_step, 0)
 
 
-class _Range(NamedTuple):
-    start: Value
-    stop: Value
-
-    def size_at(self, first: Value, most: int, whole: Dim) -> Value:
-        """The length of the piece from `first` on. A constant, if such pieces divide the `whole` axis."""
-        b = first.builder
-        return (
-            b.constant(most)
-            if isinstance(whole, int) and whole % most == 0
-            else b.minimum(self.stop - first, most)
-        )
-
-
-def _block(number: Value, length: int, end: Value) -> _Range:
-    return _Range(number * length, end.builder.minimum(number * length + length, end))
-
-
 def _round_up(count: int, multiple: int) -> int:
     return multiple * math.ceil(count / multiple)
-
-
-def _even_share(total: int, most: int) -> int:
-    """The size of the equal blocks, each at most `most`, that cover `total` in as few as can be."""
-    return math.ceil(total / math.ceil(total / most))
-
-
-def _tail_or_whole(whole: Dim, block: int, tail: Symbol) -> Dim:
-    return min(whole, block) if isinstance(whole, int) and (whole % block == 0 or whole < block) else tail.dim

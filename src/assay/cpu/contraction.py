@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from assay.cpu.blocks import Blocks, Roles, TileConfig, step_of
+from assay.cpu.blocks import Blocks
 from assay.cpu.finish import with_product
+from assay.cpu.product import Roles, TileConfig, step_of
 from assay.cpu.rows import rows_configs, schedule_rows
+from assay.cpu.streamed import Streamed, can_stream
 from assay.cpu.task import Machine, Phase
 from assay.cpu.tile import DEEPEST_BLOCK, lanes_of, step_cycles, tile_shapes
 from assay.ir.dtypes import BOOL
@@ -47,18 +49,15 @@ def roles_of(stage: Stage, machine: Machine) -> Roles | None:
     options = []
     for a, b in (operands, operands[::-1]):
         own = [[axis for axis in stage.axes if axis in x.axes - y.axes] for x, y in ((a, b), (b, a))]
+        if own[1] and not own[0] and b.buffer.frozen:  # one row too takes the packed form of a constant
+            own[0] = [new_axis(1)]
         if all(own):
             m, n = max(own[0], key=lambda axis: points([axis], hints)), own[1][-1]
             batch = tuple(axis for axis in stage.axes if axis not in (m, n))
             rows, columns, depth = (points([axis], hints) for axis in (m, n, node.over[0]))
             # For each result: its share of whole vectors, of packing, and of a store that may be transposed.
-            cost = (
-                depth
-                * math.ceil(columns / lanes)
-                * lanes
-                / columns
-                * (1 + (2 if step_of(b, n) == 1 else 8) / rows)
-            )
+            packing = 0 if b.buffer.frozen else 2 if step_of(b, n) == 1 else 8
+            cost = depth * math.ceil(columns / lanes) * lanes / columns * (1 + packing / rows)
             cost += 0 if stride(stage.target.offset, n, hints) == 1 else 4 * lanes + depth / 8
             options.append((cost, Roles(a, b, m, n, node.over[0], batch)))
     return min(options, key=lambda option: option[0])[1] if options else None
@@ -73,21 +72,29 @@ def tile_configs(kernel: Kernel, machine: Machine) -> list[TileConfig]:
     m, n, k = (points([axis], machine.hints) for axis in (roles.m, roles.n, roles.k))
     lanes = lanes_of(target, roles.a.dtype)
 
+    streams = can_stream(roles, machine)
+
     def cycles(tile: tuple[int, int]) -> float:
         rows, vectors = tile
-        step = step_cycles(rows, vectors)
-        return math.ceil(m / rows) * math.ceil(n / (vectors * lanes)) * (step * k + 2 * rows * vectors + 40)
+        step, panels = step_cycles(rows, vectors), math.ceil(n / (vectors * lanes))
+        # All sizes of a model share the panels of its weights, so their width must not follow the rows.
+        tiles = 1 / rows if streams else math.ceil(m / rows)
+        return tiles * panels * (step * k + 2 * rows * vectors + 40)
 
     depth = math.ceil(k / math.ceil(k / DEEPEST_BLOCK) / lanes) * lanes
-    depth = depth if isinstance(roles.k.extent, int) else DEEPEST_BLOCK
-    configs = [TileConfig(*shape, depth) for shape in sorted(tile_shapes(target), key=cycles)[:4]]
-    return [*configs, replace(configs[0], depth=depth // 2)] if depth > 128 else configs
+    depth = depth if isinstance(roles.k.extent, int) or streams else DEEPEST_BLOCK
+    configs = [TileConfig(*shape, depth, streams) for shape in sorted(tile_shapes(target), key=cycles)[:4]]
+    if depth > 128:
+        configs.append(replace(configs[0], depth=depth // 2))
+    return [*configs, replace(configs[0], streams=False)] if streams else configs
 
 
 def schedule_contraction(kernel: Kernel, machine: Machine, config: TileConfig) -> list[Phase]:
     (stage,) = kernel.stages
     roles, hints = roles_of(stage, machine), machine.hints
     assert roles is not None and stage.contraction is not None
+    if config.streams:
+        return [Streamed(stage, roles, machine, config).phase()]
     depth = points([roles.k], hints)
     is_split = depth >= _LONG_SUM and points(stage.axes, hints) <= _SMALL_RESULT
     is_mirrored = _is_symmetric(roles) and min(depth, points([roles.m], hints)) >= _LEAST_MIRRORED

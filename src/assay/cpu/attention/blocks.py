@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from assay.cpu.attention import softmax
 from assay.cpu.attention.products import most_rows, multiply
 from assay.cpu.attention.ranges import Range, has_index_mask, highest
-from assay.cpu.blocks import step_of
+from assay.cpu.product import step_of
 from assay.cpu.rows import emit_subroutine
 from assay.cpu.task import TASK_COST, Machine, Phase, PhaseBuilder, Scope
 from assay.cpu.tile import Sums, lanes_of, pack_panel
