@@ -23,7 +23,7 @@ from assay.kernels.stage import Stage
 from assay.loops.builder import Variable
 from assay.loops.code import Value
 
-__all__ = ["Blocks", "TileConfig"]
+__all__ = ["Blocks", "TileConfig", "step_of"]
 
 _TASKS_FOR_EACH_THREAD = 6
 _PANEL_PADDING = WIDEST  # rows; the transposer writes whole squares

@@ -23,6 +23,7 @@ from assay.kernels.expr import (
     moved,
     replace_leaves,
 )
+from assay.kernels.integer import IntegerProduct
 from assay.kernels.stage import Stage
 from assay.ops import Elementwise
 
@@ -158,6 +159,7 @@ class _Printer:
             return f"{node.op.function if isinstance(node.op, Elementwise) else node.op.name}({operands})"
         if isinstance(node, Reduction):
             kind = "contraction" if node.contraction else node.kind
+            kind += f" in runs of {node.narrow_terms}" if isinstance(node, IntegerProduct) else ""
             return f"{kind} of {operands} for {self.loops(node.over)}"
         if isinstance(node, Nested):
             return f"{type(node).__name__.lower()} {node.kind}({operands}) along {self.loops(node.over)}"

@@ -25,6 +25,7 @@ from assay.kernels.expr import (
     op_cost,
     points,
 )
+from assay.kernels.integer import IntegerProduct
 from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage
 
@@ -56,10 +57,14 @@ def _work(kernel: Kernel, length_of: Callable[[Symbol], int]) -> float:
 
         total += count(stage.axes) * (6 if stage.scanned else 2 if stage.combine else 1)
         product = stage.contraction and stage.contraction.body
+        terms = product.args if product else ()
+        factors = stage.contraction.factors if isinstance(stage.contraction, IntegerProduct) else terms
         for node in stage.expressions:
             if node is product:
                 total += count(node.axes) / _PRODUCTS_FOR_EACH_UNIT
-            elif product and isinstance(node, Element) and node in product.args:
+            elif node in terms and isinstance(stage.contraction, IntegerProduct):
+                continue  # its factors count, as those of any product do
+            elif isinstance(node, Element) and node in factors:
                 total += count(node.axes) / (
                     _FROZEN_FOR_EACH_UNIT if node.buffer.frozen else _ELEMENTS_FOR_EACH_UNIT
                 )

@@ -12,7 +12,7 @@ from assay.ops import Broadcast, Elementwise, Matmul, Reduce, Reshape
 
 def expand_thin_matmuls(graph: Graph) -> Graph:
     def rule(builder: GraphBuilder, node: Node, inputs: list[Value]) -> Value | None:
-        if not isinstance(node.op, Matmul):
+        if type(node.op) is not Matmul:
             return None
         a, b = inputs
         *batch, m, k = a.shape

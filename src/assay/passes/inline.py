@@ -25,6 +25,7 @@ from assay.kernels.expr import (
     axes_in,
     new_axis,
 )
+from assay.kernels.integer import IntegerProduct
 from assay.kernels.steps import Place
 from assay.ops import (
     Attend,
@@ -34,6 +35,7 @@ from assay.ops import (
     Convert,
     Elementwise,
     Gather,
+    IntegerMatmul,
     Iota,
     Matmul,
     Ordering,
@@ -122,7 +124,10 @@ class Inliner:
             k = new_axis(inputs[0].shape[-1])
             *batch, m, n = index
             a, b = self.strided(inputs[0], (*batch, m, k.dim)), self.strided(inputs[1], (*batch, k.dim, n))
-            result = Reduction("sum", (k,), Apply(Elementwise("multiply"), dtype, a, b), contraction=True)
+            if isinstance(op, IntegerMatmul):
+                result = IntegerProduct(k, a, b, op.narrow_terms)
+            else:
+                result = Reduction("sum", (k,), Apply(Elementwise("multiply"), dtype, a, b), contraction=True)
         elif isinstance(op, Conv):
             result = self.convolution(op, inputs[0], inputs[1], index)
         elif isinstance(op, Attend):

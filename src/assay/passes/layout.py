@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from assay.ir.size import Shape, Symbol
-from assay.kernels.expr import Convolution, Element, Hints, Pick
+from assay.kernels.expr import Convolution, Element, Hints, Pick, Reduction, postorder
 from assay.kernels.stage import Stage, stride
 
 
@@ -13,6 +15,8 @@ def order_of_reads(stage: Stage, index: Shape, hints: Hints) -> list[int] | None
     if isinstance(stage.contraction, Convolution):  # the channels go last, where the vectors are
         channels = stage.contraction.body.args[1].axes
         return sorted(range(len(index)), key=lambda position: axes.get(position) in channels)
+    if stage.contraction and (order := _order_of_product(stage.contraction, axes, len(index), hints)):
+        return order
     orders = [
         sorted(
             range(len(index)),
@@ -22,6 +26,25 @@ def order_of_reads(stage: Stage, index: Shape, hints: Hints) -> list[int] | None
         if len(axes) > 1 and own.keys() >= set(axes.values())
     ]
     return min(orders, default=None)
+
+
+def _order_of_product(
+    product: Reduction, axes: Mapping[int, Symbol], rank: int, hints: Hints
+) -> list[int] | None:
+    """For a product by a constant: its rows and then its columns, however views have split or turned them."""
+    rows, columns = sorted(
+        (node for node in postorder(product.body) if isinstance(node, Element)), key=lambda x: x.buffer.frozen
+    )
+    if len(axes) < 3 or rows.buffer.frozen or not columns.buffer.frozen:
+        return None
+
+    def key(position: int) -> tuple[bool, int]:
+        if position not in axes:
+            return False, 0
+        is_column = axes[position] not in rows.axes
+        return is_column, -stride((columns if is_column else rows).offset, axes[position], hints)
+
+    return sorted(range(rank), key=key)
 
 
 def _moving_axes(stage: Stage) -> dict[Element, dict[Symbol, Symbol]]:
