@@ -11,6 +11,8 @@ from assay.onnx.reference import run_reference
 if TYPE_CHECKING:
     from assay.onnx.runner import Runner
 
+BODY_NEEDS_STEPS = "the function that defines it needs the value of computed data"
+
 
 class Way(NamedTuple):
     run: Callable[[dict[str, Any]], list[Any]]  # from all that the node reads to its outputs

@@ -1,8 +1,9 @@
-"""Runs one node in ONNX's reference implementation."""
+"""Runs one node in ONNX's reference implementation, and tells which ops can run at all."""
 
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,35 +11,75 @@ import numpy as np
 
 from assay.errors import AssayError, error
 from assay.onnx.model import Node
+from assay.onnx.room import refuse_large_result
 from assay.onnx.values import map_tensors
+
+_evaluators: weakref.WeakKeyDictionary[Node, Any] = weakref.WeakKeyDictionary()
+
+
+def is_known(domain: str, op: str, version: int) -> bool:
+    """Whether the op has a lowering, a function body, or an implementation in ONNX's reference."""
+    from assay.onnx.ops.table import table
+
+    return (domain, op) in table() or _is_known_to_onnx(domain, op, version)
+
+
+@functools.lru_cache(maxsize=256)
+def _is_known_to_onnx(domain: str, op: str, version: int) -> bool:
+    import onnx
+
+    from assay.onnx.functions import schema_with_body
+
+    if not onnx.defs.has(op, version, domain):
+        return False
+    if schema_with_body(domain, op, version):
+        return True
+    from onnx.reference import ReferenceEvaluator  # last, as importing it is slow
+
+    # Its tables of ops are private, but it looks a node up as soon as it is given one.
+    node = onnx.helper.make_node(op, [], [], domain=domain)
+    try:
+        ReferenceEvaluator(onnx.helper.make_graph([node], "node", [], []), {domain: version})
+    except NotImplementedError:
+        return False
+    except Exception:  # it was found, and misses its attributes
+        return True
+    return True
 
 
 def run_reference(node: Node, operands: Mapping[str, Any]) -> list[Any]:
     """`operands` has all that the node reads. The results are arrays of their own, in C order."""
+    if (node.domain, node.op) == ("", "Constant") and isinstance(node.attributes.get("value"), np.ndarray):
+        return [_owned(node.attributes["value"])]
     try:
+        feed = {name: operands[name] for name in node.reads}
+        refuse_large_result(node, feed)
         with np.errstate(all="ignore"):
-            feed = {name: operands[name] for name in node.reads}
             results = _evaluator(node).run([name for name in node.outputs if name], feed)
-    except (AssayError, MemoryError):
+        given = iter(results)
+        return [map_tensors(_owned, next(given)) if name else None for name in node.outputs]
+    except AssayError:
         raise
+    except MemoryError as cause:
+        raise error(MemoryError, f"{node.title}: {cause}", node.location) from cause
     except Exception as cause:
-        kind = NotImplementedError if isinstance(cause, NotImplementedError) else ValueError
+        kind = next((x for x in (NotImplementedError, IndexError) if isinstance(cause, x)), ValueError)
         raise error(kind, f"{node.title} failed in ONNX's reference: {cause}", node.location) from cause
-    given = iter(results)
-    return [map_tensors(_owned, next(given)) if name else None for name in node.outputs]
 
 
 def _owned(result: Any) -> Any:
-    return result if isinstance(result, dict) else np.array(result, order="C")
+    return dict(result) if isinstance(result, dict) else np.array(result, order="C")
 
 
-@functools.lru_cache(maxsize=256)
 def _evaluator(node: Node) -> Any:
-    from onnx import helper
-    from onnx.reference import ReferenceEvaluator
+    if node not in _evaluators:
+        from onnx import helper
+        from onnx.reference import ReferenceEvaluator
 
-    inputs, outputs = (
-        [helper.make_empty_tensor_value_info(name) for name in names if name]
-        for names in (node.reads, node.outputs)
-    )
-    return ReferenceEvaluator(helper.make_graph([node.proto], "node", inputs, outputs), dict(node.opsets))
+        inputs, outputs = (
+            [helper.make_empty_tensor_value_info(name) for name in names if name]
+            for names in (node.reads, node.outputs)
+        )
+        graph = helper.make_graph([node.proto], "node", inputs, outputs)
+        _evaluators[node] = ReferenceEvaluator(graph, dict(node.opsets))
+    return _evaluators[node]

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from assay.errors import AssayError, error
 from assay.ir.dtypes import I64
 from assay.ir.graph import Array, Value
+from assay.onnx.functions import body_of
+from assay.onnx.host_steps import BODY_NEEDS_STEPS
 from assay.onnx.known import Known, NeedsValue
 from assay.onnx.model import Graph, Node
 from assay.onnx.ops.table import lowering_of
@@ -17,7 +21,7 @@ from assay.onnx.reference import run_reference
 from assay.onnx.trace import SegmentTrace
 from assay.onnx.values import Narrow, entered, has_narrow, map_tensors
 from assay.ops import Constant
-from assay.tracing.arrays import concrete, is_traced
+from assay.tracing.arrays import Untraceable, concrete, is_traced
 from assay.tracing.arrays.examples import NOTHING, SCALARS
 from assay.tracing.arrays.operands import as_array
 from assay.tracing.arrays.state import NoLowering, running
@@ -27,14 +31,18 @@ _SELECTING = frozenset(["Gather", "Slice", "Split"])
 
 
 class Scope:
-    """The outermost takes the names that it does not know from the trace's inputs."""
+    """The outermost takes the names that it does not know from the trace's inputs.
+
+    Values end with the region in which they were made. So a scope lies within one region, and never adds to
+    the scopes round it.
+    """
 
     def __init__(self, trace: SegmentTrace, plan: Plan, outer: Scope | None = None) -> None:
         self.trace, self.plan, self._outer = trace, plan, outer
         self.known: Known = outer.known if outer else Known(trace)
         self.values: dict[str, Any] = {}
-        # With the plan that defines each. They are made anew in a region, whose nodes end with it.
-        self._frozen: dict[tuple[Plan, str], Any] = {}
+        # By the plan that defines each.
+        self._frozen: ChainMap[tuple[Plan, str], Any] = outer._frozen.new_child() if outer else ChainMap()
         self._arrays: dict[object, Any] = outer._arrays if outer else {}
 
     def get(self, name: str) -> Any:
@@ -53,26 +61,62 @@ class Scope:
         results = self._results(node, list(map(self.get, node.inputs)))
         self.values.update(zip(node.outputs, results, strict=False))
 
-    def inline(self, graph: Graph, arguments: Sequence[Any]) -> list[Any]:
-        inner = Scope(self.trace, self.plan.inner(graph), self)
-        inner.values.update(zip(graph.inputs, (map_tensors(_value, x) for x in arguments), strict=True))
-        for node in inner.plan.nodes:
+    def inline(self, plan: Plan, arguments: Sequence[Any]) -> list[Any]:
+        inner, names = Scope(self.trace, plan, self), plan.graph.inputs
+        if len(names) != len(arguments):
+            raise ValueError(f"its graph takes {len(names)} inputs, and is given {len(arguments)}")
+        inner.values.update(zip(names, (map_tensors(_value, x) for x in arguments), strict=True))
+        for node in plan.nodes:
             inner.lower(node)
-        return list(map(inner.get, graph.outputs))
+        return list(map(inner.get, plan.outputs))
 
     def _results(self, node: Node, operands: list[Any]) -> list[Any]:
         outer, running.location = running.location, node.location
         try:
-            lowering = lowering_of(node)
-            if not lowering.takes_narrow and any(map(has_narrow, operands)):
-                raise NoLowering("it has no lowering for types narrower than float16")
-            given = lowering.call(Lowering(self, node), operands)
-            results = [map_tensors(_value, x) for x in (given if type(given) is tuple else (given,))]
-            if any(node.outputs[len(results) :]):
-                raise NoLowering(f"only {len(results)} of its outputs have a lowering")
+            try:
+                results = self._by_lowering(node, operands)
+            except NeedsValue:
+                raise
+            except NoLowering as cause:
+                results = self._by_body(node, operands, cause)
+            for result in results:
+                map_tensors(lambda x: self.trace.require_room(x.shape, x.dtype.size), result)
             return list(map(self._tidied, results)) if node.op in _SELECTING else results
+        except (ValueError, IndexError, MemoryError) as cause:
+            if isinstance(cause, AssayError):
+                raise
+            kind = next(base for base in (IndexError, MemoryError, ValueError) if isinstance(cause, base))
+            raise error(kind, f"{node.title}: {cause}", node.location) from cause
         finally:
             running.location = outer
+
+    def _by_lowering(self, node: Node, operands: list[Any]) -> list[Any]:
+        lowering = lowering_of(node)
+        if not lowering.takes_narrow and any(map(has_narrow, operands)):
+            raise NoLowering("it has no lowering for types narrower than float16")
+        try:
+            # With arrays of its own, since the body needs the operands as they were.
+            own = [map_tensors(lambda x: new_array(x.read()), x) for x in operands]
+            given = lowering.call(Lowering(self, node), own)
+            results = [map_tensors(_value, x) for x in (given if type(given) is tuple else (given,))]
+        except Untraceable as refusal:
+            self.trace.failure = None
+            raise NoLowering(refusal.reason) from None
+        if any(node.outputs[len(results) :]):
+            raise NoLowering(f"only {len(results)} of its outputs have a lowering")
+        return results
+
+    def _by_body(self, node: Node, operands: list[Any], cause: NoLowering) -> list[Any]:
+        if node.graphs or (body := body_of(node, operands)) is None:
+            raise cause
+        try:
+            given = [x for x, name in zip(operands, node.inputs, strict=True) if name]
+            results = iter(self.inline(Plan(body), given))
+        except NeedsValue:
+            raise NeedsValue(BODY_NEEDS_STEPS) from None
+        except NoLowering:
+            raise cause from None
+        return [map_tensors(_value, next(results)) if name else None for name in node.outputs]
 
     def _tidied(self, result: Any) -> Any:
         """The fixed sizes that were picked from a symbolic shape, as a constant that passes can fold."""
@@ -134,13 +178,14 @@ class Lowering:
         self.scope, self.node = scope, node
         self.version = node.version
         self.output_count = len(node.outputs)
+        self._held = 0
 
     def wants(self, position: int) -> bool:
         """Whether the node has that output."""
         return position < len(self.node.outputs) and bool(self.node.outputs[position])
 
     def ints(self, x: Any) -> list[Any]:
-        """An integer tensor's elements, flat. Those that differ between runs are traced ints.
+        """A small tensor's elements, flat. Those that differ between runs are traced Python numbers.
 
         If they depend on computed data, the segment ends before this node, and the next one is given them. So
         ask before adding ops.
@@ -151,12 +196,15 @@ class Lowering:
         """A tensor as a real array, to which the code is then held. For axes, scales and the like."""
         if (fixed := self.constant(x)) is not None:
             return fixed
-        numbers = self.ints(x)
-        array = np.array([n.example if is_traced(n) else n for n in numbers], x.dtype)
-        if not self.scope.trace.history.admits((self.node, len(numbers)), array):
+        return np.array(self.held(self.ints(x)), x.dtype).reshape(concrete(x.shape))
+
+    def held(self, numbers: Sequence[Any]) -> list[Any]:
+        """Numbers as plain ones, to which the code is then held. Only so many values get code of their own."""
+        self._held += 1
+        examples = np.array([n.example if is_traced(n) else n for n in numbers])
+        if not self.scope.trace.history.admits((self.node.name, self.node.outputs, self._held), examples):
             raise NoLowering("an operand that its code is made for keeps changing")
-        concrete(numbers)
-        return array.reshape(concrete(x.shape))
+        return list(map(concrete, numbers))
 
     def constant(self, x: Any) -> Array | None:
         """A tensor's data if it is the same in every run, and otherwise None."""
@@ -167,4 +215,4 @@ class Lowering:
 
     def inline(self, graph: Graph, arguments: Sequence[Any] = ()) -> list[Any]:
         """The outputs of one of the node's graphs."""
-        return self.scope.inline(graph, arguments)
+        return self.scope.inline(self.scope.plan.inner(graph), arguments)

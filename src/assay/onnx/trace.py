@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from assay.ir.dtypes import F64
 from assay.ir.graph import Array, Value
+from assay.ir.size import Shape, product
 from assay.onnx.history import History
+from assay.onnx.room import memory_bytes, refuse_past_memory
 from assay.onnx.values import entered, is_narrow
 from assay.tracing.arrays import Trace, TracedArray, TracedScalar
+from assay.tracing.arrays.found_sizes import size_as_value
 from assay.tracing.arrays.prelude import input_name
-from assay.tracing.arrays.sizes import LARGEST_PASSED
+from assay.tracing.arrays.sizes import FOUND, LARGEST_PASSED, PASSED, mentions
 from assay.tracing.arrays.state import NoLowering
 from assay.tracing.arrays.traced_array import new_array
 from assay.tracing.arrays.traced_scalar import passed_dim
@@ -46,6 +50,28 @@ class SegmentTrace(Trace):
         if name not in self._fetched:
             self._fetched[name] = self._enter(self._real[name], f"given[{self.prelude.name(name)}]", name)
         return self._fetched[name]
+
+    def require_room(self, dims: Shape, itemsize: int, *, may_grow: bool = False) -> None:
+        """Refuses a tensor that can't fit in memory.
+
+        Later runs are held to that too if a size is a number from the feed, or if the tensor `may_grow` far
+        past those that it is made of. The guard is Python, whose products don't overflow.
+        """
+        sizes = self.sizes
+        if all(type(dim) is int for dim in dims):
+            return refuse_past_memory(cast(tuple[int, ...], dims), itemsize)
+        if not any(mentions(dim, FOUND) for dim in dims):
+            refuse_past_memory([sizes.example(dim) for dim in dims], itemsize)
+            if may_grow or any(mentions(dim, PASSED) for dim in dims):
+                count = sizes.resolve(product(dim for dim in dims if dim != 0))
+                limit = 2**59 if 0 in dims else memory_bytes()
+                self.prelude.guard(f"{sizes.source(count)} <= {limit // itemsize}")
+        elif may_grow:
+            needed = self.literal(itemsize, F64)
+            for dim in dims:
+                needed = self.apply("multiply", needed, self.convert(size_as_value(dim), F64))
+            problem = f"a tensor would take {{0}} bytes, and this machine has {memory_bytes():,}"
+            self.require(self.apply("less_equal", needed, memory_bytes()), MemoryError, problem, needed)
 
     def contents(self, value: Value) -> list[Any]:
         """An input's elements, for Python. Integers that have changed stay symbolic; the rest get a guard."""
