@@ -199,7 +199,7 @@ class Lowering:
         return np.array(self.held(self.ints(x)), x.dtype).reshape(concrete(x.shape))
 
     def held(self, numbers: Sequence[Any]) -> list[Any]:
-        """Numbers as plain ones, to which the code is then held. Only so many values get code of their own."""
+        """Numbers as plain ones, to which the code is then held. Only so many values get their own code."""
         self._held += 1
         examples = np.array([n.example if is_traced(n) else n for n in numbers])
         if not self.scope.trace.history.admits((self.node.name, self.node.outputs, self._held), examples):
