@@ -7,15 +7,16 @@ import math
 from typing import Any
 
 from assay.onnx.ops.common import Lowering, np, widened
+from assay.onnx.ops.gelu_forms import as_gelu
 from assay.onnx.ops.narrow import decode
-from assay.onnx.ops.numbers import fixed_number, literal, special, truncated_quotient
+from assay.onnx.ops.numbers import alike, fixed_number, literal, special, truncated_quotient
 from assay.onnx.ops.table import lowers
 from assay.tracing.arrays.operands import spread
 from assay.tracing.arrays.state import active
 from assay.tracing.arrays.traced_array import new_array
 
 _UFUNCS = {
-    **{"Add": "add", "Sub": "subtract", "Mul": "multiply", "Neg": "negative", "Abs": "absolute"},
+    **{"Add": "add", "Sub": "subtract", "Neg": "negative", "Abs": "absolute"},
     **{"Sign": "sign", "Reciprocal": "reciprocal", "Sqrt": "sqrt"},
     **{"Floor": "floor", "Ceil": "ceil", "Round": "rint"},
     **{"Exp": "exp", "Expm1": "expm1", "Log": "log", "Log1p": "log1p"},
@@ -30,15 +31,6 @@ _UFUNCS = {
 }
 
 
-def alike(*operands: Any) -> tuple[Any, ...]:
-    """NumPy would promote operands that ONNX forbids."""
-    if len({x.element for x in operands}) > 1:
-        raise ValueError(
-            f"its operands must have one type, not {' and '.join(str(x.dtype) for x in operands)}"
-        )
-    return operands
-
-
 @lowers(*_UFUNCS)
 def ufunc(node: Lowering, *operands: Any) -> Any:
     function = getattr(np, _UFUNCS[node.node.op])
@@ -50,6 +42,12 @@ def ufunc(node: Lowering, *operands: Any) -> Any:
 @lowers("Where")
 def where(node: Lowering, condition: Any, a: Any, b: Any) -> Any:
     return np.where(condition, *alike(a, b))
+
+
+@lowers("Mul")
+def multiply(node: Lowering, a: Any, b: Any) -> Any:
+    gelu = as_gelu(*(x.read() for x in alike(a, b)))
+    return a * b if gelu is None else gelu
 
 
 @lowers("Div")

@@ -10,6 +10,15 @@ from assay.tracing.arrays.state import active
 from assay.tracing.arrays.traced_array import new_array
 
 
+def alike(*operands: Any) -> tuple[Any, ...]:
+    """NumPy would promote operands that ONNX forbids."""
+    if len({x.element for x in operands}) > 1:
+        raise ValueError(
+            f"its operands must have one type, not {' and '.join(str(x.dtype) for x in operands)}"
+        )
+    return operands
+
+
 def literal(number: float, like: Any) -> Any:
     """In the dtype of `like`. A Python float would widen bfloat16."""
     return new_array(active().literal(number, like.element))

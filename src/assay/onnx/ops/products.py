@@ -1,16 +1,21 @@
-"""Matrix products."""
+"""Matrix products and determinants."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from assay.onnx.ops.common import Lowering
+from assay.onnx.ops.common import Lowering, np, widened
+from assay.onnx.ops.numbers import alike
 from assay.onnx.ops.table import lowers
+from assay.tracing.arrays import is_traced
+from assay.tracing.arrays.state import NoLowering
+
+_MOST_ELIMINATED = 8  # rows; each adds kernels, and LAPACK is quick on larger matrices
 
 
 @lowers("MatMul")
 def matmul(node: Lowering, a: Any, b: Any) -> Any:
-    return a @ b
+    return np.matmul(*alike(a, b)).astype(a.dtype)
 
 
 @lowers("Gemm")
@@ -25,6 +30,36 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Any:
-    result = (a.T if transA else a) @ (b.T if transB else b)
+    if b.ndim != 2 or (a.ndim != 2 and node.version < 29):
+        raise ValueError(f"it multiplies matrices, not tensors of {a.ndim} and {b.ndim} axes")
+    left, right = alike(np.swapaxes(a, -1, -2) if transA and a.ndim > 1 else a, b.T if transB else b)
+    if alpha == 1 and (c is None or beta == 0):
+        return matmul(node, left, right)
+    result = widened(left) @ widened(right)
     result = result if alpha == 1 else result * alpha
-    return result if c is None else result + (c if beta == 1 else c * beta)
+    if c is not None and beta != 0:
+        result = result + np.broadcast_to(widened(c) if beta == 1 else widened(c) * beta, result.shape)
+    return result.astype(a.dtype)
+
+
+@lowers("Einsum")
+def einsum(node: Lowering, *operands: Any, equation: str) -> Any:
+    return np.einsum(equation, *map(widened, alike(*operands))).astype(operands[0].dtype)
+
+
+@lowers("Det")
+def determinant(node: Lowering, x: Any) -> Any:
+    """Gaussian elimination with the largest pivot of each column, on all matrices of a stack at once."""
+    if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
+        raise ValueError("it needs square matrices")
+    if is_traced(size := x.shape[-1]) or size > _MOST_ELIMINATED:
+        raise NoLowering(f"only a fixed size of at most {_MOST_ELIMINATED} rows is compiled")
+    rest, result = x.astype(np.float64), np.ones((*x.shape[:-2], 1, 1))
+    for rows in range(size, 0, -1):
+        place = np.argmax(np.abs(rest[..., :1]), -2, keepdims=True)
+        chosen = np.take_along_axis(rest, place, -2)
+        pivot = chosen[..., :1]
+        result = result * np.where(place == 0, pivot, -pivot)
+        others = np.where(np.arange(1, rows)[:, None] == place, rest[..., :1, :], rest[..., 1:, :])
+        rest = others[..., 1:] - others[..., :1] / np.where(pivot == 0, 1, pivot) * chosen[..., 1:]
+    return result[..., 0, 0].astype(x.dtype)
