@@ -176,7 +176,10 @@ class Convolution(Reduction):
 
 
 class Attended(Nested):
-    """The softmax of the body along its one axis, times `values`, summed along that axis."""
+    """The softmax of the body along its one axis, times `values`, summed along that axis.
+
+    `kind` is "softmax", or "zeroed_softmax" if a softmax that is NaN counts as zeros.
+    """
 
     __slots__ = ()
 

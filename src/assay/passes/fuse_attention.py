@@ -21,6 +21,7 @@ from assay.passes.remove_dead_code import remove_dead_code
 # Queries fill the vector lanes, and the results of a few of them stay in cache.
 _FEWEST_QUERIES, _MOST_COLUMNS = 8, 512
 _DIVIDE, _MULTIPLY, _SUBTRACT, _EXP = map(Elementwise, ("divide", "multiply", "subtract", "exp"))
+_WHERE, _IS_NAN = map(Elementwise, ("where", "isnan"))
 
 
 class _At(NamedTuple):
@@ -71,6 +72,7 @@ class _Match(NamedTuple):
     scores: _At  # as seen from the product's first operand
     product: _At  # as seen from the node that is replaced
     inside: frozenset[Node]  # nothing else may use these
+    zeroes_nan: bool
 
 
 def _holds(dtype: DType, other: DType | None) -> bool:
@@ -95,7 +97,8 @@ def fuse_attention(graph: Graph) -> Graph:
         scores = _viewed(builder, new[match.scores.value], match.scores.path)
         values = new[match.product.value.node.inputs[1]]
         dtype = F64 if F64 in (scores.dtype, values.dtype) else F32
-        result = builder.add(Attend(), _cast(builder, scores, dtype), _cast(builder, values, dtype))
+        operands = _cast(builder, scores, dtype), _cast(builder, values, dtype)
+        result = builder.add(Attend(match.zeroes_nan), *operands)
         return _cast(builder, _viewed(builder, result, match.product.path), node.output.dtype)
 
     return remove_dead_code(rewrite(graph, rule))
@@ -116,17 +119,27 @@ def _match(node: Node) -> _Match | None:
     root = _At(node.output, fresh_index(node.output.shape)[1])
     is_product = isinstance(node.op, Matmul)
     for product, late_total in [(root, None)] if is_product else _quotients(root):
-        if not isinstance(product.op, Matmul) or not _pays(product.value):
+        if type(product.op) is not Matmul or not _pays(product.value):
             continue
         assert product.value.node is not None
         key = new_axis(product.value.node.inputs[0].shape[-1])
         left = _At(product.value.node.inputs[0], (*product.element[:-1], key.dim)).source()
+        left, test = (left, ()) if late_total else _before_zeroing(left)
         for weights, total in [(left, late_total)] if late_total else _quotients(left):
             terms = _reduced(total, "sum", key)
             if terms and (terms := terms.source()).is_same(weights) and (scores := _scores(weights, key)):
-                inside = frozenset((*product.path, product.value.node, *scores.path, *terms.path))
-                return _Match(scores, product, inside)
+                inside = frozenset((*product.path, product.value.node, *scores.path, *terms.path, *test))
+                return _Match(scores, product, inside, bool(test))
     return None
+
+
+def _before_zeroing(at: _At) -> tuple[_At, tuple[Node, ...]]:
+    """The `x` of `where(isnan(x), 0, x)` and the nodes of the test, or else the element itself."""
+    if at.op == _WHERE and (test := at.operand(0).exact_source()).op == _IS_NAN:
+        zero, x, tested = at.operand(1).value, at.operand(2).source(), test.operand(0).source()
+        if not zero.shape and constant_of(zero) == 0 and tested.is_same(x):
+            return x, tested.path
+    return at, ()
 
 
 def _pays(product: Value) -> bool:

@@ -133,7 +133,8 @@ class Inliner:
         elif isinstance(op, Attend):
             key, (*batch, query, column) = new_axis(inputs[0].shape[-1]), index
             scores = self.element(inputs[0], (*batch, query, key.dim))
-            result = Attended("softmax", (key,), scores, self.strided(inputs[1], (*batch, key.dim, column)))
+            values = self.strided(inputs[1], (*batch, key.dim, column))
+            result = Attended("zeroed_softmax" if op.zeroes_nan else "softmax", (key,), scores, values)
         elif isinstance(op, Gather):
             x, *indices = inputs
             rank = indices[0].type.rank

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from assay.ir.dtypes import DType
-from assay.ir.graph import Graph, GraphBuilder, Node, Op, TensorType, Value, result_types, rewrite
+from assay.ir.dtypes import BOOL, DType
+from assay.ir.graph import Array, Graph, GraphBuilder, Node, Op, TensorType, Value, result_types, rewrite
 from assay.ops import (
     Bitcast,
     Broadcast,
@@ -19,6 +19,7 @@ from assay.ops import (
     Elementwise,
     Gather,
     HostCall,
+    Iota,
     Matmul,
     NativeCall,
     Nonzero,
@@ -30,6 +31,7 @@ from assay.ops import (
     Slice,
     Transpose,
     Update,
+    View,
 )
 from assay.ops.reduction import identity
 from assay.passes.fold_constants import constant_of
@@ -37,8 +39,10 @@ from assay.passes.fold_constants import constant_of
 
 def simplify(graph: Graph) -> Graph:
     def rule(builder: GraphBuilder, node: Node, inputs: list[Value]) -> Value | None:
-        if len(node.outputs) != 1 or node.op.regions or isinstance(node.op, HostCall | NativeCall | Constant):
+        if len(node.outputs) != 1 or node.op.regions or isinstance(node.op, HostCall | NativeCall):
             return None
+        if isinstance(node.op, Constant):
+            return _even_mask(builder, node.op.value, node.output.type)
         if 0 in node.output.shape:
             return _filled(builder, 0, node.output.type)
         return _add(builder, node.op, *inputs)
@@ -58,6 +62,13 @@ def _made_by(value: Value, kind: type[Op]) -> Any:
 
 def _filled(builder: GraphBuilder, number: float, type: TensorType) -> Value:
     return _add(builder, Broadcast(type.shape), builder.add(Constant.scalar(number, type.dtype)))
+
+
+def _even_mask(builder: GraphBuilder, data: Array, type: TensorType) -> Value | None:
+    """Exporters write out a mask that hides nothing."""
+    if type.dtype is BOOL and data.ndim and data.size and (data.all() or not data.any()):
+        return _filled(builder, data.flat[0], type)
+    return None
 
 
 def _reshape_or_broadcast(builder: GraphBuilder, op: Reshape | Broadcast, x: Value) -> Value | None:
@@ -161,8 +172,20 @@ def _search(builder: GraphBuilder, op: SearchSorted | Nonzero, x: Value, *values
 def _elementwise(builder: GraphBuilder, op: Elementwise, *inputs: Value) -> Value | None:
     (result,) = result_types(op, inputs)
     operands = [_repeated(value) or value for value in inputs]
-    value = _with_constant(builder, op.function, operands) or builder.add(op, *operands)
+    value = _with_constant(builder, op.function, operands) or builder.add(op, *_before_broadcast(operands))
     return _add(builder, Broadcast(result.shape), value)
+
+
+def _before_broadcast(operands: list[Value]) -> list[Value]:
+    """Smaller operands, if all but the scalars repeat theirs in the same way."""
+    sources = [spread.inputs[0] if (spread := _made_by(x, Broadcast)) else x for x in operands]
+    return sources if len({x.shape for x in sources} - {()}) == 1 else operands
+
+
+def _is_position(x: Value) -> bool:
+    while view := _made_by(x, View):
+        x = view.inputs[0]
+    return bool(_made_by(x, Iota))
 
 
 def _with_constant(builder: GraphBuilder, function: str, operands: list[Value]) -> Value | None:
@@ -170,6 +193,12 @@ def _with_constant(builder: GraphBuilder, function: str, operands: list[Value]) 
     numbers = [None if x.shape or (data := constant_of(x)) is None else data.item() for x in operands]
     if function == "where" and numbers[0] is not None:
         return operands[1 if numbers[0] else 2]
+    if dtype is BOOL and function in ("bitwise_and", "bitwise_or"):
+        for side, number in enumerate(numbers):
+            if number is not None:
+                return operands[1 - side if number == (function == "bitwise_and") else side]
+    if function in ("less", "greater_equal") and numbers[1] == 0 and _is_position(operands[0]):
+        return builder.add(Constant.scalar(function == "greater_equal", BOOL))
     if len(operands) != 2 or dtype.kind not in "iuf":
         return None
     for side in (1, 0) if function in ("add", "multiply") else (1,):

@@ -54,6 +54,7 @@ class Blocks:
     def __init__(self, parts: Attention, machine: Machine, config: AttentionConfig) -> None:
         self.parts, self.config, self.target = parts, config, machine.target
         self.dtype, self.is_plain = parts.node.dtype, config.algorithm == "plain"
+        self.zeroes_nan = parts.node.kind == "zeroed_softmax"
         self.width = config.vectors * lanes_of(self.target, self.dtype)
         self.machine = replace(machine, hints={**machine.hints, _QUERIES: self.width, _KEYS: config.keys})
         self.builder = PhaseBuilder(self.target)
@@ -117,7 +118,7 @@ class Blocks:
             state, count = self.state(scope, query), b.minimum(stop - query, self.width)
             panel: dict[Symbol, Operand] = {_QUERY: query, _QUERIES: count}
             with b.when(scope.size(extent(parts.key)) > 0):
-                is_not_finite = b.call(softmax.normalise(*shape), state, columns, count)
+                is_not_finite = b.call(softmax.normalise(*shape, self.zeroes_nan), state, columns, count)
                 # Only the true probabilities tell an infinity from a NaN, or from an early overflow.
                 with b.when(is_not_finite, rare=True):
                     scope.call(sweep, panel | {_IS_REPEAT: 1})
@@ -240,7 +241,7 @@ class Blocks:
                         columns = b.select(key > 0, scope.size(self.columns), 0)
                         b.call(softmax.weigh(*shape, self.is_plain), weights, seen, state, columns)
                     with b.otherwise():
-                        b.call(softmax.weigh_again(*shape), weights, seen, state)
+                        b.call(softmax.weigh_again(*shape, self.zeroes_nan), weights, seen, state)
                     scope.call(self.multiply_values(), panel)
         scope.values = given
         return scope
@@ -281,9 +282,10 @@ class Blocks:
         peaks = [b.variable(b.constant(-math.inf, dtype, lanes)) for _ in range(0, self.width, lanes)]
 
         def finish(sums: Sums, row: Value) -> None:
-            for vectors in sums.rows if self.is_uniform else ():
+            for below, vectors in enumerate(sums.rows if self.is_uniform else ()):
+                own = scope.values[_KEY] + b.minimum(row + below, scope.values[_KEYS] - 1)
                 for total, peak in zip(vectors, peaks, strict=True):
-                    total.set(self.uniform_score(scope, found, total.get()))
+                    total.set(self.uniform_score(scope, found, total.get(), own))
                     peak.set(b.maximum(total.get(), peak.get()))
             sums.store(b.offset(scope.pointer(self.products), row * self.width, dtype), self.width)
 
@@ -295,11 +297,12 @@ class Blocks:
             b.store(self.state(scope, query, softmax.PEAK), number * lanes, peak.get())
         return scope
 
-    def uniform_score(self, scope: Scope, found: Product, product: Value) -> Value:
+    def uniform_score(self, scope: Scope, found: Product, product: Value, key: Value) -> Value:
         known: dict[Expr, Value] = {found.node: product}
         for node in postorder(self.parts.node.body, into_bodies=False):
             if isinstance(node, Element):
-                known[node] = scope.b.load(self.address(scope, node, {}), 0, node.dtype, fixed=True)
+                address = self.address(scope, node, {self.parts.key: key})
+                known[node] = scope.b.load(address, 0, node.dtype, fixed=True)
             elif isinstance(node, Apply) and isinstance(node.op, Elementwise):
                 known[node] = apply(scope.b, node.op.function, node.dtype, *(known[x] for x in node.args))
         return known[self.parts.node.body]
@@ -333,11 +336,11 @@ class Blocks:
 
 
 def _is_uniform(parts: Attention) -> bool:
-    """Whether each score is the same cheap arithmetic on its product, as when there is only a scale."""
+    """Whether all queries do the same cheap arithmetic on a product, as with a scale and a mask of keys."""
 
     def fits(node: Expr) -> bool:
         if isinstance(node, Element):
-            return parts.query not in node.axes and parts.key not in node.axes
+            return parts.query not in node.axes
         return (
             isinstance(node, Apply)
             and isinstance(node.op, Elementwise)

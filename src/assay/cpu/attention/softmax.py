@@ -123,7 +123,7 @@ def weigh(target: Target, dtype: DType, vectors: int, is_plain: bool) -> Functio
 
 
 @functools.lru_cache(maxsize=64)
-def weigh_again(target: Target, dtype: DType, vectors: int) -> Function:
+def weigh_again(target: Target, dtype: DType, vectors: int, zeroes_nan: bool) -> Function:
     """`f(scores, keys, state)` turns scores into probabilities, once the maximum and the total are final."""
     b = Builder(target, "weigh_again", (POINTER, INDEX, POINTER))
     (scores, keys, state), lanes = b.arguments, lanes_of(target, dtype)
@@ -131,13 +131,17 @@ def weigh_again(target: Target, dtype: DType, vectors: int) -> Function:
     with b.loop(0, width, lanes) as lane:
         most, total = (b.load(state, lane + row * width, dtype, lanes) for row in (MAXIMUM, TOTAL))
         with b.loop(lane, keys * width, width) as at:
-            b.store(scores, at, _exp(b.load(scores, at, dtype, lanes) - most) / total)
+            weight = _exp(b.load(scores, at, dtype, lanes) - most) / total
+            b.store(scores, at, b.select(total > 0, weight, 0.0) if zeroes_nan else weight)
     return b.function
 
 
 @functools.lru_cache(maxsize=64)
-def normalise(target: Target, dtype: DType, vectors: int) -> Function:
-    """`f(state, columns, queries)` divides the results. True if one is not finite, though its weights are."""
+def normalise(target: Target, dtype: DType, vectors: int, zeroes_nan: bool) -> Function:
+    """`f(state, columns, queries)` divides the results. True if one is not finite, though its weights are.
+
+    With `zeroes_nan`, all weights are.
+    """
     b = Builder(target, "normalise", (POINTER, INDEX, INDEX), Type(BOOL))
     panel, (state, columns, queries) = _Panel(b, dtype, vectors), b.arguments
     totals = panel.load(state, TOTAL)
@@ -150,6 +154,6 @@ def normalise(target: Target, dtype: DType, vectors: int) -> Function:
     found = b.constant(False, BOOL, panel.lanes)
     for first, probe, total in zip(panel.starts, probes, totals, strict=True):
         exists = b.first_lanes(b.maximum(b.minimum(queries - first, panel.lanes), 0), panel.lanes)
-        found |= probe.get().ne(0) & (total > 0) & exists
+        found |= probe.get().ne(0) & (exists if zeroes_nan else exists & (total > 0))
     b.ret(b.any(found))
     return b.function
