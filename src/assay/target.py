@@ -35,6 +35,14 @@ class Target:
         return self.masks_from is not None and element_bytes >= self.masks_from
 
     @property
+    def has_byte_dot(self) -> bool:
+        """Whether one instruction adds four products of bytes to each int32."""
+        return f"+{_BYTE_DOTS.get(self.name)}" in self.features.split(",")
+
+    def with_byte_dot(self) -> Target:
+        return replace(self, features=",".join(filter(None, [self.features, f"+{_BYTE_DOTS[self.name]}"])))
+
+    @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
@@ -63,6 +71,7 @@ _NEEDED_FEATURES = {
     "avx512": _AVX2_FEATURES | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"},
     "avx2": _AVX2_FEATURES,
 }
+_BYTE_DOTS = {"avx512": "avx512vnni", "avx2": "avxvnni", "neon": "dotprod"}  # used where the host has them
 _OTHER_NAMES = {"avx-512": "avx512", "x86_64": "x86-64", "sse2": "x86-64", "baseline": "x86-64"}
 _OTHER_NAMES |= {"aarch64": "neon", "arm64": "neon"}
 
@@ -86,7 +95,7 @@ def choose_target(host: Host, name: str | None = None) -> Target:
     if name not in runnable:
         problem = "needs instructions that this CPU lacks" if name in TARGETS else "is not a target"
         raise error(ValueError, f"ASSAY_CPU={name} {problem}; this machine runs {', '.join(runnable)}")
-    target = TARGETS[name]
+    target = TARGETS[name].with_byte_dot() if _BYTE_DOTS.get(name) in host.features else TARGETS[name]
     caches = cache_sizes()
     return replace(
         target,

@@ -9,17 +9,27 @@ from assay.cpu.blocks import TileConfig
 from assay.cpu.contraction import schedule_contraction, tile_configs
 from assay.cpu.convolution import conv_configs, conv_refusals
 from assay.cpu.convolution.algorithm import ConvConfig
+from assay.cpu.integer import IntegerConfig, integer_configs, schedule_integer
 from assay.cpu.order import OrderConfig, order_configs, schedule_order
 from assay.cpu.rows import RowsConfig, rows_configs, schedule_rows
 from assay.cpu.scatter import ScatterConfig, scatter_configs, schedule_scatter
 from assay.cpu.task import Machine, Phase
 from assay.kernels.convolution import geometry
 from assay.kernels.expr import Convolution, Ranked, Scattered
+from assay.kernels.integer import IntegerProduct
 from assay.kernels.kernel import Kernel
 
-Config: TypeAlias = RowsConfig | TileConfig | ConvConfig | AttentionConfig | ScatterConfig | OrderConfig
+Config: TypeAlias = (
+    RowsConfig | TileConfig | IntegerConfig | ConvConfig | AttentionConfig | ScatterConfig | OrderConfig
+)
 
-_ALGORITHMS = {RowsConfig: "rows", TileConfig: "tile", ScatterConfig: "scatter", OrderConfig: "order"}
+_ALGORITHMS = {
+    RowsConfig: "rows",
+    TileConfig: "tile",
+    IntegerConfig: "tile",
+    ScatterConfig: "scatter",
+    OrderConfig: "order",
+}
 
 
 def op_of(kernel: Kernel) -> str | None:
@@ -47,7 +57,9 @@ def candidates(kernel: Kernel, machine: Machine) -> list[Config]:
     if first.attention:
         return [*attention_configs(kernel, machine)]
     own: list[Config] = []
-    if not isinstance(first.contraction, Convolution):
+    if isinstance(first.contraction, IntegerProduct):
+        own += integer_configs(kernel, machine)
+    elif not isinstance(first.contraction, Convolution):
         own += tile_configs(kernel, machine)
     elif parts := geometry(first):
         own += conv_configs(parts, machine)
@@ -65,6 +77,8 @@ def schedule(kernel: Kernel, machine: Machine, config: Config) -> list[Phase]:
     """The phases run one after another. Buffers that are not the kernel's own pass results between them."""
     if isinstance(config, TileConfig):
         return schedule_contraction(kernel, machine, config)
+    if isinstance(config, IntegerConfig):
+        return schedule_integer(kernel, machine, config)
     if isinstance(config, ConvConfig):
         parts = geometry(kernel.stages[0])
         assert parts is not None

@@ -12,6 +12,9 @@ from assay.ir.graph import Array, TensorType
 from assay.ops.contraction import Matmul
 
 _EXACT_IN_FLOAT32 = 2**24 // (255 * 128)  # terms
+# Of the 16-bit sums. A step of a tile has a few dozen, and is taken twice if one of them may overflow.
+_MOST_OVERFLOWING = 0.006
+_SAMPLED_COLUMNS = 64
 
 
 @dataclass(frozen=True)
@@ -38,3 +41,25 @@ class IntegerMatmul(Matmul):
             part = slice(start, start + _EXACT_IN_FLOAT32)
             total += (a[..., part].astype(np.float32) @ b[..., part, :].astype(np.float32)).astype(np.int32)
         return total
+
+
+def narrow_terms(weights: Array) -> int:
+    """For `IntegerMatmul`, from a sample of the columns."""
+    *_, depth, columns = weights.shape
+    sample = np.ascontiguousarray(weights[..., : depth - depth % 8, :: max(columns // _SAMPLED_COLUMNS, 1)])
+    for terms in (4, 2) if sample.size else ():
+        if may_overflow(sample.reshape(-1, 2 * terms, sample.shape[-1])).mean() <= _MOST_OVERFLOWING:
+            return terms
+    return 1
+
+
+def may_overflow(weights: Array) -> Array:
+    """[..., 4 or 8, n] gives [..., 2, n]: one int16 sums the products of rows 0, 1, 4 and 5, one the rest.
+
+    A sum is furthest from 0 when 255 meets the weights of one sign, and 0 meets the others.
+    """
+    *outer, depth, columns = weights.shape
+    terms = weights.reshape(*outer, depth // 4, 2, 2, columns)
+    total = terms.sum((-4, -2), np.int16)
+    of_one_sign = (np.abs(terms).view(np.uint8).sum((-4, -2), np.int16) + np.abs(total)) >> 1
+    return np.asarray(of_one_sign > np.iinfo(np.int16).max // 255)

@@ -1,0 +1,82 @@
+"""The schedule of uint8 rows times constant int8 weights."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from assay.cpu.integer.blocks import Blocks, Roles
+from assay.cpu.integer.forms import Form, forms_for
+from assay.cpu.integer.tile import IntegerConfig, tiles_that_fit
+from assay.cpu.rows import rows_configs, schedule_rows
+from assay.cpu.task import Machine, Phase
+from assay.ir.size import ceil_divide, coefficient, dense_strides, dot, estimate, product, symbols
+from assay.kernels.expr import Apply, Buffer, Element, Expr, extent, points
+from assay.kernels.integer import IntegerProduct
+from assay.kernels.kernel import Kernel
+from assay.kernels.stage import Stage
+from assay.ops import Convert
+
+__all__ = ["IntegerConfig", "integer_configs", "schedule_integer"]
+
+
+def integer_configs(kernel: Kernel, machine: Machine) -> list[IntegerConfig]:
+    """The best tile of each form, and then another of the first. None unless the weights are constant."""
+    (stage,), target, hints = kernel.stages, machine.target, machine.hints
+    roles = _roles(stage, machine)
+    if roles is None:
+        return []
+    assert isinstance(stage.contraction, IntegerProduct)
+    m, n, k = (estimate(size, hints) for size in (roles.rows, extent(roles.n), extent(roles.k)))
+
+    def cycles(config: IntegerConfig) -> float:
+        tile = config.step_cycles * k / config.form.depth + config.rows * config.vectors + 20
+        return math.ceil(m / config.rows) * math.ceil(n / config.width(target)) * tile
+
+    best, *others = (
+        sorted(tiles_that_fit(form, target), key=cycles)
+        for form in forms_for(target, stage.contraction.narrow_terms)
+    )
+    return [best[0], *(configs[0] for configs in others), best[1]]
+
+
+def schedule_integer(kernel: Kernel, machine: Machine, config: IntegerConfig) -> list[Phase]:
+    (stage,) = kernel.stages
+    roles, form, phases = _roles(stage, machine), config.form, []
+    assert roles is not None
+    is_whole = extent(roles.k) % form.depth == 0
+    if not is_whole or roles.a.dtype is not form.left or coefficient(roles.a.offset, roles.k) != 1:
+        stage_of_copy = _dense_rows(stage, roles, form)
+        copy = Kernel((stage_of_copy,), len(stage_of_copy.axes))
+        phases = schedule_rows(copy, machine, rows_configs(copy, machine)[0])
+        roles = replace(roles, a=stage_of_copy.target)
+    return [*phases, Blocks(stage, roles, machine, config).phase()]
+
+
+def _roles(stage: Stage, machine: Machine) -> Roles | None:
+    assert isinstance(stage.contraction, IntegerProduct)
+    (a, b), (k,) = stage.contraction.factors, stage.contraction.over
+    steps = [[coefficient(x.offset, axis) for axis in x.axes] for x in (a, b)]
+    rows, columns = ([axis for axis in stage.axes if axis in x.axes - y.axes] for x, y in ((a, b), (b, a)))
+    if not columns or any(None in found for found in steps) or not b.buffer.frozen or b.start != 0:
+        return None
+    sizes = (*map(extent, (k, *b.axes)), *steps[1])
+    if extent(k) == 0 or any(symbol not in machine.fixed for size in sizes for symbol in symbols(size or 0)):
+        return None
+    m, n = (
+        max(axes[::-1], key=lambda axis: points([axis], machine.hints), default=None)
+        for axes in (rows, columns)
+    )
+    assert n is not None
+    return Roles(a, b, m, n, k, tuple(axis for axis in stage.axes if axis not in (m, n)))
+
+
+def _dense_rows(stage: Stage, roles: Roles, form: Form) -> Stage:
+    """Copies `a` into rows of whole steps. What pads them meets weights of 0, so it may be anything."""
+    axes = (*(axis for axis in stage.axes if axis in roles.a.axes), roles.k)
+    shape = (*map(extent, axes[:-1]), form.depth * ceil_divide(extent(roles.k), form.depth))
+    target = Element(
+        Buffer(form.left, product(shape)), dot((axis.dim for axis in axes), dense_strides(shape))
+    )
+    value: Expr = roles.a if roles.a.dtype is form.left else Apply(Convert(form.left), form.left, roles.a)
+    return Stage(axes, target, value)
