@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from assay.errors import Location
 from assay.ir.graph import Array
@@ -13,6 +13,14 @@ from assay.onnx.interface import Interface
 
 # Gives an initializer's data, which nobody may change.
 Tensor: TypeAlias = Callable[[], Array]
+
+
+class ExternalFile(Protocol):
+    @property
+    def size(self) -> int: ...
+
+    def read(self, offset: int, length: int) -> Array:
+        """Aligned bytes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,4 +79,3 @@ class Graph:
 class Model:
     graph: Graph
     interface: Interface
-    external_files: tuple[str, ...] = ()  # the paths of all that hold its external data

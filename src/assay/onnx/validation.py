@@ -1,0 +1,75 @@
+"""Refuses a model that can't run, when it is loaded."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+import onnx
+
+from assay.onnx.model import Graph, Node
+from assay.onnx.parsing import Damaged
+from assay.onnx.reference import is_known
+
+OLDEST_OPSET = 7
+_MOST_NODES_SHOWN = 20  # for each op
+
+
+class Unsupported(Damaged):
+    """The model may well be right."""
+
+
+def check_opsets(opsets: Mapping[str, int]) -> None:
+    version, newest = opsets.get(""), onnx.defs.onnx_opset_version()
+    if version is not None and version > newest:
+        problem = f"and onnx {onnx.__version__} knows only those up to {newest}"
+        raise Unsupported(f"uses opset {version}, {problem}; pip install --upgrade onnx")
+
+
+def check_graph(graph: Graph) -> None:
+    for name in graph.free:
+        reader = next((node for node in _nodes(graph) if name in node.inputs), None)
+        user = f"has {reader.location}, which reads {name!r}" if reader else f"has the output {name!r}"
+        raise Damaged(f"{user}, but nothing defines that")
+    unknown: dict[str, list[Node]] = defaultdict(list)
+    nodes = list(_nodes(graph))
+    for node in nodes:
+        if node.domain not in node.opsets:
+            raise Damaged(f"has {node.location}, but imports no opset of its domain {node.domain!r}")
+        if not node.domain and node.version < OLDEST_OPSET:
+            advice = "onnx.version_converter can bring it up to date"
+            raise Unsupported(f"uses opset {node.version}, and the oldest that runs is {OLDEST_OPSET}; {advice}")
+        if not is_known(node.domain, node.op, node.version):
+            unknown[f"{node.title!r} of opset {node.version}"].append(node)
+    if unknown:
+        lines = (f"\n  {op}: {_listed(users)}" for op, users in unknown.items())
+        raise Unsupported(f"has {len(unknown)} unknown op{'s' * (len(unknown) > 1)}:{''.join(lines)}")
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version = onnx.IR_VERSION
+    for node in nodes:
+        _check_node(node, context)
+
+
+def _check_node(node: Node, context: onnx.checker.C.CheckerContext) -> None:
+    """Its inputs, outputs and attributes, against its op's definition."""
+    if node.op == "Constant" or node.graphs or not onnx.defs.has(node.op, node.version, node.domain):
+        return
+    context.opset_imports = {node.domain: node.version}
+    try:
+        onnx.checker.check_node(node.proto, context)
+    except onnx.checker.ValidationError as cause:
+        if "deprecated" not in str(cause) and "No Op registered" not in str(cause):  # these still run
+            raise Damaged(f"has a malformed {node.location}: {str(cause).splitlines()[0]}") from None
+
+
+def _nodes(graph: Graph) -> Iterator[Node]:
+    for node in graph.nodes:
+        yield node
+        for inner in node.graphs:
+            yield from _nodes(inner)
+
+
+def _listed(nodes: list[Node]) -> str:
+    names = ", ".join(repr(node.name or next(iter(node.outputs), "")) for node in nodes[:_MOST_NODES_SHOWN])
+    more = f" and {len(nodes) - _MOST_NODES_SHOWN:,} more" * (len(nodes) > _MOST_NODES_SHOWN)
+    return f"node{'s' * (len(nodes) > 1)} {names}{more}"
