@@ -34,7 +34,9 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     try:
         order = list(graphlib.TopologicalSorter(called).static_order())
     except graphlib.CycleError as cause:
-        raise Damaged(f"has a cycle of functions: {' -> '.join(repr(x[1]) for x in cause.args[1][:8])}") from None
+        raise Damaged(
+            f"has a cycle of functions: {' -> '.join(repr(x[1]) for x in cause.args[1][:8])}"
+        ) from None
     sizes, depths = dict.fromkeys(order, 0), dict.fromkeys(order, 0)
     for key in order:
         sizes[key] = sum(1 for _ in all_nodes(functions[key].node)) + sum(sizes[x] for x in called[key])
@@ -43,7 +45,9 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
             break
     used = calls(model.graph.node)
     if max(*sizes.values(), sum(sizes[key] for key in used)) > _MOST_NODES or max(depths.values()) > _DEEPEST:
-        raise Damaged(f"has functions that expand to over {_MOST_NODES:,} nodes, or nest over {_DEEPEST} deep")
+        raise Damaged(
+            f"has functions that expand to over {_MOST_NODES:,} nodes, or nest over {_DEEPEST} deep"
+        )
     for function in model.functions:
         _align_opsets(model, function)
     try:
@@ -61,7 +65,9 @@ def _align_opsets(model: onnx.ModelProto, function: onnx.FunctionProto) -> None:
         wanted = versions.setdefault(entry.domain, entry.version)
         for node in all_nodes(function.node) if wanted != entry.version else ():
             if node.domain == entry.domain and _since(node, wanted) != _since(node, entry.version):
-                problem = f"uses {node.op_type} of opset {entry.version}, which differs in the model's {wanted}"
+                problem = (
+                    f"uses {node.op_type} of opset {entry.version}, which differs in the model's {wanted}"
+                )
                 raise Damaged(f"has a function {function.name!r} that {problem}")
         entry.version = wanted
 

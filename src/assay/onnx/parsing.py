@@ -11,7 +11,7 @@ _OTHER_FILES = {
     b"version https://git-lfs": "a Git LFS pointer; fetch the model itself with `git lfs pull`",
     b"<!doctype": "a web page; download the raw file",
     b"<html": "a web page; download the raw file",
-    b"pk\x03\x04": "a zip archive, as a PyTorch checkpoint or a Keras file is; unpack it, or export it to ONNX",
+    b"pk\x03\x04": "a zip archive, such as a PyTorch or Keras file; unpack it, or export it to ONNX",
     b"\x1f\x8b": "compressed with gzip; unpack it",
     b"\x89hdf": "an HDF5 file; export the model to ONNX",
     b"\x93numpy": "a NumPy array",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from assay.errors import error
@@ -10,7 +11,9 @@ from assay.errors import error
 try:
     import onnx
 except ImportError as cause:
-    raise error(ImportError, f"reading a model needs Assay's extra `onnx`: pip install onnx ({cause})") from cause
+    raise error(
+        ImportError, f"reading a model needs Assay's extra `onnx`: pip install onnx ({cause})"
+    ) from cause
 
 from assay.onnx.interface import Interface, ModelMetadata, NodeArg
 from assay.onnx.local_functions import all_nodes, inlined
@@ -21,13 +24,17 @@ from assay.onnx.stored_tensors import External, dense, embed, read_tensor
 from assay.onnx.validation import Unsupported, check_graph, check_opsets
 
 
-def read_model(data: bytes, title: str = "the model", external: External = None) -> Model:
+def read_model(data: bytes | str, title: str = "the model", external: External = None) -> Model:
     """`title` starts each error. `external(location)` opens a file of external data."""
+    if isinstance(data, str):
+        data = Path(data).read_bytes()
     try:
         return _read_model(parse(data), external)
     except Damaged as cause:
         kind = NotImplementedError if isinstance(cause, Unsupported) else ValueError
         raise error(kind, f"{title} {cause}") from None
+    except MemoryError as cause:
+        raise error(MemoryError, f"{title} can't be loaded: {str(cause) or 'memory ran out'}") from None
 
 
 def _read_model(proto: onnx.ModelProto, external: External) -> Model:
@@ -109,7 +116,9 @@ def read_node(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> Node:
         return plain(onnx.helper.get_attribute_value(attribute))
 
     attributes, domain = {x.name: value(x) for x in proto.attribute}, domain_of(proto.domain)
-    return Node(proto.op_type, domain, proto.name, (*proto.input,), (*proto.output,), attributes, opsets, proto)
+    return Node(
+        proto.op_type, domain, proto.name, (*proto.input,), (*proto.output,), attributes, opsets, proto
+    )
 
 
 def _interface(proto: onnx.ModelProto, tensors: Mapping[str, Tensor]) -> Interface:
@@ -136,7 +145,9 @@ def _argument(proto: onnx.ValueInfoProto) -> NodeArg:
     kind = proto.type.optional_type.elem_type if proto.type.HasField("optional_type") else proto.type
     dims = kind.tensor_type.shape.dim
     _require_text([proto.name, *(dim.dim_param for dim in dims)])
-    shape = [x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else x.dim_param or None for x in dims]
+    shape = [
+        x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else x.dim_param or None for x in dims
+    ]
     return NodeArg(proto.name, _type_text(proto.type, proto.name), shape, kind.tensor_type.HasField("shape"))
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -13,6 +12,7 @@ from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 from assay.ir.graph import Array
 from assay.onnx.model import ExternalFile, Tensor
 from assay.onnx.parsing import Damaged
+from assay.onnx.room import refuse_past_memory
 
 External: TypeAlias = Callable[[str], ExternalFile] | None
 
@@ -50,9 +50,7 @@ def embed(proto: TensorProto, external: External) -> None:
 def dense(proto: SparseTensorProto, external: External = None) -> Array:
     values, indices = (read_tensor(part, external)() for part in (proto.values, proto.indices))
     shape, name = tuple(proto.dims), proto.values.name
-    size = math.prod(shape) * values.itemsize
-    if size > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
-        raise Damaged(f"has a sparse tensor {name!r} that would take {size / 1e9:.3g} GB, more than there is")
+    refuse_past_memory(shape, values.itemsize)
     try:
         array = np.zeros(shape, values.dtype)
         places = np.ravel_multi_index(tuple(indices.T), shape) if indices.ndim == 2 else indices
@@ -93,7 +91,9 @@ def _located(proto: TensorProto, size: int, external: External) -> tuple[Externa
     if not location or not isinstance(location, str) or proto.data_type == TensorProto.STRING:
         raise Damaged(f"{subject} in external data, but with no usable location")
     if external is None:
-        raise Damaged(f"{subject} in the file {location!r}; give the model by its path, so that it can be found")
+        raise Damaged(
+            f"{subject} in the file {location!r}; give the model by its path, so that it can be found"
+        )
     offset, length = (entries.get(key) or str(default) for key, default in (("offset", 0), ("length", size)))
     if not all(isinstance(text, str) and text.isdecimal() and len(text) < 20 for text in (offset, length)):
         raise Damaged(f"{subject} at the offset {offset!r} with the length {length!r}, which are no sizes")

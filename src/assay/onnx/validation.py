@@ -38,7 +38,9 @@ def check_graph(graph: Graph) -> None:
             raise Damaged(f"has {node.location}, but imports no opset of its domain {node.domain!r}")
         if not node.domain and node.version < OLDEST_OPSET:
             advice = "onnx.version_converter can bring it up to date"
-            raise Unsupported(f"uses opset {node.version}, and the oldest that runs is {OLDEST_OPSET}; {advice}")
+            raise Unsupported(
+                f"uses opset {node.version}, and the oldest that runs is {OLDEST_OPSET}; {advice}"
+            )
         if not is_known(node.domain, node.op, node.version):
             unknown[f"{node.title!r} of opset {node.version}"].append(node)
     if unknown:
