@@ -29,6 +29,14 @@ if TYPE_CHECKING:
     from assay.tuning.terms import Terms
 
 
+@dataclass(frozen=True, kw_only=True)
+class Linked(Build):
+    """Every build that the driver makes."""
+
+    image: Image
+    is_sound: bool  # it met no fault, and avoids nothing
+
+
 @dataclass(frozen=True)
 class Compiled:
     call: Callable[..., Any]  # as `Build.call`, but through `checked` if there is one
@@ -47,10 +55,12 @@ def compile_graph(
     tune: bool = False,
     threads: int = 0,
     choose: Chooser | None = None,
+    cache: bool = True,
 ) -> Compiled:
     """`check` is "first", "always" or "off". `choose` picks among each kernel's candidate configs.
 
-    The program uses at most `threads` of the pool's threads; with 0, all of them.
+    The program uses at most `threads` of the pool's threads; with 0, all of them. Without `cache` it is
+    neither looked up nor stored, for a caller that has a cheaper key than the graph.
     """
     signature = signature or Signature.plain(graph)
     if check != "off" and any(op.function.reference for _, op in _native_calls(graph)):
@@ -58,18 +68,8 @@ def compile_graph(
             from assay.check.native import with_gates
 
         graph = with_gates(graph, strict, always=check == "always")
-    target, threads = choose_target(host(), config.cpu_name()), runtime().pool.share(threads)
-    description = Description(
-        graph,
-        signature,
-        target,
-        threads,
-        check != "off",
-        toolchain(),
-        terms=_terms(tune, target),
-        choose=choose,
-    )
-    stored = StoredProgram.find(description, name)
+    description = replace(describe(graph, signature, check, tune, threads), choose=choose)
+    stored = StoredProgram.find(description, name) if cache else None
     reuse = config.dump_dir() is None  # only a build can be dumped
     told: set[str] = set()  # the program check may build again, and so meet a fault again
 
@@ -83,7 +83,7 @@ def compile_graph(
             (image, faults), cached = make(), False
         announce([fault for fault in faults if fault.subject not in told], name, strict)
         told.update(fault.subject for fault in faults)
-        return _link(asked, image, cached)
+        return _link(asked, image, cached, is_sound=not faults and avoid == description.avoid)
 
     if check == "off":
         build = make_build(graph, description.avoid)
@@ -106,6 +106,14 @@ def compile_graph(
         compiled = Compiled(checked, checked.build, checked)
     count("cache_hits" if compiled.build.cached else "compiles")
     return compiled
+
+
+def describe(graph: Graph, signature: Signature, check: str, tune: bool, threads: int) -> Description:
+    """Reads the settings as they are now."""
+    target, threads = choose_target(host(), config.cpu_name()), runtime().pool.share(threads)
+    return Description(
+        graph, signature, target, threads, check != "off", toolchain(), terms=_terms(tune, target)
+    )
 
 
 def _terms(tune: bool, target: Target) -> Terms | None:
@@ -133,10 +141,17 @@ def _run_passes(description: Description) -> Iterator[tuple[str, Graph]]:
     return run_passes(description)
 
 
-def _link(description: Description, image: Image, cached: bool) -> Build:
-    call, run_passes = link(description.graph, image.code), partial(_run_passes, description)
-    kernels = (*image.kernels, *(_native_summary(*call) for call in _native_calls(description.graph)))
-    return Build(call, image.target, run_passes, kernels, image.host_calls, image.arena_bytes, cached)
+def _link(description: Description, image: Image, cached: bool, is_sound: bool = True) -> Linked:
+    build = link_image(description.graph, image, cached)
+    return replace(build, run_passes=partial(_run_passes, description), is_sound=is_sound)
+
+
+def link_image(graph: Graph, image: Image, cached: bool) -> Linked:
+    """Of the graph's nodes it needs only the custom ops, and it keeps none."""
+    call = link(graph, image.code)
+    kernels = (*image.kernels, *(_native_summary(*call) for call in _native_calls(graph)))
+    parts = call, image.target, tuple, kernels, image.host_calls, image.arena_bytes, cached
+    return Linked(*parts, image=image, is_sound=True)
 
 
 def _native_calls(graph: Graph) -> Iterator[tuple[Node, NativeCall]]:

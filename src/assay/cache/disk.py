@@ -6,16 +6,20 @@ import functools
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from io import BufferedReader
 from pathlib import Path
+from typing import TypeVar
 
 from assay import config
 from assay.cache import layout, privacy, space
 from assay.cache.key import Key
 from assay.cache.locks import locked
 from assay.errors import warn
+
+Payload = TypeVar("Payload")
 
 
 @dataclass(frozen=True)
@@ -53,38 +57,56 @@ class Store:
 
     def read(self, key: Key) -> Entry | None:
         """The entry, if it is there and undamaged."""
+        data = self._read(key, layout.read_payload)
+        return None if data is None else Entry(data, self.folder / layout.file_name(key))
+
+    def read_into(self, key: Key, memory: memoryview) -> bool:
+        """Whether the entry was there, undamaged and of this length. If not, `memory` holds anything."""
+        return self._read(key, functools.partial(layout.read_payload_into, memory)) is not None
+
+    def keep(self, key: Key) -> bool:
+        """Counts as a use of the entry. Gives whether there is one, which may yet be damaged."""
+        return self._read(key, lambda *file: True) is not None
+
+    def _read(self, key: Key, take: Callable[[BufferedReader, int, str], Payload | None]) -> Payload | None:
         if not self.is_usable():
             return None
-        path = self.folder / layout.file_name(key)
         try:
-            with open(path, "rb", opener=_open_entry) as file:
+            with open(self.folder / layout.file_name(key), "rb", opener=_open_entry) as file:
                 status = os.fstat(file.fileno())
                 if not stat.S_ISREG(status.st_mode) or not privacy.is_trusted(status):
                     return None
-                data = layout.read_payload(file, status.st_size, key.digest)
-                if data is None:
-                    return None
-                _note_use(file.fileno())
+                if (data := take(file, status.st_size, key.digest)) is not None:
+                    _note_use(file.fileno())
+                return data
         except OSError:
             return None
-        return Entry(data, path)
 
     def write(self, key: Key, data: bytes) -> Entry | None:
         """Stores `data` whole or not at all, in place of any entry with this key."""
+        return Entry(data, self.folder / layout.file_name(key)) if self.write_from(key, data) else None
+
+    def admits(self, name: str, size: int) -> bool:
+        """Whether so many bytes fit. Warns if not."""
+        if size > self.limit:
+            self._tell(
+                "too large",
+                f"{name} is not cached: its {size:,} bytes are over the cache's limit of "
+                f"{self.limit:,}; raise ASSAY_CACHE_SIZE",
+            )
+        return size <= self.limit
+
+    def write_from(self, key: Key, data: bytes | memoryview, content: bytes | None = None) -> bool:
+        """As `write`. `content` is the SHA-256 of `data`, if that is known."""
         path = self.folder / layout.file_name(key)
         part = self.folder / layout.file_name(key, f"{os.urandom(8).hex()}.tmp")
         try:
             if not self._make_folder():
-                return None
-            ending = layout.ending(key, data)
+                return False
+            ending = layout.ending(key, data, content)
             size = len(data) + len(ending)
-            if size > self.limit:
-                self._tell(
-                    "too large",
-                    f"{key.name} is not cached: its {size:,} bytes are over the cache's limit of "
-                    f"{self.limit:,}; raise ASSAY_CACHE_SIZE",
-                )
-                return None
+            if not self.admits(key.name, size):
+                return False
             with space.room_for(self.folder, size, self.limit):
                 with open(part, "xb", opener=_open_entry) as file:
                     file.write(data)
@@ -103,8 +125,8 @@ class Store:
                 "process will build again; set ASSAY_CACHE_DIR to another folder, or ASSAY_CACHE_SIZE=0 "
                 "for no cache",
             )
-            return None
-        return Entry(data, path)
+            return False
+        return True
 
     def remove(self, key: Key) -> None:
         if self.is_usable():

@@ -12,14 +12,16 @@ import re
 import struct
 import time
 from dataclasses import dataclass
+from io import BufferedReader
 from typing import BinaryIO
 
 from assay.cache.key import Key
 
-VERSION = 1
+VERSION = 2
 _MAGIC = b"AssayEnt"
 # Bytes of payload and of label, the checksum, the version and the magic. Every version ends in the last two.
 _TRAILER = struct.Struct("<QQ32sI8s")
+_CHUNK = 1 << 20  # it is hashed while it is still in the CPU's cache
 _LONGEST_PART = 1 << 14  # of a longer one, the label keeps the start and a digest
 
 # The store deletes no file but those with these names.
@@ -42,11 +44,11 @@ def file_name(key: Key, suffix: str | None = None) -> str:
     return f"assay-{key.kind}-{key.digest}.{suffix or ('so' if key.kind == 'library' else 'entry')}"
 
 
-def ending(key: Key, payload: bytes) -> bytes:
-    """What follows the payload in its file."""
+def ending(key: Key, payload: bytes | memoryview, content: bytes | None = None) -> bytes:
+    """What follows the payload in its file. `content` is the payload's SHA-256, if that is known."""
     parts = {name: _shortened(text) for name, text in key.parts.items()}
     label = json.dumps(vars(Label(key.name, time.time(), parts, dict(key.meanings)))).encode()
-    checksum = _checksum(key.digest, payload, label)
+    checksum = _checksum(key.digest, content or hashlib.sha256(payload).digest(), label)
     return label + _TRAILER.pack(len(payload), len(label), checksum, VERSION, _MAGIC)
 
 
@@ -57,7 +59,21 @@ def read_payload(file: BinaryIO, size: int, digest: str) -> bytes | None:
         return None
     payload_bytes, label_bytes, checksum = trailer
     payload = file.read(payload_bytes)
-    return payload if _checksum(digest, payload, file.read(label_bytes)) == checksum else None
+    content = hashlib.sha256(payload).digest()
+    return payload if _checksum(digest, content, file.read(label_bytes)) == checksum else None
+
+
+def read_payload_into(memory: memoryview, file: BufferedReader, size: int, digest: str) -> memoryview | None:
+    """As `read_payload`, for a payload of just this length."""
+    trailer = _read_trailer(file, size)
+    if trailer is None or trailer[0] != len(memory):
+        return None
+    content = hashlib.sha256()
+    for start in range(0, len(memory), _CHUNK):
+        if file.readinto(chunk := memory[start : start + _CHUNK]) != len(chunk):
+            return None
+        content.update(chunk)
+    return memory if _checksum(digest, content.digest(), file.read(trailer[1])) == trailer[2] else None
 
 
 def read_label(file: BinaryIO, size: int) -> Label | None:
@@ -82,11 +98,8 @@ def _read_trailer(file: BinaryIO, size: int) -> tuple[int, int, bytes] | None:
     return payload_bytes, label_bytes, checksum
 
 
-def _checksum(digest: str, payload: bytes, label: bytes) -> bytes:
-    checksum = hashlib.sha256(f"{digest} {len(payload)} ".encode())
-    checksum.update(payload)
-    checksum.update(label)
-    return checksum.digest()
+def _checksum(digest: str, content: bytes, label: bytes) -> bytes:
+    return hashlib.sha256(digest.encode() + content + label).digest()
 
 
 def _shortened(text: str) -> str:

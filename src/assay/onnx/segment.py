@@ -1,38 +1,34 @@
-"""A run of nodes as one compiled program."""
+"""A run of nodes as one compiled program, which lets go of its graph once it has passed its check."""
 
 from __future__ import annotations
 
+import pickle
+import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from assay import config
-from assay.compile import Compiled, compile_graph
+from assay.cache.notes import still_stand
+from assay.compile import Compiled, Linked, compile_graph, link_image
 from assay.counters import count
-from assay.errors import AssayError, AssayWarning, InternalError, error, warn
+from assay.errors import AssayError, AssayWarning, InternalError, warn
 from assay.interpret import interpret
-from assay.onnx.history import History
-from assay.onnx.plan import Plan
-from assay.onnx.scope import Scope
-from assay.onnx.trace import SegmentTrace
-from assay.onnx.values import Narrow, map_tensors
-from assay.tracing.arrays import Recipe, Untraceable
-from assay.tracing.arrays.prelude import input_name
-from assay.tracing.arrays.state import NoLowering
-from assay.tracing.arrays.traced_array import new_array
+from assay.ir.graph import Graph
+from assay.ir.regions import all_nodes
+from assay.llvm.machine import LOCK
+from assay.onnx.settings import Settings
+from assay.onnx.shelf import Shelf, new_mark
+from assay.ops import HostCall
+from assay.programs.parcel import Parcel
+from assay.programs.pickling import UNPICKLABLE
+from assay.tracing.arrays import Recipe
 
 
-@dataclass(frozen=True)
-class Settings:
-    name: str  # of the model, for messages
-    check: str
-    tune: bool
-    strict: bool
-    threads: int = 0  # at most; 0 for all of the pool
-
-
-@dataclass(frozen=True)
-class Wrapper:
+class Wrapper(NamedTuple):
     """The Python round a compiled call. Its `run(given)` adds the results to `given`, or returns False."""
 
     source: str
@@ -41,93 +37,138 @@ class Wrapper:
     def bind(self, call: Callable[..., Any]) -> Callable[[dict[str, Any]], bool]:
         scope = {**self.namespace, "call": call}
         exec(compile(self.source, "<ONNX segment>", "exec"), scope)
-        run: Callable[[dict[str, Any]], bool] = scope["run"]
+        # Out of its own globals, or the program would wait for the collector.
+        run: Callable[[dict[str, Any]], bool] = scope.pop("run")
         return run
 
 
-@dataclass(frozen=True)
-class Traced:
+class Traced(NamedTuple):
     end: int  # the position of the first node that is left out
     recipe: Recipe
     wrapper: Wrapper
 
 
-def trace_segment(plan: Plan, start: int, given: Mapping[str, Any], history: History) -> Traced:
-    """As many nodes from `start` on as can be traced. Raises `NoLowering` if the first one can't."""
-    count("traces")
-    with SegmentTrace(given, history) as trace:
-        scope, end = Scope(trace, plan), start
-        while end < len(plan.nodes):
-            try:
-                _lower(scope, end)
-            except NoLowering:
-                trace.failure = None
-                if end == start:
-                    raise
-                break
-            end += 1
-        leaves: list[Any] = []
-
-        def place(value: Any) -> int:
-            leaves.append(new_array(value))
-            return len(leaves) - 1
-
-        live = [name for name in scope.values if plan.is_read_from(name, end)]
-        places = {trace.prelude.name(name): map_tensors(place, scope.values[name]) for name in live}
-        names = [input_name(number) for number in range(len(trace.examples))]
-        recipe = trace.finish(leaves)
-    return Traced(end, recipe, _wrapper(recipe, names, trace.fetches, places))
+class _Reached(Exception):
+    """A wrapper's guards have passed."""
 
 
-def _lower(scope: Scope, position: int) -> None:
-    node = scope.plan.nodes[position]
-    try:
-        scope.lower(node)
-    except Untraceable as refusal:
-        raise NoLowering(refusal.reason) from None
-    except (NoLowering, AssayWarning):
-        raise
-    except (ValueError, IndexError, MemoryError, OSError) as cause:
-        if isinstance(cause, AssayError):
-            raise
-        kind = next(base for base in type(cause).__mro__ if base.__module__ == "builtins")
-        raise error(kind, f"{node.title}: {cause}", node.location) from cause
-    except Exception as cause:  # the reference will tell whether the model is at fault
-        raise NoLowering(f"lowering it raised {type(cause).__name__}: {cause}") from cause
+class Shell(NamedTuple):
+    """All of a segment but its program."""
 
+    end: int
+    live: frozenset[str] | None  # the names that are needed after it; None if it is the last
+    wrapper: Wrapper
+    inputs: tuple[tuple[str, tuple[int | None, ...]], ...]  # dtypes, and shapes with None where symbolic
+    functions: tuple[Any, ...]  # of its host calls
 
-def _wrapper(recipe: Recipe, inputs: list[str], fetches: list[str], places: Mapping[str, Any]) -> Wrapper:
-    lines, leaves = recipe.source(inputs, call="call", miss="return False")
-    namespace = dict(recipe.namespace)
+    @staticmethod
+    def of(traced: Traced, live: frozenset[str] | None) -> Shell:
+        graph = traced.recipe.graph
+        inputs = tuple(
+            (x.dtype.numpy_name, tuple(n if isinstance(n, int) else None for n in x.shape))
+            for x in graph.inputs
+        )
+        functions = tuple(n.op.function for n in all_nodes(graph.nodes) if isinstance(n.op, HostCall))
+        return Shell(traced.end, live, traced.wrapper, inputs, functions)
 
-    def source(item: Any) -> str:
-        if type(item) is Narrow:
-            namespace[variable := f"dtype{len(namespace)}"] = item.dtype
-            return f"{leaves[item.bits]}.view({variable})"
-        if type(item) is list:
-            return f"[{', '.join(map(source, item))}]"
-        return "None" if item is None else leaves[item]
+    @property
+    def generality(self) -> int:
+        return sum(shape.count(None) for _, shape in self.inputs)
 
-    body = [
-        "try:",
-        *(f"    {line}" for line in fetches or ["pass"]),
-        "except Exception: return False",
-        *lines,
-    ]
-    body += [f"given[{name}] = {source(item)}" for name, item in places.items()]
-    return Wrapper("\n    ".join(["def run(given):", *body, "return True"]), namespace)
+    def may_fit(self, given: Mapping[str, Any]) -> bool:
+        """Tells most misfits without the program. That has the last word."""
+
+        def probe(*arguments: Any) -> Any:
+            for (dtype, shape), x in zip(self.inputs, arguments, strict=False):
+                if type(x) is np.ndarray and not (
+                    (x.dtype.name, x.ndim) == (dtype, len(shape))
+                    and all(wanted in (None, size) for wanted, size in zip(shape, x.shape, strict=True))
+                ):
+                    return NotImplemented
+            raise _Reached
+
+        try:
+            return self.wrapper.bind(probe)(dict(given))
+        except _Reached:
+            return True
 
 
 class Segment:
     """`compiled` is None if the graph runs in the interpreter."""
 
-    def __init__(self, traced: Traced, settings: Settings) -> None:
-        self.end = traced.end
-        self.compiled = None if config.disabled() else _compiled(traced.recipe, settings)
-        self.run = traced.wrapper.bind(self.compiled.call if self.compiled else _interpreted(traced.recipe))
+    def __init__(self, shell: Shell, mark: str) -> None:
+        self.end, self.live, self.mark, self.last_run = shell.end, shell.live, mark, 0
+        self.compiled: Compiled | None = None
+        self._shell = shell
+
+    @staticmethod
+    def stored(shell: Shell, mark: str, shelf: Shelf) -> Segment | None:
+        """None if an entry is gone or damaged, or the build went by something that has changed."""
+        if (parcel := shelf.parcel(mark)) is None:
+            return None
+        ends, image, verdict = parcel.open(shell.functions)
+        if not still_stand(image.stamps):
+            return None
+        segment, build = Segment(shell, mark), link_image(ends, image, cached=True)
+        segment._use(Compiled(build.call, build, verdict=verdict and f"{verdict} (from the cache)"))
+        count("cache_hits")
+        return segment
+
+    @staticmethod
+    def built(
+        shell: Shell, recipe: Recipe, settings: Settings, shelf: Shelf, freed: Callable[[], None]
+    ) -> Segment:
+        """`freed` is called when it has let go of the graph."""
+        segment, pickled = Segment(shell, new_mark()), None
+        if shelf.key:
+            with suppress(*UNPICKLABLE):  # now, before a run can change the functions' state
+                pickled = pickle.dumps(shell, pickle.HIGHEST_PROTOCOL)
+        # What the shelf can't take is at least found by its graph.
+        compiled = None if config.disabled() else _compiled(recipe, settings, cache=pickled is None)
+        if compiled is None:
+            segment.run = shell.wrapper.bind(_interpreted(recipe))
+            return segment
+        segment._use(compiled)
+        once = threading.Lock()  # several threads may each make a first call
+
+        def judged(verdict: str | None) -> None:
+            nonlocal pickled
+            pickled = pickled if verdict else None
+
+        def settled(call: object = None) -> None:
+            if once.acquire(blocking=False):
+                segment._settle(compiled, recipe.graph, shelf, pickled)
+                freed()
+
+        if compiled.checked is None:
+            settled()
+        else:
+            compiled.checked.settled = settled
+            if pickled:
+                compiled.checked.judged = judged
+        return segment
+
+    def _use(self, compiled: Compiled) -> None:
+        self.compiled, self.run = compiled, self._shell.wrapper.bind(compiled.call)
+
+    def _settle(self, compiled: Compiled, graph: Graph, shelf: Shelf, pickled: bytes | None) -> None:
+        """Links the image anew, as a warm start would: with shared weights, and without the graph."""
+        build, verdict = (
+            (x.build, x.verdict) if (x := compiled.checked) else (compiled.build, compiled.verdict)
+        )
+        assert isinstance(build, Linked)
+        try:
+            parcel = Parcel.of((replace(graph, nodes=()), build.image, verdict), self._shell.functions)
+        except UNPICKLABLE:
+            return
+        ends, image, _ = parcel.open(self._shell.functions)
+        linked = link_image(ends, image, build.cached)
+        self._use(Compiled(linked.call, linked, verdict=verdict))
+        if pickled and build.is_sound and shelf.put(self.mark, parcel):
+            shelf.add(self.mark, pickled)
 
 
-def _compiled(recipe: Recipe, settings: Settings) -> Compiled | None:
+def _compiled(recipe: Recipe, settings: Settings, cache: bool) -> Compiled | None:
     try:
         return compile_graph(
             recipe.graph,
@@ -137,6 +178,7 @@ def _compiled(recipe: Recipe, settings: Settings) -> Compiled | None:
             strict=settings.strict,
             tune=settings.tune,
             threads=settings.threads,
+            cache=cache,
         )
     except Exception as fault:
         is_meant = isinstance(fault, AssayError | AssayWarning | MemoryError)
@@ -148,7 +190,8 @@ def _compiled(recipe: Recipe, settings: Settings) -> Compiled | None:
 
 
 def _interpreted(recipe: Recipe) -> Callable[..., Any]:
-    from assay.check.program.replay import bind_sizes
+    with LOCK:  # a fork waits for it, so no child finds the checks half imported
+        from assay.check.program.replay import bind_sizes
 
     graph = recipe.graph
 

@@ -14,7 +14,7 @@ from assay.errors import error, warn
 from assay.onnx.feeds import Feeds, unknown_name
 from assay.onnx.interface import ModelMetadata, NodeArg
 from assay.onnx.options import PROVIDER, RunOptions, SessionOptions
-from assay.onnx.segment import Settings
+from assay.onnx.settings import Settings
 from assay.onnx.source import Source
 
 if TYPE_CHECKING:

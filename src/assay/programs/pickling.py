@@ -18,6 +18,8 @@ from assay.ir.size import Size
 from assay.programs.description import Image
 
 _ALIGNMENT = 64  # a copy keeps its place within a cache line
+# What a pickler raises for something that means nothing to another process.
+UNPICKLABLE = (pickle.PicklingError, AttributeError, TypeError, KeyError, RecursionError)
 
 
 def dumps(image: Image, outside: Sequence[Any]) -> bytes:
@@ -32,6 +34,17 @@ def loads(data: memoryview, outside: Sequence[Any]) -> Image:
     end = 8 + int.from_bytes(data[:8], "little")
     image: Image = _Unpickler(io.BytesIO(data[8:end]), outside, data[end:]).load()
     return image
+
+
+def reduced(item: Any) -> Any:
+    """For a pickler's `reducer_override`."""
+    if isinstance(item, Size):
+        return Size, (item.terms,)  # its hash differs between processes
+    if isinstance(item, Value):
+        return Value, (item.type,)  # without its node, which leads to the whole graph
+    if isinstance(item, Node):
+        return _node, (item.op, item.inputs, item.outputs, item.location)
+    return NotImplemented
 
 
 class _Pickler(pickle.Pickler):
@@ -57,13 +70,7 @@ class _Pickler(pickle.Pickler):
             return _outside, (self._positions[id(item)],)
         if isinstance(item, np.ndarray):
             return self._array(item)
-        if isinstance(item, Size):
-            return Size, (item.terms,)  # its hash differs between processes
-        if isinstance(item, Value):
-            return Value, (item.type,)  # without its node, which leads to the whole graph
-        if isinstance(item, Node):
-            return _node, (item.op, item.inputs, item.outputs, item.location)
-        return NotImplemented
+        return reduced(item)
 
     def _array(self, array: Array) -> Any:
         low, high = byte_bounds(array) if array.size else (array.ctypes.data,) * 2

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -102,7 +101,7 @@ class StoredProgram:
         mark, self._mark = os.urandom(_MARK_BYTES), None
         try:
             data = mark + pickling.dumps(image, outline.outside)
-        except (pickle.PicklingError, AttributeError, TypeError, KeyError, RecursionError):
-            return  # a step holds something that means nothing to another process
+        except pickling.UNPICKLABLE:
+            return
         if sources.unchanged() and self._store.write(self._key, data):
             self._mark = mark
