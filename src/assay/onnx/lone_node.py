@@ -63,7 +63,7 @@ class HostStep:
         self._run, self.host_call = way_to_run(lone.node, lone.reason, runner)
 
     def detached(self) -> HostStep:
-        """A part of a protocol buffer keeps all of it. Only ONNX's reference and functions need the node's."""
+        """A part of a protocol buffer keeps all of it. Only host calls and functions need the node's."""
         needs_proto = self.host_call or self.lone.reason == BODY_NEEDS_STEPS
         node = replace(self.node, proto=copy.deepcopy(self.node.proto) if needs_proto else None)
         return HostStep(self.lone._replace(node=node), self.mark, self._runner)

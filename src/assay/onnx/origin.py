@@ -110,7 +110,7 @@ class Origin:
             with LOCK:  # a fork waits for it, so no child finds these half imported
                 from assay.onnx.reading import read_model
 
-            self._model = read_model(self._file.whole())
+            self._model = read_model(self._file.whole(), self._title, self._file_at if self._path else None)
         return self._model
 
     def _file_at(self, location: str) -> HeldFile | HeldBytes:
@@ -123,7 +123,7 @@ class Origin:
 
 
 class Resident:
-    """The origin of a graph that is no part of the model's file, such as the body of one of ONNX's functions."""
+    """The origin of a graph that is not in the model's file, such as the body of one of ONNX's functions."""
 
     identity = None
 
