@@ -1,20 +1,18 @@
-"""Ops that make shapes, or give a tensor another."""
+"""Ops that read a shape, or give a tensor another."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
-from assay.onnx.ops.common import Lowering, axis_of, int_tensor, np
+from assay.ir.size import product
+from assay.onnx.ops.common import Lowering, int_tensor, np
+from assay.onnx.ops.moving import axes_of, dims_of, moves, sizes_of, with_room
 from assay.onnx.ops.table import lowers
-from assay.tracing.arrays.operands import broadcast_dims, new_shape
-from assay.tracing.arrays.state import NoLowering, active
+from assay.tracing.arrays.operands import broadcast_dims
+from assay.tracing.arrays.state import active
 from assay.tracing.arrays.traced_array import new_array
-
-
-@lowers("Constant")
-def constant(node: Lowering, *, value: Any) -> Any:
-    return value
+from assay.tracing.arrays.traced_scalar import from_dim
 
 
 @lowers("Identity", narrow=True)
@@ -22,95 +20,94 @@ def identity(node: Lowering, x: Any) -> Any:
     return x
 
 
-@lowers("Shape")
+@lowers("Shape", narrow=True)
 def shape_of(node: Lowering, x: Any, *, start: int = 0, end: int | None = None) -> Any:
-    return int_tensor(x.shape[start:end])
+    return int_tensor([from_dim(active(), dim) for dim in dims_of(x)[start:end]])
 
 
-@lowers("Reshape")
+@lowers("Size", narrow=True)
+def size_of(node: Lowering, x: Any) -> Any:
+    return new_array(active().size_value(product(dims_of(x))))
+
+
+@moves("Reshape")
 def reshape(node: Lowering, x: Any, shape: Any, *, allowzero: int = 0) -> Any:
-    sizes = [x.shape[a] if not allowzero and n == 0 else n for a, n in enumerate(node.ints(shape))]
-    return x.reshape(sizes)
+    sizes, own = node.ints(shape), x.shape
+    copied = [] if allowzero else [axis for axis, n in enumerate(sizes) if n == 0]
+    if copied and copied[-1] >= x.ndim:
+        raise ValueError(f"the shape copies axis {copied[-1]} of a tensor with {x.ndim} axes")
+    if any(type(n) is int and n < -1 for n in sizes):
+        raise ValueError(f"the shape {sizes} has a size below -1")
+    if any(x.dims[axis] == 0 for axis in copied):  # the other axes still tell what a -1 is
+        count = math.prod(n for axis, n in enumerate(own) if axis not in copied)
+        rest = math.prod(n for n in sizes if n > 0)
+        sizes = [count // rest if n < 0 else n for n in sizes]
+    return x.reshape([own[axis] if axis in copied else n for axis, n in enumerate(sizes)])
 
 
-@lowers("Transpose")
+@moves("Flatten")
+def flatten(node: Lowering, x: Any, *, axis: int = 1) -> Any:
+    if not -x.ndim <= axis <= x.ndim:
+        raise ValueError(f"axis {axis} is out of range for {x.ndim} axes")
+    return new_array(active().reshape(x.read(), (product(x.dims[:axis]), product(x.dims[axis:]))))
+
+
+@moves("Transpose")
 def transpose(node: Lowering, x: Any, *, perm: Any = None) -> Any:
-    return x.transpose(perm)
+    return np.transpose(x, perm)
 
 
-@lowers("Unsqueeze")
+@moves("Unsqueeze")
 def unsqueeze(node: Lowering, x: Any, given: Any = None, *, axes: Any = None) -> Any:
+    if given is None and axes is None:
+        raise ValueError("it has no axes")
     return np.expand_dims(x, axes if given is None else tuple(node.value(given).ravel().tolist()))
 
 
-@lowers("Squeeze")
+@moves("Squeeze")
 def squeeze(node: Lowering, x: Any, given: Any = None, *, axes: Any = None) -> Any:
-    return np.squeeze(x, axes if given is None else tuple(node.value(given).ravel().tolist()))
+    return np.squeeze(x, axes or None if given is None else tuple(axes_of(node, given, x.ndim)))
 
 
-@lowers("Concat")
-def concat(node: Lowering, *parts: Any, axis: int) -> Any:
-    return np.concatenate(parts, axis)
-
-
-@lowers("Expand")
+@moves("Expand")
 def expand(node: Lowering, x: Any, shape: Any) -> Any:
-    dims = broadcast_dims([x.dims, new_shape(node.ints(shape))])
+    dims = with_room(broadcast_dims([x.dims, sizes_of(node.ints(shape))]), x.itemsize)
     return new_array(active().broadcast(x.read(), dims))
 
 
-@lowers("Gather")
-def gather(node: Lowering, x: Any, indices: Any, *, axis: int = 0) -> Any:
-    fixed = node.constant(indices) if not indices.ndim else None
-    return x[(slice(None),) * axis_of(axis, x.ndim) + (indices if fixed is None else int(fixed),)]
-
-
-@lowers("Slice")
-def slice_(node: Lowering, x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
-    first, last, key = node.ints(starts), node.ints(ends), [slice(None)] * x.ndim
-    for place, axis in enumerate(range(len(first)) if axes is None else node.value(axes).tolist()):
-        key[axis] = slice(first[place], last[place], 1 if steps is None else int(node.value(steps)[place]))
-    return x[tuple(key)]
-
-
-@lowers("Range")
-def range_(node: Lowering, start: Any, limit: Any, delta: Any) -> Any:
-    return np.arange(*(node.ints(x)[0] for x in (start, limit, delta)), dtype=start.dtype)
-
-
-@lowers("Split")
-def split(
-    node: Lowering, x: Any, given: Any = None, *, axis: int = 0, split: Any = None, num_outputs: int = 0
-) -> Any:
-    part = -(-x.shape[axis] // node.output_count)
-    lengths = node.ints(given) if given is not None else split or [part] * node.output_count
-    return tuple(np.split(x, [sum(lengths[:end]) for end in range(1, len(lengths))], axis))
-
-
-@lowers("Flatten")
-def flatten(node: Lowering, x: Any, *, axis: int = 1) -> Any:
-    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
-
-
-@lowers("ConstantOfShape")
-def constant_of_shape(node: Lowering, shape: Any, *, value: Any = None) -> Any:
-    return np.full(node.ints(shape), np.float32(0) if value is None else value.ravel()[0])
-
-
-@lowers("Tile")
+@moves("Tile")
 def tile(node: Lowering, x: Any, repeats: Any) -> Any:
-    return np.tile(x, node.ints(repeats))
+    trace, counts = active(), sizes_of(node.ints(repeats))
+    if len(counts) != x.ndim:
+        raise ValueError(f"it has {len(counts)} repeats for {x.ndim} axes")
+    pairs = list(zip(counts, x.dims, strict=True))
+    dims = with_room(tuple(count * dim for count, dim in pairs), x.itemsize)
+    once = trace.reshape(x.read(), tuple(n for dim in x.dims for n in (1, dim)))
+    return new_array(trace.reshape(trace.broadcast(once, tuple(n for pair in pairs for n in pair)), dims))
 
 
-@lowers("GatherND")
-def gather_nd(node: Lowering, x: Any, indices: Any, *, batch_dims: int = 0) -> Any:
-    if batch_dims:
-        raise NoLowering("it has batch axes")
-    return x[tuple(indices[..., place] for place in range(indices.shape[-1]))]
+def _blocks(x: Any, blocksize: int, mode: str) -> bool:
+    """Whether the channel comes before the place in a block."""
+    if x.ndim != 4 or blocksize < 1 or mode not in ("DCR", "CRD"):
+        raise ValueError(f"it can't take {x.ndim} axes, blocks of {blocksize} and the mode {mode!r}")
+    return mode == "CRD"
 
 
-@lowers("Pad")
-def pad(node: Lowering, x: Any, pads: Any, fill: Any = None, *, mode: str = "constant") -> Any:
-    widths = node.ints(pads)
-    extra = {} if fill is None else {"constant_values": fill}
-    return np.pad(x, list(zip(widths[: x.ndim], widths[x.ndim :], strict=True)), mode, **extra)
+@moves("DepthToSpace")
+def depth_to_space(node: Lowering, x: Any, *, blocksize: int, mode: str = "DCR") -> Any:
+    channel_first, (batch, depth, height, width) = _blocks(x, blocksize, mode), x.shape
+    channels = depth // blocksize**2
+    if channel_first:
+        x = x.reshape(batch, channels, blocksize, blocksize, height, width).transpose(0, 1, 4, 2, 5, 3)
+    else:
+        x = x.reshape(batch, blocksize, blocksize, channels, height, width).transpose(0, 3, 4, 1, 5, 2)
+    return x.reshape(batch, channels, height * blocksize, width * blocksize)
+
+
+@moves("SpaceToDepth")
+def space_to_depth(node: Lowering, x: Any, *, blocksize: int, mode: str = "DCR") -> Any:
+    channel_first, (batch, channels, height, width) = _blocks(x, blocksize, mode), x.shape
+    rows, columns = height // blocksize, width // blocksize
+    x = x.reshape(batch, channels, rows, blocksize, columns, blocksize)
+    x = x.transpose((0, 1, 3, 5, 2, 4) if channel_first else (0, 3, 5, 1, 2, 4))
+    return x.reshape(batch, channels * blocksize**2, rows, columns)
