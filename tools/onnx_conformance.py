@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-import platformdirs
 from onnx import numpy_helper
 
 import assay
@@ -54,7 +53,8 @@ def as_case(test: Any) -> Case:
 
 def load_cases(patterns: Iterable[str] = ()) -> list[Case]:
     """ONNX takes 10 seconds to generate its cases, so they are kept in the user's cache."""
-    path = Path(platformdirs.user_cache_dir("assay-tools")) / f"onnx-{onnx.__version__}-node-tests.pickle"
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "assay-tools")
+    path = folder / f"onnx-{onnx.__version__}-node-tests.pickle"
     if not path.exists():
         from onnx.backend.test.loader import load_model_tests
 

@@ -11,7 +11,7 @@ from assay.onnx.ops.common import Lowering, dtype_of, np, widened
 from assay.onnx.ops.narrow import decode, encode
 from assay.onnx.ops.table import lowers
 from assay.onnx.values import Narrow
-from assay.tracing.arrays.state import active
+from assay.tracing.arrays.operands import new_shape
 
 _FLOAT, _INT32 = 1, 6  # in `TensorProto`
 
@@ -19,7 +19,8 @@ _FLOAT, _INT32 = 1, 6  # in `TensorProto`
 def _drawn(node: Lowering, method: str, seed: float | None, shape: Any, dtype: numpy.dtype[Any]) -> Any:
     """In float64 if `dtype` is, and otherwise in float32."""
     dtype = numpy.dtype(numpy.float64 if dtype == numpy.float64 else numpy.float32)
-    return active().host_call(
+    node.scope.trace.require_room(new_shape(shape), dtype.itemsize, may_grow=True)
+    return node.scope.trace.host_call(
         draw,
         (method, node.node.outputs[0], seed, tuple(shape), dtype),
         title=f"numpy.random.{method}",

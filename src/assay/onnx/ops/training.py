@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from assay import nn
 from assay.onnx.ops.common import Lowering, np, widened
+from assay.onnx.ops.normalisation import log_softmax
 from assay.onnx.ops.table import lowers
 
 _TRAINING = "ai.onnx.preview.training"
@@ -49,7 +49,7 @@ def cross_entropy(
     ignore_index: int | None = None,
     reduction: str = "mean",
 ) -> Any:
-    logs = nn.log_softmax(widened(scores), 1)
+    logs = np.moveaxis(log_softmax(node, np.moveaxis(widened(scores), 1, -1), axis=-1), -1, 1)
     return _loss(logs, target, weight, ignore_index, reduction).astype(scores.dtype), logs.astype(
         scores.dtype
     )
