@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from assay.ir.graph import Value
@@ -53,9 +54,14 @@ def average_pool(
 ) -> Any:
     b, image, axes = _placed(widened(x), kernel_shape, placement)
     (sums,) = window_sums(b, image, axes)
-    return _channels_first(b.apply("divide", sums, divisors(b, sums, axes, bool(count_include_pad)))).astype(
-        x.dtype
-    )
+    # What `ceil_mode` adds beyond the padding counts only in a dilated window. PyTorch defines the plain
+    # case, and ONNX's reference the other, in which ONNX Runtime departs from it.
+    counted = [
+        replace(axis, may_overhang=False) if count_include_pad and axis.dilation > 1 else axis
+        for axis in axes
+    ]
+    means = b.apply("divide", sums, divisors(b, sums, counted, bool(count_include_pad)))
+    return _channels_first(means).astype(x.dtype)
 
 
 @lowers("LpPool")
