@@ -10,12 +10,12 @@ from assay.onnx.ops.heads import (
     appended,
     attend,
     joined_heads,
-    looked_up,
     require_both,
     rotated,
     split_heads,
     window,
 )
+from assay.onnx.ops.lookups import looked_up
 from assay.onnx.ops.table import lowers
 
 

@@ -9,9 +9,7 @@ from typing import Any, NamedTuple
 
 from assay import nn
 from assay.onnx.ops.common import np, widened
-from assay.ops import Gather
-from assay.tracing.arrays.state import active
-from assay.tracing.arrays.traced_array import new_array
+from assay.onnx.ops.lookups import picked
 
 
 def split_heads(x: Any, heads: int | None) -> Any:
@@ -26,11 +24,6 @@ def joined_heads(x: Any) -> Any:
     return x.swapaxes(1, 2).reshape(batch, length, heads * size)
 
 
-def require_all(condition: Any, problem: str) -> None:
-    """A test of the data, in each run."""
-    active().require(condition.all().read(), ValueError, problem)
-
-
 def require_both(past_key: Any, past_value: Any) -> None:
     if (past_key is None) != (past_value is None):
         raise ValueError("past_key and past_value must be given together")
@@ -41,7 +34,7 @@ def appended(past: Any, new: Any) -> Any:
 
 
 def written_at(past: Any, new: Any, starts: Any, length: Any) -> Any:
-    """A cache of `length` rows: for each item of the batch its first `starts` rows of `past`, `new`, zeros."""
+    """A cache of `length` rows. Each item of the batch has `starts` rows of `past`, `new`, and zeros."""
     rows = np.arange(length) - starts.astype(np.int64).reshape(-1, 1)
     zero, offsets = np.zeros((), new.dtype), rows[:, None, :, None]
     cache = np.where((offsets >= 0) & (offsets < new.shape[2]), _rows(new, rows), zero)
@@ -53,11 +46,8 @@ def written_at(past: Any, new: Any, starts: Any, length: Any) -> Any:
 
 
 def _rows(x: Any, rows: Any) -> Any:
-    """`rows` is [batch, length], and is clipped."""
-    indices = (
-        np.broadcast_to(i, (x.shape[0], rows.shape[1])).read() for i in (np.arange(x.shape[0])[:, None], rows)
-    )
-    return new_array(active().add(Gather(), x.swapaxes(1, 2).read(), *indices)).swapaxes(1, 2)
+    """`rows` is [batch, length]."""
+    return picked(x.swapaxes(1, 2), [np.arange(x.shape[0])[:, None], rows]).swapaxes(1, 2)
 
 
 def window(queries: Any, keys: Any, offset: Any, left: int = -1, right: int = -1) -> list[Any]:
@@ -149,13 +139,6 @@ def _require_match(q: Any, k: Any, v: Any, masks: Sequence[Any]) -> None:
             raise ValueError(
                 f"a mask or bias of the shape {mask.shape} does not broadcast to the scores, {scores}"
             )
-
-
-def looked_up(table: Any, positions: Any, name: str) -> Any:
-    """Rows of a table. A negative position is an error too."""
-    rows = new_array(active().add(Gather(), table.read(), positions.astype(np.int64).read()))
-    require_all((positions >= 0) & (positions < table.shape[0]), f"one of the {name} lies outside its table")
-    return rows
 
 
 def rotated(x: Any, cos: Any, sin: Any, interleaved: bool) -> Any:

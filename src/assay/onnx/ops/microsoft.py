@@ -8,7 +8,7 @@ from assay import nn
 from assay.onnx.ops.activations import swish
 from assay.onnx.ops.common import Lowering, np, widened
 from assay.onnx.ops.convolution import conv
-from assay.onnx.ops.heads import looked_up
+from assay.onnx.ops.lookups import looked_up
 from assay.onnx.ops.named_activations import activation_named
 from assay.onnx.ops.normalisation import scaled, standardised
 from assay.onnx.ops.products import gemm

@@ -9,14 +9,13 @@ from assay.onnx.ops.heads import (
     appended,
     attend,
     joined_heads,
-    looked_up,
-    require_all,
     require_both,
     rotated,
     split_heads,
     window,
     written_at,
 )
+from assay.onnx.ops.lookups import looked_up, require_all
 from assay.onnx.ops.table import MICROSOFT, lowers
 from assay.tracing.arrays.state import NoLowering
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from assay.onnx.ops.common import Lowering, np, widened
-from assay.onnx.ops.heads import require_all
+from assay.onnx.ops.lookups import require_all
 from assay.onnx.ops.named_activations import activation_named
 from assay.onnx.ops.table import lowers
 from assay.tracing.control.loops import scan

@@ -11,13 +11,11 @@ from typing import Any, TypeAlias
 
 from assay.onnx.ops.common import Lowering, np, widened
 from assay.onnx.ops.convolution import conv_geometry
-from assay.onnx.ops.heads import require_all
 from assay.onnx.ops.interpolation import cubic_weights
+from assay.onnx.ops.lookups import picked, require_all
 from assay.onnx.ops.normalisation import per_channel
 from assay.onnx.ops.table import lowers
-from assay.ops import Gather
 from assay.tracing.arrays.state import NoLowering, active
-from assay.tracing.arrays.traced_array import new_array
 from assay.tracing.arrays.traced_scalar import from_dim
 from assay.tracing.control.loops import scan, while_loop
 
@@ -28,18 +26,12 @@ _MODES = {"bilinear": "linear", "bicubic": "cubic"}  # their names before opset 
 _MOST_TAPS = 64  # each is written out
 
 
-def _picked(x: Any, indices: Sequence[Any]) -> Any:
-    """With an index for each of the leading axes. They broadcast, and are clipped."""
-    values = (index.read() for index in np.broadcast_arrays(*(index.astype(np.int64) for index in indices)))
-    return new_array(active().add(Gather(), x.read(), *values))
-
-
 def _terms(x: Any, leading: Sequence[Any], axes: Sequence[Taps], has_zeros: bool) -> Iterator[Any]:
     """The weighted pixels of `x[*leading, *space, channels]`. Outside lie zeros, or else the edge."""
     space = x.shape[len(leading) : -1]
     for corner in itertools.product(*axes):
         places, weights = zip(*corner, strict=True)
-        pixels = _picked(
+        pixels = picked(
             x, [*leading, *(np.clip(at, 0, length) for at, length in zip(places, space, strict=True))]
         )
         if has_zeros:
