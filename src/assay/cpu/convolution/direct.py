@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Self
 
 from assay.cpu.convolution.algorithm import ConvConfig
-from assay.cpu.convolution.problem import Problem
+from assay.cpu.convolution.problem import Problem, tile_step_cycles, width_penalty
 from assay.cpu.convolution.table import sign_of
 from assay.cpu.convolution.windows import Windows
 from assay.cpu.task import CACHE_LINE, Machine, Phase
-from assay.cpu.tile import step_cycles, tile_shapes
+from assay.cpu.tile import tile_shapes
 from assay.ir.dtypes import BOOL
 from assay.kernels.convolution import Geometry
 
@@ -39,10 +39,9 @@ class DirectConfig(ConvConfig):
     def configs(cls, geometry: Geometry, machine: Machine) -> list[tuple[float, Self]]:
         problem = Problem(geometry, machine)
         sizes = problem.sizes
-        priced = [
-            (config.cycles(problem, sizes), config)
-            for config in (cls(*s) for s in tile_shapes(machine.target))
-        ]
+        configs = [cls(*shape) for shape in tile_shapes(machine.target)]
+        penalties = {v: width_penalty(geometry, machine, v) for v in {config.vectors for config in configs}}
+        priced = [(config.cycles(problem, sizes) * penalties[config.vectors], config) for config in configs]
         best = sorted(priced, key=lambda pair: pair[0])[: 3 if cls is DirectConfig else 1]
         # A window as large as an image is read in pieces too short and too far apart for the caches.
         factor = 2 if geometry.is_weight_gradient(machine.hints) else 1
@@ -52,9 +51,7 @@ class DirectConfig(ConvConfig):
         groups, m, n, depth = sizes
         panels = math.ceil(n / (self.vectors * problem.lanes))
         passes = math.ceil(depth / (problem.together * problem.piece))
-        # The panels come from the level 2 cache, so a tile with more rows asks less of it.
-        step = step_cycles(self.rows, self.vectors) + self.vectors / 8
-        tile = step * depth + passes * (self.rows * self.vectors + 12)
+        tile = tile_step_cycles(self.rows, self.vectors) * depth + passes * (self.rows * self.vectors + 12)
         tile += 0 if problem.pixel_strides else 3 * self.rows * self.vectors
         table = self.rows * problem.typical(problem.segments)
         return (

@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from assay.cpu.blocks import step_of
 from assay.cpu.finish import suits_registers, with_product
 from assay.cpu.task import Machine
-from assay.cpu.tile import DEEPEST_BLOCK, lanes_of
+from assay.cpu.tile import DEEPEST_BLOCK, lanes_of, step_cycles, tile_shapes
 from assay.ir.size import Dim, Shape, Symbol, coefficient, dense_strides, estimate, product, substitute
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import extent, new_axis, points
 
 _FEW_CHANNELS = 8  # below this, a run of them is over too soon to pay for finding it
 BYTES_IN_A_CYCLE = 10  # from beyond the level 2 cache
+_OTHER_WIDTH = 1.1  # so many times quicker must a tile be, to be worth another copy of the weights
 
 
 class Problem:
@@ -98,6 +99,22 @@ class Problem:
         traffic = sum(points(x.axes, hints) * x.dtype.size for x in elements) / BYTES_IN_A_CYCLE
         packing = 0 if geometry.w.buffer.frozen else points(geometry.w.axes, hints) / 2
         return max(cycles, traffic) + min(cycles, traffic) / 4 + packing
+
+
+def tile_step_cycles(rows: int, vectors: int) -> float:
+    """The panels come from the level 2 cache, so a tile with more rows asks less of it."""
+    return step_cycles(rows, vectors) + vectors / 8
+
+
+def width_penalty(geometry: Geometry, machine: Machine, vectors: int) -> float:
+    """Favours the panels that suit many pixels, so that programs for all sizes share the packed weights."""
+    if not geometry.w.buffer.frozen:
+        return 1
+    count = points(geometry.outputs[-1:], machine.hints) / lanes_of(machine.target, geometry.w.dtype)
+    _, usual = min(
+        tile_shapes(machine.target), key=lambda s: math.ceil(count / s[1]) * tile_step_cycles(*s) / s[0]
+    )
+    return 1 if vectors == usual else _OTHER_WIDTH
 
 
 def even_share(total: int, most: int) -> int:

@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from assay.cpu.convolution.algorithm import ConvConfig
+from assay.cpu.convolution.problem import width_penalty
 from assay.cpu.convolution.winograd_loops import Blocking, Operands, WinogradLoops
+from assay.cpu.convolution.winograd_taps import PIECE, Taps, keeps_taps
 from assay.cpu.convolution.winograd_transforms import TAPS
 from assay.cpu.convolution.winograd_weights import Weights
 from assay.cpu.task import TASK_COST, Machine, Phase
@@ -21,6 +23,7 @@ _MOST_TILES = 64  # in a block; with this many the weights arrive from memory in
 _SPAN_BYTES = 256  # of each pixel's results, which are transformed back together
 _LEAST_GAIN = 10_000  # cycles; less is not worth the larger error
 _CYCLES_FOR_WEIGHTS = 1.5  # for each vector, which comes from the level 2 cache
+_CYCLES_TO_TRANSFORM = 1.75  # for each vector of weights that comes out
 _BYTES_IN_A_CYCLE = 10  # from beyond the level 2 cache
 _COLD_BYTES_IN_A_CYCLE = 5  # in a model, the other layers have driven the weights out of every cache
 
@@ -54,25 +57,29 @@ class WinogradConfig(ConvConfig):
 
     @classmethod
     def configs(cls, geometry: Geometry, machine: Machine) -> list[tuple[float, Self]]:
-        operands, found = Operands(geometry, machine), []
+        operands, shapes, found = Operands(geometry, machine), tile_shapes(machine.target), []
+        penalties = {v: width_penalty(geometry, machine, v) for v in {vectors for _, vectors in shapes}}
         for size in _SIZES:
-            costs = [_Costs(operands, cls(size, *shape)) for shape in tile_shapes(machine.target)]
-            for cost in sorted(costs, key=lambda cost: cost.products)[:_SHAPES_FOR_EACH_SIZE]:
-                found.append((cost.total(), cls(size, cost.config.rows, cost.config.vectors)))
+            is_late = keeps_taps(geometry, machine, size)
+            costs = [_Costs(operands, cls(size, *shape), is_late) for shape in shapes]
+            costs.sort(key=lambda cost: cost.products * penalties[cost.config.vectors])
+            for cost in costs[:_SHAPES_FOR_EACH_SIZE]:
+                rows, vectors = cost.config.rows, cost.config.vectors
+                found.append((cost.total() * penalties[vectors], cls(size, rows, vectors)))
         return found
 
     def phases(self, geometry: Geometry, machine: Machine) -> list[Phase]:
-        operands = Operands(geometry, machine)
-        blocking = _Costs(operands, self).best(machine.threads)[1]
-        weights = Weights(geometry, machine, self.size, self.vectors)
+        operands, is_late = Operands(geometry, machine), keeps_taps(geometry, machine, self.size)
+        blocking = _Costs(operands, self, is_late).best(machine.threads)[1]
+        weights = (Taps if is_late else Weights)(geometry, machine, self.size, self.vectors)
         phase = WinogradLoops(operands, weights, blocking).phase()
         return [*operands.x.phases(), *weights.phases(), replace(phase, winograd=self.size)]
 
 
 class _Costs:
-    """In cycles, at the hinted sizes."""
+    """In cycles, at the hinted sizes. If it `is_late`, each block transforms the weights."""
 
-    def __init__(self, operands: Operands, config: WinogradConfig) -> None:
+    def __init__(self, operands: Operands, config: WinogradConfig, is_late: bool) -> None:
         geometry, machine = operands.geometry, operands.machine
         self.operands, self.config, self.item = operands, config, geometry.x.dtype.size
         self.lanes = lanes_of(machine.target, geometry.x.dtype)
@@ -91,10 +98,13 @@ class _Costs:
         self.panels = math.ceil(outputs / self.width)
         self.spans = math.ceil(self.panels / max(round(_SPAN_BYTES / (self.width * self.item)), 1))
         self.span = math.ceil(self.panels / self.spans)
-        self.weight_bytes = self.points * self.channels * self.panels * self.width * self.item
         rows, vectors = config.rows, config.vectors
+        weights = self.channels * self.panels * vectors
+        self.weight_bytes = (TAPS**2 if is_late else self.points) * weights * self.lanes * self.item
+        self.transforms = is_late * _CYCLES_TO_TRANSFORM * self.points * weights
+        self.piece = PIECE if is_late else self.channels  # of each tile's inputs, that are in use
         step = max(step_cycles(rows, vectors), _CYCLES_FOR_WEIGHTS * vectors)
-        call = step * self.channels + rows * vectors + 25
+        call = step * self.channels + math.ceil(self.channels / self.piece) * rows * vectors + 25
         self.products = math.ceil(self.tiles / rows) * self.points * self.panels * call
 
     def best(self, threads: int) -> tuple[float, Blocking]:
@@ -108,14 +118,16 @@ class _Costs:
         options = []
         for tiles in range(rows, min(self.tiles, _MOST_TILES) + rows, rows):
             blocks = math.ceil(self.tiles / tiles)
-            tile_bytes = self.points * (self.channels + self.span * self.width) * self.item
+            tile_bytes = self.points * (self.piece + self.span * self.width) * self.item
             streamed = self.weight_bytes * blocks * (self.weight_bytes + tiles * tile_bytes > room)
             # Weights pass through the cache too, so only half of it keeps a block's tiles.
             spilled = max(1 - room / 2 / (tiles * tile_bytes), 0) * tile_bytes * self.tiles * (self.spans + 1)
             traffic = (streamed + spilled) / _BYTES_IN_A_CYCLE
             for spans in {math.ceil(self.spans / cuts) for cuts in range(1, 2 * threads + 1)}:
                 cuts = math.ceil(self.spans / spans)
-                whole = _overlapped(self.products, traffic) + inputs * cuts + outputs
+                whole = (
+                    _overlapped(self.products, traffic) + self.transforms * blocks + inputs * cuts + outputs
+                )
                 longest = whole * min(tiles / self.tiles, 1) * spans / self.spans
                 turns = math.ceil(self.groups * blocks * cuts / threads)
                 cycles = self.groups * whole / threads

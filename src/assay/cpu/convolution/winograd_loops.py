@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from assay.cpu.blocks import step_of
 from assay.cpu.convolution.dense_copies import DenseAlong
+from assay.cpu.convolution.winograd_taps import Taps
 from assay.cpu.convolution.winograd_transforms import (
     LARGEST_RESULT,
     LEAST_SHARE,
@@ -57,9 +58,12 @@ class Operands:
 
 
 class WinogradLoops:
-    """Scratch memory holds `inputs`[point, tile, channel] and `sums`[point, panel, tile, lane]."""
+    """Scratch memory holds `inputs`[piece, point, tile, channel] and `sums`[point, panel, tile, lane].
 
-    def __init__(self, operands: Operands, weights: Weights, blocking: Blocking) -> None:
+    There is one piece of the channels, unless the weights are `Taps`.
+    """
+
+    def __init__(self, operands: Operands, weights: Weights | Taps, blocking: Blocking) -> None:
         self.operands, self.weights, self.blocking = operands, weights, blocking
         self.geometry, self.machine = geometry, machine = operands.geometry, operands.machine
         self.dtype, self.lanes, self.width = geometry.x.dtype, weights.lanes, weights.width
@@ -79,10 +83,12 @@ class WinogradLoops:
 
         # One more cache line in each step keeps the points out of each other's sets in the cache.
         line = CACHE_LINE // self.dtype.size
-        self.tile_step = ceil_divide(self.channels, line) * line
+        whole = ceil_divide(self.channels, line) * line
+        self.tile_step, pieces = (weights.piece, weights.pieces) if isinstance(weights, Taps) else (whole, 1)
         self.input_step = blocking.tiles * self.tile_step + line
         self.sum_step = blocking.tiles * self.span + line
-        self.inputs, self.sums = (local(self.side**2 * step) for step in (self.input_step, self.sum_step))
+        self.piece_step = self.side**2 * self.input_step
+        self.inputs, self.sums = local(pieces * self.piece_step), local(self.side**2 * self.sum_step)
         self.zeros, self.results = local(self.tile_step), local(self.size**2 * self.span)
 
     def phase(self) -> Phase:
@@ -105,20 +111,36 @@ class WinogradLoops:
     def block(self, group: Value, first: Value, count: Value, start: Value, stop: Value) -> None:
         """`count` tiles from the `first` on, for the outputs from `start` to `stop`."""
         b, size = self.b, self.scope.size
-        with b.loop(0, count) as tile:
-            self.locate(first + tile)
-            self.transform_inputs(self.at(self.inputs, tile * size(self.tile_step)))
+        rows = self.blocking.rows
+        with b.loop(
+            0, (count + (rows - 1)) // rows * rows
+        ) as tile:  # the last tile fills up the register tile
+            self.locate(first + b.minimum(tile, count - 1))
+            for inputs, channel, depth in self.pieces():
+                self.transform_inputs(
+                    b.offset(inputs, tile * size(self.tile_step), self.dtype), channel, depth
+                )
         with b.loop(start, stop, self.span) as output:
             outputs = b.minimum(stop - output, self.span)
-            place = group * size(self.weights.group_step) + output * size(self.channels)
-            self.multiply(
-                b.offset(self.scope.operand(self.weights.argument), place, self.dtype), count, outputs
-            )
+            place = group * size(self.weights.group_step) + output * size(self.weights.output_step)
+            weights = b.offset(self.scope.operand(self.weights.argument), place, self.dtype)
+            (self.multiply_taps if isinstance(self.weights, Taps) else self.multiply)(weights, count, outputs)
             with b.loop(0, count) as tile:
                 self.locate(first + tile)
                 self.scope.values |= {_OUTPUT: output, _OUTPUTS: outputs}
                 self.mend(self.transform_sums(tile, outputs), outputs)
                 self.finish()
+
+    def pieces(self) -> Iterator[tuple[Value, Value, Value]]:
+        """Opens a loop over the pieces: where each one's inputs lie, its first channel, and how many it has."""
+        b, channels, weights = self.b, self.scope.size(self.channels), self.weights
+        if not isinstance(weights, Taps):
+            yield self.scope.pointer(self.inputs), b.constant(0), channels
+            return
+        with b.loop(0, weights.pieces) as number:
+            first, is_even = number * weights.piece, weights.channels % weights.piece == 0
+            depth = b.constant(weights.piece) if is_even else b.minimum(channels - first, weights.piece)
+            yield self.at(self.inputs, number * self.scope.size(self.piece_step)), first, depth
 
     def at(self, buffer: Buffer, position: Value) -> Value:
         return self.b.offset(self.scope.pointer(buffer), position, self.dtype)
@@ -133,12 +155,15 @@ class WinogradLoops:
                 self.scope.size(extent(axis) - self.moves[axis]), self.size
             )
 
-    def transform_inputs(self, tile: Value) -> None:
+    def transform_inputs(self, tile: Value, channel: Value, depth: Value) -> None:
         """Down each column from the image, and then along each row in place."""
         b, size, x, dtype, side = self.b, self.scope.size, self.operands.x, self.dtype, self.side
         (down, across), (row, column) = self.geometry.directions, self.operands.positions
         top, left = size(self.moves[row] - down.before), size(self.moves[column] - across.before)
-        image, zeros = x.start(self.scope, self.moves), self.scope.pointer(self.zeros)
+        image, zeros = (
+            b.offset(x.start(self.scope, self.moves), channel, dtype),
+            self.scope.pointer(self.zeros),
+        )
         step = size(self.input_step)
         with b.loop(0, side) as j:
             first = b.offset(image, (left + j) * size(step_of(x.element, across.source)), dtype)
@@ -148,15 +173,15 @@ class WinogradLoops:
             for i in range(side):
                 pixel = b.offset(first, (top + i) * size(step_of(x.element, down.source)), dtype)
                 sources.append(b.select((top + i).to(U64) < height, pixel, zeros))
-            self.transform_line(sources, [b.offset(tile, (j + i * side) * step, dtype) for i in range(side)])
+            targets = [b.offset(tile, (j + i * side) * step, dtype) for i in range(side)]
+            self.transform_line(sources, targets, depth)
         with b.loop(0, side) as number:
             line = [b.offset(tile, (number * side + j) * step, dtype) for j in range(side)]
-            self.transform_line(line, line)
+            self.transform_line(line, line, depth)
 
-    def transform_line(self, sources: list[Value], targets: list[Value]) -> None:
+    def transform_line(self, sources: list[Value], targets: list[Value], channels: Value) -> None:
         """The targets have room for whole vectors."""
         b, masked = self.b, self.machine.target.can_mask(self.dtype.size)
-        channels = self.scope.size(self.channels)
         for ((base, delta, lanes, valid),) in sweep(b, b.constant(0), channels, self.lanes, 1, masked):
             mask = None if valid is None else b.first_lanes(valid, lanes)
             values = [b.load(source, base + delta, self.dtype, lanes, mask) for source in sources]
@@ -166,7 +191,8 @@ class WinogradLoops:
     def multiply(self, weights: Value, count: Value, outputs: Value) -> None:
         """For each point, the block's inputs times some panels. Meanwhile the next panel is prefetched."""
         b, size, dtype, width, rows = self.b, self.scope.size, self.dtype, self.width, self.blocking.rows
-        channels, point_step, tile_step = map(size, (self.channels, self.weights.point_step, self.tile_step))
+        assert isinstance(self.weights, Weights)
+        channels, point_step = size(self.channels), size(self.weights.point_step)
         # The register tiles of a panel share the fetching of the next, and none may skip a cache line.
         tiles, fetch = b.maximum((count + (rows - 1)) // rows, 1), b.variable(weights)
         lines = math.ceil(_UNROLL * width * dtype.size / CACHE_LINE / (self.blocking.tiles // rows))
@@ -188,17 +214,61 @@ class WinogradLoops:
                 inputs = self.at(self.inputs, point * size(self.input_step) + k)
                 right = b.offset(weights, panel + k * width, dtype)
                 fetch.set(b.offset(weights, later + k * width, dtype))
-                with b.loop(0, count, rows) as row:
-                    rest = (b.minimum(row + below, count - 1) for below in range(rows))
-                    starts = [b.offset(inputs, tile * tile_step, dtype) for tile in rest]
-                    totals, result = (
-                        Sums(b, dtype, rows, self.weights.vectors),
-                        b.offset(sums, row * width, dtype),
-                    )
-                    totals.multiply(starts, 1, right, width, depth, _UNROLL, prefetch)
-                    with b.when(k > 0):
-                        totals.add(result, width)
-                    totals.store(result, width)
+                self.add_products(inputs, (right, width), sums, count, (k, depth), prefetch)
+
+    def multiply_taps(self, weights: Value, count: Value, outputs: Value) -> None:
+        """Likewise for weights that are transformed here, for a piece of a panel and a row of points."""
+        b, size, dtype, width, taps = self.b, self.scope.size, self.dtype, self.width, self.weights
+        assert isinstance(taps, Taps)
+        row_of_points = self.scope.pointer(
+            self.builder.add_local(Buffer(dtype, taps.piece * self.side * width))
+        )
+        # The products of a piece share the fetching of the next.
+        turns = self.side**2 * (taps.piece // _UNROLL) * (self.blocking.tiles // self.blocking.rows)
+        pace, fetch = math.ceil(taps.piece * taps.channel_step * dtype.size / turns), b.variable(weights)
+
+        def prefetch(_: Value) -> None:
+            for byte in range(0, pace, CACHE_LINE):
+                b.prefetch(b.offset(fetch.get(), byte), 2)
+            fetch.set(b.offset(fetch.get(), pace))
+
+        for inputs, k, depth in self.pieces():
+            is_last = k + depth >= taps.channels
+            further = b.select(is_last, outputs * taps.output_step, (k + depth) * taps.channel_step)
+            with b.loop(0, outputs, width) as column:
+                panel = column * taps.output_step + k * taps.channel_step
+                later = b.select(column + width < outputs, panel + width * taps.output_step, further)
+                fetch.set(b.offset(weights, later, dtype))
+                with b.loop(0, self.side) as i:
+                    taps.transform(b, b.offset(weights, panel, dtype), i, depth, row_of_points)
+                    with b.loop(0, self.side) as j:
+                        point = i * self.side + j
+                        left = b.offset(inputs, point * size(self.input_step), dtype)
+                        right = b.offset(row_of_points, j * width, dtype)
+                        sums = self.at(self.sums, point * self.sum_step + column * self.blocking.tiles)
+                        self.add_products(left, (right, self.side * width), sums, count, (k, depth), prefetch)
+
+    def add_products(
+        self,
+        inputs: Value,
+        right: tuple[Value, int],
+        sums: Value,
+        count: Value,
+        part: tuple[Value, Value],
+        each_turn: Callable[[Value], None],
+    ) -> None:
+        """For one point and one panel. `right` has the step between its channels; `part`, the first and their count."""
+        b, dtype, width, rows, (k, depth) = self.b, self.dtype, self.width, self.blocking.rows, part
+        with b.loop(0, count, rows) as row:
+            first = b.offset(inputs, row * self.scope.size(self.tile_step), dtype)
+            starts = [
+                b.offset(first, self.scope.size(below * self.tile_step), dtype) for below in range(rows)
+            ]
+            totals, result = Sums(b, dtype, rows, self.weights.vectors), b.offset(sums, row * width, dtype)
+            totals.multiply(starts, 1, *right, depth, _UNROLL, each_turn)
+            with b.when(k > 0):
+                totals.add(result, width)
+            totals.store(result, width)
 
     def transform_sums(self, tile: Value, outputs: Value) -> Value:
         """Fills `results`, and gives the sum of their sizes in each lane."""
@@ -211,7 +281,7 @@ class WinogradLoops:
                 for i in range(side)
             )
             results, total = self.at(self.results, column + lane), b.constant(0, dtype, lanes)
-            for i, row in enumerate(both_ways(interpolated, transforms(self.size).outputs, sums)):
+            for i, row in enumerate(both_ways(interpolated, self.weights.outputs, sums)):
                 for j, value in enumerate(row):
                     b.store(results, (i * self.size + j) * self.span, value)
                     total += abs(value)

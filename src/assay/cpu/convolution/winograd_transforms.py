@@ -37,6 +37,17 @@ class Transforms(NamedTuple):
     weights: Matrix
     outputs: Matrix
 
+    @property
+    def scales(self) -> tuple[float, ...]:
+        """The factor in each row of `weights`. What is left are the powers of its point."""
+        return tuple(row[0] or row[-1] for row in self.weights)
+
+    @property
+    def powers(self) -> Matrix:
+        return tuple(
+            tuple(x / scale for x in row) for row, scale in zip(self.weights, self.scales, strict=True)
+        )
+
 
 @functools.cache
 def transforms(size: int) -> Transforms:

@@ -29,6 +29,7 @@ class Weights:
         self.width = vectors * self.lanes
         self.panels = ceil_divide(extent(self.output), self.width)
         self.panel_step: Dim = extent(geometry.channel) * self.width
+        self.output_step, self.outputs = extent(geometry.channel), transforms(size).outputs
         self.point_step = self.panels * self.panel_step
         self.group_step = (size + TAPS - 1) ** 2 * self.point_step
         self.taps = tuple(direction.tap for direction in geometry.directions)
