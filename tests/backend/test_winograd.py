@@ -9,7 +9,16 @@ from conv_cases import conv_program
 
 import assay
 from assay import ops
+from assay.cpu.convolution import winograd_taps
 from assay.interpret import interpret
+from assay.kernels.steps import buffers_used
+from assay.programs import making
+
+
+@pytest.fixture(params=["stored transformed", "transformed as they are used"])
+def each_form_of_weights(request, monkeypatch):
+    if request.param != "stored transformed":
+        monkeypatch.setattr(winograd_taps, "_MOST_ADDED_BYTES", 0)
 
 
 def check_random_case(seed, check):
@@ -42,11 +51,11 @@ def test_each_candidate_is_right(each_target, seed):
 
 @pytest.mark.full
 @pytest.mark.parametrize("seed", range(40))
-def test_many_cases_pass_their_checks(each_target, seed):
+def test_many_cases_pass_their_checks(each_target, each_form_of_weights, seed):
     check_random_case(seed, "first")
 
 
-def test_one_program_serves_every_size():
+def test_one_program_serves_every_size(each_form_of_weights):
     w = np.float32(np.random.default_rng(1).integers(-3, 4, (3, 3, 11, 21)))
     check_any_size("winograd", w, tolerance=1e-3)
 
@@ -72,7 +81,7 @@ def test_an_outlier_spoils_only_the_windows_that_hold_it(constant):
             )
 
 
-def test_a_window_of_zeros_gives_exactly_zero():
+def test_a_window_of_zeros_gives_exactly_zero(each_form_of_weights):
     rng, op = np.random.default_rng(5), ops.Conv((14, 14), (1, 1), (1, 1), (1, 1))
     x, w = np.float32(rng.random((2, 14, 14, 64)) > 0.999), 0.5 + rng.random((3, 3, 64, 80), np.float32)
     x[1, :, :6] = rng.random((14, 6, 64))
@@ -102,6 +111,28 @@ def test_a_wide_layer_takes_it_by_default_and_passes_both_checks(scale):
     np.testing.assert_allclose(layer(x), expected, 0, 1e-3 * scale)
     (kernel,) = assay.explain(layer, x).kernels
     assert kernel.chosen.startswith("winograd") and kernel.verdict == "passed"
+
+
+def test_large_weights_take_no_more_memory_and_outliers_stay_in_their_windows(monkeypatch):
+    rng, op = np.random.default_rng(6), ops.Conv((7, 7), (1, 1), (1, 1), (1, 1), 2)
+    x, w = (rng.standard_normal(shape, np.float32) for shape in ((3, 7, 7, 300), (3, 3, 150, 384)))
+    x[0, 0, 6, 149], x[1, 3, 4, 150] = np.nan, 1e20
+    programs, plan = [], making.plan_memory
+    monkeypatch.setattr(making, "plan_memory", lambda *given: programs.append(given[0]) or plan(*given))
+    config, compiled = next(
+        candidates_of("winograd", *conv_program(op, x, w, None, True)[:2], "first", "F(4")
+    )
+    expected = op.reference(np.float64(x), np.float64(w))
+    np.testing.assert_allclose(compiled.build.call(x)[0], expected, 1e-3, 1e-3, err_msg=str(config))
+    (weights,) = {b for step in programs[0].steps for b in buffers_used(step) if b.data is not None}
+    assert weights.size < 1.1 * w.nbytes
+
+
+@pytest.mark.parametrize("target", ["avx512", "neon"])
+def test_large_weights_compile_for_other_targets(target):
+    x, w = np.ones((1, 7, 7, 200), np.float32), np.ones((3, 3, 200, 200), np.float32)
+    graph, signature, _ = conv_program(ops.Conv((7, 7), (1, 1), (1, 1), (1, 1), 1), x, w, x, True)
+    assert re.search(r"vfmadd\d+ps\s.*zmm|fmla\s", next(assembly_for(target, "winograd", graph, signature)))
 
 
 def test_it_compiles_for_avx512():

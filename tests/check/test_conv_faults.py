@@ -15,6 +15,7 @@ from assay.cpu.convolution.depthwise_planes import PlaneLoops
 from assay.cpu.convolution.depthwise_rows import RowLoops
 from assay.cpu.convolution.winograd import WinogradConfig
 from assay.cpu.convolution.winograd_loops import WinogradLoops
+from assay.cpu.convolution.winograd_taps import Taps
 from assay.cpu.convolution.winograd_transforms import TransformedPanels
 from assay.cpu.convolution.winograd_weights import Weights
 from assay.dump import Dump
@@ -32,7 +33,8 @@ PROGRAMS = {
     "F2": ("winograd F(2", 2, 11, 20, 1, True),
     "F4": ("winograd F(4", 2, 11, 20, 1, True),
     "F4, run-time weights": ("winograd F(4", 2, 11, 20, 1, False),
-    "F4, large": ("winograd F(4", 32, 28, 256, 1, True),
+    "F4, large": ("winograd F(4", 32, 28, 128, 1, True),
+    "F4, large weights": ("winograd F(4", 4, 14, 176, 1, True),
     "depthwise": ("depthwise", 2, 11, 20, 20, True),
     "one channel": ("depthwise", 2, 700, 1, 1, True),
     "depthwise, large": ("depthwise", 32, 56, 144, 144, True),
@@ -76,7 +78,15 @@ FAULTS = {
         "b.loop(block * size(own_tiles),",
         "b.loop(block * size(own_tiles + 1),",
     ),
-    "a wrong later span": ("F4, large", BLOCK, "output * size(self.channels)", "0"),
+    "a wrong later span": ("F4, large", BLOCK, "output * size(self.weights.output_step)", "0"),
+    **{
+        f"{name} of large weights": ("F4, large weights", *fault)
+        for name, fault in {
+            "a wrong last row": ((Taps, "transform"), "b.minimum(row, TAPS - 1)", "b.minimum(row, 1)"),
+            "a short last piece": ((WinogradLoops, "pieces"), "channels - first,", "channels - first - 1,"),
+            "a direct sum's dropped tap": ((WinogradLoops, "sum_directly"), "TAPS**2)", "TAPS**2 - 1)"),
+        }.items()
+    },
     "a wrong tap at run time": (
         "F4, run-time weights",
         (Weights, "phases"),

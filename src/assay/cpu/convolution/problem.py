@@ -9,7 +9,17 @@ from assay.cpu.blocks import step_of
 from assay.cpu.finish import suits_registers, with_product
 from assay.cpu.task import Machine
 from assay.cpu.tile import DEEPEST_BLOCK, lanes_of, step_cycles, tile_shapes
-from assay.ir.size import Dim, Shape, Symbol, coefficient, dense_strides, estimate, product, substitute
+from assay.ir.size import (
+    Dim,
+    Shape,
+    Symbol,
+    ceil_divide,
+    coefficient,
+    dense_strides,
+    estimate,
+    product,
+    substitute,
+)
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import extent, new_axis, points
 
@@ -120,3 +130,12 @@ def width_penalty(geometry: Geometry, machine: Machine, vectors: int) -> float:
 def even_share(total: int, most: int) -> int:
     """The size of the equal blocks, each at most `most`, that cover `total` in as few as can be."""
     return math.ceil(total / math.ceil(total / most)) if total else 1
+
+
+def shared_evenly(total: Dim, most: int, machine: Machine, other_cuts: int) -> Dim:
+    """The size of a block, at most `most`. Where `total` varies, it gives each thread as many tasks."""
+    if isinstance(substitute(total, machine.fixed), int):
+        return most
+    multiple = machine.threads // math.gcd(machine.threads, other_cuts)
+    blocks = multiple * ceil_divide(total, most * multiple)
+    return 1 + total * most // (blocks * most + 1)  # total / blocks, rounded up, and 1 if there are none

@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 
 from assay.cpu.convolution.filters import Filters
-from assay.cpu.convolution.problem import BYTES_IN_A_CYCLE, Problem
+from assay.cpu.convolution.problem import BYTES_IN_A_CYCLE, Problem, shared_evenly
 from assay.cpu.convolution.table import COUNT, FIRST, OFFSET, SEGMENT, SEGMENTS, Table, pixel_runs
 from assay.cpu.finish import Finish, with_product
 from assay.cpu.rows import emit_subroutine
@@ -40,7 +40,8 @@ class Windows:
         tiles, panels = math.ceil(m / self.rows), math.ceil(n / self.width)
         most_panels = max(cache // 2 // (problem.together * problem.piece * self.width * size), 1)
         tile_cycles = step_cycles(self.rows, self.vectors) * (depth + 8)
-        threads = machine.threads if groups * tiles * panels * tile_cycles > _LEAST_SHARED_CYCLES else 1
+        is_shared = groups * tiles * panels * tile_cycles > _LEAST_SHARED_CYCLES
+        self.threads = threads = machine.threads if is_shared else 1
 
         def cycles(block: tuple[int, int]) -> float:
             tasks = groups * math.ceil(tiles / block[0]) * math.ceil(panels / block[1])
@@ -75,11 +76,18 @@ class Windows:
         self.sums = builder.add_local(Buffer(self.dtype, keeps_sums * rows * self.columns))
 
         m, n = product(map(extent, problem.pixels)), extent(problem.n)
-        grid = (*map(extent, problem.groups), ceil_divide(m, rows), ceil_divide(n, self.columns))
+        cuts = problem.sizes[0] * math.ceil(problem.sizes[2] / self.columns)
+        tiles = shared_evenly(
+            ceil_divide(m, self.rows), self.tiles, replace(problem.machine, threads=self.threads), cuts
+        )
+        blocks = (m + tiles * self.rows - 1) // (tiles * self.rows)
+        grid = (*map(extent, problem.groups), blocks, ceil_divide(n, self.columns))
+        self.own_tiles = scope.size(tiles)
         *groups, row_block, column_block = scope.unflatten(builder.task, grid)
-        first, column = row_block * rows, column_block * self.columns
+        own_rows = self.own_tiles * self.rows
+        first, column = row_block * own_rows, column_block * self.columns
         scope.values.update(zip(problem.group_symbols, groups, strict=True))
-        scope.values |= {FIRST: first, COUNT: b.minimum(scope.size(m) - first, rows), _COLUMN: column}
+        scope.values |= {FIRST: first, COUNT: b.minimum(scope.size(m) - first, own_rows), _COLUMN: column}
         scope.values[_COLUMNS] = self._part(n, column, self.columns)
         self.table.clear(scope)
         # An empty sum still takes one pass, which writes the zeros.
@@ -111,7 +119,7 @@ class Windows:
         ahead = b.select(is_last, next_task, depth * self.width)
         with b.loop(0, values[COUNT], self.rows) as row:
             self.prepare(row, length)
-            share = row // self.rows * depth * self.width // self.tiles
+            share = row // self.rows * depth * self.width // self.own_tiles
             with b.loop(0, values[_COLUMNS], self.width) as column:
                 right = b.offset(
                     weights, (first_panel + column // self.width) * panel_size + k * self.width, dtype
@@ -172,7 +180,8 @@ class Windows:
             step = math.ceil(_UNROLL * self.width * size / self.tiles)
             for byte in range(0, min(step, 4 * CACHE_LINE), CACHE_LINE):
                 self.b.prefetch(self.b.offset(later.get(), byte), 2)
-            later.set(self.b.offset(later.get(), step))
+            pace = (self.own_tiles + (_UNROLL * self.width * size - 1)) // self.own_tiles
+            later.set(self.b.offset(later.get(), step if self.own_tiles.constant else pace))
 
     def _finish(self, sums: Sums, row: Value, column: Value) -> None:
         scope, b, problem = self.scope, self.b, self.problem

@@ -14,8 +14,9 @@ from assay.cpu.convolution.winograd_transforms import TAPS
 from assay.cpu.convolution.winograd_weights import Weights
 from assay.cpu.task import TASK_COST, Machine, Phase
 from assay.cpu.tile import lanes_of, step_cycles, tile_shapes
+from assay.ir.size import product, substitute
 from assay.kernels.convolution import Geometry
-from assay.kernels.expr import points
+from assay.kernels.expr import extent, points
 
 _SIZES = 2, 4
 _SHAPES_FOR_EACH_SIZE = 2
@@ -95,6 +96,8 @@ class _Costs:
             )
         )
         self.tiles = images * math.prod(math.ceil(side / config.size) for side in sides)
+        pixels = product(map(extent, (*geometry.batch, *operands.positions)))
+        self.varies = not isinstance(substitute(pixels, machine.fixed), int)
         self.panels = math.ceil(outputs / self.width)
         self.spans = math.ceil(self.panels / max(round(_SPAN_BYTES / (self.width * self.item)), 1))
         self.span = math.ceil(self.panels / self.spans)
@@ -115,7 +118,8 @@ class _Costs:
         outputs = self.tiles * (
             self.panels * self.config.vectors * (2 * self.points + 3 * size**2) + 60 * self.spans
         )
-        options = []
+        # A call may have far fewer tiles than the hint, and then no two threads should transform one weight.
+        least_cuts, options = threads if self.transforms and self.varies else 1, []
         for tiles in range(rows, min(self.tiles, _MOST_TILES) + rows, rows):
             blocks = math.ceil(self.tiles / tiles)
             tile_bytes = self.points * (self.piece + self.span * self.width) * self.item
@@ -123,7 +127,7 @@ class _Costs:
             # Weights pass through the cache too, so only half of it keeps a block's tiles.
             spilled = max(1 - room / 2 / (tiles * tile_bytes), 0) * tile_bytes * self.tiles * (self.spans + 1)
             traffic = (streamed + spilled) / _BYTES_IN_A_CYCLE
-            for spans in {math.ceil(self.spans / cuts) for cuts in range(1, 2 * threads + 1)}:
+            for spans in {math.ceil(self.spans / cuts) for cuts in range(least_cuts, 2 * threads + 1)}:
                 cuts = math.ceil(self.spans / spans)
                 whole = (
                     _overlapped(self.products, traffic) + self.transforms * blocks + inputs * cuts + outputs

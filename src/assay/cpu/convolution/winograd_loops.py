@@ -13,6 +13,7 @@ import numpy as np
 
 from assay.cpu.blocks import step_of
 from assay.cpu.convolution.dense_copies import DenseAlong
+from assay.cpu.convolution.problem import shared_evenly
 from assay.cpu.convolution.winograd_taps import Taps
 from assay.cpu.convolution.winograd_transforms import (
     LARGEST_RESULT,
@@ -30,7 +31,7 @@ from assay.cpu.sweep import sweep
 from assay.cpu.task import CACHE_LINE, Machine, Phase, PhaseBuilder
 from assay.cpu.tile import DEEPEST_BLOCK, Sums
 from assay.ir.dtypes import U64
-from assay.ir.size import Dim, Symbol, ceil_divide, product
+from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import Buffer, Element, extent, new_axis
 from assay.kernels.stage import Stage
@@ -95,9 +96,13 @@ class WinogradLoops:
         b, scope, size, blocking = self.b, self.scope, self.scope.size, self.blocking
         groups, tiles = tuple(map(extent, self.geometry.groups)), product(self.tiles)
         # A task has one whole block. The check chooses less, and so meets several tasks at a small size.
-        choices = {_MORE_TILES: blocking.tiles - blocking.rows} if blocking.tiles > blocking.rows else {}
-        own_tiles, own_outputs = blocking.rows + sum(more.dim for more in choices), blocking.spans * self.span
-        grid = product(groups), ceil_divide(self.outputs, own_outputs), (tiles + own_tiles - 1) // own_tiles
+        rows, own_outputs = blocking.rows, blocking.spans * self.span
+        cuts = product(groups), ceil_divide(self.outputs, own_outputs)
+        others = estimate(product(cuts), self.machine.hints)
+        share = shared_evenly(ceil_divide(tiles, rows), blocking.tiles // rows, self.machine, others)
+        choices = {_MORE_TILES: (share - 1) * rows} if blocking.tiles > rows else {}
+        own_tiles = rows + sum(more.dim for more in choices)
+        grid = *cuts, (tiles + own_tiles - 1) // own_tiles
         group, cut, block = scope.unflatten(self.builder.task, grid)
         scope.values.update(zip(self.corner.values(), scope.unflatten(group, groups), strict=False))
         with b.loop(0, size(self.tile_step), self.lanes) as channel:
@@ -110,16 +115,11 @@ class WinogradLoops:
 
     def block(self, group: Value, first: Value, count: Value, start: Value, stop: Value) -> None:
         """`count` tiles from the `first` on, for the outputs from `start` to `stop`."""
-        b, size = self.b, self.scope.size
-        rows = self.blocking.rows
-        with b.loop(
-            0, (count + (rows - 1)) // rows * rows
-        ) as tile:  # the last tile fills up the register tile
-            self.locate(first + b.minimum(tile, count - 1))
-            for inputs, channel, depth in self.pieces():
-                self.transform_inputs(
-                    b.offset(inputs, tile * size(self.tile_step), self.dtype), channel, depth
-                )
+        b, size, rows = self.b, self.scope.size, self.blocking.rows
+        with b.loop(0, (count + (rows - 1)) // rows * rows) as tile:
+            self.locate(first + b.minimum(tile, count - 1))  # the last one fills up the register tile
+            for inputs, *piece in self.pieces():
+                self.transform_inputs(b.offset(inputs, tile * size(self.tile_step), self.dtype), *piece)
         with b.loop(start, stop, self.span) as output:
             outputs = b.minimum(stop - output, self.span)
             place = group * size(self.weights.group_step) + output * size(self.weights.output_step)
@@ -128,11 +128,11 @@ class WinogradLoops:
             with b.loop(0, count) as tile:
                 self.locate(first + tile)
                 self.scope.values |= {_OUTPUT: output, _OUTPUTS: outputs}
-                self.mend(self.transform_sums(tile, outputs), outputs)
+                self.mend(self.transform_sums(tile, outputs), weights, outputs)
                 self.finish()
 
     def pieces(self) -> Iterator[tuple[Value, Value, Value]]:
-        """Opens a loop over the pieces: where each one's inputs lie, its first channel, and how many it has."""
+        """Opens a loop over the pieces: where each one's inputs lie, its first channel and its length."""
         b, channels, weights = self.b, self.scope.size(self.channels), self.weights
         if not isinstance(weights, Taps):
             yield self.scope.pointer(self.inputs), b.constant(0), channels
@@ -257,7 +257,7 @@ class WinogradLoops:
         part: tuple[Value, Value],
         each_turn: Callable[[Value], None],
     ) -> None:
-        """For one point and one panel. `right` has the step between its channels; `part`, the first and their count."""
+        """For one point and one panel. `right` has a step; `part` is a first channel and a count."""
         b, dtype, width, rows, (k, depth) = self.b, self.dtype, self.width, self.blocking.rows, part
         with b.loop(0, count, rows) as row:
             first = b.offset(inputs, row * self.scope.size(self.tile_step), dtype)
@@ -288,7 +288,7 @@ class WinogradLoops:
             sizes.set(sizes.get() + total)
         return sizes.get()
 
-    def mend(self, sizes: Value, outputs: Value) -> None:
+    def mend(self, sizes: Value, weights: Value, outputs: Value) -> None:
         """Computes directly each pixel that the rest of its tile may have spoilt."""
         b, values, contraction = self.b, self.scope.values, self.geometry.stage.contraction
         assert contraction is not None
@@ -308,12 +308,36 @@ class WinogradLoops:
                 )
                 own.set(functools.reduce(operator.add, map(abs, parts)) + own.get())
             with b.when(is_too_large | (is_used & ~b.any(own.get() > least)), rare=True):
-                self.call(
-                    lambda result: Stage((), result, contraction),
-                    _ROW.dim,
-                    _COLUMN.dim,
-                    {_ROW: i, _COLUMN: j},
-                )
+                if isinstance(self.weights, Taps):  # the program keeps no other copy of them
+                    self.sum_directly(self.weights, weights, (i, j), results, outputs)
+                else:
+                    self.call(
+                        lambda to: Stage((), to, contraction), _ROW.dim, _COLUMN.dim, {_ROW: i, _COLUMN: j}
+                    )
+
+    def sum_directly(
+        self, taps: Taps, weights: Value, pixel: tuple[Value, Value], results: Value, outputs: Value
+    ) -> None:
+        b, size, x, dtype = self.b, self.scope.size, self.operands.x, self.dtype
+        with b.loop(0, outputs, self.width) as column:
+            for _, k, depth in self.pieces():
+                totals, result = Sums(b, dtype, 1, taps.vectors), b.offset(results, column, dtype)
+                with b.loop(0, TAPS**2) as tap:
+                    source, exists = b.offset(x.start(self.scope, self.moves), k, dtype), b.constant(0).eq(0)
+                    steps = self.scope.unflatten(tap, (TAPS, TAPS))
+                    for way, axis, at, step in zip(
+                        self.geometry.directions, self.operands.positions, pixel, steps, strict=True
+                    ):
+                        read = size(self.moves[axis] - way.before) + at + step
+                        exists &= read.to(U64) < size(extent(way.source)).to(U64)
+                        source = b.offset(source, read * size(step_of(x.element, way.source)), dtype)
+                    place = column * taps.output_step + k * taps.channel_step + tap * self.width
+                    with b.when(exists):
+                        right = b.offset(weights, place, dtype)
+                        totals.multiply([source], 1, right, taps.channel_step, depth, 1, lambda _: None)
+                with b.when(k > 0):
+                    totals.add(result, 0)
+                totals.store(result, 0)
 
     def finish(self) -> None:
         i, j = new_axis(_ROWS.dim), new_axis(_COLUMNS.dim)
