@@ -14,7 +14,7 @@ from assay.cpu.product import Product, Range, Roles, block, panels_of_constant, 
 from assay.cpu.task import CACHE_LINE, INDEX, TASK_COST, Machine, Phase
 from assay.cpu.tile import Sums, lanes_of
 from assay.ir.dtypes import BOOL, DType
-from assay.ir.size import Dim, ceil_divide, estimate, product
+from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product
 from assay.kernels.expr import Buffer, extent, points
 from assay.loops.builder import Builder
 from assay.loops.code import POINTER, Function, Type, Value
@@ -23,7 +23,9 @@ from assay.target import Target
 # Smaller weights stay in cache while the rows pass, and with a short sum the stores matter more.
 _LEAST_DEPTH, _LEAST_COLUMNS = 128, 96
 _MOST_ROWS = 288  # in a block; with so many, fetching the weights again for the next block costs nothing
+_FEWEST_OWN_ROWS = 32  # a thread with fewer would wait for memory, if it read all the weights
 _UNROLL = 4
+_BLOCKS = Symbol("_blocks")  # of rows
 _SUMS_IN_FLIGHT = 8  # a tile with fewer takes no less time
 
 
@@ -43,15 +45,13 @@ class Streamed(Product):
     def phase(self) -> Phase:
         b, scope, size, rows = self.b, self.scope, self.scope.size, self.config.rows
         self.one_pass = isinstance(self.k, int) and self.k <= self.config.depth
-        most_tiles = _MOST_ROWS // rows
-        self.sums = self.builder.add_local(
-            Buffer(self.dtype, rows * self.width * (1 if self.one_pass else most_tiles))
-        )
+        batch, tiles = tuple(map(extent, self.roles.batch)), ceil_divide(self.m, rows)
+        kept = 1 if self.one_pass else tiles // _BLOCKS.dim + 1
+        self.sums = self.builder.add_local(Buffer(self.dtype, rows * self.width * kept))
         self.prepare_epilogue(self.sums)
 
-        batch, tiles = tuple(map(extent, self.roles.batch)), ceil_divide(self.m, rows)
         columns = self.panels_in_task() * self.width
-        grid: tuple[Dim, ...] = (*batch, ceil_divide(tiles, most_tiles), ceil_divide(self.n, columns))
+        grid: tuple[Dim, ...] = (*batch, _BLOCKS.dim, ceil_divide(self.n, columns))
         *matrix, row_block, column_block = scope.unflatten(self.builder.task, grid)
         scope.values.update(zip(self.indices.values(), matrix, strict=True))
         first, stop = ((row_block + end) * size(tiles) // size(grid[-2]) * rows for end in (0, 1))
@@ -59,7 +59,16 @@ class Streamed(Product):
         with b.loop(*own, self.width) as column:
             count = own.size_at(column, self.width, self.n)
             self.multiply(Range(first, b.minimum(stop, size(self.m))), column, count)
-        return self.builder.finish(product(grid))
+        return self.builder.finish(product(grid), {_BLOCKS: self.row_blocks()})
+
+    def row_blocks(self) -> Dim:
+        """If the threads have rows of their own, each finds them in its cache, where it has made them."""
+        machine = self.machine
+        fitting = machine.target.l2_bytes * 3 // 4 // (estimate(self.k, machine.hints) * self.dtype.size)
+        most = min(max(fitting, 2 * _FEWEST_OWN_ROWS), _MOST_ROWS)
+        shares = _smaller(self.m // _FEWEST_OWN_ROWS, machine.threads)
+        shares += 1 // (shares + 1)  # at least 1
+        return shares * (self.m // (shares * most + 1) + 1)
 
     def panels_in_task(self) -> int:
         """Each thread starts on an equal range of tasks, which should hold equally many panels."""
@@ -75,7 +84,7 @@ class Streamed(Product):
     def multiply(self, rows: Range, column: Value, columns: Value) -> None:
         b, scope, roles, config = self.b, self.scope, self.roles, self.config
         short = min(max(math.ceil(_SUMS_IN_FLIGHT / config.vectors), config.rows // 2), config.rows)
-        tiles = (rows.stop - rows.start + (config.rows - 1)) // config.rows
+        tiles = b.maximum((rows.stop - rows.start + (config.rows - 1)) // config.rows, 1)
         row_bytes, total = self.width * self.dtype.size, scope.size(self.k)
 
         # An empty sum still takes one pass, which writes the zeros.
@@ -108,6 +117,11 @@ class Streamed(Product):
         if short == rows or (isinstance(self.m, int) and not 0 < self.m % rows <= short):
             return [(rows, always)]
         return [(rows, count > short), (short, count <= short)]
+
+
+def _smaller(size: Dim, limit: int) -> Dim:
+    """The quotient is 1 from the limit on, and 0 below it."""
+    return size + (limit - size) * (2 * size // (size + limit))
 
 
 def _fetches_in_turn(row_bytes: int) -> int:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import bisect
+import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from assay.ir.size import Dim, Shape, Symbol, ceil_divide, symbols
 from assay.kernels.expr import Buffer
@@ -52,38 +54,37 @@ def plan_memory(
         if buffer.data is None and (buffer not in callers or buffer in is_late)
         for is_end, time in enumerate(span)
     )
-    fixed = _FirstFit()
-    offsets: dict[Buffer, Dim] = {}
+    # Symbolic sizes can be compared only if they are multiples of one unit, so each unit has its own part.
+    parts: dict[Dim, _FirstFit] = defaultdict(_FirstFit, {1: _FirstFit()})
+    taken: dict[Buffer, tuple[Dim, int]] = {}
     late: dict[Buffer, int] = {}
-    # Symbolic sizes can't be compared, so a buffer reuses only the room of one of the same size.
-    vacant: dict[Dim, list[Dim]] = defaultdict(list)
     vacant_numbers: list[int] = []
-    growing: Dim = 0
     for _, is_end, _, buffer in events:
-        size = ALIGNMENT * ceil_divide(buffer.size, ALIGNMENT)
+        count, unit = _in_units(ALIGNMENT * ceil_divide(buffer.size, ALIGNMENT))
         if buffer in is_late:
             if not is_end:
                 late[buffer] = vacant_numbers.pop() if vacant_numbers else len(late)
             elif buffer not in callers:
                 vacant_numbers.append(late[buffer])
-        elif isinstance(size, int):
-            if is_end:
-                fixed.release(offsets[buffer], size)
-            else:
-                offsets[buffer] = fixed.take(size)
         elif is_end:
-            vacant[size].append(offsets[buffer])
-        elif vacant[size]:
-            offsets[buffer] = vacant[size].pop()
+            parts[unit].release(taken[buffer][1], count)
         else:
-            offsets[buffer], growing = growing, growing + size
-    for buffer in offsets:
-        if not isinstance(buffer.size, int):
-            offsets[buffer] += fixed.end
+            taken[buffer] = unit, parts[unit].take(count)
+    *starts, end = accumulate((part.end * unit for unit, part in parts.items()), initial=0)
+    start_of = dict(zip(parts, starts, strict=True))
+    offsets = {buffer: start_of[unit] + place * unit for buffer, (unit, place) in taken.items()}
     unused = [p.buffer for p in program.outputs if p.buffer in is_late and p.buffer not in late]  # empty ones
     late |= {buffer: len(late) + number for number, buffer in enumerate(unused)}
     steps = (*_with_allocations(program.steps, set(late) - set(unused)), *map(Allocate, unused))
-    return replace(program, steps=steps), MemoryPlan(offsets, growing + fixed.end, late)
+    return replace(program, steps=steps), MemoryPlan(offsets, end, late)
+
+
+def _in_units(size: Dim) -> tuple[int, Dim]:
+    """The greatest whole factor of a size, and the rest."""
+    if isinstance(size, int):
+        return size, 1
+    count = math.gcd(*size.terms.values())
+    return count, size // count
 
 
 def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, tuple[int, int]]:
@@ -137,8 +138,7 @@ class _FirstFit:
         self.end += size
         return self.end - size
 
-    def release(self, start: Dim, size: int) -> None:
-        assert isinstance(start, int)
+    def release(self, start: int, size: int) -> None:
         stop = start + size
         position = bisect.bisect(self.gaps, (start, stop))
         if position < len(self.gaps) and self.gaps[position][0] == stop:
