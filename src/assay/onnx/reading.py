@@ -16,7 +16,7 @@ except ImportError as cause:
     ) from cause
 
 from assay.onnx.interface import Interface, ModelMetadata, NodeArg
-from assay.onnx.local_functions import all_nodes, inlined
+from assay.onnx.local_functions import all_nodes, inline_functions
 from assay.onnx.model import Graph, Model, Node, Tensor
 from assay.onnx.ordering import in_order
 from assay.onnx.parsing import Damaged, parse
@@ -33,23 +33,25 @@ def read_model(data: bytes | str, title: str = "the model", external: External =
     except Damaged as cause:
         kind = NotImplementedError if isinstance(cause, Unsupported) else ValueError
         raise error(kind, f"{title} {cause}") from None
+    except RecursionError:
+        raise error(ValueError, f"{title} has graphs or functions that nest too deep") from None
     except MemoryError as cause:
         raise error(MemoryError, f"{title} can't be loaded: {str(cause) or 'memory ran out'}") from None
 
 
 def _read_model(proto: onnx.ModelProto, external: External) -> Model:
     tensors = _initializers(proto.graph, external)
+    _require_text([*tensors, *(x.domain for owner in (proto, *proto.functions) for x in owner.opset_import)])
     interface = _interface(proto, tensors)
     for owner in (proto.graph, *proto.functions):
         for node in all_nodes(owner.node):
             _prepare(node, external)
+    if proto.functions:
+        for function in proto.functions:
+            _require_text([function.name, *function.input, *function.output])
+        inline_functions(proto)
     proto.graph.ClearField("initializer")
     proto.graph.ClearField("sparse_initializer")
-    if proto.functions:
-        # As inputs, their names are kept from the functions' own.
-        declared = {x.name for x in proto.graph.input}
-        proto.graph.input.extend(onnx.ValueInfoProto(name=name) for name in tensors if name not in declared)
-        proto = inlined(proto)
     opsets = {domain_of(entry.domain): entry.version for entry in proto.opset_import}
     check_opsets(opsets)
     # Parsed anew, since the nodes would keep all of the first buffer in memory, weights included.
@@ -64,6 +66,7 @@ def _prepare(node: onnx.NodeProto, external: External) -> None:
         node.domain = ""
     for attribute in node.attribute:
         _require_text([attribute.name, attribute.ref_attr_name])
+        _require_text(x.name for x in (*attribute.g.input, *attribute.g.output, *attribute.g.initializer))
         for tensor in (attribute.t, *attribute.tensors, *attribute.g.initializer):
             embed(tensor, external)
 
@@ -93,7 +96,6 @@ def read_graph(proto: onnx.GraphProto, opsets: Mapping[str, int]) -> Graph:
 def _graph(proto: onnx.GraphProto, opsets: Mapping[str, int], tensors: Mapping[str, Tensor]) -> Graph:
     inputs = tuple(x.name for x in proto.input if x.name not in tensors)
     outputs = tuple(x.name for x in proto.output)
-    _require_text([*inputs, *outputs, *tensors])
     nodes = in_order([read_node(node, opsets) for node in proto.node], {*inputs, *tensors})
     return Graph(inputs, outputs, nodes, tensors)
 

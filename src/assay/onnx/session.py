@@ -11,6 +11,7 @@ import numpy as np
 
 from assay import config
 from assay.errors import error, warn
+from assay.onnx import draws
 from assay.onnx.feeds import Feeds, unknown_name
 from assay.onnx.interface import ModelMetadata, NodeArg
 from assay.onnx.options import PROVIDER, RunOptions, SessionOptions
@@ -55,6 +56,7 @@ class InferenceSession:
             given, Settings(self._name, config.check_mode(check), bool(tune), bool(strict), threads)
         )
         self._interface = self._source.interface
+        self._streams: draws.Streams = {}
         self._feeds = Feeds(self._interface)
         self._outputs = tuple(x.name for x in self._interface.outputs)
         self._output_set = frozenset(self._outputs)
@@ -70,6 +72,7 @@ class InferenceSession:
         feed, overridden = self._feeds.checked(input_feed)
         if run_options is not None and getattr(run_options, "terminate", False):
             raise error(RuntimeError, "run: it was not begun, since run_options.terminate is set")
+        draws.current.streams = self._streams
         if outputs is self._outputs:
             return self._source.runner(outputs, overridden).run(feed)
         # In the model's order, so that another order compiles nothing more.
