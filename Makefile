@@ -1,13 +1,14 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-TABLES := scatter sorting scans convolutions convolution_gradients attention layers tuned native_hit
+TABLES := scatter sorting scans convolutions convolution_gradients attention layers tuned native_hit models model_starts
 
 # ARGS goes to pytest or to the benchmarks, as in: make bench ARGS="softmax mlp --quick"
 .PHONY: demo test test-full lint bench bench-compile
 
-demo: $(VENV)/.installed-core
+demo: $(VENV)/.installed-demo
 	$(BIN)/python examples/black_scholes.py
+	$(BIN)/python examples/sentence_search.py
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest -n auto $(ARGS)
@@ -39,4 +40,5 @@ $(BIN)/pip:
 # A stamp for each extra, so that the demo doesn't wait for JAX and PyTorch.
 $(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e ".$(if $(filter core,$*),,[$*])"
+	$(if $(filter bench,$*),$(BIN)/python -m pip uninstall --quiet --yes openvino-telemetry)
 	touch $@

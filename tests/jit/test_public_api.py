@@ -85,17 +85,26 @@ SIGNATURES = {
     "nn.rms_norm": "(x, weight=None, *, axis=-1, eps=1e-06)",
     "nn.softmax": "(x, axis=-1)",
     "nn.top_k": "(x, k)",
+    "onnx.InferenceSession": "(path_or_bytes, sess_options=None, providers=None, provider_options=None, *, "
+    "check=None, tune=False, strict=False, disabled_optimizers=None, enable_fallback=True)",
+    "onnx.get_available_providers": "()",
+    "onnx.get_device": "()",
+    "onnx.set_default_logger_severity": "(severity)",
     "tuning.add_candidate": "(op, name, fn)",
     "tuning.export_results": "(path)",
     "tuning.import_results": "(path)",
     "tuning.remove_candidate": "(op, name)",
 }
-PACKAGES = ["native", "nn", "tuning"]
+PACKAGES = ["native", "nn", "onnx", "tuning"]
+# Their members are ONNX Runtime's or ONNX's, with which the tests of the front end compare them.
+ONNX_NAMES = "ExecutionMode ExecutionOrder GraphOptimizationLevel ModelMetadata NodeArg "
+ONNX_NAMES += "RunOptions SessionOptions backend"
 
 
 def test_public_names_and_signatures_are_pinned():
     inner = [f"{package}.{name}" for package in PACKAGES for name in getattr(assay, package).__all__]
     others = ["AssayError", "AssayWarning", "__version__", "native.Library", *PACKAGES]
+    others += [f"onnx.{name}" for name in ONNX_NAMES.split()]
     assert sorted([*assay.__all__, *inner]) == sorted([*SIGNATURES, *others])
     assert {name: bare(operator.attrgetter(name)(assay)) for name in SIGNATURES} == SIGNATURES
     visible = {name for name, value in vars(assay).items() if name[0] != "_" and not inspect.ismodule(value)}

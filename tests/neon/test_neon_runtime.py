@@ -84,7 +84,7 @@ def test_the_thread_pool_runs_each_task_once(emulator, record_task):
         words = np.zeros(5 + count, np.int64)
         words[4] = failing
         with emulator.lend(words) as (address,):
-            return emulator.call(pool, record_task, address, count), words[:4], words[5:]
+            return emulator.call(pool, record_task, address, count, 4), words[:4], words[5:]
 
     for count in [0, 1, 2, 3, 5, 1000] * 5:
         status, _, runs = run(count)
