@@ -46,9 +46,14 @@ def measure(name: str) -> dict[str, dict[str, float]]:
     for _ in range(TRIES):
         with Worker("benchmarks.model_starts") as worker:  # with an empty cache
             for kind, found in tries.items():
-                found.append(worker.ask("start", "onnxruntime" if kind == "peer" else "assay.onnx", name, path))
+                found.append(
+                    worker.ask("start", "onnxruntime" if kind == "peer" else "assay.onnx", name, path)
+                )
                 worker.end()
-    return {kind: {key: statistics.median(x[key] for x in found) for key in found[0]} for kind, found in tries.items()}
+    return {
+        kind: {key: statistics.median(x[key] for x in found) for key in found[0]}
+        for kind, found in tries.items()
+    }
 
 
 def main() -> None:
@@ -64,7 +69,8 @@ def main() -> None:
         times, sizes = ([x[key] for x in found.values()] for key in ("seconds", "megabytes"))
         table.add_row(name, *(f"{x:.2f}" for x in times), *(f"{x:.0f}" for x in sizes))
     Console(width=140).print(table)
-    print(f"import onnxruntime: {found['peer']['import']:.2f} s; import assay.onnx: {found['warm']['import']:.2f} s")
+    for kind, engine in (("peer", "onnxruntime"), ("warm", "assay.onnx")):
+        print(f"import {engine}: {found[kind]['import']:.2f} s")
 
 
 if __name__ == "__main__":

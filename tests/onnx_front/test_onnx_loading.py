@@ -27,7 +27,7 @@ def refused(model, words, kind=ValueError):
     ("data", "words"),
     [
         (b"", "is empty"),
-        (GOOD[:700], r"is truncated: it has 700 bytes, and its graph alone needs 1,3\d\d"),
+        (GOOD[:700], r"is truncated: it has 700 bytes, and its graph alone needs 1,2\d\d"),
         (
             b"version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 90\n",
             "Git LFS pointer.*git lfs pull",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from assay.errors import error
@@ -24,10 +23,8 @@ from assay.onnx.stored_tensors import External, dense, embed, read_tensor
 from assay.onnx.validation import Unsupported, check_graph, check_opsets
 
 
-def read_model(data: bytes | str, title: str = "the model", external: External = None) -> Model:
+def read_model(data: bytes, title: str = "the model", external: External = None) -> Model:
     """`title` starts each error. `external(location)` opens a file of external data."""
-    if isinstance(data, str):
-        data = Path(data).read_bytes()
     try:
         return _read_model(parse(data), external)
     except Damaged as cause:
