@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from itertools import chain
+from typing import TYPE_CHECKING, NamedTuple
 
 from assay.cache.notes import GENERATED_FAULTS, Notes
 from assay.check.build import REFERENCE, CandidateSummary
@@ -25,15 +26,18 @@ from assay.kernels.expr import Buffer
 from assay.kernels.steps import Program, Step, map_blocks
 from assay.llvm import machine as llvm
 from assay.llvm import module
+from assay.llvm.background import Background
 from assay.ops import Reduce
+from assay.target import Target
 
 if TYPE_CHECKING:
     from assay.tuning.handover import Handover
     from assay.tuning.selection import Selection
     from assay.tuning.terms import Terms
 
-# One module for all kernels would need memory in proportion to the program.
-_KERNELS_IN_MODULE = 32
+# Each module has a fixed cost, but one for all kernels would need memory in proportion to the program, and
+# leave LLVM nothing to work beside.
+_MODULES, _LEAST_IN_MODULE, _MOST_IN_MODULE = 6, 5, 32
 
 Chooser = Callable[[Sequence[Config]], Config]
 
@@ -165,10 +169,9 @@ def generate(
     if tunable and (terms or notes.read(GENERATED_FAULTS)):
         results += _select(tunable, terms, notes)
     objects: list[bytes] = []
-    for start in range(0, len(results), _KERNELS_IN_MODULE):
-        batch = results[start : start + _KERNELS_IN_MODULE]
-        while batch:
-            batch = _compile_batch(batch, objects, dump, check)
+    unsettled = results
+    while unsettled:
+        unsettled = _compile_round(unsettled, objects, dump, check)
     for result in results:
         if result.handover:
             result.outcome = Outcome("passed", "on seeded data, at the sizes that it was tuned for")
@@ -211,15 +214,46 @@ def with_handovers(program: Program, generated: Sequence[Generated]) -> Program:
     )
 
 
-def _compile_batch(
-    batch: Sequence[Generated], objects: list[bytes], dump: Dump, check: bool
+def _compile_round(
+    results: Sequence[Generated], objects: list[bytes], dump: Dump, check: bool
 ) -> list[Generated]:
-    """Compiles the next candidate of each kernel. Gives the kernels for which that failed its check."""
+    """Compiles the next candidate of each kernel. Gives the kernels for which that failed its check.
+
+    While LLVM works on one module, this thread checks the one before it and writes the one after.
+    """
+    size = min(max(len(results) // _MODULES, _LEAST_IN_MODULE), _MOST_IN_MODULE)
+    batches = (_written(results[start : start + size], dump) for start in range(0, len(results), size))
+    failed: list[Generated] = []
+    earlier: tuple[_Module, Background[bytes]] | None = None
+    for batch in chain(filter(None, batches), [None]):
+        # LLVM has one lock, so a library is made, and the last one freed, only between two modules.
+        library = None
+        if earlier:
+            objects.append(earlier[1].result())
+            library = llvm.Library(objects[-1:], earlier[0].functions) if check else None
+        addresses = {name: library[name] for name in earlier[0].functions} if earlier and library else {}
+        done, earlier = earlier, None
+        if batch:
+            work = partial(llvm.object_code, batch.text, batch.target)
+            earlier = batch, Background(work, is_worthwhile=len(results) > size)
+        if done and check:
+            failed += _check(done[0], addresses)
+    return failed
+
+
+class _Module(NamedTuple):
+    kernels: Sequence[Generated]
+    target: Target
+    functions: Sequence[str]
+    text: str
+
+
+def _written(batch: Sequence[Generated], dump: Dump) -> _Module | None:
     for result in batch:
         result.take_next_candidate()
     batch = [result for result in batch if result.config]
     if not batch:
-        return []
+        return None
     target = batch[0].machine.target
     functions = [phase.function for result in batch for phase in result.phases]
     text = module.module_text(functions, target)
@@ -228,18 +262,19 @@ def _compile_batch(
         lambda: "".join(f"{r.distinct.name}: {r.config}\n{r.distinct.kernel.text}\n\n" for r in batch),
     )
     dump.write("kernels.ll", lambda: text)
-    objects.append(llvm.object_code(text, target))
     dump.write("kernels.s", lambda: llvm.assembly(text, target))
-    if not check:
-        return []
+    return _Module(batch, target, [function.name for function in functions], text)
+
+
+def _check(batch: _Module, addresses: Mapping[str, int]) -> list[Generated]:
     from assay.check.kernel import check_kernel, run_here  # the checks load on first use
 
-    run = partial(run_here, llvm.Library(objects[-1:], [function.name for function in functions]).__getitem__)
-    for result in batch:
+    run = partial(run_here, addresses.__getitem__)
+    for result in batch.kernels:
         distinct = result.distinct
         result.outcome = check_kernel(
-            distinct.kernel, result.phases, target, run, result.machine.hints, distinct.fixed
+            distinct.kernel, result.phases, batch.target, run, result.machine.hints, distinct.fixed
         )
         if result.outcome.finding:
-            result.reject(result.outcome.finding, text)
-    return [result for result in batch if result.outcome.finding]
+            result.reject(result.outcome.finding, batch.text)
+    return [result for result in batch.kernels if result.outcome.finding]

@@ -22,6 +22,8 @@ def attend_bounded(node: Attended, scores: Bounded, values: Bounded, shape: tupl
     weights = np.exp(below)
     total = weights.sum(axis=0)
     weights /= total
+    is_zeroed = np.isnan(total) & (node.kind == "zeroed_softmax")
+    weights = np.where(is_zeroed, 0.0, weights)
 
     # A weight errs by its score's error, by the rounding of its distance from the maximum, and by an exp
     # and a rescaling. A kernel may also flush it, if it is subnormal.
@@ -45,7 +47,7 @@ def attend_bounded(node: Attended, scores: Bounded, values: Bounded, shape: tupl
     bound = np.where(is_known, bound, np.inf)
 
     # What is not finite must be just that, unless a doubtful score or an underflow decides it.
-    is_sure = np.all(np.broadcast_to(error, s.shape) < math.inf, axis=0) & ~np.isfinite(result)
+    is_sure = np.all(np.broadcast_to(error, s.shape) < math.inf, axis=0) & (~np.isfinite(result) | is_zeroed)
     if np.isinf(v).any():
         may_vanish = (highest > tiny / 8) & (weights - SLACK * (highest - weights) < 8 * tiny)
         is_sure = is_sure & (_matmul(wide(may_vanish), wide(np.isinf(v))) == 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -11,6 +12,9 @@ from assay.check.kernel.bounds import SLACK, Bounded, format_of, is_whole, round
 from assay.ir.dtypes import DType
 from assay.ir.graph import Array
 from assay.ops import Reduce, Scan
+
+_SIDE = 64
+_PIECE, _MOST_PIECES = _SIDE**3, 1024  # OpenBLAS leaves that many products to one thread
 
 
 def combine(kind: str, x: Bounded, dtype: DType, whole_numbers: bool, running: bool = False) -> Bounded:
@@ -83,6 +87,10 @@ def contract(a: Array, b: Array, dtype: DType, whole_numbers: bool, is_padded: b
     If `a` `is_padded`, a kernel may skip its zeros, and with them the NaN of 0 * inf.
     """
     if not dtype.is_float:
+        largest = len(a) * math.prod(max(int(x.max(initial=0)), -int(x.min(initial=0))) for x in (a, b))
+        if dtype.is_integer and largest < 2**53:  # exact in floats, which NumPy multiplies far sooner
+            exact = np.float32 if largest < 2**24 else np.float64
+            return Bounded(_matmul(a.astype(exact), b.astype(exact)).astype(np.int64).astype(dtype.numpy))
         return Bounded(_matmul(a, b))
     whole = whole_numbers and bool(is_whole(a).all() and is_whole(b).all())
     largest_term = (
@@ -113,4 +121,18 @@ def _matmul(a: Array, b: Array) -> Array:
     left = a.transpose(*batch, *rows, 0, *columns).reshape(count, m, len(a))
     right = b.transpose(*batch, 0, *columns, *rows).reshape(count, len(b), n)
     order = batch + rows + columns
-    return np.asarray((left @ right).reshape([shape[axis] for axis in order]).transpose(np.argsort(order)))
+    return _in_pieces(left, right).reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
+
+
+def _in_pieces(left: Array, right: Array) -> Array:
+    """A BLAS shares a larger product among its threads, and then waits for a core that LLVM is using."""
+    (count, m, depth), n = left.shape, right.shape[-1]
+    if not _PIECE < m * depth * n <= _MOST_PIECES * _PIECE:
+        return np.asarray(left @ right)
+    height, width = min(m, _SIDE), min(n, _SIDE * max(_SIDE // m, 1))
+    length = _PIECE // (height * width)
+    result = np.zeros((count, m, n), left.dtype)
+    for k, i, j in itertools.product(range(0, depth, length), range(0, m, height), range(0, n, width)):
+        rows, terms, columns = slice(i, i + height), slice(k, k + length), slice(j, j + width)
+        result[:, rows, columns] += left[:, rows, terms] @ right[:, terms, columns]
+    return result
