@@ -10,7 +10,8 @@ import assay
 import assay.tracing.attempt
 from assay.check.program import judging, windows
 from assay.check.program.cells import key_of
-from assay.check.program.judging import Tally, compare
+from assay.check.program.differences import Tally
+from assay.check.program.judging import compare
 from assay.check.program.unrolling import BASE_WORK, Unrolling
 from assay.interpret import interpret
 from assay.ir.text import parse_graph

@@ -28,7 +28,9 @@ from assay.tuning.handover import Handover, bare_op
 from assay.tuning.memory import RealBuffer, aligned_bytes, numbers, uses_of
 from assay.tuning.problem import Problem
 
-_PARALLEL_FOR = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+_PARALLEL_FOR = ctypes.CFUNCTYPE(
+    ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64
+)
 _BURST_SECONDS = 0.002
 _MOST_CALLS, _MOST_CALLS_IN_PLACE = 200, 4  # repeated updates would leave the range of ordinary numbers
 _MOST_PACKED_BYTES = 256 << 20
@@ -189,7 +191,8 @@ class Bench:
             scratch = Element(step.scratch, 0) if step.scratch else 0
             words = [word(item) for item in (scratch, step.scratch_bytes, *step.operands)]
             arguments = (ctypes.c_int64 * len(words))(*words)
-            calls.append(partial(parallel_for, built.library[step.function], arguments, word(step.tasks)))
+            function, threads = built.library[step.function], self.problem.machine.threads
+            calls.append(partial(parallel_for, function, arguments, word(step.tasks), threads))
         return calls
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from assay.check.build import Avoid, Build
 from assay.check.faults import CheckError, Fault, Mismatch, announce, lane_pattern
 from assay.check.program.culprit import Culprit, Mended, Search, whole_compiler, without_compiler
+from assay.check.program.differences import WrongElement
 from assay.check.program.examination import Examination, Finding, rehearse
-from assay.check.program.judging import WrongElement
 from assay.check.program.replay import Call, Listening, bind_sizes, with_sites
 from assay.check.program.script import program_script
 from assay.ir.graph import Graph

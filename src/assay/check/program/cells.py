@@ -22,6 +22,7 @@ from assay.ops import (
     Conv,
     Elementwise,
     Gather,
+    IntegerMatmul,
     Matmul,
     Nonzero,
     Ordering,
@@ -143,7 +144,7 @@ def work_of(cell: Cell, box: Box, needed: list[Box | None]) -> float:
     if isinstance(op, Ordering):
         each = math.log2(1 + cell.inputs[0].shape[-1]) * (0.4 if isinstance(op, Sort) else 4)
         return read * (2 if isinstance(op, Nonzero) else 2 + each)
-    product_work = cell.dtype.size / 100 if cell.dtype.is_float else 1
+    product_work = cell.dtype.size / 100 if cell.dtype.is_float or isinstance(op, IntegerMatmul) else 1
     if isinstance(op, Matmul):
         return read / 2 + volume(box) * cell.inputs[0].shape[-1] * product_work
     if isinstance(op, Conv):

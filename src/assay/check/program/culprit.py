@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from assay.check.build import Avoid, Build
 from assay.check.program.bundles import error_text
 from assay.check.program.cells import Cell
+from assay.check.program.differences import Tally
 from assay.check.program.examination import (
     Finding,
     Moment,
@@ -20,7 +21,7 @@ from assay.check.program.examination import (
     heard,
     moment_of,
 )
-from assay.check.program.judging import Tally, compare
+from assay.check.program.judging import compare
 from assay.check.program.replay import Call, Listening, Site, site_of
 from assay.check.program.unrolling import BASE_WORK, OnDemand, Unrolling
 from assay.errors import Location

@@ -14,7 +14,8 @@ from typing import Any
 
 from assay.check.program.bundles import error_text
 from assay.check.program.cells import Cell, OverBudget, Readable
-from assay.check.program.judging import Tally, WrongElement, compare, may_pass, may_waver
+from assay.check.program.differences import Tally, WrongElement
+from assay.check.program.judging import compare, may_pass, may_waver
 from assay.check.program.replay import Call, Listening, Site, site_of
 from assay.check.program.unrolling import BASE_WORK, Event, OnDemand, Unrolling
 from assay.errors import AssayError, Location

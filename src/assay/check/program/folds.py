@@ -119,7 +119,7 @@ class Folds:
         left, right = space[:-1], (*space[:-3], *space[-2:])
         if not self.is_large(cell, [left, right]):
             operands = yield self._read(list(zip(cell.inputs, (left, right), strict=True)))
-            return self._compute(cell, Matmul(), *operands)
+            return self._compute(cell, cell.op, *operands)
         terms = len(space) - 2
         unused = terms + 1 if volume(left) >= volume(right) else terms - 1
         axis = max((a for a in range(len(space)) if a != unused), key=extents(space).__getitem__)

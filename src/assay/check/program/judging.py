@@ -6,17 +6,18 @@ import contextlib
 import math
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
 from assay.check.program.bundles import Bundle, Failure
 from assay.check.program.cells import Box, Cell, OverBudget, Readable, Request, key_of, volume
+from assay.check.program.differences import Doubted, Tally, WrongElement, cheap_tolerance, differs
 from assay.check.program.layers import Layers, three_layers, unsure
-from assay.check.program.noise import APPETITE, ROUNDED, SAME_BITS, NoisyRun, precision
-from assay.check.program.ties import computable, distance, is_inexact
+from assay.check.program.networks import count_layers, judge_network
+from assay.check.program.noise import APPETITE, SAME_BITS, NoisyRun
+from assay.check.program.ties import distance
 from assay.check.program.windows import Evaluator, Plan
-from assay.ir.graph import Array
 
 _RUNS, _CONFIRMING_RUNS = 6, 30
 _MOST_WHOLE = 1 << 20  # elements
@@ -25,56 +26,8 @@ _COMPARING_WORK = 5  # for each element
 _NOISY_WORK = 500_000  # a noisy run takes some twenty times the reference's work
 _DEAR_WORK = 40e6  # past it, only gross differences are worth noisy runs
 _CONFIRMING_WORK = 300e6
+_DEEP_LAYERS, _DEEP_WORK = 12, 4e6  # a network with more of both gets rough runs in place of noisy ones
 _HALF_AGREE = "half of the digits agree, and tracing the rest to rounding would take too long"
-
-
-@dataclass
-class Tally:
-    """What has been compared so far."""
-
-    compared: int = 0
-    total: int = 0
-    differing: int = 0  # by more than the cheap comparison allows
-    rerun: int = 0  # of those, the ones held against noisy runs
-    untraced: int = 0  # those in a long loop that only agree in half of their digits
-    unjudged: int = 0  # and of those, the ones that a tie or cancellation left without a sure digit
-    mostly_unjudged: bool = False  # in some array
-    gaps: list[str] = field(default_factory=list)  # why something was left out
-
-    def extent(self) -> str:
-        if self.compared == self.total and not self.gaps:
-            return f"whole: {self.total:,} element{'s' * (self.total != 1)}"
-        return f"sampled: {self.compared:,} of {self.total:,} elements"
-
-    def verdict(self) -> str:
-        reasons = "; ".join(dict.fromkeys(self.gaps))
-        if self.gaps and not self.compared:
-            return f"skipped: {reasons}"
-        word = "inconclusive" if self.gaps or self.mostly_unjudged else "passed"
-        text = f"{word}, {self.extent()}"
-        if 0 < self.rerun < self.differing:
-            text += f"; of {self.differing:,} that differ, the worst {self.rerun:,} were traced to rounding"
-        if self.untraced:
-            text += "; some that depend on a long loop were held only to half of their digits"
-        if self.unjudged:
-            text += f"; cancellation, a near tie or an unspecified value leaves {self.unjudged:,} unjudged"
-        return f"{text}; {reasons}" if reasons else text
-
-
-@dataclass(frozen=True)
-class WrongElement:
-    position: int  # of its array, among those compared
-    index: tuple[int, ...]
-    got: Array
-    expected: Array
-    tolerance: float | None  # None if the bits must match
-    window: Box
-    wrong: Array  # the elements of the window that are as far out
-
-    def is_right_in(self, array: Readable) -> bool:
-        got = np.asarray(array[key_of(tuple((i, i + 1) for i in self.index))]).reshape(())
-        with np.errstate(all="ignore"):
-            return not _differs(got, self.expected, self.tolerance)
 
 
 def choose_windows(cells: Sequence[Cell], evaluator: Evaluator, work: float) -> tuple[list[list[Box]], Plan]:
@@ -135,62 +88,6 @@ def _windows(shape: tuple[int, ...], elements: int, columns: int) -> list[Box]:
     ]
 
 
-class _Doubted:
-    """A box that has elements outside the cheap tolerance, and what noisy runs have shown of them."""
-
-    def __init__(self, position: int, cell: Cell, box: Box, got: Array, expected: Array, open: Array) -> None:
-        self.position, self.cell, self.box, self.got = position, cell, box, got
-        self.expected, self.open = np.array(expected), np.array(open)
-        self.window: _Doubted | None = None  # the box that this one was picked from
-        self.differing = np.array(open)
-        self.tolerance = np.zeros(got.shape)
-        self.unjudged = np.zeros(got.shape, bool)
-
-    def element(self, flat: int) -> _Doubted:
-        index = np.unravel_index(flat, self.got.shape)
-        box = tuple((low + int(i), low + int(i) + 1) for i, (low, _) in zip(index, self.box, strict=True))
-        key = key_of(box, self.box)
-        one = _Doubted(self.position, self.cell, box, self.got[key], self.expected[key], self.open[key])
-        one.window, one.tolerance[...] = self.window or self, self.tolerance[key]
-        return one
-
-    def open_box(self) -> Box:
-        axes = range(self.open.ndim)
-        found = [np.flatnonzero(self.open.any(tuple(a for a in axes if a != axis))) for axis in axes]
-        return tuple(
-            (low + int(f[0]), low + int(f[-1]) + 1) for f, (low, _) in zip(found, self.box, strict=True)
-        )
-
-    def is_gross(self) -> bool:
-        """Whether it is out by more than half of the digits of the largest value nearby."""
-        if not is_inexact(self.expected):
-            return True
-        nearby = np.abs(computable((self.window or self).expected))
-        largest = nearby.max(where=np.isfinite(nearby), initial=0)
-        allowed = largest * math.sqrt(precision(self.expected.dtype).unit)
-        return bool((distance(self.got, self.expected) > allowed).any())
-
-    def widen(self, box: Box, expected: Array, noisy: Array, doubt: Array) -> None:
-        key = key_of(box, self.box)
-        factor = 8 if is_inexact(expected) and precision(expected.dtype).unit < 1e-10 else 4
-        allowed = factor * distance(expected, noisy) + _cheap_tolerance(self.cell, expected)
-        tolerance = np.maximum(self.tolerance[key], np.where(doubt, np.inf, allowed))
-        error = distance(self.got[key], expected)
-        cleared = self.open[key] & (error <= tolerance)
-        no_digits = (tolerance > 0) & ~(tolerance < np.abs(computable(expected).astype(complex)))
-        self.unjudged[key] |= cleared & no_digits
-        self.tolerance[key], self.expected[key] = tolerance, expected
-        self.open[key] &= ~cleared
-
-    def first_wrong(self) -> WrongElement:
-        one, window = self.element(int(self.open.argmax())), self.window or self
-        tolerance = None if self.cell.slack == SAME_BITS else float(one.tolerance.item())
-        wrong = window.differing & _differs(window.got, window.expected, tolerance)
-        index = tuple(start for start, _ in one.box)
-        got, expected = (np.array(x).reshape(()) for x in (one.got, one.expected))
-        return WrongElement(self.position, index, got, expected, tolerance, window.box, wrong)
-
-
 def compare(
     cells: Sequence[Cell], arrays: Sequence[Readable], evaluator: Evaluator, work: float, tally: Tally
 ) -> WrongElement | None:
@@ -215,11 +112,11 @@ def compare(
             got = np.asarray(arrays[position][key_of(box)])
             if cell.slack != SAME_BITS and (got == expected).all():
                 continue
-            differs = _differs(
-                got, expected, None if cell.slack == SAME_BITS else _cheap_tolerance(cell, expected)
+            mask = differs(
+                got, expected, None if cell.slack == SAME_BITS else cheap_tolerance(cell, expected)
             )
-            if differs.any():
-                doubted.append(_Doubted(position, cell, box, got, expected, differs))
+            if mask.any():
+                doubted.append(Doubted(position, cell, box, got, expected, mask))
                 if cell.slack == SAME_BITS:
                     return doubted[-1].first_wrong()
         try:
@@ -243,7 +140,7 @@ def _compare_singly(
 
 
 def _judge(
-    doubted: list[_Doubted], compared: Sequence[int], evaluator: Evaluator, tally: Tally
+    doubted: list[Doubted], compared: Sequence[int], evaluator: Evaluator, tally: Tally
 ) -> WrongElement | None:
     plan = _plan_of(doubted)
     allowance = 3 * plan.work + 100e6
@@ -251,7 +148,14 @@ def _judge(
         judged, left = _judge_loops(_worst(doubted), evaluator, allowance, tally)
     else:
         judged = doubted if plan.element_work <= _NOISY_WORK else _worst(doubted)
-        if plan.element_work > _DEAR_WORK and _plan_of(judged).element_work > _DEAR_WORK:
+        is_deep = (layers := count_layers(plan)) >= _DEEP_LAYERS and plan.element_work > _DEEP_WORK
+        is_dear = plan.element_work > _DEAR_WORK and (is_deep or _plan_of(judged).element_work > _DEAR_WORK)
+        if is_deep or (is_dear and layers > 1):
+            if wrong := judge_network(doubted, allowance, evaluator.spare_bytes, tally):
+                return wrong
+            doubted = [each for each in doubted if each.open.any()]
+            judged = _worst(doubted)
+        if is_dear:
             gross = [each for each in judged if each.is_gross()]
             tally.gaps += [_HALF_AGREE] * (len(gross) < len(judged))
             judged = gross
@@ -269,7 +173,7 @@ def _judge(
     return None
 
 
-def _still_out(doubted: list[_Doubted], allowance: float) -> list[_Doubted]:
+def _still_out(doubted: list[Doubted], allowance: float) -> list[Doubted]:
     if not (left := _run_noisily(doubted, range(_RUNS), allowance)):
         return []
     # Six runs can all be small by chance. One element is enough for an alarm, and is quick to confirm.
@@ -279,8 +183,8 @@ def _still_out(doubted: list[_Doubted], allowance: float) -> list[_Doubted]:
 
 
 def _judge_loops(
-    elements: list[_Doubted], evaluator: Evaluator, allowance: float, tally: Tally
-) -> tuple[list[_Doubted], list[_Doubted]]:
+    elements: list[Doubted], evaluator: Evaluator, allowance: float, tally: Tally
+) -> tuple[list[Doubted], list[Doubted]]:
     """Those that were held against noisy runs, and those that are still out.
 
     Noise in only the first and last turns is cheap. It is too little to convict, but may be enough to clear.
@@ -316,11 +220,11 @@ def _is_dear(plan: Plan) -> bool:
     return plan.element_work > _DEAR_WORK or _has_long_loop(plan)
 
 
-def _plan_of(doubted: list[_Doubted]) -> Plan:
+def _plan_of(doubted: list[Doubted]) -> Plan:
     return Evaluator(0).plan([(each.cell, each.open_box()) for each in doubted])
 
 
-def _worst(doubted: list[_Doubted]) -> list[_Doubted]:
+def _worst(doubted: list[Doubted]) -> list[Doubted]:
     """Of each array: the first, middle and last differences, and the largest, absolute and relative."""
     picked = []
     for position in dict.fromkeys(each.position for each in doubted):
@@ -341,11 +245,11 @@ def _worst(doubted: list[_Doubted]) -> list[_Doubted]:
 
 
 def _run_noisily(
-    doubted: list[_Doubted],
+    doubted: list[Doubted],
     runs: range,
     allowance: float,
     known: tuple[Sequence[Request], Sequence[Layers]] = ((), ()),
-) -> list[_Doubted]:
+) -> list[Doubted]:
     """Those that are still out after the runs. The tolerance only grows, so it stops once all are in."""
     spent = 0.0
     for run in runs if doubted else ():
@@ -386,19 +290,3 @@ def may_waver(cells: Sequence[Cell]) -> bool:
 def may_pass(failing: Sequence[Cell]) -> bool:
     """Whether rounding could change the error of this loop or custom op."""
     return any(not (isinstance(read, Failure) and read.is_sure) for read in _noisy_readings(failing))
-
-
-def _cheap_tolerance(cell: Cell, expected: Array) -> Array | float:
-    if cell.slack != ROUNDED or not is_inexact(expected):
-        return 0.0
-    size = np.abs(computable(expected))
-    return np.where(np.isfinite(size), size, 0) * (32 * precision(expected.dtype).unit)
-
-
-def _differs(got: Array, expected: Array, tolerance: Array | float | None) -> Array:
-    if not is_inexact(got) and not np.any(tolerance):
-        return np.asarray(got != expected)
-    differs = distance(got, expected) > (0 if tolerance is None else tolerance)
-    if tolerance is None and got.dtype.kind != "c":
-        differs |= (expected == 0) & (np.signbit(got) != np.signbit(expected))
-    return np.asarray(differs)

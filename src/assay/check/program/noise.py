@@ -37,7 +37,7 @@ from assay.ops import (
 # How far compiled code may differ from the reference.
 SAME_BITS, SAME_NUMBER, ROUNDED = range(3)
 APPETITE = 16  # memory for one op, in multiples of an operand
-_DEEPEST_CHAIN = 512  # terms that a compiled matmul adds in a row
+DEEPEST_CHAIN = 512  # terms that a compiled matmul adds in a row
 _TILE_UNITS = 16  # roundings of the largest terms nearby, for each axis that Winograd's method may take
 
 _EXACT_ON_WHOLE_NUMBERS = ("add", "subtract", "multiply", "multiply_add")
@@ -158,7 +158,7 @@ class NoisyRun:
             scale, underflows = np.maximum(scale, product), (a != 0) & (b != 0)
             if not np.isfinite(product).all():  # a fused multiply-add does not overflow here
                 doubt = doubt | (np.isinf(product) & np.isfinite(a) & np.isfinite(b))
-        if name in _EXACT_ON_WHOLE_NUMBERS and all(map(_is_whole, inputs)):
+        if name in _EXACT_ON_WHOLE_NUMBERS and all(map(is_whole, inputs)):
             scale, underflows = scale * (scale * precision(result.dtype).unit >= 1), False
         return self._shake(result, noisy, scale, 8 if result.dtype.kind == "c" else 2, underflows), doubt
 
@@ -195,7 +195,7 @@ class NoisyRun:
                 doubt = doubt | (over("sum", np.abs(_finite(shaken))) >= limits.largest / 2)
             chain = np.minimum(terms, 64) + 8 * np.log2(terms)
             units = 2 + chain / 16 + (np.sqrt(terms) if isinstance(op, Scan) else 0)
-        if _is_whole(shaken):
+        if is_whole(shaken):
             scale = scale * (scale * limits.unit >= 1)
         noisy = self._shake(result, precise, scale, units, False)
         if op.kind == "sum":
@@ -211,18 +211,18 @@ class NoisyRun:
                 doubt = doubt | side[2].any(axis, keepdims=True)
         if not is_inexact(result):
             return result, noisy, doubt
-        if (depth := a.shape[-1]) > _DEEPEST_CHAIN:  # a BLAS may add all terms in a row, and be less accurate
-            cuts = (slice(start, start + _DEEPEST_CHAIN) for start in range(0, depth, _DEEPEST_CHAIN))
+        if (depth := a.shape[-1]) > DEEPEST_CHAIN:  # a BLAS may add all terms in a row, and be less accurate
+            cuts = (slice(start, start + DEEPEST_CHAIN) for start in range(0, depth, DEEPEST_CHAIN))
             noisy = sum(_wide(op.reference(a[..., cut], b[..., cut, :])) for cut in cuts)
         scale, limits = np.abs(a) @ np.abs(b), precision(result.dtype)
         if not np.all(scale < limits.largest / 2):
             doubt = doubt | (np.abs(_finite(a)) @ np.abs(_finite(b)) >= limits.largest / 2)
         underflows: Any = False
-        if _is_whole(a) and _is_whole(b):
+        if is_whole(a) and is_whole(b):
             scale = scale * (scale * limits.unit >= 1)
         elif (scale < limits.least_normal).any():
             underflows = (a != 0).astype(np.float32) @ (b != 0).astype(np.float32) > 0
-        noisy = self._shake(result, noisy, scale, 2 + min(depth, _DEEPEST_CHAIN) / 16, underflows)
+        noisy = self._shake(result, noisy, scale, 2 + min(depth, DEEPEST_CHAIN) / 16, underflows)
         return result, self._either_zero(noisy, True), doubt
 
     def _conv(self, op: Conv, image: Layers, weights: Layers) -> tuple[Any, Any, Any]:
@@ -246,12 +246,12 @@ class NoisyRun:
             spread = scale if tiled else magnitudes(op, np.abs(_finite(x)), np.abs(_finite(w)))
             doubt = doubt | ~(spread < largest) | ~np.isfinite(w).all(tuple(range(w.ndim - 1)))
         underflows: Any = False
-        if not tiled and _is_whole(x) and _is_whole(w):
+        if not tiled and is_whole(x) and is_whole(w):
             scale = scale * (scale * limits.unit >= 1)
         elif (scale < limits.least_normal).any():
             underflows = reached(x != 0, w != 0)
         depth = math.prod(w.shape[:-1])
-        units = 2 + max(min(depth, _DEEPEST_CHAIN) / 16, _TILE_UNITS * tiled)
+        units = 2 + max(min(depth, DEEPEST_CHAIN) / 16, _TILE_UNITS * tiled)
         return result, self._either_zero(self._shake(result, noisy, scale, units, underflows), True), doubt
 
     def _sort(self, op: Sort, value: Layers) -> tuple[Any, Any, Any]:
@@ -316,7 +316,7 @@ class NoisyRun:
             return self._shake(result, noisy, np.abs(computable(noisy)), terms, terms > 0), np.False_
         scale = op.reference(np.abs(_finite(computable(base))), np.abs(_finite(computable(x))), *indices)
         overflows = scale >= limits.largest / 2
-        if _is_whole(x) and _is_whole(base):
+        if is_whole(x) and is_whole(base):
             scale = scale * (scale * limits.unit >= 1)
         units = np.minimum(terms, 2) + terms / 6
         shaken = self._shake(result, noisy, scale, units, False)
@@ -342,7 +342,6 @@ class NoisyRun:
         return np.where(zero & (self._draw(x, 2) > 0), -x, x) if np.any(zero) else x
 
     def _draw(self, like: Array, salt: int = 0) -> Array:
-        """Numbers of either sign whose magnitudes lie between 0.5 and 1."""
         if self._style == "independent":
             self._draws += 1
             bits = np.arange(like.size, dtype=np.uint32).reshape(like.shape)
@@ -351,13 +350,18 @@ class NoisyRun:
             bits = (wide ^ (wide >> 32)).astype(np.uint32).reshape(like.shape)
         else:
             bits = np.zeros((), np.uint32)
-        mixed = np.array(bits, ndmin=1)
-        mixed += np.uint32(hash((self._run, self._number, self._draws, salt)) >> 16 & 0xFFFFFFFF)
-        for factor in (0x85EBCA6B, 0xC2B2AE35):  # MurmurHash3's finaliser
-            mixed ^= mixed >> 15
-            mixed *= np.uint32(factor)
-        # The bits of a float32 with a random sign and mantissa, and the exponent of 0.5.
-        return ((mixed & 0x807FFFFF) | 0x3F000000).view(np.float32).reshape(bits.shape)
+        return draws(bits, hash((self._run, self._number, self._draws, salt)))
+
+
+def draws(bits: Array, seed: int) -> Array:
+    """For each 32-bit word, a number of either sign whose magnitude lies between 0.5 and 1."""
+    mixed = np.array(bits, ndmin=1)
+    mixed += np.uint32(seed >> 16 & 0xFFFFFFFF)
+    for factor in (0x85EBCA6B, 0xC2B2AE35):  # MurmurHash3's finaliser
+        mixed ^= mixed >> 15
+        mixed *= np.uint32(factor)
+    # The bits of a float32 with a random sign and mantissa, and the exponent of 0.5.
+    return ((mixed & 0x807FFFFF) | 0x3F000000).view(np.float32).reshape(bits.shape)
 
 
 def _picked(op: Op, x: Layers, *others: Layers) -> tuple[Any, Any, Any]:
@@ -383,7 +387,7 @@ def _any_of(masks: Sequence[Array]) -> Any:
     return functools.reduce(operator.or_, filter(is_stored, masks), np.False_)
 
 
-def _is_whole(x: Array) -> bool:
+def is_whole(x: Array) -> bool:
     return all(np.array_equal(part, np.rint(part)) for part in (x.flat[:4], x))
 
 

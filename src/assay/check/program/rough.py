@@ -1,0 +1,107 @@
+"""A noisy run that costs little more than the reference, for networks.
+
+It holds one layer, and tracks no ties. Its noise has the size of likely errors, not of the worst.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from assay.check.program.convolutions import magnitudes, tiled_axes
+from assay.check.program.layers import Layers, reference
+from assay.check.program.noise import DEEPEST_CHAIN, ROUNDED, draws, is_whole, precision, slack_of
+from assay.check.program.ties import computable, is_inexact
+from assay.ir.dtypes import from_numpy
+from assay.ir.graph import Array, Op
+from assay.ops import FUNCTIONS, Conv, Convert, Elementwise, Matmul, Reduce, Scan
+
+_PERIOD = 65521  # a prime, so that the noise falls differently on every row
+_TILE_UNITS = 2  # more roundings, for each axis that Winograd's method may take
+_LOUDEST_HALF = 2  # 16-bit floats have no digits to spare
+
+
+class RoughRun:
+    """Runs with one seed and opposite `loudness` move each value in opposite ways.
+
+    At a loudness of 1, arithmetic gets no noise: the noise of its operands makes it round differently anyway.
+    """
+
+    def __init__(self, seed: int, loudness: float) -> None:
+        self._seed, self._loudness = seed, loudness
+        self.is_telling = True  # False once it has met errors that its noise doesn't stand for
+
+    def __call__(self, op: Op, values: Sequence[Layers], number: int) -> Layers:
+        (result,), inputs = reference(op, values, number), [value[0] for value in values]
+        if not inputs or not is_inexact(result) or not result.size:
+            return (result,)
+        source, made = from_numpy(inputs[-1].dtype), from_numpy(result.dtype)
+        assert source and made
+        if slack_of(op, source, made) != ROUNDED:
+            return (result,)
+        x, is_real = computable(result), result.dtype.kind != "c"
+        if is_real and isinstance(op, Matmul | Conv):
+            scale = _contraction_scale(op, *inputs, x)
+        elif is_real and isinstance(op, Reduce | Scan) and op.kind == "sum":
+            # NumPy sums down a column in sequence, so the reference may be the less accurate side.
+            x = np.asarray(op.reference(inputs[0].astype(np.float64)))
+            units = math.sqrt(x.shape[op.axis]) if isinstance(op, Scan) else 2
+            scale = 0.0 if is_whole(inputs[0]) else units * op.reference(np.abs(computable(inputs[0])))
+        elif is_real and isinstance(op, Elementwise | Convert):
+            is_elementary = isinstance(op, Elementwise) and FUNCTIONS[op.function].is_elementary
+            narrows = isinstance(op, Convert) and result.itemsize == 2
+            if self._loudness == 1 and not is_elementary and not narrows:
+                return (result,)
+            # Counts, positions and masks are whole and exact. The lowest float is whole too.
+            scale = np.where(np.abs(x - np.rint(x)) > 0, np.abs(x), 0) * (2 if is_elementary else 1)
+        else:
+            self.is_telling = False
+            return (result,)
+        return (self._shaken(x, scale, result.dtype, number),)
+
+    def _shaken(self, x: Array, scale: Any, dtype: np.dtype[Any], number: int) -> Array:
+        limits, loudness = precision(dtype), self._loudness
+        if not np.max(scale) < limits.largest / 16:  # whether a partial sum overflows depends on the order
+            self.is_telling = False
+            scale = np.where(scale < limits.largest / 16, scale, 0)
+        if np.min(scale) < limits.least_normal:  # below it, errors no longer shrink
+            scale = np.where(scale > 0, np.maximum(scale, limits.least_normal), 0)
+        if dtype.itemsize == 2:
+            loudness = max(min(loudness, _LOUDEST_HALF), -_LOUDEST_HALF)
+        start = hash((self._seed, number)) % _PERIOD
+        noise = np.resize(_table()[start : start + min(x.size, _PERIOD)], x.shape)
+        return np.asarray(x + noise * (scale * (loudness * limits.unit))).astype(dtype, copy=False)
+
+
+@functools.cache
+def _table() -> Array:
+    return np.tile(draws(np.arange(_PERIOD, dtype=np.uint32), 0), 2)
+
+
+def _contraction_scale(op: Matmul | Conv, a: Array, b: Array, result: Array) -> Array:
+    """Partial sums that cancel wander in proportion to the operands' norms. Others grow to the result."""
+    a, b = computable(a), computable(b)
+    if isinstance(op, Matmul):
+        depth, units = a.shape[-1], 1
+        rows, columns = (
+            _norms("...ik,...ik->...i", a)[..., None],
+            _norms("...kj,...kj->...j", b)[..., None, :],
+        )
+    else:
+        depth, units = math.prod(b.shape[:-1]), 1 + _TILE_UNITS * len(tiled_axes(op, b.shape))
+        pixels = _norms("...k,...k->...", a.reshape(*a.shape[:-1], op.groups, b.shape[-2]))
+        window = np.ones((*b.shape[:-2], 1, op.groups))
+        squares = magnitudes(op, np.square(pixels, dtype=np.float64), window)
+        rows = np.sqrt(squares).astype(a.dtype)
+        rows = rows if op.groups == 1 else rows.repeat(b.shape[-1] // op.groups, -1)
+        columns = _norms("kj,kj->j", b.reshape(depth, b.shape[-1]))
+    return np.asarray(rows * (units * columns) + np.abs(result) * (math.sqrt(min(depth, DEEPEST_CHAIN)) / 4))
+
+
+def _norms(subscripts: str, x: Array) -> Array:
+    """In float64, where the squares stay in range."""
+    return np.asarray(np.sqrt(np.einsum(subscripts, x, x, dtype=np.float64)), x.dtype)
