@@ -11,11 +11,13 @@ from assay.cpu.prepared import Panels
 from assay.cpu.rows import emit_subroutine
 from assay.cpu.task import CACHE_LINE, Machine, PhaseBuilder
 from assay.cpu.tile import lanes_of
+from assay.cpu.vectorise import body_cost
 from assay.ir.size import Dim, Symbol, ceil_divide, coefficient, dense_strides, dot, substitute, symbols
 from assay.kernels.expr import Buffer, Element, extent, new_axis, points
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
 
+_MOST_COPIED_COST = 12
 # A tile's first row and column, how many it has of each, and its place among the sums.
 _CORNER = _ROW, _COLUMN, _ROWS, _COLUMNS, _TILE = tuple(
     map(Symbol, ("_row", "_column", "_rows", "_columns", "_tile"))
@@ -101,7 +103,9 @@ class Product:
     def prepare_epilogue(self, sums: Buffer) -> None:
         """`sums` holds tiles, whose rows are dense."""
         roles, stage = self.roles, self.stage
-        m = new_axis(_tail_or_whole(self.m, self.config.rows, _ROWS))
+        # A loop of a few known turns is written out, which for a long epilogue only takes time to compile.
+        is_long = body_cost(with_product(stage, stage.target).value) > _MOST_COPIED_COST
+        m = new_axis(_ROWS.dim if is_long else _tail_or_whole(self.m, self.config.rows, _ROWS))
         n = new_axis(_tail_or_whole(self.n, self.width, _COLUMNS))
         moves: dict[Symbol, Dim] = {roles.m: _ROW.dim + m.dim, roles.n: _COLUMN.dim + n.dim}
         moves |= {axis: index.dim for axis, index in self.indices.items()}
