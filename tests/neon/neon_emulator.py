@@ -68,7 +68,7 @@ def missing_tools():
 
 
 class Emulator:
-    def __init__(self, folder):
+    def __init__(self, folder, cpu=_CPU):
         self.folder, self.files = folder, 0
         loader = "/lib/ld-linux-aarch64.so.1"
         server = self._link([object_code(_SERVER, NEON)], "-pie", "--dynamic-linker", loader)
@@ -76,7 +76,7 @@ class Emulator:
             file.truncate(_SHARED_BYTES)
             self._memory = np.frombuffer(mmap.mmap(file.fileno(), _SHARED_BYTES), np.uint8)
             self._process = subprocess.Popen(
-                [QEMU, "-cpu", _CPU, "-L", SYSTEM_ROOT, server],
+                [QEMU, "-cpu", cpu, "-L", SYSTEM_ROOT, server],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 bufsize=0,

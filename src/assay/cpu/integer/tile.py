@@ -46,8 +46,9 @@ class IntegerConfig:
 
 
 def tiles_that_fit(form: Form, target: Target) -> list[IntegerConfig]:
-    # For the words of a row, for products on their way, and for a constant.
-    spare = 1 + form.flips_sign(target) if form == DOT else 2 * form.parts + (form != WORDS)
+    # For the words of a row, for products on their way, and for a constant. A word is flipped after
+    # it is loaded, and LLVM loads several ahead.
+    spare = 1 + 5 * form.flips_sign(target) if form == DOT else 2 * form.parts + (form != WORDS)
     most = _MOST_VECTORS if form.narrow_terms == 1 else _MOST_NARROW_VECTORS
     return [
         IntegerConfig(form, rows, vectors)

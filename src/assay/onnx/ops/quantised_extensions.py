@@ -8,6 +8,7 @@ from typing import Any
 from assay import nn
 from assay.onnx.ops.common import Lowering, np
 from assay.onnx.ops.integer_products import by_column, by_row, matmul_integer, requantised
+from assay.onnx.ops.pooling import average_pool
 from assay.onnx.ops.quantisation import dequantised, dynamic_quantize_linear, quantised, single
 from assay.onnx.ops.table import MICROSOFT, lowers
 
@@ -128,3 +129,36 @@ def qlinear_global_average_pool(
     space = tuple(range(1, x.ndim - 1) if channels_last else range(2, x.ndim))
     centred = x.astype(np.float32) - single(x_zero, "x_zero_point")
     return _codes(centred.mean(space, keepdims=True) * single(x_scale, "x_scale"), scale, zero, x)
+
+
+@lowers("QLinearAveragePool", domain=MICROSOFT)
+def qlinear_average_pool(
+    node: Lowering,
+    x: Any,
+    x_scale: Any,
+    x_zero: Any,
+    scale: Any,
+    zero: Any = None,
+    *,
+    channels_last: int = 0,
+    **windows: Any,
+) -> Any:
+    values = _values(np.moveaxis(x, -1, 1) if channels_last else x, x_scale, x_zero)
+    codes = _codes(average_pool(node, values, **windows), scale, zero, x)
+    return np.moveaxis(codes, 1, -1) if channels_last else codes
+
+
+@lowers("QLinearWhere", domain=MICROSOFT)
+def qlinear_where(
+    node: Lowering,
+    test: Any,
+    a: Any,
+    a_scale: Any,
+    a_zero: Any,
+    b: Any,
+    b_scale: Any,
+    b_zero: Any,
+    scale: Any,
+    zero: Any,
+) -> Any:
+    return _codes(np.where(test, _values(a, a_scale, a_zero), _values(b, b_scale, b_zero)), scale, zero, a)
