@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
-import gc
 import importlib.util
 import os
 import pickle
@@ -19,6 +17,7 @@ from assay.onnx.interface import Interface
 from assay.onnx.locks import ProcessLock
 from assay.onnx.model import Graph, Model
 from assay.onnx.plan import Plan
+from assay.runtime.footprint import shrink
 
 _MOST_DESCRIPTORS = 64  # a model may have a file for each tensor
 _WORTH_COLLECTING = 4 << 20  # bytes of a model
@@ -83,9 +82,7 @@ class Origin:
         finally:
             lock.release()
         if sum(file.size for file in (self._file, *self._external.values())) >= _WORTH_COLLECTING:
-            gc.collect()  # a graph's values and nodes refer to each other
-            if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-                trim(0)
+            shrink()
 
     def _interface(self, key: Key) -> Interface:
         """The stored one stands for a model that has been found valid, with external files of these sizes."""

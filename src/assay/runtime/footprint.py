@@ -1,0 +1,28 @@
+"""Gives back to the system what a large build has left in this process."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import mmap
+import re
+from contextlib import suppress
+
+# A mapping of LLVM's library that can't be written and has no page of its own, so the file has every byte.
+_UNCHANGED_LLVM = re.compile(
+    rb"^([0-9a-f]+)-([0-9a-f]+) r-.p .*/lib(?:llvmlite|LLVM)[^/\n]*\n"
+    rb"(?:[A-Z].*\n)*?Anonymous: +0 kB\n(?:[A-Z].*\n)*?Swap: +0 kB$",
+    re.MULTILINE,
+)
+
+
+def shrink() -> None:
+    gc.collect()  # a graph's values and nodes refer to each other
+    libc = ctypes.CDLL(None)
+    if trim := getattr(libc, "malloc_trim", None):
+        trim(0)
+    # Compiled code needs none of LLVM's 70 MB. The next build finds its pages in the system's file cache.
+    with suppress(OSError), open("/proc/self/smaps", "rb") as file:
+        for start, stop in _UNCHANGED_LLVM.findall(file.read()):
+            address, length = int(start, 16), int(stop, 16) - int(start, 16)
+            libc.madvise(ctypes.c_void_p(address), ctypes.c_size_t(length), mmap.MADV_DONTNEED)
