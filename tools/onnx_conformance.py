@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
     reason: str = ""
 
 
-def as_case(test: Any) -> Case:
+def _as_case(test: Any) -> Case:
     """From one of `onnx.backend.test`'s records."""
 
     def plain(item: Any) -> Any:
@@ -51,15 +51,19 @@ def as_case(test: Any) -> Case:
     return Case(test.name, test.model.SerializeToString(), plain(test.data_sets), test.rtol, test.atol)
 
 
+def generate_cases() -> list[Case]:
+    from onnx.backend.test.loader import load_model_tests
+
+    with warnings.catch_warnings(action="ignore"):
+        return sorted(map(_as_case, load_model_tests(kind="node")), key=lambda case: case.name)
+
+
 def load_cases(patterns: Iterable[str] = ()) -> list[Case]:
-    """ONNX takes 10 seconds to generate its cases, so they are kept in the user's cache."""
+    """ONNX takes seconds to generate its cases, so they are kept in the user's cache."""
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "assay-tools")
     path = folder / f"onnx-{onnx.__version__}-node-tests.pickle"
     if not path.exists():
-        from onnx.backend.test.loader import load_model_tests
-
-        with warnings.catch_warnings(action="ignore"):
-            pickles = {x.name: pickle.dumps(tuple(as_case(x))) for x in load_model_tests(kind="node")}
+        pickles = {case.name: pickle.dumps(tuple(case)) for case in generate_cases()}
         path.parent.mkdir(parents=True, exist_ok=True)
         (part := path.with_suffix(f".{os.getpid()}")).write_bytes(pickle.dumps(pickles))
         part.replace(path)

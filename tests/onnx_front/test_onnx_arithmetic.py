@@ -94,6 +94,13 @@ def test_integer_division_is_exact_at_the_ends_of_the_range():
     assert got.tolist() == [abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1) for a, b in pairs]
 
 
+@pytest.mark.parametrize("op", ["Div", "Mod"])
+def test_an_integer_divisor_must_not_be_zero(op):
+    feed = {"a": np.array([4, 5]), "b": np.array([1, 0])}
+    with pytest.raises(assay.AssayError, match=f"{op}: an integer is divided by zero"):
+        session_of(model_of([node(op, "a b", "y")], feed)).run(None, feed)
+
+
 def test_arithmetic_on_sizes_stays_symbolic():
     nodes = [
         node("Shape", "x", "n"),

@@ -50,13 +50,21 @@ def multiply(node: Lowering, a: Any, b: Any) -> Any:
     return a * b if gelu is None else gelu
 
 
+def _require_divisor(node: Lowering, b: Any) -> None:
+    """NumPy would give 0, where ONNX Runtime raises."""
+    if b.element.is_integer and not ((fixed := node.constant(b)) is not None and fixed.all()):
+        active().require(np.all(b != 0).read(), ValueError, f"{node.node.op}: an integer is divided by zero")
+
+
 @lowers("Div")
 def divide(node: Lowering, a: Any, b: Any) -> Any:
+    _require_divisor(node, b)
     return truncated_quotient(*alike(a, b)) if a.element.is_integer else np.divide(*alike(a, b))
 
 
 @lowers("Mod")
 def modulo(node: Lowering, a: Any, b: Any, *, fmod: int = 0) -> Any:
+    _require_divisor(node, b)
     return (np.fmod if fmod else np.remainder)(*alike(a, b))
 
 
@@ -72,9 +80,13 @@ def power(node: Lowering, a: Any, b: Any) -> Any:
         result = _power(whole, np.where(is_negative, exponent & 1, exponent))
         return np.where(is_negative & (np.abs(whole) != 1), 0, result).astype(a.dtype)
     # float32 would lose the last bit of a large integer, and with it the sign.
-    is_single = all(x.element.is_float and x.element.size <= 4 for x in (a, b))
-    common = np.float32 if is_single else np.float64
+    is_small = isinstance(number, int) and abs(number) <= 2**24
+    common = np.float32 if _is_single(a) and (is_small or _is_single(b)) else np.float64
     return _power(*_broadcast(a.astype(common), b.astype(common))).astype(a.dtype)
+
+
+def _is_single(x: Any) -> bool:
+    return bool(x.element.is_float and x.element.size <= 4)
 
 
 def _broadcast(a: Any, b: Any) -> tuple[Any, Any]:

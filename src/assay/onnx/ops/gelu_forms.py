@@ -9,7 +9,9 @@ import numpy
 
 from assay import nn
 from assay.ir.graph import Value
-from assay.ops import Constant, Convert, Elementwise, View
+from assay.ops import Convert, Elementwise, View
+from assay.tracing.arrays.examples import NOTHING
+from assay.tracing.arrays.state import active
 from assay.tracing.arrays.traced_array import new_array
 
 _SLOPE = math.sqrt(2 / math.pi)
@@ -27,8 +29,10 @@ def _number(value: Value) -> float | None:
     """That which fills a constant."""
     while value.node and isinstance(value.node.op, View):
         value = value.node.inputs[0]
-    op = value.node.op if value.node else None
-    return float(op.value.item()) if isinstance(op, Constant) and op.value.size == 1 else None
+    examples = active().values
+    if any(dim != 1 for dim in value.shape) or examples.dependence(value) != NOTHING:
+        return None
+    return float(examples.evaluate([value])[0].item())
 
 
 def _polynomial(value: Value, x: Value, depth: int = _DEEPEST) -> Any:
