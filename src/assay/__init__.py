@@ -10,7 +10,6 @@ from assay.counters import stats
 from assay.errors import AssayError, AssayWarning
 from assay.tracing.arrays import constant
 from assay.tracing.arrays.bincount import bincount
-from assay.tracing.explain import explain
 from assay.tracing.jit import jit
 
 if _typing.TYPE_CHECKING:
@@ -19,6 +18,7 @@ if _typing.TYPE_CHECKING:
     from assay.tracing.control.gradients import stop_gradient
     from assay.tracing.control.loops import scan, while_loop
     from assay.tracing.custom_op import custom_op
+    from assay.tracing.explain import explain
     from assay.tracing.transforms import custom_gradient, grad, value_and_grad, vmap
 
 __version__ = "0.1.0"
@@ -52,6 +52,7 @@ _PACKAGES = ("native", "nn", "onnx", "tuning")
 _FUNCTIONS = {
     "cond": "control.branches",
     "custom_op": "custom_op",
+    "explain": "explain",
     "stop_gradient": "control.gradients",
     **dict.fromkeys(("scan", "while_loop"), "control.loops"),
     **dict.fromkeys(("custom_gradient", "grad", "value_and_grad", "vmap"), "transforms"),

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from assay import config
 from assay.check.build import Avoid, Build, CandidateSummary, KernelSummary
-from assay.check.faults import Fault, Setback, announce
 from assay.counters import count
 from assay.ir.graph import Graph, Node
 from assay.ir.regions import all_nodes
@@ -19,11 +18,13 @@ from assay.llvm.toolchain import toolchain
 from assay.ops import NativeCall
 from assay.programs.description import Description, Image
 from assay.programs.stored import StoredProgram
+from assay.records import dataclass
 from assay.runtime.load import link
 from assay.runtime.shared import runtime
 from assay.target import Target, choose_target
 
 if TYPE_CHECKING:
+    from assay.check.faults import Fault, Setback
     from assay.check.program import CheckedProgram
     from assay.generate import Chooser
     from assay.tuning.terms import Terms
@@ -81,7 +82,10 @@ def compile_graph(
             image, faults, cached = stored.image(graph, make, reuse=reuse)
         else:
             (image, faults), cached = make(), False
-        announce([fault for fault in faults if fault.subject not in told], name, strict)
+        if faults:  # only a build finds any, and that has imported this
+            from assay.check.faults import announce
+
+            announce([fault for fault in faults if fault.subject not in told], name, strict)
         told.update(fault.subject for fault in faults)
         return _link(asked, image, cached, is_sound=not faults and avoid == description.avoid)
 

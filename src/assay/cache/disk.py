@@ -8,7 +8,7 @@ import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from io import BufferedReader
 from pathlib import Path
 from typing import TypeVar
@@ -18,6 +18,7 @@ from assay.cache import layout, privacy, space
 from assay.cache.key import Key
 from assay.cache.locks import locked
 from assay.errors import warn
+from assay.records import dataclass
 
 Payload = TypeVar("Payload")
 

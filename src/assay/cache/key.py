@@ -5,12 +5,13 @@ from __future__ import annotations
 import hashlib
 import struct
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from enum import Enum
 from pathlib import PurePath
 from typing import Any
 
 from assay.errors import InternalError
+from assay.records import dataclass
 
 # Gives a text that differs whenever the value does, or None to leave the value to the usual rules.
 Describe = Callable[[Any], str | None]

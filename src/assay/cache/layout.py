@@ -11,11 +11,11 @@ import os
 import re
 import struct
 import time
-from dataclasses import dataclass
 from io import BufferedReader
 from typing import BinaryIO
 
 from assay.cache.key import Key
+from assay.records import dataclass
 
 VERSION = 2
 _MAGIC = b"AssayEnt"

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from assay.cache import space
 from assay.cache.disk import store
 from assay.cache.key import Key
+from assay.records import dataclass
 
 # What the store did not take, as when it is off, still holds for the rest of this process.
 _unstored: dict[tuple[Path, str], tuple[str, bytes]] = {}

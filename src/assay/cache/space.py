@@ -7,11 +7,11 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from assay.cache.layout import OWN_FILE
 from assay.cache.locks import locked
+from assay.records import dataclass
 
 # This file counts the bytes stored, so that few writes scan the folder. Its lock lets one process write.
 TALLY = "assay-cache.tally"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self, cast
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 from assay.ir.graph import Array
 from assay.ir.size import Shape, Symbol, evaluate
 from assay.kernels.expr import Buffer, Element
+from assay.records import dataclass
 
 _ALIGNMENT = 64  # no vector then straddles two cache lines
 

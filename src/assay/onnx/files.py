@@ -9,7 +9,6 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from assay.cache import Key, store
 from assay.cache.spread import spread
 from assay.errors import error
 from assay.ir.graph import Array
+from assay.records import dataclass
 
 _CHUNK = 256 << 10  # each has a digest, so threads share the work and a part can be verified alone
 _DIGEST = 32

@@ -7,7 +7,7 @@ import importlib.util
 import os
 import pickle
 import threading
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from assay.cache import Key, about, sources, store
@@ -17,6 +17,7 @@ from assay.onnx.interface import Interface
 from assay.onnx.locks import ProcessLock
 from assay.onnx.model import Graph, Model
 from assay.onnx.plan import Plan
+from assay.records import dataclass
 from assay.runtime.footprint import shrink
 
 _MOST_DESCRIPTORS = 64  # a model may have a file for each tensor

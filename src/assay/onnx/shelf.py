@@ -9,7 +9,7 @@ import os
 import pickle
 from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from assay import config
@@ -22,6 +22,7 @@ from assay.onnx.origin import Identity, Part
 from assay.onnx.settings import Settings
 from assay.programs.description import Description
 from assay.programs.parcel import Parcel
+from assay.records import dataclass
 
 VARIANT_LIMIT = 64  # steps at one position
 _PATIENCE = 60.0

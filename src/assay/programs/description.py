@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING
 
 from assay.cache import about
@@ -11,6 +11,7 @@ from assay.check.build import Avoid, HostCallSummary, KernelSummary
 from assay.ir.graph import Graph
 from assay.ir.signature import Signature
 from assay.llvm.toolchain import Toolchain
+from assay.records import dataclass
 from assay.runtime.load import Code
 from assay.target import Target
 

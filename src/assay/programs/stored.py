@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from assay.cache import Key, Store, sources, store
 from assay.cache.key import Indescribable
 from assay.cache.notes import still_stand
-from assay.check.faults import Fault, Setback
 from assay.ir.graph import Graph
 from assay.programs import pickling
 from assay.programs.description import Description, Image
 from assay.programs.outline import Outline
+from assay.records import dataclass
+
+if TYPE_CHECKING:
+    from assay.check.faults import Fault, Setback
 
 _PATIENCE = 60.0
 # An image starts with a random mark, and so does its verdict, which says nothing of a rebuilt image.

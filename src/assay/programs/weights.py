@@ -7,13 +7,13 @@ import mmap
 import weakref
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 
 from assay.cache import Key, Store
 from assay.cache.spread import spread
 from assay.ir.graph import Array
+from assay.records import dataclass
 
 _ALIGNMENT = 64  # no vector then straddles two cache lines
 _HUGE_PAGE = 2 << 20

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from assay.errors import InternalError, error
@@ -13,6 +12,7 @@ from assay.kernels.steps import Launch, Program, all_steps, buffers_used
 from assay.llvm.machine import Library, object_code
 from assay.llvm.module import module_text
 from assay.passes.plan_memory import MemoryPlan
+from assay.records import dataclass
 from assay.runtime import entry
 from assay.runtime.cpython import MethodDefinition
 from assay.runtime.frame import Frame

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from assay import config
 from assay.cache import Key, store
 from assay.llvm.machine import LOCK, Library, host, object_code
 from assay.llvm.module import module_text
 from assay.llvm.toolchain import Toolchain, toolchain
+from assay.records import dataclass
 from assay.runtime import cpython
 from assay.runtime.allocator import AllocatorState, allocator_functions
 from assay.runtime.arrays import array_functions
