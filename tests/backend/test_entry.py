@@ -94,3 +94,14 @@ def test_a_result_too_large_raises_memory_error():
     x = np.zeros(2**22)
     with pytest.raises(MemoryError):
         assay.jit(lambda x: x[:, None] + x, strict=True)(x)
+
+
+def test_arenas_of_many_sizes_take_the_room_of_one():
+    call = assay.jit(lambda x: (np.cumsum(x) ** 2)[::-1].cumsum()[-1], strict=True, check="off")
+    sizes = [int(2**16 * 1.5**step) for step in range(9)]
+    x = np.ones(sizes[-1])
+    largest = assay.explain(call, x).arena_bytes
+    before = runtime().allocator.pooled_bytes
+    for size in sizes + sizes[::-1]:
+        assert call(x[:size]) == pytest.approx(size * (size + 1) * (2 * size + 1) / 6)
+    assert largest >= x.nbytes and runtime().allocator.pooled_bytes - before < 1.2 * largest

@@ -2,6 +2,9 @@
 
 Writing to fresh memory is much slower than to used memory, because of page faults. NumPy takes this
 allocator as a memory handler, so a result owns its data like any other array.
+
+An arena lives for one call, so it takes any arena's block that is large enough, and a larger block replaces a
+smaller. There is then one for each concurrent caller, however the sizes vary.
 """
 
 from __future__ import annotations
@@ -25,9 +28,10 @@ POOLED_FROM = 64 << 10  # bytes; malloc reuses smaller blocks well
 MOST_POOLED_BYTES = 256 << 20
 _MOST_POOLED_BLOCKS = 32
 _HUGE_PAGE = 2 << 20
-# A block's data starts on a page, after a page that ends with its capacity and its address from malloc.
+# A block's data starts on a page, after a page that ends with its capacity, address from malloc and use.
 _PAGE = 4096
-_CAPACITY, _ORIGIN = -1, -2
+_CAPACITY, _ORIGIN, _USE = -1, -2, -3
+FOR_RESULT, FOR_ARENA = 1, 2  # the uses; each has a handler, with the use as its context
 
 _LOCKED, _COUNT, _BYTES, _BLOCKS = range(4)  # words of the state; the blocks are listed oldest first
 
@@ -52,16 +56,19 @@ class _Handler(ctypes.Structure):
 
 
 class AllocatorState:
-    symbol, capsule_symbol = "allocator_state", "allocator_capsule"
+    symbol = "allocator_state"
+    capsule_symbols = "result_capsule", "arena_capsule"
 
     def __init__(self) -> None:
         self._words = np.zeros(_BLOCKS + _MOST_POOLED_BLOCKS + 1, np.int64)
-        self._handler = _Handler(b"assay", 1)
-        self._capsule = new_capsule(ctypes.addressof(self._handler), b"mem_handler")
-        self.addresses = {self.symbol: self._words.ctypes.data, self.capsule_symbol: id(self._capsule)}
+        self._handlers = [_Handler(b"assay", 1, use) for use in (FOR_RESULT, FOR_ARENA)]
+        self._capsules = [new_capsule(ctypes.addressof(x), b"mem_handler") for x in self._handlers]
+        self.addresses = dict(zip(self.capsule_symbols, map(id, self._capsules), strict=True))
+        self.addresses[self.symbol] = self._words.ctypes.data
 
     def connect(self, library: Library) -> None:
-        self._handler.functions[:] = [library[name] for name in _NAMES]
+        for handler in self._handlers:
+            handler.functions[:] = [library[name] for name in _NAMES]
 
     @property
     def pooled_bytes(self) -> int:
@@ -113,26 +120,33 @@ def allocator_functions(target: Target) -> list[Function]:
 
 def _take(target: Target) -> Function:
     b = Builder(target, _NAMES[0], (POINTER, WORD), POINTER)
-    size = b.arguments[1]
-    found = b.variable(null(b))
+    use, size = b.arguments[0].to(I64), b.arguments[1]
+    found, outgrown, is_arena = b.variable(null(b)), b.variable(b.constant(-1)), use.eq(FOR_ARENA)
     with _locked(b) as state:
         count = b.load(state, _COUNT, I64)
         with b.loop(0, count) as age:  # the newest is the likeliest to be in cache
             position = count - 1 - age
-            spare = b.load(b.load(state, position + _BLOCKS, ADDRESS), _CAPACITY, I64) - size
-            with b.when((spare >= 0) & (spare <= (size >> 2) + _PAGE)):
+            block = b.load(state, position + _BLOCKS, ADDRESS)
+            spare, is_alike = b.load(block, _CAPACITY, I64) - size, b.load(block, _USE, I64).eq(use)
+            with b.when(is_alike & (spare >= 0) & (is_arena | (spare <= (size >> 2) + _PAGE))):
                 found.set(_remove(b, state, position))
                 b.effect("break", None)
+            outgrown.set(b.select(is_alike & is_arena, position, outgrown.get()))
+        with b.when(is_null(found.get()) & (outgrown.get() >= 0) & (size <= MOST_POOLED_BYTES)):
+            b.call(_FREE, b.load(_remove(b, state, outgrown.get()), _ORIGIN, ADDRESS))
     with b.when(~is_null(found.get())):
         b.ret(found.get())
 
     alignment = b.select(size >= 2 * _HUGE_PAGE, _HUGE_PAGE, _PAGE)
+    # Room to grow, as in a decoder, whose arrays are a little larger in each call. Untouched, it is free.
+    size = b.maximum(size, b.minimum(size + (size >> 3), MOST_POOLED_BYTES))
     origin = b.call(_MALLOC, size + alignment + _PAGE)
     with b.when(is_null(origin)):
         b.ret(origin)
-    block = ((origin.to(I64) + 15 + alignment) & -alignment).to(ADDRESS)
+    block = ((origin.to(I64) + 23 + alignment) & -alignment).to(ADDRESS)
     b.store(block, _CAPACITY, size)
     b.store(block, _ORIGIN, origin)
+    b.store(block, _USE, use)
     if sys.platform == "linux" and hasattr(mmap, "MADV_HUGEPAGE"):
         with b.when(alignment.eq(_HUGE_PAGE)):
             b.call(_ADVISE, block, size, mmap.MADV_HUGEPAGE)

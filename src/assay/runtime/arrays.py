@@ -6,7 +6,7 @@ from assay.ir.dtypes import I32, I64
 from assay.loops.builder import Builder, null
 from assay.loops.code import ADDRESS, POINTER, Function
 from assay.runtime import cpython
-from assay.runtime.allocator import AllocatorState
+from assay.runtime.allocator import FOR_ARENA, AllocatorState
 from assay.runtime.cpython import WORD, field, is_null
 from assay.target import Target
 
@@ -15,7 +15,7 @@ IS_ARRAY = Function("is_array", (POINTER, POINTER, WORD, WORD), WORD)
 # (arguments, (position, item size) pairs, how many, how many of the first are written, room for as many
 # pairs) -> 1 if a written array shares a range of memory with another
 OVERLAP = Function("overlap", (POINTER, POINTER, WORD, WORD, POINTER), WORD)
-# (dtype, rank, shape, strides in bytes, whether to take it from the pool) -> an array, or NULL with an error
+# (dtype, rank, shape, strides in bytes, its use in the pool or 0) -> an array, or NULL with an error
 NEW_ARRAY = Function("new_array", (POINTER, WORD, POINTER, POINTER, WORD), POINTER)
 
 
@@ -71,7 +71,8 @@ def _new_array(b: Builder) -> Function:
     dtype, rank, shape, strides, pooled = b.arguments
     previous = b.variable(null(b))
     with b.when(pooled.ne(0)):
-        previous.set(b.call(cpython.SET_ALLOCATOR, b.address(AllocatorState.capsule_symbol)))
+        for_result, for_arena = map(b.address, AllocatorState.capsule_symbols)
+        previous.set(b.call(cpython.SET_ALLOCATOR, b.select(pooled.eq(FOR_ARENA), for_arena, for_result)))
         with b.when(is_null(previous.get())):
             b.ret(null(b))
     b.call(cpython.INCREF, dtype)  # the array takes this reference

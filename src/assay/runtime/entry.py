@@ -16,7 +16,7 @@ from assay.loops.builder import Builder, null
 from assay.loops.code import ADDRESS, POINTER, Function, Value
 from assay.loops.sizes import emit_size, emit_size_bound
 from assay.runtime import arrays, cpython, runner
-from assay.runtime.allocator import POOLED_FROM
+from assay.runtime.allocator import FOR_ARENA, POOLED_FROM
 from assay.runtime.cpython import WORD, field, is_null
 from assay.runtime.frame import ARENA, FRAME, HELD, SELF, ZERO, Frame
 from assay.runtime.table import Table
@@ -252,7 +252,7 @@ class _Entry:
         if isinstance(size, int) and size <= _LARGEST_STACK_ARENA and not is_viewed:
             self.words[ARENA] = self.b.local_array(size)
         else:
-            arena = self.new_array(TensorType(U8, (size,)), None, self.b.constant(1))
+            arena = self.new_array(TensorType(U8, (size,)), None, self.b.constant(FOR_ARENA))
             self.owned.append(arena)
             self.words[ARENA], self.words["owner", ARENA] = field(self.b, arena, "data"), arena
 
