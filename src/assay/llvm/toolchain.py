@@ -6,13 +6,14 @@ import functools
 import os
 import sys
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import llvmlite
 import numpy as np
 
 from assay.cache import about, sources
 from assay.llvm.machine import host, llvm_version
+from assay.records import dataclass
 from assay.target import Host
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from assay.ir.graph import Array, Op, TensorType
 from assay.ops.contraction import Matmul
+from assay.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from assay.ir.graph import Array, Op, TensorType, Value
 from assay.ops.reduction import widened
+from assay.records import dataclass
 
 if TYPE_CHECKING:
     from assay.ops.rules import Backward, Batching, Gradients

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate, compress, pairwise
 from typing import TYPE_CHECKING, Self
@@ -21,6 +21,7 @@ from assay.ops.markers import StopGradient
 from assay.ops.movement import View
 from assay.ops.native import NativeCall
 from assay.ops.sorting import Nonzero
+from assay.records import dataclass
 
 if TYPE_CHECKING:
     from assay.ops.emitter import Emitter

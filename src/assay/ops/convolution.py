@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
@@ -14,6 +14,7 @@ from assay.ir.graph import Array, Op, TensorType, Value
 from assay.ir.size import Dim, Shape, ceil_divide
 from assay.ops.movement import Slice, Update
 from assay.ops.reduction import widened
+from assay.records import dataclass
 
 if TYPE_CHECKING:
     from assay.ops.emitter import Emitter

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +12,7 @@ from assay.errors import error
 from assay.ir.dtypes import I64, DType, from_numpy
 from assay.ir.graph import Array, Op, TensorType, Value
 from assay.ir.size import Dim
+from assay.records import dataclass
 
 if TYPE_CHECKING:
     from assay.ops.rules import Batching

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
 from assay.ir.graph import Value
+from assay.records import dataclass
 
 if TYPE_CHECKING:
     from assay.ops.emitter import Emitter

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from assay.ir.dtypes import BOOL, DType
 from assay.ir.graph import Array, Op, TensorType, Value
 from assay.ops.derivatives import DERIVATIVES, Term
+from assay.records import dataclass
 
 if TYPE_CHECKING:
     from assay.ops.rules import Backward, Batching, Gradients

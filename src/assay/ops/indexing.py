@@ -7,7 +7,6 @@ here and none counts from the end: a front end adds the `Require` and the arithm
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from assay.ops.creation import Iota
 from assay.ops.movement import View
 from assay.ops.reduction import UFUNCS, widened
 from assay.ops.sorting import Argsort
+from assay.records import dataclass
 
 if TYPE_CHECKING:
     from assay.ops.rules import Backward, Batching, Gradients

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from assay.ir.dtypes import I8, I32, U8
 from assay.ir.graph import Array, TensorType
 from assay.ops.contraction import Matmul
+from assay.records import dataclass
 
 _EXACT_IN_FLOAT32 = 2**24 // (255 * 128)  # terms
 # Of the 16-bit sums. A step of a tile has a few dozen, and is taken twice if one of them may overflow.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from assay.ir.size import Symbol
 from assay.ops.creation import Constant
 from assay.ops.elementwise import Elementwise
 from assay.ops.movement import View
+from assay.records import dataclass
 
 if TYPE_CHECKING:
     from assay.ops.emitter import Emitter

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from assay.ir.graph import Array, Op, TensorType, Value
 from assay.ir.size import Dim, Shape, dense_strides, dot, product
+from assay.records import dataclass
 
 if TYPE_CHECKING:
     from assay.ops.rules import Backward, Batching, Gradients

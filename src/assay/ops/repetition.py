@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import compress
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ from assay.ir.regions import active_outputs, all_nodes, fresh_symbol
 from assay.ir.size import Dim
 from assay.ops.control import FLAG, Cond, DefineSize, cut, either, types_of
 from assay.ops.host import HostCall
+from assay.records import dataclass
 
 if TYPE_CHECKING:
     from assay.ops.emitter import Emitter

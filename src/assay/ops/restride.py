@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from numpy.lib.stride_tricks import as_strided
@@ -10,6 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 from assay.ir.graph import Array, TensorType, Value
 from assay.ir.size import Shape
 from assay.ops.movement import View
+from assay.records import dataclass
 
 if TYPE_CHECKING:
     from assay.ops.rules import Backward, Batching, Gradients

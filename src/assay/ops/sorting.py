@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,6 +10,7 @@ from assay.ir.dtypes import BOOL, I64
 from assay.ir.graph import Array, Op, TensorType, Value
 from assay.ir.size import Dim
 from assay.ops.reduction import widened
+from assay.records import dataclass
 
 if TYPE_CHECKING:
     from assay.ops.rules import Backward, Batching, Gradients
