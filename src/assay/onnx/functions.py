@@ -21,13 +21,13 @@ def schema_with_body(domain: str, op: str, version: int) -> onnx.defs.OpSchema |
     return schema if schema.has_function or schema.has_context_dependent_function else None
 
 
-def body_of(node: Node, operands: Sequence[Any]) -> Graph | None:
+def body_of(node: Node, operands: Sequence[Any], *, with_sizes: bool = True) -> Graph | None:
     """A graph from the inputs that the node has to the outputs that it has, or None if ONNX gives none.
 
     Of the operands, real or traced, only the types count.
     """
     schema = schema_with_body(node.domain, node.op, node.version)
-    function = schema and _function(schema, node, operands)
+    function = schema and _function(schema, node, [_type(x, with_sizes) for x in operands])
     if schema is None or function is None:
         return None
     if len(function.input) < len(operands) and any(node.inputs[len(function.input) :]):
@@ -46,28 +46,30 @@ def body_of(node: Node, operands: Sequence[Any]) -> Graph | None:
     return read_graph(helper.make_graph(function.node, node.op, *ends), opsets)
 
 
-def _function(schema: Any, node: Node, operands: Sequence[Any]) -> onnx.FunctionProto | None:
+def _function(schema: Any, node: Node, types: Sequence[onnx.TypeProto]) -> onnx.FunctionProto | None:
     """The newest that the model's opset allows. Some ops got their first only in a later opset."""
     versions = sorted({*schema.function_opset_versions, *schema.context_dependent_function_opset_versions})
     version = max((x for x in versions if x <= node.version), default=versions[0])
     if version in schema.function_opset_versions:
         data = schema.get_function_with_opset_version(version)
     else:
-        types = [_type(x).SerializeToString() for x in operands]
         try:
             build = schema.get_context_dependent_function_with_opset_version
-            data = build(version, node.proto.SerializeToString(), types)
+            data = build(version, node.proto.SerializeToString(), [x.SerializeToString() for x in types])
         except Exception:  # of many kinds, for types or attributes that it has no body for
             return None
     return onnx.FunctionProto.FromString(data) if data else None
 
 
-def _type(item: Any) -> onnx.TypeProto:
+def _type(item: Any, with_sizes: bool) -> onnx.TypeProto:
     if item is None:
         return onnx.TypeProto()
     if type(item) is list:
-        return helper.make_sequence_type_proto(_type(item[0] if item else None))
-    sizes = [n if type(n) is int else None for n in (item.bits if type(item) is Narrow else item).shape]
+        return helper.make_sequence_type_proto(_type(item[0] if item else None, with_sizes))
+    sizes = [
+        n if with_sizes and type(n) is int else None
+        for n in (item.bits if type(item) is Narrow else item).shape
+    ]
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(item.dtype), sizes)
 
 

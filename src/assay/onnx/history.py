@@ -37,9 +37,9 @@ class History:
             self._contents[key] = None
         return self._contents[key] is None
 
-    def admits(self, key: Hashable, array: Array) -> bool:
+    def admits(self, key: Hashable, array: Array, limit: int = VALUE_LIMIT) -> bool:
         """Counts a value that code is to be held to. False if it is one too many."""
         known = self._values.setdefault(key, set())
-        if len(known) < VALUE_LIMIT:
+        if len(known) < limit:
             known.add(array.tobytes())
         return array.tobytes() in known

@@ -30,11 +30,15 @@ class Plan:
         self.outputs = tuple(graph.outputs if outputs is None else outputs)
         inherited: Mapping[str, Tensor | Node] = outer.frozen if outer else {}
         self.frozen: dict[str, Tensor | Node] = {x: inherited[x] for x in graph.free if x in inherited}
+        self._inherited = frozenset(self.frozen)
         self.frozen.update({name: x for name, x in graph.initializers.items() if name not in overridden})
         self._outer = outer
         self.nodes: list[Node] = []
+        wanted = set(self.outputs)
         for node in _needed(graph.nodes, self.outputs):
-            if all(name in self.frozen for name in node.reads) and not _may_vary(node):
+            # An output comes from a segment, as the reference is slow to load and lacks some ops.
+            is_output = node.op != "Constant" and not wanted.isdisjoint(node.outputs)
+            if all(name in self.frozen for name in node.reads) and not (is_output or _may_vary(node)):
                 self.frozen.update(dict.fromkeys(filter(None, node.outputs), node))
             else:
                 self.nodes.append(node)
@@ -55,7 +59,7 @@ class Plan:
     def owner(self, name: str) -> Plan:
         """The plan in whose graph a frozen name is defined."""
         plan = self
-        while plan._outer is not None and name in plan._outer.frozen and name in plan.graph.free:
+        while plan._outer is not None and name in plan._inherited:
             plan = plan._outer
         return plan
 

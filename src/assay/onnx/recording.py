@@ -25,12 +25,15 @@ def trace_segment(plan: Plan, start: int, given: Mapping[str, Any], history: His
     with SegmentTrace(given, history) as trace:
         scope, end = Scope(trace, plan), start
         while end < len(plan.nodes):
+            kept = len(trace.builder.nodes)
             try:
                 _lower(scope, end)
             except NoLowering:
                 trace.failure = None
                 if end == start:
                     raise
+                del trace.builder.nodes[kept:]  # a test or a draw among them would still run
+                trace.values.rewind(kept)
                 break
             end += 1
         leaves: list[Any] = []

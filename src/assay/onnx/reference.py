@@ -50,14 +50,14 @@ def _is_known_to_onnx(domain: str, op: str, version: int) -> bool:
 def run_reference(node: Node, operands: Mapping[str, Any]) -> list[Any]:
     """`operands` has all that the node reads. The results are arrays of their own, in C order."""
     if (node.domain, node.op) == ("", "Constant") and isinstance(node.attributes.get("value"), np.ndarray):
-        return [_owned(node.attributes["value"])]
+        return [owned(node.attributes["value"])]
     try:
         feed = {name: operands[name] for name in node.reads}
         refuse_large_result(node, feed)
         with np.errstate(all="ignore"):
             results = _evaluator(node).run([name for name in node.outputs if name], feed)
         given = iter(results)
-        return [map_tensors(_owned, next(given)) if name else None for name in node.outputs]
+        return [map_tensors(owned, next(given)) if name else None for name in node.outputs]
     except AssayError:
         raise
     except MemoryError as cause:
@@ -67,7 +67,7 @@ def run_reference(node: Node, operands: Mapping[str, Any]) -> list[Any]:
         raise error(kind, f"{node.title} failed in ONNX's reference: {cause}", node.location) from cause
 
 
-def _owned(result: Any) -> Any:
+def owned(result: Any) -> Any:
     return dict(result) if isinstance(result, dict) else np.array(result, order="C")
 
 

@@ -40,6 +40,7 @@ class Scope:
     def __init__(self, trace: SegmentTrace, plan: Plan, outer: Scope | None = None) -> None:
         self.trace, self.plan, self._outer = trace, plan, outer
         self.known: Known = outer.known if outer else Known(trace)
+        self.is_inner = outer is not None
         self.values: dict[str, Any] = {}
         # By the plan that defines each.
         self._frozen: ChainMap[tuple[Plan, str], Any] = outer._frozen.new_child() if outer else ChainMap()

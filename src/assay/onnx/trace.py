@@ -11,6 +11,7 @@ from assay.ir.dtypes import F64
 from assay.ir.graph import Array, Value
 from assay.ir.size import Shape, product
 from assay.onnx.history import History
+from assay.onnx.lists import LONGEST_TRACED
 from assay.onnx.room import memory_bytes, refuse_past_memory
 from assay.onnx.values import entered, is_narrow
 from assay.tracing.arrays import Trace, TracedArray, TracedScalar
@@ -20,6 +21,9 @@ from assay.tracing.arrays.sizes import FOUND, LARGEST_PASSED, PASSED, mentions
 from assay.tracing.arrays.state import NoLowering
 from assay.tracing.arrays.traced_array import new_array
 from assay.tracing.arrays.traced_scalar import passed_dim
+
+_MOST_PATTERNS = 4
+_MOST_LENGTHS = 8  # of a sequence, that each get code of their own
 
 
 class Given(NamedTuple):
@@ -74,20 +78,29 @@ class SegmentTrace(Trace):
             self.require(self.apply("less_equal", needed, memory_bytes()), MemoryError, problem, needed)
 
     def contents(self, value: Value) -> list[Any]:
-        """An input's elements, for Python. Integers that have changed stay symbolic; the rest get a guard."""
+        """An input's elements, for Python. Numbers that have changed stay symbolic; the rest get a guard."""
         key, variable, example = self.given[value]
         numbers = example.ravel().tolist()
-        may_vary = example.dtype.kind in "iu" and self.history.has_changed(key, example)
-        if not may_vary:
+        if value.dtype.kind not in "iuf" or not self.history.has_changed(key, example):
             self.prelude.guard(f"{variable}.tobytes() == {self.prelude.name(example.tobytes())}")
             return numbers
+        self.prelude.guard(f"{variable}.dtype == {self.prelude.name(example.dtype)}")
         return [self._number(f"{variable}.item({place})", number) for place, number in enumerate(numbers)]
 
-    def _number(self, source: str, example: int) -> Any:
+    def has_few_patterns(self, value: Value) -> bool:
+        """Whether the guards that `contents` adds for an input have so far been much the same."""
+        key, _, example = self.given[value]
+        pattern = np.clip(example.astype(np.int64), -2, 2) if example.dtype.kind in "biu" else np.empty(0)
+        return self.history.admits((key, "pattern"), pattern, _MOST_PATTERNS)
+
+    def _number(self, source: str, example: Any) -> Any:
+        if type(example) is float:
+            return TracedScalar(self, example, self.prelude.assign(source))
         if abs(example) > LARGEST_PASSED or example in (-1, 0, 1):  # these mean something else in a shape
             self.prelude.guard(f"{source} == {example}")
             return example
         variable = self.prelude.assign(source)
+        self.prelude.guard(f"-{LARGEST_PASSED} <= {variable} <= {LARGEST_PASSED}")
         return TracedScalar(self, example, variable, 0, passed_dim(self, example, variable))
 
     def _enter(self, real: Any, source: str, key: Hashable) -> Any:
@@ -95,6 +108,9 @@ class SegmentTrace(Trace):
             self._require(f"{source} is None")
             return None
         if type(real) is list:
+            is_usual = self.history.admits((key, "length"), np.array(len(real)), _MOST_LENGTHS)
+            if not is_usual or len(real) > LONGEST_TRACED:
+                raise NoLowering("a sequence is long, or its length keeps changing")
             self._require(f"type({source}) is list and len({source}) == {len(real)}")
             return [self._enter(part, f"{source}[{place}]", (key, place)) for place, part in enumerate(real)]
         if type(real) is not np.ndarray:

@@ -8,11 +8,9 @@ from typing import Any
 import numpy
 
 from assay.ir.dtypes import F32, F64, I64
-from assay.ir.graph import Array
 from assay.onnx.ops.common import Lowering, axis_of, dtype_of, np
 from assay.onnx.ops.moving import dims_of, moves, only, positions_along, sizes_of, with_room
 from assay.onnx.ops.table import lowers
-from assay.onnx.room import refuse_past_memory
 from assay.onnx.values import entered
 from assay.ops import Iota
 from assay.tracing.arrays.operands import as_dim, value_of
@@ -32,19 +30,7 @@ def constant(node: Lowering, **attributes: Any) -> Any:
         return numpy.array(given, _PLAIN[name])
     if name not in ("value", "sparse_value"):
         raise NoLowering("compiled code can't hold strings")
-    return entered(given if isinstance(given, numpy.ndarray) else _dense(given), lambda array: array)
-
-
-def _dense(sparse: Any) -> Array:
-    from onnx.numpy_helper import to_array
-
-    values, indices = to_array(sparse.values), to_array(sparse.indices)
-    refuse_past_memory(sparse.dims, values.itemsize)
-    dense = numpy.zeros(sparse.dims, values.dtype)
-    dense.reshape(-1)[indices if indices.ndim == 1 else numpy.ravel_multi_index(indices.T, dense.shape)] = (
-        values
-    )
-    return dense
+    return entered(given, lambda array: array)
 
 
 @lowers("ConstantOfShape")
