@@ -94,10 +94,10 @@ def _folded(node: Lowering, x: Any, parameters: tuple[Any, ...], epsilon: float)
     attributes, dtype = dict(layer.attributes), widened(x).dtype
     with numpy.errstate(all="ignore"):
         factor, shift = _affine(*(array.astype(numpy.float64) for array in arrays[:4]), epsilon=epsilon)
-        beta = attributes.pop("beta", 1.0)
+        alpha, beta = attributes.pop("alpha", 1.0), attributes.pop("beta", 1.0)  # Gemm's
         if len(arrays) > 5 and beta:
             shift = shift + arrays[5].astype(numpy.float64) * beta * factor
-        weights = _times_outputs(layer, arrays[4], factor).astype(dtype)
+        weights = _times_outputs(layer, arrays[4], factor * alpha).astype(dtype)
         shift = shift.astype(dtype)
     if not (numpy.isfinite(weights).all() and numpy.isfinite(shift).all()):
         return None  # inside a sum, infinities of both signs would make NaN

@@ -20,7 +20,7 @@ def require_all(condition: Any, problem: str) -> None:
 def picked(x: Any, indices: Sequence[Any]) -> Any:
     """With an index for each of the leading axes. They broadcast, and are clipped."""
     dims = broadcast_dims([index.dims for index in indices])
-    values = (spread(index.astype(np.int64).read(), dims) for index in indices)
+    values = (active().broadcast(spread(index.astype(np.int64).read(), dims), dims) for index in indices)
     return new_array(active().add(Gather(), x.read(), *values))
 
 
