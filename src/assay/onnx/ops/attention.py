@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from assay.onnx.ops.common import Lowering, dtype_of, np
+from assay import nn
+from assay.onnx.ops.common import Lowering, dtype_of, np, widened
 from assay.onnx.ops.heads import (
     appended,
     attend,
@@ -79,6 +80,27 @@ def _padded(mask: Any, keys: Any) -> Any:
         (*mask.shape[:-1], keys - mask.shape[-1]), False if mask.dtype == bool else -math.inf, mask.dtype
     )
     return np.concatenate([mask, rest], -1)
+
+
+@lowers("FlexAttention", domain="ai.onnx.preview")
+def flex_attention(
+    node: Lowering,
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    prob_mod: Any = None,
+    scale: float | None = None,
+    score_mod: Any = None,
+    softmax_precision: int | None = None,
+) -> Any:
+    dtype = widened(q).dtype if softmax_precision is None else dtype_of(softmax_precision)
+    scores = attend(q, k, v, scale=scale).products.astype(dtype)
+    scores = scores if score_mod is None else node.inline(score_mod, [scores])[0]
+    weights = nn.softmax(scores) if prob_mod is None else node.inline(prob_mod, [nn.softmax(scores)])[0]
+    (batch, heads, queries, keys), groups = weights.shape, v.shape[1]
+    weights = widened(weights).reshape(batch, groups, heads // groups, queries, keys)
+    return (weights @ widened(v)[:, :, None]).reshape(batch, heads, queries, v.shape[3]).astype(v.dtype)
 
 
 @lowers("RotaryEmbedding")

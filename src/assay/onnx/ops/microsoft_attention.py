@@ -1,4 +1,4 @@
-"""The attention ops of ONNX Runtime's own domain."""
+"""Attention and MultiHeadAttention of ONNX Runtime's own domain, which share their masks."""
 
 from __future__ import annotations
 
@@ -13,9 +13,7 @@ from assay.onnx.ops.heads import (
     rotated,
     split_heads,
     window,
-    written_at,
 )
-from assay.onnx.ops.lookups import looked_up, require_all
 from assay.onnx.ops.table import MICROSOFT, lowers
 from assay.tracing.arrays.state import NoLowering
 
@@ -107,7 +105,8 @@ def multi_head_attention(
         )
     masks = _masks(mask, attention_bias, q, total, before, unidirectional, mask_filter_value)
     found = attend(q, k[:, :, :total], v[:, :, :total], masks, scale=scale or None)
-    return tuple(item.astype(query.dtype) for item in (joined_heads(found.result), k, v, found.masked))
+    scores = np.maximum(found.masked, float(np.finfo(np.float32).min))
+    return tuple(item.astype(query.dtype) for item in (joined_heads(found.result), k, v, scores))
 
 
 def _thirds(x: Any, sizes: Any) -> tuple[Any, Any, Any]:
@@ -143,10 +142,15 @@ def _masks(mask: Any, bias: Any, q: Any, keys: Any, before: Any, is_causal: int,
     """A key of the padding has `fill` added to its score, so a query with no other still attends."""
     batch, _, queries, _ = q.shape
     masks = [] if bias is None else [bias]
-    if mask is not None:
+    if mask is not None and not (mask.ndim == 2 and mask.shape[1] == 1):  # which is the same for all keys
         is_open = _open_keys(mask, batch, queries, keys, before)
         masks.append(np.where(is_open, np.zeros((), q.dtype), np.asarray(fill, q.dtype)))
-    return masks + (window(queries, keys, before, right=0) if is_causal and queries != 1 else [])
+    if is_causal and queries != 1:
+        (is_earlier,) = window(queries, keys, before, right=0)
+        # In ONNX Runtime the last query sees all keys, even if there are more of them than queries.
+        is_last = np.arange(queries)[:, None] == queries - 1
+        masks.append(is_earlier if keys == before + queries else is_earlier | is_last)
+    return masks
 
 
 def _open_keys(mask: Any, batch: Any, queries: Any, keys: Any, before: Any) -> Any:
@@ -161,125 +165,3 @@ def _open_keys(mask: Any, batch: Any, queries: Any, keys: Any, before: Any) -> A
     places, numbers = np.arange(keys), mask.reshape(-1, 1, 1, 1)
     is_open = places < numbers[:batch]
     return is_open & (places >= numbers[batch:]) if mask.shape[0] == 2 * batch else is_open
-
-
-@lowers("GroupQueryAttention", domain=MICROSOFT)
-def group_query_attention(
-    node: Lowering,
-    query: Any,
-    key: Any,
-    value: Any,
-    past_key: Any,
-    past_value: Any,
-    last_rows: Any,
-    total_length: Any,
-    cos: Any = None,
-    sin: Any = None,
-    positions: Any = None,
-    attention_bias: Any = None,
-    sinks: Any = None,
-    *others: Any,
-    num_heads: int,
-    kv_num_heads: int,
-    causal: int = 1,
-    do_rotary: int = 0,
-    k_quant_type: str = "NONE",
-    kv_cache_bit_width: int = 0,
-    local_window_size: int = -1,
-    qk_norm_epsilon: float = 1e-6,
-    qk_output: int = 0,
-    rotary_interleaved: int = 0,
-    scale: float = 0.0,
-    sliding_window_cache: int = 0,
-    smooth_softmax: int = 0,
-    softcap: float = 0.0,
-    v_quant_type: str = "NONE",
-) -> Any:
-    if k_quant_type != "NONE" or v_quant_type != "NONE" or sliding_window_cache:
-        raise NoLowering("it has no lowering for a quantised cache or for sliding_window_cache")
-    if others:
-        raise NoLowering("it has no lowering with k_scale, v_scale, the norms' weights or query_seqlens")
-    require_both(past_key, past_value)
-    total = node.ints(total_length)[0]
-    if key is None or value is None:
-        packed, end = split_heads(query, num_heads + 2 * kv_num_heads), num_heads + kv_num_heads
-        q, k, v = packed[:, :num_heads], packed[:, num_heads:end], packed[:, end:]
-    else:
-        q, k, v = (
-            split_heads(query, num_heads),
-            split_heads(key, kv_num_heads),
-            split_heads(value, kv_num_heads),
-        )
-    batch, _, queries, _ = q.shape
-    if k.shape[2] != queries:
-        raise NoLowering("it has no lowering for new keys that are more or fewer than the queries")
-    room = 0 if past_key is None else past_key.shape[2]
-    if total < queries or last_rows.size != batch:
-        raise ValueError("total_sequence_length must cover the queries, and seqlens_k the batch")
-    lengths = last_rows.reshape(batch, 1).astype(np.int64) + 1
-    before = np.maximum(lengths - queries, 0)  # a first prompt may be padded
-    problem = "GroupQueryAttention: seqlens_k does not fit total_sequence_length and the cache"
-    require_all((lengths > 0) & (lengths <= total) & (before <= room), problem)
-    if do_rotary:
-        if cos is None or sin is None:
-            raise ValueError("do_rotary needs cos_cache and sin_cache")
-        if positions is None:
-            positions = before + np.arange(queries)
-        elif total == queries:  # a first prompt counts on from the first position
-            positions = positions.reshape(-1)[:1, None] + np.arange(queries)
-        cos, sin = (looked_up(table, positions, "positions") for table in (cos, sin))
-        q, k = (rotated(item, cos, sin, bool(rotary_interleaved)) for item in (q, k))
-    rows = total if total >= room else room
-    k, v = written_at(past_key, k, before, rows), written_at(past_value, v, before, rows)
-    masks = [np.arange(total) < lengths[:, None, None]]
-    if causal:
-        reach = local_window_size - 1 if local_window_size > 0 else -1
-        masks += window(queries, total, before[:, None, None], reach, 0)
-        masks += window(queries, total, total - queries, right=0)  # hides no more, but lets blocks be skipped
-    if attention_bias is not None:
-        masks.append(attention_bias[..., :total])
-    sinks = np.zeros(num_heads) if sinks is None and smooth_softmax == 1 else sinks
-    found = attend(
-        q,
-        k[:, :, :total],
-        v[:, :, :total],
-        masks,
-        scale=scale or None,
-        softcap=softcap,
-        sinks=sinks,
-        may_be_shut=local_window_size > 0,
-    )
-    results = joined_heads(found.result).astype(query.dtype), k, v
-    if not qk_output:
-        return results
-    return *results, (found.weights if qk_output == 2 else found.masked).astype(query.dtype)
-
-
-@lowers("RotaryEmbedding", domain=MICROSOFT)
-def rotary_embedding(
-    node: Lowering,
-    x: Any,
-    positions: Any,
-    cos: Any,
-    sin: Any,
-    *,
-    interleaved: int = 0,
-    is_packed_batching: int = 0,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
-    scale: float = 1.0,
-) -> Any:
-    if is_packed_batching or scale != 1:
-        raise NoLowering("it has no lowering with is_packed_batching or a scale")
-    if x.ndim == 4:
-        heads = x
-    else:
-        heads = split_heads(x, num_heads if rotary_embedding_dim else x.shape[-1] // (2 * cos.shape[-1]))
-    if positions.ndim < 2:
-        positions = positions.reshape(1, 1) + np.arange(heads.shape[2])
-    pairs = (rotary_embedding_dim or heads.shape[3]) // 2
-    if cos.shape[-1] < pairs:
-        raise ValueError(f"to turn {2 * pairs} elements, the caches need half as many, not {cos.shape[-1]}")
-    cos, sin = (looked_up(table, positions, "position_ids")[..., :pairs] for table in (cos, sin))
-    y = rotated(heads, cos, sin, bool(interleaved))
-    return y if x.ndim == 4 else joined_heads(y)
