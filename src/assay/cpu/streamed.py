@@ -16,21 +16,16 @@ from assay.cpu.tile import Sums, lanes_of
 from assay.ir.dtypes import BOOL, DType
 from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product
 from assay.kernels.expr import Buffer, extent, points
+from assay.kernels.weights import is_worth_streaming
 from assay.loops.builder import Builder
 from assay.loops.code import POINTER, Function, Type, Value
 from assay.target import Target
 
-# Smaller weights stay in cache while the rows pass, and with a short sum the stores matter more.
-_LEAST_DEPTH, _LEAST_COLUMNS = 128, 96
 _MOST_ROWS = 288  # in a block; with so many, fetching the weights again for the next block costs nothing
 _FEWEST_OWN_ROWS = 32  # a thread with fewer would wait for memory, if it read all the weights
 _UNROLL = 4
 _BLOCKS = Symbol("_blocks")  # of rows
 _SUMS_IN_FLIGHT = 8  # a tile with fewer takes no less time
-
-
-def is_worth_streaming(depth: int, columns: int) -> bool:
-    return depth >= _LEAST_DEPTH and columns >= _LEAST_COLUMNS
 
 
 def can_stream(roles: Roles, machine: Machine) -> bool:

@@ -290,7 +290,8 @@ class _Chooser:
                 own = [as_symbol(position) for position in use.at if position != 0]
                 lengths = [dim for dim in value.shape if dim != 1]
                 return set(own) == set(use.axes) and [axis and axis.extent for axis in own] == lengths
-            return points(use.axes, self.hints) <= count and all(map(axes_in, use.at[-2:]))
+            moves = (axes_in(at) or dim == 1 for at, dim in zip(use.at[-2:], value.shape[-2:], strict=True))
+            return points(use.axes, self.hints) <= count and all(moves)
         if isinstance(op, Reduce):
             if value in recipe.reads:
                 return False

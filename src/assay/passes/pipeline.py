@@ -10,6 +10,7 @@ from assay.passes.drop_unused_stacks import drop_unused_stacks
 from assay.passes.expand_thin_matmuls import expand_thin_matmuls
 from assay.passes.fold_constants import fold_constants
 from assay.passes.fuse_attention import fuse_attention
+from assay.passes.gather_before_widening import gather_before_widening
 from assay.passes.move_to_host import move_complex_to_host
 from assay.passes.remove_dead_code import remove_dead_code
 from assay.passes.share_subexpressions import share_subexpressions
@@ -19,6 +20,7 @@ from assay.passes.widen_accumulators import widen_accumulators
 GRAPH_PASSES: tuple[Callable[[Graph], Graph], ...] = (
     remove_dead_code,  # first, so that nothing unused is folded
     drop_unused_stacks,  # once their dead readers are gone
+    gather_before_widening,  # before the wide table is folded
     fold_constants,  # before simplify, whose rules look for constants
     widen_accumulators,  # before matmuls are expanded, so that their products are wide too
     expand_thin_matmuls,
