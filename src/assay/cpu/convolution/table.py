@@ -97,9 +97,11 @@ class Table:
                 self._fill_line(line, count, indices, zeros)
         count = scope.values[COUNT]
         stop = (count + (self.tile_rows - 1)) // self.tile_rows * self.tile_rows
-        with b.loop(count, stop) as row, b.loop(0, scope.values[SEGMENTS]) as segment:
-            line = b.offset(scope.pointer(self.addresses), segment * self.line, I64)
-            b.store(line, row, b.load(line, count - 1, I64))
+        with b.loop(count, stop) as row:
+            b.store(scope.pointer(self.numbers), row, b.load(scope.pointer(self.numbers), count - 1, I64))
+            with b.loop(0, scope.values[SEGMENTS]) as segment:
+                line = b.offset(scope.pointer(self.addresses), segment * self.line, I64)
+                b.store(line, row, b.load(line, count - 1, I64))
 
     def _ramp(self, first: Value, step: Value) -> Value:
         return self.b.vector(range(self.lanes), I64) * step + first

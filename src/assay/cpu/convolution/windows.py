@@ -6,9 +6,10 @@ import math
 from dataclasses import replace
 
 from assay.cpu.convolution.filters import Filters
+from assay.cpu.convolution.finish import SHARED_SETS, Finish
 from assay.cpu.convolution.problem import BYTES_IN_A_CYCLE, Problem, shared_evenly
 from assay.cpu.convolution.table import COUNT, FIRST, OFFSET, SEGMENT, SEGMENTS, Table, pixel_runs
-from assay.cpu.finish import Finish, with_product
+from assay.cpu.finish import with_product
 from assay.cpu.rows import emit_subroutine
 from assay.cpu.task import CACHE_LINE, Phase, PhaseBuilder, Scope
 from assay.cpu.tile import Sums, step_cycles
@@ -19,7 +20,6 @@ from assay.loops.code import Value
 
 _COLUMN, _COLUMNS, _PLACE, _LENGTH = map(Symbol, ("_column", "_columns", "_place", "_length"))
 _UNROLL, _LONGEST_WRITTEN_OUT = 8, 12
-_SHARED_SETS = 2048  # bytes
 _TASK_CYCLES = 1500  # to claim a task and get going
 _LEAST_SHARED_CYCLES = 30_000  # less is not worth waking a thread for
 _MOST_CUTS = 16  # for each thread
@@ -169,7 +169,7 @@ class Windows:
         if not isinstance(step, int) or problem.step != 1 or step * self.dtype.size < CACHE_LINE:
             return 0
         # Pixels that share a set of the level 1 cache would push out those in use.
-        return step * self.rows if step * self.dtype.size % _SHARED_SETS else 0
+        return step * self.rows if step * self.dtype.size % SHARED_SETS else 0
 
     def prefetch_weights(self) -> None:
         """Once in `_UNROLL` steps. Between them, the tiles of a block fetch the next block."""
