@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from assay.records import dataclass
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from assay.errors import Location, error
 from assay.ir.dtypes import DType
 from assay.ir.size import Dim, Shape, Size, Symbol, product, substitute
+from assay.records import dataclass
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from assay.ir.graph import Graph
 from assay.ir.size import Condition, Shape, Symbol
+from assay.records import dataclass
 
 
 @dataclass(frozen=True)

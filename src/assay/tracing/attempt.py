@@ -7,13 +7,14 @@ import functools
 import inspect
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from assay import config
 from assay.compile import Compiled, compile_graph
 from assay.counters import count
 from assay.errors import AssayError, AssayWarning, InternalError, Location, error
+from assay.records import dataclass
 from assay.tracing.arrays import Overlap, Untraceable, user_location
 from assay.tracing.arrays.state import is_misuse
 from assay.tracing.functions import is_copy

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeAlias
 
 from assay.ir.graph import Array
+from assay.records import dataclass
 from assay.tracing.limits import VALUE_LIMIT
 
 Key: TypeAlias = tuple[str, int]  # a value's label, and how many earlier values of the trace had that label

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import Any
 
 from assay.errors import Location
+from assay.records import dataclass
 
 
 @dataclass(frozen=True)

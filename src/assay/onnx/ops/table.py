@@ -7,7 +7,7 @@ import importlib
 import inspect
 import pkgutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from assay.onnx.model import Node
@@ -25,6 +25,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Entry:
     function: Callable[..., Any]
     takes_narrow: bool
+    shortcut: Callable[..., Any] | None = None
 
     @functools.cached_property
     def _signature(self) -> inspect.Signature:
@@ -35,6 +36,8 @@ class Entry:
         while len(operands) > 1 and not lowering.node.inputs[len(operands) - 1]:
             operands.pop()
         try:
+            if self.shortcut and (result := self.shortcut(lowering, *operands, **attributes)) is not None:
+                return result
             return self.function(lowering, *operands, **attributes)
         except TypeError:
             try:
@@ -45,6 +48,7 @@ class Entry:
 
 
 _TABLE: dict[tuple[str, str], Entry] = {}
+_SHORTCUTS: dict[tuple[str, str], Callable[..., Any]] = {}
 
 
 def lowers(*ops: str, domain: str = "", narrow: bool = False) -> Callable[[Function], Function]:
@@ -63,12 +67,22 @@ def lowers(*ops: str, domain: str = "", narrow: bool = False) -> Callable[[Funct
     return register
 
 
+def shortcut(op: str) -> Callable[[Function], Function]:
+    """Registers a function that is tried before a standard op's lowering. It gives None to pass."""
+
+    def register(function: Function) -> Function:
+        _SHORTCUTS["", op] = function
+        return function
+
+    return register
+
+
 @functools.cache
 def table() -> dict[tuple[str, str], Entry]:
     package = importlib.import_module(__package__)
     for module in pkgutil.iter_modules(package.__path__):
         importlib.import_module(f"{__package__}.{module.name}")
-    return _TABLE
+    return {key: replace(entry, shortcut=_SHORTCUTS.get(key)) for key, entry in _TABLE.items()}
 
 
 def lowering_of(node: Node) -> Entry:

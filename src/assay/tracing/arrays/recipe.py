@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from assay.ir.graph import Graph
 from assay.ir.signature import Signature
+from assay.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from assay.ops import (
     Slice,
     Transpose,
 )
+from assay.records import dataclass
 from assay.tracing.arrays.examples import NOTHING
 from assay.tracing.arrays.found_sizes import found_size, identity
 from assay.tracing.arrays.state import active
