@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from assay.ir.dtypes import DType
 from assay.ir.graph import Node
@@ -35,6 +35,7 @@ from assay.kernels.expr import (
     postorder,
     replace_leaves,
 )
+from assay.records import dataclass
 
 # A reduction down the rows of an array streams through them, adding into a row of partial results,
 # when there are enough rows to pay for that and the partial results stay in cache.

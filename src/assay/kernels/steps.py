@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from assay.ir.graph import Node, TensorType
 from assay.ir.size import Dim, Shape, Symbol, dense_strides, dot
 from assay.kernels.expr import Buffer, Element
 from assay.kernels.stage import Stage
+from assay.records import dataclass
 
 
 @dataclass(frozen=True)

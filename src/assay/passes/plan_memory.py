@@ -6,7 +6,7 @@ import bisect
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
 
 from assay.ir.size import Dim, Shape, Symbol, ceil_divide, symbols
@@ -22,6 +22,7 @@ from assay.kernels.steps import (
     all_steps,
     buffers_used,
 )
+from assay.records import dataclass
 
 ALIGNMENT = 64
 
