@@ -88,6 +88,30 @@ def test_products():
     assert compare(nodes, feeds, weights, atol=1e-5, oracle=reference).compiles == 2
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_spelt_out_log_softmax_keeps_its_digits(axis):
+    """With the maximum along the other axis it is no softmax, and its sums may be far below 1."""
+    nodes = [
+        node("ReduceMax", "x chosen", "top"),
+        node("Sub", "x top", "shifted"),
+        node("Exp", "shifted", "terms"),
+    ]
+    nodes += [node("ReduceSum", "terms last", "total"), node("Log", "total", "y")]
+    x = np.array([[0, -20, -25], [-30, -50, -50], [-40, -40, -70]], np.float32)
+    (got,) = run(nodes, {"x": x}, {"chosen": np.array([axis]), "last": np.array([1])})
+    shifted = x.astype(float) - x.max(axis, keepdims=True)
+    assert_same(got, np.logaddexp.reduce(shifted, 1, keepdims=True).astype(np.float32), 1e-6, 0)
+
+
+def test_16_bit_attention_weights_are_not_rounded():
+    nodes = [node("Softmax", "x", "p"), node("IsNaN", "p", "nan"), node("Where", "nan zero p", "safe")]
+    nodes.append(node("MatMul", "safe v", "y"))
+    feed = {"x": sample((40, 6), np.float16), "v": sample((6, 9), np.float16)}
+    (got,) = run(nodes, feed, {"zero": np.float16(0)})
+    exact = assay.nn.softmax(feed["x"].astype(float)) @ feed["v"].astype(float)
+    assert_same(got.astype(float), exact, 0.501 * 2**-10, 3e-7)
+
+
 def test_a_bias_does_not_stretch_the_product():
     with pytest.raises(assay.AssayError, match="broadcast"):
         run([node("Gemm", "a b c", "y")], {"a": sample((1, 2)), "b": sample((2, 3)), "c": sample((4, 3))})

@@ -10,6 +10,7 @@ from assay.onnx.ops.common import Lowering, np, widened
 from assay.onnx.ops.gelu_forms import as_gelu
 from assay.onnx.ops.narrow import decode
 from assay.onnx.ops.numbers import alike, fixed_number, literal, special, truncated_quotient
+from assay.onnx.ops.softmax_forms import log_of_total
 from assay.onnx.ops.table import lowers
 from assay.tracing.arrays.operands import spread
 from assay.tracing.arrays.state import active
@@ -19,7 +20,7 @@ _UFUNCS = {
     **{"Add": "add", "Sub": "subtract", "Neg": "negative", "Abs": "absolute"},
     **{"Sign": "sign", "Reciprocal": "reciprocal", "Sqrt": "sqrt"},
     **{"Floor": "floor", "Ceil": "ceil", "Round": "rint"},
-    **{"Exp": "exp", "Expm1": "expm1", "Log": "log", "Log1p": "log1p"},
+    **{"Exp": "exp", "Expm1": "expm1", "Log1p": "log1p"},
     **{"Sin": "sin", "Cos": "cos", "Tan": "tan", "Asin": "arcsin", "Acos": "arccos", "Atan": "arctan"},
     **{"Sinh": "sinh", "Cosh": "cosh", "Tanh": "tanh"},
     **{"Asinh": "arcsinh", "Acosh": "arccosh", "Atanh": "arctanh"},
@@ -110,6 +111,12 @@ def _fixed_power(a: Any, number: float) -> Any:
         root = np.where(a == -math.inf, math.inf, np.abs(np.sqrt(a)))  # as pow at -inf and -0.0
         return root if number > 0 else 1 / root
     return None
+
+
+@lowers("Log")
+def log(node: Lowering, x: Any) -> Any:
+    result = log_of_total(x)
+    return np.log(x) if result is None else result
 
 
 @lowers("Erf")

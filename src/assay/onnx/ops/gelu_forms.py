@@ -9,7 +9,8 @@ import numpy
 
 from assay import nn
 from assay.ir.graph import Value
-from assay.ops import Convert, Elementwise, View
+from assay.onnx.ops.numbers import made_by
+from assay.ops import Convert, View
 from assay.tracing.arrays.examples import NOTHING
 from assay.tracing.arrays.state import active
 from assay.tracing.arrays.traced_array import new_array
@@ -18,11 +19,6 @@ _SLOPE = math.sqrt(2 / math.pi)
 # Gelu is x / 2 * (1 + f(p(x))). Here is p for each f, highest power first.
 _ARGUMENTS = {"erf": (math.sqrt(0.5), 0), "tanh": (0.044715 * _SLOPE, 0, _SLOPE, 0)}
 _DEEPEST = 8  # ops that are followed back
-
-
-def _made_by(value: Value) -> tuple[str, tuple[Value, ...]]:
-    node = value.node
-    return (node.op.function, node.inputs) if node and isinstance(node.op, Elementwise) else ("", ())
 
 
 def _number(value: Value) -> float | None:
@@ -48,7 +44,7 @@ def _polynomial(value: Value, x: Value, depth: int = _DEEPEST) -> Any:
             if depth and inner.dtype.is_float and value.dtype.is_float
             else None
         )
-    function, operands = _made_by(value)
+    function, operands = made_by(value)
     if not depth or function not in ("add", "multiply", "divide"):
         return None
     a, b = (_polynomial(operand, x, depth - 1) for operand in operands)
@@ -60,15 +56,15 @@ def _polynomial(value: Value, x: Value, depth: int = _DEEPEST) -> Any:
 
 
 def _factors(value: Value) -> tuple[Value, ...]:
-    function, operands = _made_by(value)
+    function, operands = made_by(value)
     return operands if function == "multiply" else ()
 
 
 def _gate(value: Value, x: Value) -> str | None:
     """The name of f, if the value is 1 + f(p(x))."""
-    function, terms = _made_by(value)
+    function, terms = made_by(value)
     for one, other in (terms, terms[::-1]) if function == "add" else ():
-        name, operands = _made_by(other)
+        name, operands = made_by(other)
         if name in _ARGUMENTS and _number(one) == 1:
             found, wanted = _polynomial(operands[0], x), _ARGUMENTS[name]
             # The model's constants are rounded to its dtype.

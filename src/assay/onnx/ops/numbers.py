@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from assay.ir.graph import Value
 from assay.onnx.ops.common import Lowering, np
-from assay.ops import Reduce
+from assay.ops import Elementwise, Reduce
 from assay.tracing.arrays.state import active
 from assay.tracing.arrays.traced_array import new_array
 
@@ -33,6 +34,12 @@ def fixed_number(node: Lowering, x: Any) -> Any:
     """The only element of a constant, or None for any other tensor."""
     data = node.constant(x) if all(dim == 1 for dim in x.dims) else None
     return None if data is None else data.item()
+
+
+def made_by(value: Value) -> tuple[str, tuple[Value, ...]]:
+    """The elementwise function and its operands, or "" and none."""
+    node = value.node
+    return (node.op.function, node.inputs) if node and isinstance(node.op, Elementwise) else ("", ())
 
 
 def reduced(kind: str, x: Any, axes: tuple[int, ...], keepdims: Any = True) -> Any:

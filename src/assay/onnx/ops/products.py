@@ -6,16 +6,20 @@ from typing import Any
 
 from assay.onnx.ops.common import Lowering, np, widened
 from assay.onnx.ops.numbers import alike
+from assay.onnx.ops.softmax_forms import unrounded_weights
 from assay.onnx.ops.table import lowers
 from assay.tracing.arrays import is_traced
 from assay.tracing.arrays.state import NoLowering
+from assay.tracing.arrays.traced_array import new_array
 
 _MOST_ELIMINATED = 8  # rows; each adds kernels, and LAPACK is quick on larger matrices
 
 
 @lowers("MatMul")
 def matmul(node: Lowering, a: Any, b: Any) -> Any:
-    return np.matmul(*alike(a, b)).astype(a.dtype)
+    if weights := unrounded_weights(alike(a, b)[0].read()):
+        return (new_array(weights) @ widened(b)).astype(a.dtype)
+    return (a @ b).astype(a.dtype)
 
 
 @lowers("Gemm")
