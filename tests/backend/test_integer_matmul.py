@@ -1,12 +1,14 @@
 """The tile for bytes. Where the CPU has VNNI, the tests of `DOT` and of the default candidate run it."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from integer_cases import assert_exact, hard_weights
+from integer_cases import assert_exact, hard_rows, hard_weights, product_graph
 
 import assay
+from assay.compile import compile_graph
 from assay.cpu.integer.forms import DOT, QUADS, forms_for
 from assay.cpu.integer.tile import integer_tile, tiles_that_fit
 from assay.llvm.machine import assembly, host
@@ -18,6 +20,31 @@ from assay.target import _NEEDED_FEATURES, TARGETS, Host, choose_target
 def test_each_form_is_exact(each_target):
     for form in forms_for(choose_target(host(), each_target), 4):
         assert_exact(hard_weights((83, 150)), [0, 1, 7, 300], form)
+
+
+def test_the_loops_of_the_widest_dot_product(monkeypatch):
+    """They differ from those for AVX512-VNNI only in the one instruction."""
+    wide = replace(choose_target(host()), vector_bytes=64, registers=32)
+    monkeypatch.setattr("assay.compile.choose_target", lambda *_: wide)
+    assert_exact(hard_weights((40, 128)), [0, 1, 7, 50], DOT)
+
+
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+def test_each_form_compiles_for_each_target(target):
+    tiles = [integer_tile(target, tiles_that_fit(form, target)[0]) for form in forms_for(target, 4)]
+    for tile in tiles[:-1]:
+        assert re.search(
+            "pmaddwd" if target.is_x86 else "sm(ull|lal)", assembly(module_text([tile], target), target)
+        )
+
+
+@pytest.mark.full
+def test_it_can_be_tuned():
+    weights = hard_weights((256, 96))
+    compiled = compile_graph(product_graph(weights, 64), check="first", strict=True, tune=True)
+    a, c = hard_rows((64, 256), weights), np.zeros((64, 96), np.int32)
+    np.testing.assert_array_equal(compiled.call(a, c)[0], a.astype(np.int32) @ weights)
+    assert sum(each.seconds is not None for each in compiled.build.kernels[0].candidates) > 1
 
 
 @pytest.mark.full

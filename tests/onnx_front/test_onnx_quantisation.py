@@ -14,6 +14,10 @@ from assay.programs import making
 MICROSOFT = "com.microsoft"
 
 
+def full(*values):
+    return pytest.param(*values, marks=pytest.mark.full)
+
+
 def codes(shape, dtype=np.uint8, seed=0):
     limits = ml_dtypes.iinfo(dtype)
     return sample(shape, np.int64, seed, limits.min, limits.max + 1).astype(dtype)
@@ -23,7 +27,7 @@ def scales(shape, seed=0):
     return sample(shape, np.float32, seed, 0.01, 0.05)
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16, ml_dtypes.int4])
+@pytest.mark.parametrize("dtype", [np.uint8, ml_dtypes.int4, full(np.int8), full(np.int16)])
 def test_each_granularity_there_and_back(dtype):
     nodes, weights = [], {}
     for name, shape, options in [
@@ -46,7 +50,7 @@ def test_dynamic_quantisation_at_any_size_and_of_zeros():
 
 
 # ONNX Runtime's sums of uint8 times int8 saturate on AVX2, so the reference is the oracle.
-@pytest.mark.parametrize(("left", "right"), [(np.uint8, np.int8), (np.int8, np.uint8)])
+@pytest.mark.parametrize(("left", "right"), [(np.int8, np.uint8), full(np.uint8, np.int8)])
 def test_matmul_integer_is_exact_for_any_number_of_rows(left, right):
     weights = {"w": codes((70, 21), right), "z": codes(21, right)}
     nodes = [
@@ -70,10 +74,10 @@ def test_a_zero_point_for_each_row():
 
 CONVOLUTIONS = [
     ((6, 4, 3, 3), {"pads": [1, 0, 2, 1], "strides": [2, 1]}),
-    ((9, 4, 1, 1), {}),
+    full((9, 4, 1, 1), {}),
     ((4, 1, 3, 3), {"group": 4, "pads": [1, 1, 1, 1]}),
-    ((6, 2, 2, 3), {"group": 2, "dilations": [2, 1]}),
-    pytest.param((5, 4, 3, 2), {"auto_pad": "SAME_LOWER", "strides": [2, 3]}, marks=pytest.mark.full),
+    full((6, 2, 2, 3), {"group": 2, "dilations": [2, 1]}),
+    full((5, 4, 3, 2), {"auto_pad": "SAME_LOWER", "strides": [2, 3]}),
 ]
 
 
@@ -126,6 +130,32 @@ def test_the_ops_of_onnx_runtimes_quantiser():
     compare(nodes, feed, weights, atol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, full(np.int8)])
+def test_products_of_dequantised_codes_are_integer_products(dtype):
+    weights = {
+        "s": scales(()),
+        "z": codes((), dtype),
+        "ws": scales(6),
+        "wz": codes(6, np.int8),
+        "b": sample(6),
+    }
+    weights |= {"filters": codes((6, 6, 3, 3), np.int8), "matrix": codes((6, 6), np.int8)}
+    nodes = [
+        node("DequantizeLinear", "image s z", "x"),
+        node("DequantizeLinear", "rows s", "a"),
+        node("DequantizeLinear", "filters ws wz", "w", axis=0),
+        node("DequantizeLinear", "matrix ws wz", "by_row", axis=0),
+        node("DequantizeLinear", "matrix ws wz", "by_column", axis=1),
+        node("Conv", "x w b", "conv", pads=[1, 1, 1, 1]),
+        node("MatMul", "x by_column", "product"),
+        node("Gemm", "a by_row b", "turned", transB=1),
+        node("MatMul", "a by_row", "floats"),  # its scale varies along the sum
+    ]
+    feed = {"image": codes((2, 6, 5, 6), dtype), "rows": codes((7, 6), dtype)}
+    kernels = compare(nodes, feed, weights, atol=1e-4).session.explain(feed).kernels
+    assert sum("integer_matmul" in kernel.ops for kernel in kernels) == 3
+
+
 def n_bits(bits, zeros, depth=80, count=11, block=32):
     blocks = -(-depth // block)
     weights = {
@@ -149,9 +179,9 @@ def n_bits(bits, zeros, depth=80, count=11, block=32):
     ("bits", "zeros", "depth"),
     [
         (4, "packed", 80),
-        (8, None, 96),
+        full(8, None, 96),
         *(
-            pytest.param(*case, marks=pytest.mark.full)
+            full(*case)
             for case in [
                 (4, None, 96),
                 (4, "float", 80),
@@ -168,7 +198,9 @@ def test_matmul_n_bits(bits, zeros, depth):
     compare(nodes, feeds, weights, atol=1e-4)
 
 
-@pytest.mark.parametrize(("dtype", "axis"), [(np.uint8, 1), (ml_dtypes.int4, 1), (ml_dtypes.uint4, 0)])
+@pytest.mark.parametrize(
+    ("dtype", "axis"), [(np.uint8, 1), full(ml_dtypes.int4, 1), full(ml_dtypes.uint4, 0)]
+)
 def test_gather_block_quantized(dtype, axis):
     packed = dtype is np.uint8
     shape = (40, 3) if axis else (3, 48)
@@ -181,6 +213,7 @@ def test_gather_block_quantized(dtype, axis):
     compare(nodes, {"i": np.array([[0, 39, -1], [17, -40, 40]])}, weights)
 
 
+@pytest.mark.full
 def test_packed_blocks():
     sizes = {
         "q4_0": 18,

@@ -6,7 +6,7 @@ import functools
 import itertools
 from dataclasses import dataclass
 
-from assay.cpu.integer.forms import DOT, WORDS, Form
+from assay.cpu.integer.forms import DOT, PAIRS, WORDS, Form
 from assay.cpu.task import CACHE_LINE, INDEX
 from assay.ir.dtypes import I8, I32, I64
 from assay.loops.builder import Builder
@@ -14,6 +14,7 @@ from assay.loops.code import POINTER, Function, Value
 from assay.target import Target
 
 _MOST_ROWS = 8  # each takes a pointer register
+_MOST_ROWS_OF_TWO_PARTS = 6  # LLVM keeps more pointers for these
 _MOST_VECTORS = 4
 _MOST_NARROW_VECTORS = 2  # the wider a step, the likelier that one of its sums needs an extra step
 _CYCLES_OF_A_DOT = 5
@@ -42,17 +43,19 @@ class IntegerConfig:
         """Two multiplies or two loads start in a cycle."""
         form, wait = self.form, _CYCLES_OF_A_DOT if self.form == DOT else 1
         loads = form.parts * (self.rows + self.vectors)
-        return max(self.rows * self.vectors * form.multiplies / 2, loads / 2, wait) + (loads + 2) / 6
+        others = loads + 2 + (2 * self.vectors if form == WORDS else 0)  # the loop's own, and the widening
+        return max(self.rows * self.vectors * form.multiplies / 2, loads / 2, wait) + others / 6
 
 
 def tiles_that_fit(form: Form, target: Target) -> list[IntegerConfig]:
     # For the words of a row, for products on their way, and for a constant. A word is flipped after
     # it is loaded, and LLVM loads several ahead.
-    spare = 1 + 5 * form.flips_sign(target) if form == DOT else 2 * form.parts + (form != WORDS)
+    spare = 1 + 5 * form.flips_sign(target) if form == DOT else 2 * form.parts + (form == PAIRS)
     most = _MOST_VECTORS if form.narrow_terms == 1 else _MOST_NARROW_VECTORS
+    tallest = _MOST_ROWS if form.parts == 1 else _MOST_ROWS_OF_TWO_PARTS
     return [
         IntegerConfig(form, rows, vectors)
-        for rows, vectors in itertools.product(range(1, _MOST_ROWS + 1), range(1, most + 1))
+        for rows, vectors in itertools.product(range(1, tallest + 1), range(1, most + 1))
         if (rows + form.flips_sign(target) + form.parts) * vectors + spare <= target.registers
     ]
 

@@ -59,7 +59,7 @@ class BytePanels(Prepared):
             return places, extras
         blocks = rows.reshape(matrices, steps, depth, panels, self.width).transpose(0, 3, 1, 2, 4)
         unsafe = may_overflow(rows).any(2).reshape(matrices, steps, panels, self.width).any(3)
-        at = np.nonzero(unsafe.swapaxes(1, 2))
+        at = np.nonzero(np.swapaxes(unsafe, 1, 2))
         places, pieces = np.ravel_multi_index(at, blocks.shape[:3]), blocks[at]
         while (large := may_overflow(pieces).any((1, 2))).any():
             halves = pieces[large] >> 1

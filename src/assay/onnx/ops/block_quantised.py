@@ -27,7 +27,7 @@ def _codes_in_byte(bits: int) -> int:
 
 def _unpacked(packed: Any, bits: int) -> Any:
     """Each byte of the last axis as its codes, the lowest bits first."""
-    codes = packed[..., None] >> numpy.arange(0, 8, bits, numpy.uint8) & (1 << bits) - 1
+    codes = packed[..., None] >> numpy.arange(0, 8, bits, dtype=numpy.uint8) & (1 << bits) - 1
     return codes.reshape(*packed.shape[:-1], packed.shape[-1] * _codes_in_byte(bits))
 
 
@@ -108,7 +108,7 @@ def _by_blocks(rows: Any, packed: Any, scales: Any, zeros: Any, bits: int) -> An
         terms = np.concatenate([terms[0, :, plane][None] for plane in range(planes)])
         products = (centred(words >> plane * bits, zeros) * terms[plane] for plane in range(planes))
         return (functools.reduce(operator.add, products) * scales).sum((1, 2))[None]
-    shifts = numpy.arange(0, 8, bits, numpy.int32)[:, None]
+    shifts = numpy.arange(0, 8, bits, dtype=numpy.int32)[:, None]
     weights = centred(words[:, :, None] >> shifts, zeros[..., None]) * scales[..., None]
     return terms.reshape(rows.shape[0], depth) @ weights.reshape(count, depth).T
 

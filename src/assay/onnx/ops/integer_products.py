@@ -123,7 +123,7 @@ def qlinear_matmul(
 def conv_integer(
     node: Lowering, x: Any, w: Any, x_zero: Any = None, w_zero: Any = None, **attributes: Any
 ) -> Any:
-    return np.moveaxis(_convolved(node, x, w, x_zero, w_zero, attributes), -1, 1)
+    return np.moveaxis(convolved(node, x, w, x_zero, w_zero, attributes), -1, 1)
 
 
 @lowers("QLinearConv")
@@ -140,7 +140,7 @@ def qlinear_conv(
     bias: Any = None,
     **attributes: Any,
 ) -> Any:
-    sums = _convolved(node, x, w, x_zero, w_zero, attributes)
+    sums = convolved(node, x, w, x_zero, w_zero, attributes)
     sums = sums if bias is None else sums + _by_filter(bias, w, "the bias")
     scale = single(x_scale, "x_scale") * _by_filter(w_scale, w, "w_scale")
     return np.moveaxis(requantised(sums, scale, y_scale, y_zero), -1, 1)
@@ -154,7 +154,7 @@ def _by_filter(given: Any, w: Any, name: str) -> Any:
     return given
 
 
-def _convolved(node: Lowering, x: Any, w: Any, x_zero: Any, w_zero: Any, attributes: dict[str, Any]) -> Any:
+def convolved(node: Lowering, x: Any, w: Any, x_zero: Any, w_zero: Any, attributes: dict[str, Any]) -> Any:
     """With the channels last."""
     require_image(x)
     _require_codes(x, w)
