@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from assay.cpu.finish import with_product
 from assay.cpu.integer.tile import IntegerConfig, integer_tile
 from assay.cpu.integer.weights import BytePanels
+from assay.cpu.product import even_share
 from assay.cpu.rows import emit_subroutine
 from assay.cpu.task import CACHE_LINE, TASK_COST, Machine, Phase, PhaseBuilder, Scope
 from assay.ir.dtypes import I32, I64
@@ -84,9 +85,9 @@ class Blocks:
         self.is_tall = rows > panels * self.width
         if not self.is_tall:
             most = min(most, max(panels * batch * max(tiles // (2 * _LEAST_TILES), 1) // wanted, 1))
-        self.panels = _even_share(panels, max(most, 1))
+        self.panels = even_share(panels, max(most, 1))
         cuts = batch * math.ceil(panels / self.panels)
-        self.tiles = _even_share(tiles, max(tiles * cuts // wanted, _LEAST_TILES))
+        self.tiles = even_share(tiles, max(tiles * cuts // wanted, _LEAST_TILES))
 
     def phase(self) -> Phase:
         scope, roles, config = self.builder.main, self.roles, self.config
@@ -155,10 +156,6 @@ class Blocks:
         stage = replace(stage.with_axes(moves, {}), axes=(m, n) if roles.m else (n,))
         machine = replace(self.machine, hints={**self.machine.hints, _ROWS: height, _COLUMNS: width})
         return emit_subroutine(self.builder, stage, (*self.indices.values(), *_CORNER), machine, 4)
-
-
-def _even_share(total: int, most: int) -> int:
-    return math.ceil(total / math.ceil(total / most))
 
 
 def _tail_or_whole(whole: Dim, block: int, tail: Symbol) -> Dim:
