@@ -34,6 +34,7 @@ class Avoid:
     passes: frozenset[str] = frozenset()
     kernels: frozenset[str] = frozenset()  # by name; their references run in their place
     fusion: bool = False  # if so, nothing is generated: every op runs its reference
+    sharing: bool = False  # if so, each intermediate has room of its own in the arena
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import accumulate
 
 from assay.cache.notes import Notes
 from assay.check.build import HostCallSummary, KernelSummary
@@ -17,7 +18,7 @@ from assay.generate import Generated, generate, with_handovers
 from assay.ir.dtypes import DType
 from assay.ir.graph import Graph, Node
 from assay.ir.signature import Signature
-from assay.ir.size import Symbol, as_symbol, estimate, symbols
+from assay.ir.size import Symbol, as_symbol, ceil_divide, estimate, symbols
 from assay.ir.text import format_graph
 from assay.ir.verify import verify
 from assay.kernels.distinct import Use, find_distinct
@@ -28,7 +29,7 @@ from assay.passes.group_stages import group_stages
 from assay.passes.join_small_kernels import join_small_kernels
 from assay.passes.move_to_host import move_everything_to_host
 from assay.passes.pipeline import GRAPH_PASSES, run_pass
-from assay.passes.plan_memory import plan_memory
+from assay.passes.plan_memory import ALIGNMENT, MemoryPlan, plan_memory
 from assay.programs.description import Description, Image
 from assay.runtime.load import assemble
 
@@ -69,6 +70,7 @@ def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault 
         program, {code.distinct: code.implementation for code in generated}, machine.threads
     )
     program, memory = plan_memory(program, known, [value.shape for value in graph.outputs])
+    memory = _unshared(memory) if avoid.sharing else memory
     assembled = assemble(graph, signature, program, memory, objects, machine.threads)
 
     by_kernel = {code.distinct: code for code in generated}
@@ -88,6 +90,12 @@ def run_passes(description: Description) -> Iterator[tuple[str, Graph]]:
         if graph_pass.__name__ not in avoid.passes:
             graph = run_pass(graph_pass, graph)
             yield graph_pass.__name__, graph
+
+
+def _unshared(memory: MemoryPlan) -> MemoryPlan:
+    sizes = (ALIGNMENT * ceil_divide(buffer.size, ALIGNMENT) for buffer in memory.offsets)
+    *starts, end = accumulate(sizes, initial=0)
+    return MemoryPlan(dict(zip(memory.offsets, starts, strict=True)), end, memory.late)
 
 
 def _given_sizes(graph: Graph, signature: Signature) -> set[Symbol]:

@@ -9,10 +9,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from assay.check.build import Avoid, Build
 from assay.check.program.bundles import error_text
-from assay.check.program.cells import Cell
-from assay.check.program.differences import Tally
+from assay.check.program.cells import Cell, key_of
+from assay.check.program.differences import Doubted, Tally
 from assay.check.program.examination import (
     Finding,
     Moment,
@@ -21,7 +23,7 @@ from assay.check.program.examination import (
     heard,
     moment_of,
 )
-from assay.check.program.judging import compare
+from assay.check.program.judging import choose_windows, compare
 from assay.check.program.replay import Call, Listening, Site, site_of
 from assay.check.program.unrolling import BASE_WORK, OnDemand, Unrolling
 from assay.errors import Location
@@ -29,6 +31,7 @@ from assay.ir.graph import Array, Graph
 from assay.ops import HostCall
 
 _MOST_LINES = 64
+_MOST_KERNEL_TRIALS = 20  # each is a build; a fault that takes more to place is not one of a few kernels
 
 
 class Culprit(NamedTuple):
@@ -45,7 +48,7 @@ class Mended(NamedTuple):
 
 def without_compiler(build: Build, avoid: Avoid) -> Avoid:
     optional = build.graphs[:-1] if avoid.fusion else build.graphs  # that last pass is what turns fusion off
-    return Avoid(avoid.passes | {name for name, _ in optional}, avoid.kernels, fusion=True)
+    return replace(avoid, passes=avoid.passes | {name for name, _ in optional}, fusion=True)
 
 
 def whole_compiler(finding: Finding) -> Culprit:
@@ -76,8 +79,11 @@ class Search:
             blame = [Culprit(k.title, line, remedy) for k, line in zip(kernels, lines, strict=True)]
             return self._mended(replace(avoid, kernels=avoid.kernels | set(names)), blame)
         fusion = Culprit("fusion", finding.location, "From now on each op runs as NumPy.")
-        return self._mended(replace(avoid, fusion=True), [fusion]) or self._mended(
-            without_compiler(build, avoid), [whole_compiler(finding)]
+        plan = Culprit("the memory plan", finding.location, "From now on no intermediates share memory.")
+        return (
+            self._mended(replace(avoid, sharing=True), [plan])
+            or self._mended(replace(avoid, fusion=True), [fusion])
+            or self._mended(without_compiler(build, avoid), [whole_compiler(finding)])
         )
 
     def _without_pass(self, name: str, location: Location | None, avoid: Avoid) -> Mended:
@@ -106,6 +112,8 @@ class Search:
         if avoid.fusion or not is_cured(suspects):
             return []
         while not is_cured([]):
+            if len(self._builds) + len(suspects).bit_length() > _MOST_KERNEL_TRIALS:
+                return []
             # The shortest run of suspects whose removal cures it ends with a culprit.
             count = bisect.bisect_left(range(len(suspects)), True, 1, key=lambda n: is_cured(suspects[:n]))
             *suspects, last = suspects[:count]
@@ -143,6 +151,9 @@ class Search:
 
     def _first_wrong_pass(self, build: Build) -> tuple[str, Location | None] | None:
         before = self._call.graph
+        with contextlib.suppress(Exception):
+            if self._interpret(build.graphs[-1][1])[1]:
+                return None
         for name, graph in build.graphs:
             with contextlib.suppress(Exception):  # a graph that is too dear to run is not accused
                 after, is_right = self._interpret(graph)
@@ -169,15 +180,40 @@ class Search:
     def _first_changed_line(self, before: Unrolling, after: Unrolling) -> Location | None:
         """The first of the user's lines whose last value the pass has changed, or else the finding's."""
         old, new = ({cell.location: cell for cell in each.cells if cell.location} for each in (before, after))
+        pairs = {
+            cell: new[line]
+            for line, cell in old.items()
+            if line in new and (new[line].shape, new[line].dtype) == (cell.shape, cell.dtype)
+        }
 
-        def is_changed(right: Cell, changed: Cell | None) -> bool:
-            if changed is None or (changed.shape, changed.dtype) != (right.shape, right.dtype):
-                return False
-            arrays = [OnDemand(after, changed)]
+        def is_changed(right: Cell) -> bool:
+            arrays = [OnDemand(after, pairs[right])]
             return compare([right], arrays, before.evaluator, BASE_WORK / _MOST_LINES, Tally()) is not None
 
-        with contextlib.suppress(Exception):
-            for line, cell in list(old.items())[:_MOST_LINES]:
-                if is_changed(cell, new.get(line)):
-                    return line
+        def is_far_out(right: Cell) -> bool:
+            box = choose_windows([right], before.evaluator, BASE_WORK)[0][0][0]
+            got, expected = OnDemand(after, pairs[right])[key_of(box)], OnDemand(before, right)[key_of(box)]
+            unequal = np.asarray(got != expected)
+            return bool(unequal.any()) and Doubted(0, right, box, got, expected, unequal).is_gross()
+
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):
+            if len(pairs) <= _MOST_LINES:
+                return next((cell.location for cell in pairs if is_changed(cell)), self._finding.location)
+            # A change travels down the longest chain, so the first link that shows it is bisected for.
+            chain = [cell for cell in _longest_chain(before.cells) if cell in pairs]
+            for each in (before, after):
+                each.evaluator.allowance *= 1 + len(chain).bit_length()
+            if (first := bisect.bisect_left(chain, True, key=is_far_out)) < len(chain):
+                return chain[first].location
         return self._finding.location
+
+
+def _longest_chain(cells: Sequence[Cell]) -> list[Cell]:
+    """Each is an input of the next."""
+    lengths: dict[Cell, int] = {}
+    for cell in cells:
+        lengths[cell] = 1 + max((lengths.get(x, 0) for x in cell.inputs), default=0)
+    chain = [max(cells, key=lengths.__getitem__)]
+    while chain[-1].inputs:
+        chain.append(max(chain[-1].inputs, key=lambda x: lengths.get(x, 0)))
+    return chain[::-1]
