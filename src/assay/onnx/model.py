@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Protocol, TypeAlias
 
 from assay.errors import Location
 from assay.ir.graph import Array
 from assay.onnx.interface import Interface
+from assay.records import dataclass
 
 # Gives an initializer's data, which nobody may change.
 Tensor: TypeAlias = Callable[[], Array]
