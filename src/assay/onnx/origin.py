@@ -59,6 +59,7 @@ class Origin:
         self._plans: dict[Part, Plan] = {}
         self._borrowers: set[tuple[int, int]] = set()  # by process and thread
         self.is_untidy = False  # if so, call `tidy` when a run ends
+        self._has_garbage = False
         self.interface = self._interface(Key.of("model", name, self._identity()))
         self.identity = self._identity()
 
@@ -70,6 +71,11 @@ class Origin:
                 self._plans[whole] = Plan(self._parsed().graph, part.outputs, overridden=part.overridden)
             return _inside(self._plans[whole], part)
 
+    def note_leftovers(self, *, garbage: bool) -> None:
+        """Of a link or, with `garbage`, of a parse or a build."""
+        self._has_garbage |= garbage
+        self.is_untidy = True
+
     def tidy(self) -> None:
         """Lets go of the parsed model, unless another thread's run needs it, and of what builds have left."""
         process, lock = os.getpid(), self._lock()
@@ -80,10 +86,11 @@ class Origin:
             if any(pid == process for pid, _ in list(self._borrowers)):
                 return
             self._model, self._plans, self.is_untidy = None, {}, False
+            collect, self._has_garbage = self._has_garbage, False
         finally:
             lock.release()
         if sum(file.size for file in (self._file, *self._external.values())) >= _WORTH_COLLECTING:
-            shrink()
+            shrink(collect=collect)
 
     def _interface(self, key: Key) -> Interface:
         """The stored one stands for a model that has been found valid, with external files of these sizes."""
@@ -103,7 +110,7 @@ class Origin:
         return Identity(self._file.digest, external, sources.DIGEST, _installed_onnx())
 
     def _parsed(self) -> Model:
-        self.is_untidy = True
+        self.note_leftovers(garbage=True)
         if self._model is None:
             with LOCK:  # a fork waits for it, so no child finds these half imported
                 from assay.onnx.reading import read_model
@@ -127,7 +134,9 @@ class Resident:
 
     def __init__(self, graph: Graph) -> None:
         self._plan = Plan(graph)
-        self.is_untidy = False
+
+    def note_leftovers(self, *, garbage: bool) -> None:
+        """It is small."""
 
     def plan(self, part: Part) -> Plan:
         return _inside(self._plan, part)

@@ -179,7 +179,9 @@ class Runner:
                 return self._keep(position, step)
             if (segment := Segment.stored(record, mark, shelf)) is None:
                 shelf.remove(mark)
-            elif self._keep(position, segment).run(given):
+                continue
+            self._origin.note_leftovers(garbage=False)
+            if self._keep(position, segment).run(given):
                 return segment
         return None
 
@@ -199,8 +201,8 @@ class Runner:
         except NoLowering as cause:
             reason = str(cause)
         else:
-            shell, origin = Shell.of(traced, _live(plan, traced.end)), self._origin
-            freed = functools.partial(setattr, origin, "is_untidy", True)
+            shell = Shell.of(traced, _live(plan, traced.end))
+            freed = functools.partial(self._origin.note_leftovers, garbage=True)
             segment = Segment.built(shell, traced.recipe, self.settings, shelf, freed)
             if not self._keep(position, segment).run(given):
                 raise error(InternalError, "a segment does not fit what it was traced on", node.location)

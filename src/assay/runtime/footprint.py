@@ -1,4 +1,4 @@
-"""Gives back to the system what a large build has left in this process."""
+"""Gives back to the system what building or linking a large program has left in this process."""
 
 from __future__ import annotations
 
@@ -16,12 +16,14 @@ _UNCHANGED_LLVM = re.compile(
 )
 
 
-def shrink() -> None:
-    gc.collect()  # a graph's values and nodes refer to each other
+def shrink(*, collect: bool) -> None:
+    """`collect` if graphs have been let go: their values and nodes refer to each other."""
+    if collect:
+        gc.collect()
     libc = ctypes.CDLL(None)
     if trim := getattr(libc, "malloc_trim", None):
         trim(0)
-    # Compiled code needs none of LLVM's 70 MB. The next build finds its pages in the system's file cache.
+    # Compiled code needs none of LLVM's 70 MB. The next link or build finds its pages in the system's file cache.
     with suppress(OSError), open("/proc/self/smaps", "rb") as file:
         for start, stop in _UNCHANGED_LLVM.findall(file.read()):
             address, length = int(start, 16), int(stop, 16) - int(start, 16)
