@@ -49,7 +49,7 @@ def _plain_fields(cls: type) -> dict[str, Any] | None:
         return None
     # With no method to make, the standard decorator is quick.
     body = {**defaults, "__annotations__": annotations, "__module__": cls.__module__, "__doc__": "fields"}
-    twin = dataclasses.dataclass(type(cls.__name__, (), body), init=False, repr=False, eq=False)
+    twin: type = dataclasses.dataclass(type(cls.__name__, (), body), init=False, repr=False, eq=False)
     fields |= vars(twin)["__dataclass_fields__"]
     is_plain = all(
         x.init and x.repr and x.compare and x.hash is None and x.kw_only is not True

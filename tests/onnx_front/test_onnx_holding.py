@@ -1,5 +1,6 @@
 """What a session holds: one copy of the weights, its files, and its steps under threads and forks."""
 
+import copy
 import gc
 import os
 import signal
@@ -77,9 +78,9 @@ def test_a_parcel_keeps_layouts_and_holds_overlapping_arrays_once():
     parcel = Parcel.of([*arrays, np.array(["text"], object)])
     *copies, text = parcel.open()
     assert [weight.size for weight in parcel.held] == [base.nbytes] and text.tolist() == ["text"]
-    for copy, array in zip(copies, arrays, strict=True):
-        np.testing.assert_array_equal(copy, array, strict=True)
-        assert not array.size or (copy.strides == array.strides and not np.shares_memory(copy, base))
+    for made, array in zip(copies, arrays, strict=True):
+        np.testing.assert_array_equal(made, array, strict=True)
+        assert not array.size or (made.strides == array.strides and not np.shares_memory(made, base))
 
 
 @pytest.mark.parametrize("options", [{}, {"size_threshold": 0}], ids=["whole", "external"])
@@ -116,6 +117,8 @@ def test_a_session_closes_its_files(tmp_path):
     before = len(os.listdir("/dev/fd"))
     ours = session(path)
     assert len(os.listdir("/dev/fd")) == before + 1
+    with pytest.raises(TypeError, match="can't be pickled"):
+        copy.deepcopy(ours._source)
     del ours
     assert len(os.listdir("/dev/fd")) == before
 
@@ -144,6 +147,13 @@ def test_files_that_cant_be_read_are_refused_with_the_cause(tmp_path):
         with pytest.raises(kind, match=cause) as raised:
             session(naming(location))
         assert isinstance(raised.value, assay.AssayError)
+
+
+def test_a_file_too_large_for_a_model_is_refused_unread(tmp_path):
+    (path := tmp_path / "m.onnx").touch()
+    os.truncate(path, 2**31)
+    with pytest.raises(ValueError, match="2,147,483,648 bytes"):
+        session(path)
 
 
 def test_a_model_and_its_data_may_be_links_into_one_folder(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import os
 import stat
 import time
@@ -123,12 +124,16 @@ class _File:
     stamp: _Stamp
 
 
-def hold(path: str, title: str, *, keep_open: bool = True) -> HeldFile | HeldBytes:
-    """`title` names the file in an error."""
+def hold(path: str, title: str, *, keep_open: bool = True, most: float = math.inf) -> HeldFile | HeldBytes:
+    """`title` names the file in an error. One of over `most` bytes is refused unread."""
     descriptor = _open(path, title)
-    if (size := os.fstat(descriptor).st_size) > _CHUNK:
+    if _CHUNK < (size := os.fstat(descriptor).st_size) <= most:
         return HeldFile(path, descriptor, keep_open=keep_open)
     try:
+        if size > most:
+            raise error(
+                ValueError, f"can't read {title}: it has {size:,} bytes, and may have {most:,} at most"
+            )
         return HeldBytes(_read(descriptor, 0, size))
     finally:
         os.close(descriptor)

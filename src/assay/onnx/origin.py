@@ -8,9 +8,10 @@ import os
 import pickle
 import threading
 from dataclasses import field
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from assay.cache import Key, about, sources, store
+from assay.errors import error
 from assay.llvm.machine import LOCK
 from assay.onnx.files import HeldBytes, HeldFile, external_path, hold
 from assay.onnx.interface import Interface
@@ -21,6 +22,7 @@ from assay.records import dataclass
 from assay.runtime.footprint import shrink
 
 _MOST_DESCRIPTORS = 64  # a model may have a file for each tensor
+_LARGEST_PROTOBUF = 2**31 - 1
 _WORTH_COLLECTING = 4 << 20  # bytes of a model
 
 
@@ -52,7 +54,7 @@ class Origin:
                 path_or_bytes,
                 os.path.join(_present_folder(path_or_bytes), path_or_bytes),
             )
-            self._file = hold(self._path, f"the model {path_or_bytes!r}")
+            self._file = hold(self._path, f"the model {path_or_bytes!r}", most=_LARGEST_PROTOBUF)
         self._external: dict[str, HeldFile | HeldBytes] = {}
         self._lock = ProcessLock()
         self._model: Model | None = None
@@ -62,6 +64,9 @@ class Origin:
         self._has_garbage = False
         self.interface = self._interface(Key.of("model", name, self._identity()))
         self.identity = self._identity()
+
+    def __reduce__(self) -> NoReturn:
+        raise error(TypeError, "a session can't be pickled or copied; make another from the model's path")
 
     def plan(self, part: Part) -> Plan:
         """It stays parsed until this thread calls `tidy`."""

@@ -79,7 +79,7 @@ def _cut(arrays: Sequence[Array]) -> tuple[tuple[_View, ...], list[Array]]:
         spans[-1][1], array = max(spans[-1][1], high), arrays[place]
         offset = array.ctypes.data - spans[-1][0]
         views[place] = _View(len(spans) - 1, offset, array.shape, array.dtype, array.strides)
-    memories = [np.frombuffer((ctypes.c_char * (b - a)).from_address(a), np.uint8) for a, b in spans]
+    memories = [np.asarray((ctypes.c_uint8 * (b - a)).from_address(a)) for a, b in spans]
     return tuple(views[place] for place in range(len(arrays))), memories
 
 

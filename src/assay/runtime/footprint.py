@@ -23,7 +23,7 @@ def shrink(*, collect: bool) -> None:
     libc = ctypes.CDLL(None)
     if trim := getattr(libc, "malloc_trim", None):
         trim(0)
-    # Compiled code needs none of LLVM's 70 MB. The next link or build finds its pages in the system's file cache.
+    # Compiled code needs none of LLVM's 70 MB. The next build finds its pages in the system's file cache.
     with suppress(OSError), open("/proc/self/smaps", "rb") as file:
         for start, stop in _UNCHANGED_LLVM.findall(file.read()):
             address, length = int(start, 16), int(stop, 16) - int(start, 16)
