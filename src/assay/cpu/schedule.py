@@ -9,24 +9,34 @@ from assay.cpu.blocks import TileConfig
 from assay.cpu.contraction import schedule_contraction, tile_configs
 from assay.cpu.convolution import conv_configs, conv_refusals
 from assay.cpu.convolution.algorithm import ConvConfig
+from assay.cpu.convolution.chain import ChainConfig, chain_configs, schedule_chain
 from assay.cpu.integer import IntegerConfig, integer_configs, schedule_integer
 from assay.cpu.order import OrderConfig, order_configs, schedule_order
 from assay.cpu.rows import RowsConfig, rows_configs, schedule_rows
 from assay.cpu.scatter import ScatterConfig, scatter_configs, schedule_scatter
 from assay.cpu.task import Machine, Phase
+from assay.kernels.chain import links_of
 from assay.kernels.convolution import geometry
 from assay.kernels.expr import Convolution, Ranked, Scattered
 from assay.kernels.integer import IntegerProduct
 from assay.kernels.kernel import Kernel
 
 Config: TypeAlias = (
-    RowsConfig | TileConfig | IntegerConfig | ConvConfig | AttentionConfig | ScatterConfig | OrderConfig
+    RowsConfig
+    | TileConfig
+    | IntegerConfig
+    | ConvConfig
+    | ChainConfig
+    | AttentionConfig
+    | ScatterConfig
+    | OrderConfig
 )
 
 _ALGORITHMS = {
     RowsConfig: "rows",
     TileConfig: "tile",
     IntegerConfig: "tile",
+    ChainConfig: "chain",
     ScatterConfig: "scatter",
     OrderConfig: "order",
 }
@@ -37,7 +47,7 @@ def op_of(kernel: Kernel) -> str | None:
     first = kernel.stages[0]
     if first.attention:
         return "attention"
-    if first.contraction:
+    if first.contraction and len(kernel.stages) == 1:
         return "conv" if isinstance(first.contraction, Convolution) else "matmul"
     reduces = any(stage.reduced or stage.reductions for stage in kernel.stages)
     return "reduction" if reduces and not first.has_own_schedule else None
@@ -56,6 +66,8 @@ def candidates(kernel: Kernel, machine: Machine) -> list[Config]:
         return [*order_configs(kernel, machine)]
     if first.attention:
         return [*attention_configs(kernel, machine)]
+    if links := links_of(kernel):
+        return [*chain_configs(links, machine)]
     own: list[Config] = []
     if isinstance(first.contraction, IntegerProduct):
         own += integer_configs(kernel, machine)
@@ -70,7 +82,7 @@ def candidates(kernel: Kernel, machine: Machine) -> list[Config]:
 def disqualified(kernel: Kernel, machine: Machine) -> list[tuple[str, str]]:
     """The algorithms for this kind of kernel that can't do this one, each with the reason."""
     parts = geometry(kernel.stages[0])
-    return conv_refusals(parts, machine) if parts else []
+    return conv_refusals(parts, machine) if parts and len(kernel.stages) == 1 else []
 
 
 def schedule(kernel: Kernel, machine: Machine, config: Config) -> list[Phase]:
@@ -83,6 +95,8 @@ def schedule(kernel: Kernel, machine: Machine, config: Config) -> list[Phase]:
         parts = geometry(kernel.stages[0])
         assert parts is not None
         return config.phases(parts, machine)
+    if isinstance(config, ChainConfig):
+        return schedule_chain(links_of(kernel), machine, config)
     if isinstance(config, AttentionConfig):
         return schedule_attention(kernel, machine, config)
     if isinstance(config, ScatterConfig):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from assay.ir.size import Dim, Symbol, estimate, evaluate
 from assay.kernels.attention import loosen_attention
+from assay.kernels.chain import links_of, loosen_chain
 from assay.kernels.convolution import Geometry, geometry
 from assay.kernels.expr import (
     SHORT,
@@ -80,6 +81,8 @@ def _work(kernel: Kernel, length_of: Callable[[Symbol], int]) -> float:
 
 def loosen(kernel: Kernel, hints: Hints) -> tuple[dict[Symbol, Dim], dict[Symbol, int]]:
     """The new extent of each loosened axis, and the real value of each new symbol."""
+    if links := links_of(kernel):
+        return loosen_chain(links)
     if parts := geometry(kernel.stages[0]):
         is_small = _work(kernel, lambda axis: points([axis], hints)) <= CHECKED_WORK / 4
         return ({}, {}) if is_small else _loosen_convolution(parts, hints)

@@ -25,6 +25,7 @@ from assay.kernels.distinct import Use, find_distinct
 from assay.kernels.steps import RunOnHost, all_steps
 from assay.ops import Elementwise, HostCall
 from assay.passes.build_stages import build_stages
+from assay.passes.chain_convolutions import chain_convolutions
 from assay.passes.group_stages import group_stages
 from assay.passes.join_small_kernels import join_small_kernels
 from assay.passes.move_to_host import move_everything_to_host
@@ -51,6 +52,9 @@ def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault 
     target, found = trusted_target(target, dict(_functions_used(graph))) if check else (target, [])
     machine = Machine(target, description.threads, hints)
     program = join_small_kernels(group_stages(build_stages(graph, signature, hints), hints))
+    terms = description.terms
+    if not terms or not (terms.denied or terms.added):  # those speak of single convolutions
+        program = chain_convolutions(program, hints, target.l2_bytes)
     program, kernels = find_distinct(program, hints)
     uses = [step for step in all_steps(program.steps) if isinstance(step, Use)]
     avoided = [kernel.name for kernel in kernels] if avoid.fusion else avoid.kernels

@@ -13,6 +13,7 @@ from assay.kernels.convolution import Geometry
 from assay.kernels.expr import Element, Hints, extent, points
 from assay.loops.code import Value
 
+_TASK_COST = TASK_COST // 4  # they wait for memory, and so take longer than their instructions would
 _MOST_TAPS_TOGETHER = 7  # of the last direction, in one turn of a loop
 
 
@@ -46,7 +47,7 @@ class RowLoops:
         """A task has some rows or, if those are long, some whole blocks of one."""
         b, scope, hints = self.b, self.scope, self.machine.hints
         taps = points((direction.tap for direction in self.geometry.directions), hints)
-        columns = block * math.ceil(TASK_COST / (max(vectors_in_column * (taps + 2), 1) * block))
+        columns = block * math.ceil(_TASK_COST / (max(vectors_in_column * (taps + 2), 1) * block))
         typical = max(points([self.column], hints), 1)
         columns = max(columns, typical) if typical < 4 * columns else columns
         rows, shape, width = max(columns // typical, 1), tuple(map(extent, self.indices)), extent(self.column)
