@@ -112,6 +112,17 @@ def contract(a: Array, b: Array, dtype: DType, whole_numbers: bool, is_padded: b
     return bounded_sum(np.asarray(total).astype(dtype.numpy), dtype, magnitude, len(a), chain, whole, doubt)
 
 
+def contract_inexact(a: Array, error: Array, b: Array, dtype: DType) -> Bounded:
+    """As `contract`, for a padded `a` of floats that may be off by `error`."""
+    total, is_known, is_finite = contract(a, b, dtype, False, True), error < np.inf, np.isfinite(b)
+    carried = _matmul(np.where(is_known, error, 0.0), np.where(is_finite, np.abs(wide(b)), 0.0))
+    if not (is_known.all() and is_finite.all()):  # times an infinity, the sign of a small number counts
+        doubt = ~is_known.all(0) | (_matmul(wide(SLACK * error > np.abs(a)), wide(~is_finite)) > 0)
+        carried = np.where(doubt, np.inf, carried)
+    own = np.where(np.isfinite(total.value) | (carried == np.inf), carried, 0.0)
+    return rounded(total.value, dtype, None, own if total.error is None else own + total.error)
+
+
 def _matmul(a: Array, b: Array) -> Array:
     shape = np.broadcast_shapes(a.shape, b.shape)
     axes = range(1, len(shape))

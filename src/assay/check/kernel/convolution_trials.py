@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from assay.cpu.convolution.chain import BAND, STRIP
 from assay.cpu.task import Phase
 from assay.ir.size import Symbol, estimate, evaluate, symbols
+from assay.kernels.chain import Link
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import Hints, extent
 from assay.kernels.kernel import Kernel
@@ -19,7 +21,7 @@ Sizes = dict[Symbol, int]
 _IMAGES, _SIDE = 2, 5
 _LEAST_PIXELS = 19  # whole tiles and a tail
 _CHANNELS = 85  # whole panels, a whole vector and a tail
-_LONGEST = 1 << 14
+_LONGEST, _LONGEST_SIDE = 1 << 14, 256
 _ENOUGH_TASKS = 3
 
 
@@ -70,3 +72,27 @@ def convolution_trials(
     # Each trial makes the weights anew, packs them and looks for changes in them.
     work = reference_work(kernel, small) + count(tuple(parts.w.axes), small)
     yield from ((small, kind) for kind in kinds[1 : 1 + int(2 * CHECKED_WORK / max(work, 1))])
+
+
+def chain_trials(
+    links: Sequence[Link],
+    phases: Sequence[Phase],
+    lengths: Sequence[Symbol],
+    complete: Callable[[Mapping[Symbol, int]], Sizes],
+) -> Iterator[tuple[Sizes, str]]:
+    """Several images and strips with bands of one row; bands of the real height; and special numbers."""
+    last, band = links[-1], estimate(phases[0].choices.get(BAND, 1), {})
+
+    def sizes(images: int, rows: int) -> Sizes:
+        chosen = dict.fromkeys(lengths, 1)
+        for axis, wanted in ((last.image, images), (last.row, rows), (last.column, _LEAST_PIXELS)):
+            own = symbols(extent(axis)).intersection(lengths) if axis else ()
+            while axis and own and evaluate(extent(axis), complete(chosen)) < wanted:
+                if max(chosen[symbol] for symbol in own) > _LONGEST_SIDE:
+                    break
+                chosen |= {symbol: chosen[symbol] + 1 for symbol in own}
+        return complete(chosen)
+
+    yield sizes(_IMAGES, 3) | {STRIP: 2, BAND: 1}, "whole"
+    yield sizes(1, band + 1) | {STRIP: band + 1, BAND: band}, "signed"
+    yield sizes(1, 1), "sprinkled"

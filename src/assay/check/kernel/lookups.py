@@ -31,7 +31,11 @@ def look_up(node: Lookup, body: Bounded, operands: Sequence[Bounded], shape: tup
         ]
         widths = [(0, axis < len(lengths)) for axis in range(len(shape))]
         others = np.indices(body.value.shape[len(lengths) :], sparse=True)
-        return Bounded(np.pad(table(body.value), np.array(widths, int))[(*key, *others)])
+
+        def padded(x: Array) -> Array:
+            return np.asarray(np.pad(table(x), np.array(widths, int))[(*key, *others)])
+
+        return Bounded(padded(body.value), None if body.error is None else padded(body.error))
     key = [np.clip(x.value, 0, length - 1) for x, length in zip(operands, lengths, strict=True)]
     key += np.indices(body.value.shape[len(lengths) :], sparse=True)
     error = None if body.error is None else table(body.error)[tuple(key)]

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from assay.check.kernel.attended import attend_bounded
-from assay.check.kernel.bounded_sums import combine, contract
+from assay.check.kernel.bounded_sums import combine, contract, contract_inexact
 from assay.check.kernel.bounds import Arithmetic, Bounded
 from assay.check.kernel.lookups import look_up
 from assay.check.kernel.ranked import rank
@@ -226,13 +226,18 @@ class _Evaluation:
         inside = grid.inside(node.over)
         if not node.contraction:
             return self.combined(node.kind, node.body, inside, len(node.over))
-        a, b = (self.value(factor, inside).value for factor in node.body.args)
+        a, b = (self.value(factor, inside) for factor in node.body.args)
         over, count = inside.shape[: len(node.over)], len(node.over)
-        a, b = (
-            np.broadcast_to(x, over + x.shape[count:]).reshape(math.prod(over), *x.shape[count:])
-            for x in (a, b)
+
+        def terms(x: Array) -> Array:
+            return np.broadcast_to(x, over + x.shape[count:]).reshape(math.prod(over), *x.shape[count:])
+
+        is_convolution = isinstance(node, Convolution)
+        if is_convolution and a.error is not None:  # its input is an earlier result of a chain
+            return contract_inexact(terms(a.value), terms(a.error), terms(b.value), node.dtype)
+        return contract(
+            terms(a.value), terms(b.value), node.dtype, self.arithmetic.whole_numbers, is_convolution
         )
-        return contract(a, b, node.dtype, self.arithmetic.whole_numbers, isinstance(node, Convolution))
 
     def combined(self, kind: str, body: Expr, grid: Grid, count: int, running: bool = False) -> Bounded:
         """`body` combined along the first `count` loops of the grid."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from assay.check.kernel.attention_trials import attention_trials
 from assay.check.kernel.bounds import ELEMENTARY, format_of
-from assay.check.kernel.convolution_trials import convolution_trials
+from assay.check.kernel.convolution_trials import chain_trials, convolution_trials
 from assay.check.kernel.ranked import is_defined, ordering_trials
 from assay.check.kernel.reference import Grid
 from assay.check.kernel.scatter_trials import scatter_trials
@@ -19,6 +19,7 @@ from assay.cpu.task import Phase
 from assay.ir.dtypes import BOOL, DType
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, coefficient, evaluate, symbols, terms
+from assay.kernels.chain import links_of
 from assay.kernels.convolution import geometry
 from assay.kernels.expr import Apply, Buffer, Hints, Ranked, Scattered, extent
 from assay.kernels.kernel import Kernel
@@ -85,6 +86,10 @@ def trials(
             sizes = complete(dict.fromkeys(lengths, length))
             yield from (Trial(sizes | setting, "signed") for setting in settings[:2])
 
+    if links := links_of(kernel):
+        yield from (Trial(*trial) for trial in chain_trials(links, phases, lengths, complete))
+        yield from least_trials()
+        return
     if parts := geometry(kernel.stages[0]):
         convolved = convolution_trials(kernel, parts, phases, hints, lengths, complete, DATA_KINDS)
         yield from (Trial(sizes, data) for sizes, data in convolved)

@@ -23,7 +23,6 @@ from assay.loops.code import Value
 STRIP, BAND = Symbol("_strip"), Symbol("_band")
 _IMAGE, _FIRST_ROW, _ROWS = map(Symbol, ("_image", "_first_row", "_band_rows"))
 _LEAST_STRIP = 8  # rows; each strip computes those above it again
-SHARE = 2
 
 
 @dataclass(frozen=True)
@@ -86,9 +85,7 @@ class _Bands:
             return sum(estimate(rows * _row_bytes(link), hints) for link, rows in pairs)
 
         strip = math.ceil(height / self.strips)
-        fitting = (
-            band for band in range(1, strip + 1) if kept_bytes(band) <= machine.target.l2_bytes // SHARE
-        )
+        fitting = (band for band in range(1, strip + 1) if kept_bytes(band) <= machine.target.l2_bytes // 2)
         self.band = math.ceil(strip / math.ceil(strip / max(fitting, default=1)))
         self.problems, rows = [], self.band
         for link in reversed(links):
