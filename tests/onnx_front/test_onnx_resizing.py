@@ -173,6 +173,7 @@ def test_deformable_convolution():
         (scaled(2), "one number for each of 4 axes"),
         (scaled(2, -1), "a scale can't be"),
         (sized(3, -3), "can't be resized"),
+        (sized(2**40, 3, mode="linear"), "this machine has"),
         (scaled(2, 2, mode="area"), "mode can't be"),
         (form("GridSample", "x", weight(2, 3, 3, 3)), "does not fit"),
     ],

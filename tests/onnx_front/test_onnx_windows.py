@@ -57,6 +57,9 @@ POOLS = [
         ceil_mode=1,
     ),
     form("LpPool", "x", kernel_shape=[2, 2], dilations=[2, 1], p=3),
+    form("MaxPool", "x", kernel_shape=[5, 5], strides=[2, 1], pads=[2, 1, 0, 2], ceil_mode=1),
+    form("AveragePool", "x", kernel_shape=[5, 4], strides=[2, 1], auto_pad="SAME_LOWER"),
+    form("AveragePool", "x", kernel_shape=[3, 3], dilations=[2, 1], pads=[1] * 4),
     form("GlobalAveragePool", "x"),
     form("GlobalMaxPool", "x"),
     form("GlobalLpPool", "x", p=1),
@@ -68,7 +71,7 @@ def test_convolutions_on_symbolic_sizes(forms):
     assert agree(forms, IMAGES).compiles == 2
 
 
-@some_then_all("forms", POOLS, 11)
+@some_then_all("forms", POOLS, 12)
 def test_pools_on_symbolic_sizes(forms):
     assert agree(forms, IMAGES).compiles == 2
 

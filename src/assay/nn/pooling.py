@@ -1,18 +1,19 @@
-"""Pools. Windows are views or clipped reads, so no padded image is made. Their gradients only gather."""
+"""Pools. Windows are views or clipped reads, and few need a padded image. Their gradients only gather."""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from assay.ir.dtypes import I32
-from assay.ir.graph import Array, Value
+from assay.ir.graph import Array, TensorType, Value
 from assay.ir.size import Dim, Shape, ceil_divide
 from assay.nn.calls import Call, flag, float_type, named, new_call, promoted
 from assay.nn.options import Padding, PerAxis, Windows, image_array, per_axis, place_windows
-from assay.ops import CustomGradient, Restride, Slice
+from assay.ops import CustomGradient, Restride, Slice, Update
 from assay.ops.emitter import Emitter
 from assay.ops.reduction import identity
 from assay.tracing.arrays import traceable
@@ -94,6 +95,8 @@ def require_poolable(b: Call, axes: Axes) -> None:
 
 
 def window_maxima(b: Emitter, image: Value, axes: Axes) -> Value:
+    if _overlap_widely(axes):
+        return _by_axes(b, "max", image, axes)
     # A clipped read repeats an element of its own window, unless the window has gaps.
     masked = [axis.dilation > 1 for axis in axes]
     return _over_taps(b, "max", _windows(b, image, axes, masked, identity("max", image.dtype)))
@@ -110,7 +113,30 @@ def maxima_and_taps(b: Emitter, image: Value, axes: Axes) -> list[Value]:
 
 
 def window_sums(b: Emitter, image: Value, axes: Axes) -> list[Value]:
+    if _overlap_widely(axes):
+        return [_by_axes(b, "sum", image, axes)]
     return [_over_taps(b, "sum", _windows(b, image, axes, [True] * len(axes), 0))]
+
+
+def _overlap_widely(axes: Axes) -> bool:
+    return sum(axis.taps > 2 * axis.stride for axis in axes) > 1
+
+
+def _by_axes(b: Emitter, kind: str, image: Value, axes: Axes) -> Value:
+    """One axis after another, so that windows share their work. That pays for a padded image."""
+    for place, axis in enumerate(axes, 1):
+        if not axis.is_inside:
+            length = axis.before + axis.length + axis.after + (axis.stride - 1) * axis.may_overhang
+            padded = TensorType(image.dtype, (*image.shape[:place], length, *image.shape[place + 1 :]))
+            starts = tuple(axis.before if other == place else 0 for other in range(padded.rank))
+            image = b.add(
+                Update(starts, (1,) * padded.rank), b.full(identity(kind, image.dtype), padded), image
+            )
+            axis = replace(axis, length=length, before=0, after=0, may_overhang=False)
+        alone = [Windows(length, 1, 1, 1, 0, 0, length, False) for length in image.shape[1:-1]]
+        alone[place - 1] = axis
+        image = _over_taps(b, kind, _windows(b, image, alone, [False] * len(axes), 0))
+    return image
 
 
 def divisors(b: Emitter, sums: Value, axes: Axes, with_padding: bool) -> Value:

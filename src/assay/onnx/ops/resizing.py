@@ -11,9 +11,12 @@ from assay.onnx.ops.common import Lowering, axis_of, np, widened
 from assay.onnx.ops.interpolation import Axis, Filter, coordinates, interpolated, nearest
 from assay.onnx.ops.table import lowers
 from assay.tracing.arrays import is_traced
+from assay.tracing.arrays.operands import new_shape
+from assay.tracing.arrays.state import active
 from assay.tracing.arrays.traced_scalar import compute
 
 _FINEST = 64  # a scale with this denominator gives a size that can be written with the input's
+_TABLE_BYTES = 128  # while the tables are made, for each element of an axis
 
 
 @lowers("Upsample")
@@ -22,7 +25,7 @@ def upsample(node: Lowering, x: Any, given: Any = None, *, mode: str = "nearest"
     factors = numpy.array(scales, numpy.float32) if given is None else node.value(given)
     axes = _by_scales(x, range(x.ndim), factors.ravel().tolist())
     if mode != "nearest":
-        return _resized(x, axes, "asymmetric", Filter("linear" if mode == "bilinear" else mode))
+        return _resized(node, x, axes, "asymmetric", Filter("linear" if mode == "bilinear" else mode))
     for axis in axes:
         x = x if axis.is_unchanged else nearest(x, axis, "asymmetric", "ceil" if axis.scale < 1 else "floor")
     return x
@@ -69,19 +72,24 @@ def resize(
         for axis in found:
             x = nearest(x, axis, transform, nearest_mode)
     else:
-        x = _resized(x, found, transform, Filter(mode, cubic_coeff_a, bool(antialias), bool(exclude_outside)))
+        x = _resized(
+            node, x, found, transform, Filter(mode, cubic_coeff_a, bool(antialias), bool(exclude_outside))
+        )
     for axis in found if transform == "tf_crop_and_resize" else ():
         at = axis.along(coordinates(axis, transform, np.float32), x)
         x = np.where((at < 0) | (at > axis.length - 1), numpy.array(extrapolation_value).astype(x.dtype), x)
     return x
 
 
-def _resized(x: Any, axes: list[Axis], transform: str, kernel: Filter) -> Any:
+def _resized(node: Lowering, x: Any, axes: list[Axis], transform: str, kernel: Filter) -> Any:
     y = widened(x) if x.element.is_float else x.astype(np.float32 if x.itemsize < 4 else np.float64)
-    # The last axis is the dearest to read at scattered places, so it goes while there are fewest rows.
     changed = [axis for axis in axes if not axis.is_unchanged]
-    for axis in sorted(changed, key=lambda axis: -axis.place if axis.grows else axis.place - x.ndim * 2):
-        y = interpolated(y, axis, transform, kernel)
+    # The last axis is the dearest to read at scattered places, so it goes while there are fewest rows.
+    changed.sort(key=lambda axis: -axis.place if axis.grows else axis.place - x.ndim * 2)
+    # A model's output is in C order, and it is cheaper to leave a convolution's layout before growing.
+    is_output = node.node.outputs[0] in node.scope.plan.outputs
+    for axis in changed:
+        y = interpolated(y, axis, transform, kernel, is_output and axis.grows and axis is not changed[0])
     if x.element.is_integer:
         y = np.clip(np.rint(y), numpy.iinfo(x.dtype).min, numpy.iinfo(x.dtype).max)
     return y.astype(x.dtype) if changed else x
@@ -101,6 +109,17 @@ def _by_scales(x: Any, places: Any, scales: list[float]) -> list[Axis]:
         length, (above, below) = x.shape[place], scale.as_integer_ratio()
         count = length * above // below if below <= _FINEST else compute(_scaled, length, scale)
         axes.append(Axis(place, length, count, scale))
+    return _with_room(x, axes)
+
+
+def _with_room(x: Any, axes: list[Axis]) -> list[Axis]:
+    """Before any table is made for them."""
+    sizes = dict(enumerate(x.shape)) | {axis.place: axis.size for axis in axes}
+    for shape, itemsize in [
+        (list(sizes.values()), x.itemsize),
+        *(([axis.size], _TABLE_BYTES) for axis in axes),
+    ]:
+        active().require_room(new_shape(shape), itemsize, may_grow=True)
     return axes
 
 
@@ -121,7 +140,7 @@ def _by_sizes(x: Any, places: list[int], sizes: list[Any], policy: str) -> list[
             raise ValueError(f"keep_aspect_ratio_policy can't be {policy!r}")
         scale = compute(min if policy == "not_larger" else max, *scales, scales[0])
         scales, sizes = [scale] * len(places), [math.floor(scale * length + 0.5) for length in lengths]
-    return list(map(Axis, places, lengths, sizes, scales))
+    return _with_room(x, list(map(Axis, places, lengths, sizes, scales)))
 
 
 def _ratio(size: Any, length: Any) -> Any:
