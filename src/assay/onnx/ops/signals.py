@@ -13,7 +13,7 @@ from assay.tracing.arrays import is_traced
 from assay.tracing.arrays.state import NoLowering
 
 # A transform is a product with a matrix. A longer one is two shorter ones, if its length has factors.
-_DIRECT, _LONGEST_PRIME = 256, 1024
+_DIRECT, _LONGEST_PRIME, _LONGEST = 256, 1024, 2**20
 
 
 def _cosine_window(node: Lowering, size: Any, periodic: int, code: int, *weights: float) -> Any:
@@ -98,11 +98,14 @@ def _fitted(x: Any, length: int) -> Any:
     return np.pad(x, [(0, 0)] * (x.ndim - 2) + [(0, length - x.shape[-2]), (0, 0)])
 
 
-def _length(length: Any) -> int:
+def _length(node: Lowering, length: Any) -> int:
     if is_traced(length):
         raise NoLowering("the length of its transform changes")
     if length < 1:
         raise ValueError(f"the length of a transform must be positive, not {length}")
+    if length > _LONGEST:
+        node.scope.trace.require_room((int(length), 2), 8)
+        raise NoLowering("the tables of so long a transform would be too large")
     return int(length)
 
 
@@ -132,7 +135,7 @@ def fourier(
     if (axis := axis_of(axis, x.ndim)) == x.ndim - 1:
         raise ValueError("the last axis holds the parts of complex numbers, and can't be transformed")
     whole = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
-    length = _length(whole if given_length is None else node.value(given_length).item())
+    length = _length(node, whole if given_length is None else node.value(given_length).item())
     signal, half = np.moveaxis(_signal(x), axis, -2), length // 2 + 1
     if not inverse:
         result = _transform(_fitted(signal, length), half if onesided else length)
@@ -158,7 +161,7 @@ def short_time_fourier(
 ) -> Any:
     step, signal = node.value(given_step).item(), _signal(x)
     whole = x.shape[-2] if window is None else window.shape[0]
-    length = _length(whole if given_length is None else node.value(given_length).item())
+    length = _length(node, whole if given_length is None else node.value(given_length).item())
     if step < 1:
         raise ValueError(f"frame_step must be positive, not {step}")
     frames = np.swapaxes(
