@@ -37,6 +37,7 @@ for, such as the axes of a reduction, keeps changing. The warning gives the reas
 """
 FORMS = {
     "`Det`": "More than 8 rows, or a number of rows that changes.",
+    "Convolutions, pools": "More than 3 spatial axes.",
     "`DequantizePacked`": "Some of its formats; the warning names the format.",
     "`DFT`": "An inverse that is not one-sided.",
     "`DFT`, `STFT`": "A transform whose length changes, is above 2^20, or has a prime factor above 1,024.",

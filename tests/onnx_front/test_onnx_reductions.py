@@ -148,6 +148,12 @@ def test_a_spectrogram_of_any_duration():
     assert compare(nodes, feeds, {"size": np.array(24), "step": np.array(10)}, atol=1e-4).compiles == 2
 
 
+@pytest.mark.parametrize(("op", "inputs"), [("HannWindow", "n"), ("DFT", "x n")])
+def test_a_length_past_memory_is_refused(op, inputs):
+    with pytest.raises(MemoryError, match="would take"):
+        run([node(op, inputs, "y")], {"x": sample((1, 4, 1)), "n": np.array(2**45)})
+
+
 def test_windows_and_mel_filters():
     nodes = [
         node(f"{op}Window", "n", f"{op}{p}", periodic=p)

@@ -10,6 +10,7 @@ import numpy
 from assay.onnx.ops.common import Lowering, axis_of, dtype_of, np, widened
 from assay.onnx.ops.table import lowers
 from assay.tracing.arrays import is_traced
+from assay.tracing.arrays.operands import new_shape
 from assay.tracing.arrays.state import NoLowering
 
 # A transform is a product with a matrix. A longer one is two shorter ones, if its length has factors.
@@ -18,8 +19,10 @@ _DIRECT, _LONGEST_PRIME, _LONGEST = 256, 1024, 2**20
 
 def _cosine_window(node: Lowering, size: Any, periodic: int, code: int, *weights: float) -> Any:
     (count,) = node.ints(size)
+    node.scope.trace.require_room(new_shape([count]), 8, may_grow=True)
     angles = np.arange(count) * (2 * math.pi) / np.asarray(count if periodic else count - 1)
-    return sum(weight * np.cos(n * angles) for n, weight in enumerate(weights)).astype(dtype_of(code))
+    window: Any = sum(weight * np.cos(n * angles) for n, weight in enumerate(weights))
+    return window.astype(dtype_of(code))
 
 
 @lowers("HannWindow")
@@ -52,6 +55,7 @@ def mel_filters(
 ) -> Any:
     """Triangles whose corners are whole bins, evenly spaced in the logarithm of 700 Hz plus the frequency."""
     (count,), (points,) = node.ints(bands), node.ints(length)
+    node.scope.trace.require_room(new_shape([points // 2 + 1, count + 2]), 8, may_grow=True)
     first, last = (np.log1p(hertz.astype(np.float64) / 700) for hertz in (low, high))
     hertz = 700 * np.expm1(first + np.arange(count + 2) * ((last - first) / (count + 2)))
     corners, bins = (points + 1) * hertz // rate, np.arange(points // 2 + 1)[:, None]
