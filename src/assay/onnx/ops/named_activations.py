@@ -10,6 +10,19 @@ from assay.onnx.ops import activations
 from assay.onnx.ops.common import Lowering, np
 from assay.tracing.arrays.state import NoLowering
 
+
+def _affine(node: Lowering, x: Any, alpha: float = 1.0, beta: float = 0.0) -> Any:
+    return x * alpha + beta
+
+
+def _scaled_tanh(node: Lowering, x: Any, alpha: float = 1.0, beta: float = 1.0) -> Any:
+    return alpha * np.tanh(x * beta)
+
+
+def _clip(node: Lowering, x: Any, low: float | None = None, high: float | None = None) -> Any:
+    return np.clip(x, low, high)
+
+
 # Each function with the keywords of its parameters.
 _NAMED: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
     "relu": (activations.relu, ()),
@@ -23,9 +36,9 @@ _NAMED: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
     "elu": (activations.elu, ("alpha",)),
     "selu": (activations.selu, ("alpha", "gamma")),
     "hardsigmoid": (activations.hard_sigmoid, ("alpha", "beta")),
-    "affine": (lambda node, x, alpha=1.0, beta=0.0: x * alpha + beta, ("alpha", "beta")),
-    "scaledtanh": (lambda node, x, alpha=1.0, beta=1.0: alpha * np.tanh(x * beta), ("alpha", "beta")),
-    "clip": (lambda node, x, low=None, high=None: np.clip(x, low, high), ("low", "high")),
+    "affine": (_affine, ("alpha", "beta")),
+    "scaledtanh": (_scaled_tanh, ("alpha", "beta")),
+    "clip": (_clip, ("low", "high")),
 }
 
 
