@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 from assay.errors import Location
 from assay.ir.graph import Graph
+from assay.records import dataclass
 from assay.target import Target
 
 REFERENCE = "NumPy reference"  # what runs a kernel that has no candidate left

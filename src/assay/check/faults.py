@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from assay import config
 from assay.errors import AssayError, Location, warn
 from assay.ir.graph import Array
 from assay.llvm.machine import llvm_version
+from assay.records import dataclass
 from assay.target import Target
 
 
