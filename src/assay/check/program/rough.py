@@ -44,8 +44,10 @@ class RoughRun:
         if slack_of(op, source, made) != ROUNDED:
             return (result,)
         x, is_real = computable(result), result.dtype.kind != "c"
+        scale: Array | float
         if is_real and isinstance(op, Matmul | Conv):
-            scale = _contraction_scale(op, *inputs, x)
+            a, b = inputs
+            scale = _contraction_scale(op, a, b, x)
         elif is_real and isinstance(op, Reduce | Scan) and op.kind == "sum":
             # NumPy sums down a column in sequence, so the reference may be the less accurate side.
             x = np.asarray(op.reference(inputs[0].astype(np.float64)))
