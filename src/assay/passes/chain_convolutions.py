@@ -55,10 +55,11 @@ def chain_convolutions(program: Program, hints: Hints, cache_bytes: int) -> Prog
                 after = _over_pixels(rest[0], middle.stage.axes) if rest else None
                 first = [before.stage] if before and passes_on(before, middle) else []
                 last = [after.stage] if after and _is_pointwise(after) and passes_on(middle, after) else []
-                *early, final = (*first, middle.stage, *last)
+                stages = [*first, middle.stage, *last]
+                *early, final = stages
                 # Another task may still need what a result in place would overwrite.
                 if early and not any(final.target.buffer in buffers_used(stage) for stage in early):
-                    step = Kernel((*early, final), 0, frozenset(stage.target.buffer for stage in early))
+                    step = Kernel(tuple(stages), 0, frozenset(stage.target.buffer for stage in early))
                     del done[len(done) - len(first) :]
                     if last:
                         rest.popleft()

@@ -87,7 +87,8 @@ class _Bands:
         strip = math.ceil(height / self.strips)
         fitting = (band for band in range(1, strip + 1) if kept_bytes(band) <= machine.target.l2_bytes // 2)
         self.band = math.ceil(strip / math.ceil(strip / max(fitting, default=1)))
-        self.problems, rows = [], self.band
+        self.problems: list[tuple[Geometry, Machine]] = []
+        rows = self.band
         for link in reversed(links):
             self.problems.insert(
                 0, (_in_band(link), replace(machine, threads=1, hints={**hints, _ROWS: rows}))
@@ -157,7 +158,7 @@ class _Bands:
         """All the tasks of a phase, in this thread."""
         b, scope = self.b, self.scope
         words = [scope.scratch_at(self.builder.reserve(phase.scratch_bytes)), b.constant(0)]
-        known: dict[object, Value] = {**places, **values}
+        known: dict[object, Value] = dict([*places.items(), *values.items()])
         words += (known[item] if item in known else scope.operand(item) for item in phase.operands)
         arguments = b.local_array(len(words) * I64.size)
         for position, word in enumerate(words):
