@@ -27,8 +27,9 @@ def body_of(node: Node, operands: Sequence[Any], *, with_sizes: bool = True) -> 
     Of the operands, real or traced, only the types count.
     """
     schema = schema_with_body(node.domain, node.op, node.version)
-    function = schema and _function(schema, node, [_type(x, with_sizes) for x in operands])
-    if schema is None or function is None:
+    if schema is None:
+        return None
+    if (function := _function(schema, node, [_type(x, with_sizes) for x in operands])) is None:
         return None
     if len(function.input) < len(operands) and any(node.inputs[len(function.input) :]):
         return None
@@ -42,8 +43,8 @@ def body_of(node: Node, operands: Sequence[Any], *, with_sizes: bool = True) -> 
     name = node.name or next(filter(None, node.outputs), "")
     _bind(function.node, attributes, set(function.input) - set(inputs), name)
     opsets = {**node.opsets, **{domain_of(x.domain): x.version for x in function.opset_import}}
-    ends = (list(map(helper.make_empty_tensor_value_info, names)) for names in (inputs, outputs))
-    return read_graph(helper.make_graph(function.node, node.op, *ends), opsets)
+    takes, gives = (list(map(helper.make_empty_tensor_value_info, names)) for names in (inputs, outputs))
+    return read_graph(helper.make_graph(function.node, node.op, takes, gives), opsets)
 
 
 def _function(schema: Any, node: Node, types: Sequence[onnx.TypeProto]) -> onnx.FunctionProto | None:

@@ -13,7 +13,7 @@ from assay.counters import count
 from assay.errors import AssayError, error
 from assay.onnx import lists
 from assay.onnx.model import Graph, Node
-from assay.onnx.reference import owned, run_reference
+from assay.onnx.reference import has_reference, owned, run_reference
 from assay.onnx.turns import counter_shapes, declared_body, scan_inputs, scan_outputs
 from assay.onnx.values import map_tensors
 
@@ -25,8 +25,11 @@ BODY_NEEDS_STEPS = "the function that defines it needs the value of computed dat
 Operands: TypeAlias = Mapping[str, Any]
 
 _ON_LISTS: dict[str, Callable[..., Any]] = {
-    **{"SequenceLength": lists.length, "SequenceAt": lists.at, "SequenceInsert": lists.insert},
-    **{"SequenceErase": lists.erase, "OptionalGetElement": lists.element},
+    "SequenceLength": lists.length,
+    "SequenceAt": lists.at,
+    "SequenceInsert": lists.insert,
+    "SequenceErase": lists.erase,
+    "OptionalGetElement": lists.element,
     "OptionalHasElement": lambda x=None: np.array(x is not None),
     "Optional": lambda x=None: x,
     "Identity": lambda x: x,
@@ -49,8 +52,11 @@ def way_to_run(node: Node, reason: str, runner: Runner) -> Way:
         run = _branch
     elif op in _LOOPS:
         run, host_call = _LOOPS[op], f"Python drives its turns, as {reason}"
-    else:
+    elif has_reference(node.domain, node.op, node.version):
         return Way(functools.partial(run_reference, node), reason)
+    else:
+        problem = f"{node.title} can't run: {reason}, and ONNX's reference does not have it"
+        raise error(NotImplementedError, problem, node.location)
     return Way(functools.partial(_naming_errors, run, node, runner), host_call)
 
 

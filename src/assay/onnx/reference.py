@@ -21,11 +21,12 @@ def is_known(domain: str, op: str, version: int) -> bool:
     """Whether the op has a lowering, a function body, or an implementation in ONNX's reference."""
     from assay.onnx.ops.table import table
 
-    return (domain, op) in table() or _is_known_to_onnx(domain, op, version)
+    return (domain, op) in table() or has_reference(domain, op, version)
 
 
 @functools.lru_cache(maxsize=256)
-def _is_known_to_onnx(domain: str, op: str, version: int) -> bool:
+def has_reference(domain: str, op: str, version: int) -> bool:
+    """Whether ONNX's reference can run the op, if only by its function body."""
     import onnx
 
     from assay.onnx.functions import schema_with_body

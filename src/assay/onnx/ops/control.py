@@ -201,6 +201,7 @@ class _Loop:
         return _like(self.state, active().add_node(op, *starts, *captured))
 
     def unrolled(self) -> list[Any]:
+        assert self.count is not None
         return _unrolled(self.step, self.count, self.state, [], lambda state: self.node.ints(state[1])[0])
 
 

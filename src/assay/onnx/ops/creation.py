@@ -71,8 +71,8 @@ def _float_count(start: float, limit: float, delta: float) -> int:
 
 def _above_diagonal(rows: Any, columns: Any) -> Any:
     """How far each element of a matrix is."""
-    row, column = (new_array(positions_along((rows, columns), axis)) for axis in (0, 1))
-    return column - row
+    row, column = (positions_along((rows, columns), axis) for axis in (0, 1))
+    return new_array(active().apply("subtract", column, row))
 
 
 @lowers("EyeLike", narrow=True)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from assay.ir.graph import Value
 from assay.ir.size import Dim, Shape
 from assay.onnx.ops.common import Lowering, axis_of
 from assay.onnx.ops.table import lowers
+from assay.onnx.trace import SegmentTrace
 from assay.onnx.values import Narrow, map_tensors
 from assay.ops import Iota
 from assay.tracing.arrays.operands import as_dim
@@ -52,7 +53,7 @@ def sizes_of(numbers: Sequence[Any]) -> Shape:
 
 def with_room(dims: Shape, itemsize: int) -> Shape:
     """The shape of a result that may be far larger than the operands."""
-    active().require_room(dims, itemsize, may_grow=True)
+    cast(SegmentTrace, active()).require_room(dims, itemsize, may_grow=True)
     return dims
 
 

@@ -9,10 +9,9 @@ import numpy
 
 from assay.onnx.ops.common import Lowering, axis_of, np, widened
 from assay.onnx.ops.interpolation import Axis, Filter, coordinates, interpolated, nearest
-from assay.onnx.ops.moving import with_room
+from assay.onnx.ops.moving import sizes_of, with_room
 from assay.onnx.ops.table import lowers
 from assay.tracing.arrays import is_traced
-from assay.tracing.arrays.operands import new_shape
 from assay.tracing.arrays.traced_scalar import compute
 
 _FINEST = 64  # a scale with this denominator gives a size that can be written with the input's
@@ -119,7 +118,7 @@ def _with_room(x: Any, axes: list[Axis]) -> list[Axis]:
         (list(sizes.values()), x.itemsize),
         *(([axis.size], _TABLE_BYTES) for axis in axes),
     ]:
-        with_room(new_shape(shape), itemsize)
+        with_room(sizes_of(shape), itemsize)
     return axes
 
 

@@ -51,13 +51,16 @@ def _mean(x: Any, updates: Any, places: Sequence[Value]) -> Any:
     wide = numpy.dtype({"i": "i8", "u": "u8"}.get(x.dtype.kind, "f8"))
     first, rest = x.astype(wide), updates.astype(wide)
     counts = total(np.ones_like(first), np.ones_like(rest))
-    shares = new_array(active().add(Gather(), counts.read(), *places))
+    shares: Any = new_array(active().add(Gather(), counts.read(), *places))
     if x.element.is_integer:
         mean = total(first // counts, rest // shares) + total(first % counts, rest % shares) // counts
     else:
         mean = total(first, rest) / counts
         if x.dtype == wide:
-            mean = np.where(np.isfinite(mean), mean, total(first / counts, rest / shares))
+            # By halves, since rounding alone could take a mean of the largest numbers past them.
+            half, most = total(first / (2 * counts), rest / (2 * shares)), numpy.finfo(wide).max / 2
+            half = np.where(np.isfinite(half), np.clip(half, -most, most), half)
+            mean = np.where(np.isfinite(mean), mean, 2 * half)
     return mean.astype(x.dtype)
 
 

@@ -16,7 +16,7 @@ from assay.tracing.arrays.state import NoLowering
 
 
 def _position(node: Lowering, given: Any) -> int | None:
-    return None if given is None else int(only(node.value(given).ravel(), "the position"))
+    return None if given is None else int(only(node.value(given).ravel().tolist(), "the position"))
 
 
 @lowers("SequenceEmpty")
