@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from assay.ir.size import Shape, Symbol
-from assay.kernels.expr import Convolution, Element, Hints, Pick, Reduction, postorder
+from assay.ir.size import Shape, Symbol, estimate, substitute
+from assay.kernels.expr import Convolution, Element, Hints, Pick, Reduction, points, postorder
 from assay.kernels.stage import Stage, stride
 
 
@@ -20,12 +20,20 @@ def order_of_reads(stage: Stage, index: Shape, hints: Hints) -> list[int] | None
     orders = [
         sorted(
             range(len(index)),
-            key=lambda p: -stride(read.offset, own[axes[p]], hints) if p in axes else 0,
+            key=lambda p: -_spread(read, own[axes[p]], hints) if p in axes else 0,
         )
         for read, own in _moving_axes(stage).items()
         if len(axes) > 1 and own.keys() >= set(axes.values())
     ]
     return min(orders, default=None)
+
+
+def _spread(read: Element, axis: Symbol, hints: Hints) -> int:
+    """The stride, or its average if some steps stay in place, as along heads that repeat."""
+    steps = points([axis], hints) - 1
+    first = substitute(read.offset, dict.fromkeys(read.axes - {axis}, 0))
+    average = estimate(substitute(first, {axis: steps}) - read.start, hints) // max(steps, 1)
+    return stride(read.offset, axis, hints) or average
 
 
 def _order_of_product(

@@ -211,8 +211,9 @@ class Blocks:
             largest_query = self.largest(scope, found.queries, (parts.query, found.depth), _QUERY, _QUERIES)
 
         # With no keys there is still one pass, which writes the zeros.
-        with b.loop(0, b.maximum(keys, 1), self.config.keys) as key:
-            count = b.minimum(keys - key, self.config.keys)
+        length = self.block_length(keys)
+        with b.loop(0, b.maximum(keys, 1), length) as key:
+            count = b.minimum(keys - key, length)
             scope.values |= {_KEY: key, _KEYS: count}
             if self.skips:
                 ranges: dict[Expr, Range] = {}
@@ -245,6 +246,12 @@ class Blocks:
                     scope.call(self.multiply_values(), panel)
         scope.values = given
         return scope
+
+    def block_length(self, keys: Value) -> Value:
+        """Blocks of about one length, in whole tiles: each costs a pass over the results, however short."""
+        b, most, rows = keys.builder, self.config.keys, most_rows(self.target, self.config.vectors)
+        blocks = b.maximum((keys + (most - 1)) // most, 1)
+        return b.minimum((keys // (blocks * rows) + 1) * rows, most)
 
     def visible(self, scope: Scope, query: Value, queries: Value, ranges: dict[Expr, Range]) -> Value:
         """How many keys of the block there are before those whose weights are all sure to be 0."""
