@@ -91,6 +91,17 @@ def shared_keys(q, k, v):
     return softmax(np.tanh(q @ k[0].T) + q[0, :, :1] * k[1, :, 0]) @ v[0, ::-1, ::2]
 
 
+def zeroed(q, k, v):
+    """As PyTorch exports it. The keys that start with a large number are hidden."""
+    weights = softmax(q @ k.mT / 4 + np.where(k[:, None, :, 0] > 1, -np.inf, 0).astype(q.dtype))
+    return np.where(np.isnan(weights), 0, weights) @ v
+
+
+def repeated_heads(q, k, v):
+    k, v = (np.repeat(x[:2], 3, axis=0) for x in (k, v))
+    return plain(np.concatenate([q, -q]), k, v)
+
+
 def kernels(function, *arguments):
     return [kernel.ops for kernel in assay.explain(function, *arguments).kernels]
 
@@ -103,7 +114,9 @@ def is_fused(function, *arguments):
 SPELLINGS = [plain, causal, added, large_negative, window, in_float64, divided_after, reciprocal]
 
 
-@pytest.mark.parametrize("function", [*SPELLINGS, halves, looped, merged, shared_keys])
+@pytest.mark.parametrize(
+    "function", [*SPELLINGS, halves, looped, merged, shared_keys, zeroed, repeated_heads]
+)
 def test_spellings(function):
     compiled, arguments = assay.jit(function, strict=True), arrays()
     tolerance = 4e-3 if function is halves else 1e-5
@@ -148,6 +161,17 @@ def test_numbers_that_are_not_finite(function):
         arguments = arrays(1, 450, 400)  # the last queries see nothing through the window
         arguments[which][0, 390, 3] = number
         np.testing.assert_allclose(compiled(*arguments), function(*arguments), atol=2e-5)
+
+
+def test_rows_of_nan_are_zeroed_at_any_length():
+    compiled = assay.jit(zeroed, strict=True)
+    for queries, keys in ((50, 257), (33, 1), (9, 191), (21, 193), (17, 770)):
+        q, k, v = arrays(3, queries, keys)
+        k[0, :, 0], q[1, 5, 2], v[2, 0, 3] = 2, np.nan, np.inf
+        result = compiled(q, k, v)
+        np.testing.assert_allclose(result, zeroed(q, k, v), atol=1e-5, strict=True)
+        assert not result[0].any() and not result[1, 5].any()
+    assert is_fused(compiled, q, k, v)
 
 
 def test_extreme_weights_and_values():
@@ -206,7 +230,8 @@ def test_the_share_of_a_task_changes_no_bit(monkeypatch):
 
 
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
-def test_every_target_compiles(target, monkeypatch):
+@pytest.mark.parametrize("function", [in_float64, zeroed])
+def test_every_target_compiles(target, function, monkeypatch):
     original, built = schedule.attention_configs, []
 
     def also_for_target(kernel, machine):
@@ -216,7 +241,7 @@ def test_every_target_compiles(target, monkeypatch):
         return original(kernel, machine)
 
     monkeypatch.setattr(schedule, "attention_configs", also_for_target)
-    assay.jit(lambda *x: in_float64(*x), strict=True, check="off")(*arrays())
+    assay.jit(lambda *x: function(*x), strict=True, check="off")(*arrays())
     assert built and all(built)
 
 

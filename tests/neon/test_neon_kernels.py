@@ -42,6 +42,7 @@ def double_in_place(x):
 
 WEIGHTS = whole(37, 29)
 CONSTANT_WEIGHTS = assay.constant(WEIGHTS)
+LARGE_WEIGHTS = assay.constant(whole(531, 101))
 
 # No length is a multiple of a vector, so each kernel has a tail.
 EXACT = {
@@ -76,6 +77,8 @@ EXACT = {
     "matmul transposed": (lambda x, y: x.T @ y.T, whole(37, 43), whole(29, 37)),
     "matmul with epilogue": (lambda x, y, z: np.maximum(x @ y + z, 0), whole(43, 37), WEIGHTS, whole(29)),
     "matmul by constant weights": (lambda x: x @ CONSTANT_WEIGHTS, whole(43, 37)),
+    "matmul by streamed weights": (lambda x: x @ LARGE_WEIGHTS, whole(67, 531)),
+    "matmul of one row": (lambda x: x @ LARGE_WEIGHTS, whole(1, 531)),
     "matmul with long K": (lambda x, y: x @ y, whole(19, 9001), whole(9001, 21)),
     "batched matmul": (lambda x, y: x @ y, whole(3, 19, 23), whole(3, 23, 21)),
     "matrix by vector": (lambda x, y: x @ y, whole(43, 203), whole(203)),

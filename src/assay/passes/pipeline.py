@@ -21,8 +21,8 @@ GRAPH_PASSES: tuple[Callable[[Graph], Graph], ...] = (
     remove_dead_code,  # first, so that nothing unused is folded
     drop_unused_stacks,  # once their dead readers are gone
     gather_before_widening,  # before the wide table is folded
+    widen_accumulators,  # before weights are folded, and before matmuls are expanded into products
     fold_constants,  # before simplify, whose rules look for constants
-    widen_accumulators,  # before matmuls are expanded, so that their products are wide too
     expand_thin_matmuls,
     simplify,  # clears up the views that the passes above leave
     share_subexpressions,
