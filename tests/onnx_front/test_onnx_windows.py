@@ -71,6 +71,21 @@ def test_convolutions_on_symbolic_sizes(forms):
     assert agree(forms, IMAGES).compiles == 2
 
 
+DIVIDED = [
+    form("ConvTranspose", "x", weight(4, 3, *window), *bias, strides=strides, **placement)
+    for window, strides, bias in [((4, 6), [2, 3], [weight(3)]), ((2, 2), [2, 2], []), ((3, 4), [1, 2], [])]
+    for placement in [*PADDINGS, {"pads": [5, 4, 0, 3]}, {"output_padding": [0, 1]}]
+]
+
+
+@some_then_all("forms", DIVIDED, 10)
+def test_transposed_convolutions_whose_strides_divide_their_windows(forms):
+    compared = agree(forms, IMAGES)
+    assert compared.compiles == 2
+    ops = [op for kernel in compared.session.explain(IMAGES[0]).kernels for op in kernel.ops]
+    assert 0 < sum(op.startswith("conv") for op in ops) <= len(forms)
+
+
 @some_then_all("forms", POOLS, 12)
 def test_pools_on_symbolic_sizes(forms):
     assert agree(forms, IMAGES).compiles == 2
@@ -82,6 +97,7 @@ def test_output_shape_of_a_transposed_convolution():
         form("ConvTranspose", "x", weight(4, 2, 3, 3), strides=[2, 3], output_shape=shape, auto_pad=pad)
         for shape, pad in itertools.product([[18, 30], [19, 34], [16, 32]], ["NOTSET", "SAME_UPPER"])
     ]
+    forms.append(form("ConvTranspose", "x", weight(4, 2, 2, 6), strides=[2, 3], output_shape=[19, 33]))
     agree(forms, IMAGES[0])
 
 
@@ -92,6 +108,7 @@ def test_other_ranks_and_opsets(rank, opset):
     window = {"kernel_shape": [3] * rank, "strides": [2] * rank, "pads": [1] * rank + [0] * rank}
     forms = [form(op, "x", weight(4, 4, *[3] * rank), **window) for op in ("Conv", "ConvTranspose")]
     forms += [form(op, "x", **window) for op in ("MaxPool", "AveragePool", "LpPool")]
+    forms.append(form("ConvTranspose", "x", weight(4, 3, *[4] * rank), weight(3), strides=[2] * rank))
     agree(forms, [{"x": sample((2, 4, *[n] * rank))} for n in (5, 8)], opset)
 
 

@@ -12,7 +12,7 @@ from assay.nn.options import per_axis
 from assay.nn.pooling import Axes, divisors, maxima_and_taps, require_poolable, window_maxima, window_sums
 from assay.onnx.ops.common import Lowering, np, widened
 from assay.onnx.ops.table import lowers
-from assay.onnx.ops.windows import pad_pairs, require_image, windows_of
+from assay.onnx.ops.windows import channels_first, pad_pairs, require_image, windows_of
 from assay.ops import Scatter
 from assay.tracing.arrays.state import active
 from assay.tracing.arrays.traced_array import new_array
@@ -28,16 +28,12 @@ def _placed(x: Any, kernel_shape: Any, placement: dict[str, Any]) -> tuple[Call,
     return b, image, axes
 
 
-def _channels_first(value: Value) -> Any:
-    return new_array(new_call().move_axis(value, -1, 1))
-
-
 @lowers("MaxPool")
 def max_pool(node: Lowering, x: Any, *, kernel_shape: Any, storage_order: int = 0, **placement: Any) -> Any:
     b, image, axes = _placed(x, kernel_shape, placement)
     if not node.wants(1):
-        return _channels_first(window_maxima(b, image, axes))
-    maxima, taps = map(_channels_first, maxima_and_taps(b, image, axes))
+        return channels_first(window_maxima(b, image, axes))
+    maxima, taps = map(channels_first, maxima_and_taps(b, image, axes))
     batch, channels, *space = x.shape
     indices = np.arange(batch * channels).reshape(batch, channels, *[1] * len(space)) * math.prod(space)
     for place, axis in enumerate(axes):
@@ -61,13 +57,13 @@ def average_pool(
         for axis in axes
     ]
     means = b.apply("divide", sums, divisors(b, sums, counted, bool(count_include_pad)))
-    return _channels_first(means).astype(x.dtype)
+    return channels_first(means).astype(x.dtype)
 
 
 @lowers("LpPool")
 def lp_pool(node: Lowering, x: Any, *, kernel_shape: Any, p: float = 2, **placement: Any) -> Any:
     b, image, axes = _placed(_power(widened(x), p), kernel_shape, placement)
-    return _root(_channels_first(window_sums(b, image, axes)[0]), p).astype(x.dtype)
+    return _root(channels_first(window_sums(b, image, axes)[0]), p).astype(x.dtype)
 
 
 def _power(x: Any, p: float) -> Any:

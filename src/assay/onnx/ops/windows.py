@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from assay.ir.graph import Value
 from assay.ir.size import Shape
 from assay.nn.calls import new_call
 from assay.nn.options import Windows, place_windows
 from assay.tracing.arrays.state import NoLowering
+from assay.tracing.arrays.traced_array import new_array
 
 SAME = ("SAME_UPPER", "SAME_LOWER")
 
@@ -18,6 +20,10 @@ def require_image(x: Any) -> None:
         raise ValueError(f"the input must have a batch axis, channels and a spatial axis, not {x.ndim} axes")
     if x.ndim > 5:
         raise NoLowering("it has no lowering for more than 3 spatial axes")
+
+
+def channels_first(value: Value) -> Any:
+    return new_array(new_call().move_axis(value, -1, 1))
 
 
 def pad_pairs(auto_pad: str, pads: Sequence[int] | None, rank: int) -> list[tuple[int, int]] | None:
