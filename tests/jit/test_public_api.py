@@ -90,12 +90,14 @@ SIGNATURES = {
     "onnx.get_available_providers": "()",
     "onnx.get_device": "()",
     "onnx.set_default_logger_severity": "(severity)",
+    "torch.backend": "(module, example_inputs, *, mode=None, options=None)",
+    "torch.explain": "(fn, /, *args, **kwargs)",
     "tuning.add_candidate": "(op, name, fn)",
     "tuning.export_results": "(path)",
     "tuning.import_results": "(path)",
     "tuning.remove_candidate": "(op, name)",
 }
-PACKAGES = ["native", "nn", "onnx", "tuning"]
+PACKAGES = ["native", "nn", "onnx", "torch", "tuning"]
 # Their members are ONNX Runtime's or ONNX's, with which the tests of the front end compare them.
 ONNX_NAMES = "ExecutionMode ExecutionOrder GraphOptimizationLevel ModelMetadata NodeArg "
 ONNX_NAMES += "RunOptions SessionOptions backend"
@@ -105,14 +107,14 @@ def test_public_names_and_signatures_are_pinned():
     inner = [f"{package}.{name}" for package in PACKAGES for name in getattr(assay, package).__all__]
     others = ["AssayError", "AssayWarning", "__version__", "native.Library", *PACKAGES]
     others += [f"onnx.{name}" for name in ONNX_NAMES.split()]
-    assert sorted([*assay.__all__, *inner]) == sorted([*SIGNATURES, *others])
+    assert sorted([*assay.__all__, "onnx", "torch", *inner]) == sorted([*SIGNATURES, *others])
     assert {name: bare(operator.attrgetter(name)(assay)) for name in SIGNATURES} == SIGNATURES
     visible = {name for name, value in vars(assay).items() if name[0] != "_" and not inspect.ismodule(value)}
     assert visible == set(assay.__all__) - {"__version__", *PACKAGES}
     assert set(assay.stats()) == {"traces", "compiles", "cache_hits", "host_calls", "fallbacks"}
     assert assay.__version__ == metadata.version("assay")
     page = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
-    assert all(f"assay.{name}" in page for name in assay.__all__)
+    assert all(f"assay.{name}" in page for name in (*assay.__all__, *PACKAGES))
 
 
 def test_import_loads_nothing_heavy():

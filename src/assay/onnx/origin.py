@@ -13,9 +13,9 @@ from typing import NamedTuple, NoReturn
 from assay.cache import Key, about, sources, store
 from assay.errors import error
 from assay.llvm.machine import LOCK
+from assay.locks import ProcessLock
 from assay.onnx.files import HeldBytes, HeldFile, external_path, hold
 from assay.onnx.interface import Interface
-from assay.onnx.locks import ProcessLock
 from assay.onnx.model import Graph, Model
 from assay.onnx.plan import Plan
 from assay.records import dataclass

@@ -22,8 +22,8 @@ import numpy as np
 
 from assay.errors import InternalError, Location, error, warn
 from assay.llvm.machine import LOCK
+from assay.locks import ProcessLock
 from assay.onnx.history import History
-from assay.onnx.locks import ProcessLock
 from assay.onnx.lone_node import HostStep, LoneNode, NoNodes
 from assay.onnx.model import Graph, Node
 from assay.onnx.origin import Origin, Part, Resident

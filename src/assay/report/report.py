@@ -120,7 +120,7 @@ def ending(report: Report) -> list[str]:
 
 def report_compiled(name: str, build: Build, program_checks: list[str]) -> Report:
     host_calls = [
-        HostCall(call.name, call.reason, _source_line(call.location) if call.location else None)
+        HostCall(call.name, call.reason, source_line(call.location) if call.location else None)
         for call in build.host_calls
     ]
     kernels = [_kernel(summary, build.cached) for summary in build.kernels]
@@ -137,7 +137,7 @@ def report_compiled(name: str, build: Build, program_checks: list[str]) -> Repor
 
 def _kernel(summary: KernelSummary, cached: bool) -> Kernel:
     candidates = [Candidate(**asdict(candidate)) for candidate in summary.candidates]
-    source = [_source_line(location) for location in dict.fromkeys(summary.locations)]
+    source = [source_line(location) for location in dict.fromkeys(summary.locations)]
     tuning = "stored" if cached and summary.tuning else summary.tuning
     return Kernel(
         summary.name,
@@ -151,7 +151,7 @@ def _kernel(summary: KernelSummary, cached: bool) -> Kernel:
     )
 
 
-def _source_line(location: Location) -> str:
+def source_line(location: Location) -> str:
     text = linecache.getline(location.file, location.line).strip()
     return f"{location}: {text}" if text else str(location)
 

@@ -1,0 +1,46 @@
+"""Tensors as arrays and arrays as tensors, with no copy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from assay.ir import dtypes
+from assay.ir.graph import Array
+from assay.tracing.arrays.state import NoLowering
+
+ELEMENTS = {
+    getattr(torch, element.numpy_name): element for element in dtypes.DTYPES.values() if element.kind != "c"
+}
+
+
+def numpy_type(dtype: torch.dtype) -> np.dtype[Any]:
+    if dtype not in ELEMENTS:
+        raise NoLowering(f"compiled code can't hold {dtype}")
+    return ELEMENTS[dtype].numpy
+
+
+def require_plain(tensor: torch.Tensor) -> None:
+    """Raises `NoLowering` for a tensor, fake or real, that can't be an array."""
+    if tensor.device.type != "cpu":
+        raise NoLowering(f"a tensor is on the device {tensor.device}")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise NoLowering("a tensor is sparse, nested or opaque")
+    numpy_type(tensor.dtype)
+    if tensor.is_neg():
+        raise NoLowering("a tensor is a negated view")
+
+
+def to_array(tensor: torch.Tensor) -> Array:
+    """Not `Tensor.numpy`, after which PyTorch would refuse to resize the tensor's storage."""
+    if tensor.dtype is torch.bfloat16:
+        return np.from_dlpack(tensor.detach().view(torch.int16)).view(dtypes.BF16.numpy)
+    return np.from_dlpack(tensor.detach())
+
+
+def to_tensor(array: Array) -> torch.Tensor:
+    if array.dtype.kind == "V":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)

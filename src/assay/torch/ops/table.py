@@ -1,0 +1,97 @@
+"""The table from ATen's ops to their lowerings, and the ops that are decomposed in place of one."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+from torch import fx
+from torch._ops import OpOverload, OpOverloadPacket
+
+from assay.tracing.arrays.state import NoLowering
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# What these ask for shows in the result that PyTorch expects.
+_PLACEMENT = ("device", "layout", "pin_memory", "memory_format", "non_blocking")
+
+_TABLE: dict[Any, Callable[..., Any]] = {}
+BORROWED: list[Any] = []
+OWN_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
+
+
+class InPython(NoLowering):
+    """The node runs between compiled parts, but does too little to count as a host call."""
+
+
+def _overloads(ops: Sequence[Any]) -> Iterator[Any]:
+    """A packet such as `aten.add` stands for all of its overloads that write to no argument."""
+    for op in ops:
+        if isinstance(op, OpOverloadPacket):
+            yield from (x for x in op.op_overloads() if not x._schema.is_mutable)
+        else:
+            yield op
+
+
+def lowers(*ops: Any) -> Callable[[Function], Function]:
+    """Registers `function(node, *args, **kwargs)`, which takes ATen's arguments with ATen's defaults.
+
+    `node` is a `scope.Lowering`. A tensor is a traced array, and a number is plain or traced. It returns the
+    same, or a sequence with None for what nobody `wants`. Results are converted to the dtypes that PyTorch
+    expects. A node whose arguments it does not take runs in PyTorch, so none is ever ignored; so does one for
+    which it raises `NoLowering`. An op that has a lowering is not decomposed.
+    """
+
+    def register(function: Function) -> Function:
+        for op in _overloads(ops):
+            assert op not in _TABLE, f"{op} has two lowerings"
+            _TABLE[op] = function
+        return function
+
+    return register
+
+
+def borrow(*ops: Any) -> None:
+    """Uses PyTorch's decompositions of ops that are outside its core set."""
+    BORROWED.extend(ops)
+
+
+def decomposes(*ops: Any) -> Callable[[Function], Function]:
+    """Registers a decomposition in PyTorch's ops. It may return `NotImplemented` to keep the op whole."""
+
+    def register(function: Function) -> Function:
+        OWN_DECOMPOSITIONS.update(dict.fromkeys(_overloads(ops), function))
+        return function
+
+    return register
+
+
+@functools.cache
+def table() -> dict[Any, Callable[..., Any]]:
+    package = importlib.import_module(__package__)
+    for module in pkgutil.iter_modules(package.__path__):
+        importlib.import_module(f"{__package__}.{module.name}")
+    return _TABLE
+
+
+def lowering_of(node: fx.Node) -> Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]:
+    if (function := table().get(node.target)) is None:
+        is_custom = isinstance(node.target, OpOverload) and node.target.namespace not in ("aten", "prims")
+        raise NoLowering("it is a custom op" if is_custom else "it has no lowering")
+    return functools.partial(_call, function)
+
+
+def _call(function: Callable[..., Any], lowering: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    kwargs = {name: x for name, x in kwargs.items() if name not in _PLACEMENT}
+    try:
+        return function(lowering, *args, **kwargs)
+    except TypeError:
+        try:
+            inspect.signature(function).bind(lowering, *args, **kwargs)
+        except TypeError as cause:
+            raise NoLowering(f"it has no lowering in this form ({cause})") from None
+        raise

@@ -1,0 +1,97 @@
+"""Traces a run of nodes, and writes the Python that goes round its compiled call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+
+from assay.counters import count
+from assay.ir.graph import Value
+from assay.torch.crossing import to_array, to_tensor
+from assay.torch.frozen import Freezer
+from assay.torch.layouts import layout_of
+from assay.torch.ops.table import InPython
+from assay.torch.plan import Plan, aten
+from assay.torch.scope import Scope
+from assay.torch.trace import GraphTrace
+from assay.tracing.arrays import Recipe, Untraceable
+from assay.tracing.arrays.prelude import input_name
+from assay.tracing.arrays.state import NoLowering
+from assay.tracing.arrays.traced_array import new_array
+
+# Takes `args` and `made`. It adds its results to `made`, or does nothing and returns False if they don't fit.
+Run: TypeAlias = Callable[[list[Any], dict[int, Any]], bool]
+
+
+class Traced(NamedTuple):
+    start: int
+    end: int  # the position of the first work that is left out
+    recipe: Recipe
+    source: str
+    namespace: Mapping[str, Any]
+    held: Mapping[int, torch.Tensor]  # the frozen inputs, by place
+
+    def bind(self, call: Callable[..., Any]) -> Run:
+        scope = {**self.namespace, "call": call}
+        exec(compile(self.source, "<ATen segment>", "exec"), scope)
+        run: Run = scope.pop("run")  # or the program would wait for the collector
+        return run
+
+
+def trace_segment(
+    plan: Plan, start: int, stop: int, args: list[Any], made: dict[int, Any], freezer: Freezer
+) -> Traced:
+    """As much of the work from `start` to `stop` as can be traced. Raises `NoLowering` if none can."""
+    count("traces")
+    try:
+        with GraphTrace(plan, args, made, freezer) as trace:
+            return _traced(trace, start, stop)
+    except Untraceable as refusal:  # an updated input overlaps itself or another
+        writes = (place for place in range(start, stop) if plan.work[place].target is aten.copy_.default)
+        if (first := next(writes, start)) > start:
+            return trace_segment(plan, start, first, args, made, freezer)
+        is_write = plan.work[start].target is aten.copy_.default
+        raise (InPython if is_write else NoLowering)(refusal.reason) from None
+
+
+def _traced(trace: GraphTrace, start: int, stop: int) -> Traced:
+    scope, plan, end = Scope(trace), trace.plan, start
+    while end < stop:
+        kept = len(trace.builder.nodes)
+        try:
+            scope.lower(plan.work[end])
+        except NoLowering:
+            trace.failure = None
+            if end == start:
+                raise
+            del trace.builder.nodes[kept:]  # a test or a draw among them would still run
+            trace.values.rewind(kept)
+            break
+        end += 1
+
+    leaves: list[Any] = []
+    endings: list[str] = []  # for each leaf, the statement that passes it on
+    name = trace.prelude.name
+    for node in plan.passed_on(start, end):
+        value = scope.values[node]
+        if type(value) is Value:
+            order, finish = layout_of(plan, node)
+            tensor = f"{name(to_tensor)}({{}})"
+            leaves.append(new_array(value, order))
+            endings.append(f"{plan.place(node)} = {f'{name(finish)}({tensor})' if finish else tensor}")
+        else:
+            leaves.append(value)
+            endings.append(f"{plan.place(node)} = {{}}")
+    fetches = [f"{variable} = {name(to_array)}({source})" for variable, source in trace.tensors.items()]
+    fetches += [f"{variable} = {source}" for variable, source in trace.numbers.items()]
+    variables = [input_name(number) for number in range(len(trace.examples))]
+    recipe = trace.finish(leaves)
+    if not recipe.graph.outputs and not any(node.op.has_effect for node in recipe.graph.nodes):
+        raise InPython("it makes no tensor")
+
+    lines, results = recipe.source(variables, call="call", miss="return False")
+    body = [*fetches, *lines, *(ending.format(x) for ending, x in zip(endings, results, strict=True))]
+    source = "\n    ".join(["def run(args, made):", *body, "return True"])
+    return Traced(start, end, recipe, source, recipe.namespace, trace.held)

@@ -1,0 +1,123 @@
+"""Runs a graph of ATen ops as compiled segments, with steps in PyTorch between them where there must be.
+
+Most graphs are one segment. Each position keeps the steps that have been made for it, and tries them in turn.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from assay.errors import AssayError, AssayWarning, InternalError, error, warn
+from assay.locks import ProcessLock
+from assay.torch.eager import eager_function
+from assay.torch.frozen import Freezer
+from assay.torch.ops.table import InPython
+from assay.torch.options import Options
+from assay.torch.plan import Plan
+from assay.torch.recording import trace_segment
+from assay.torch.segment import EagerStep, Segment, Step
+from assay.torch.sources import location_of, title_of
+from assay.tracing.arrays.state import NoLowering
+
+VARIANT_LIMIT = 64
+
+
+class _Taken(threading.local):
+    steps: list[tuple[Runner, Step | None]] | None = None
+
+
+_taken = _Taken()
+
+
+@contextlib.contextmanager
+def steps_taken() -> Iterator[list[tuple[Runner, Step | None]]]:
+    """Collects the steps that this thread runs, and a None at the end of each graph."""
+    outer, _taken.steps = _taken.steps, []
+    try:
+        yield _taken.steps
+    finally:
+        _taken.steps = outer
+
+
+class Runner:
+    def __init__(self, plan: Plan, name: str, options: Options, freezer: Freezer) -> None:
+        self.name, self._plan, self._options, self._freezer = name, plan, options, freezer
+        self._boxed_call = True  # AOTAutograd then hands over its list of inputs, so each can be freed early
+        self._length = len(plan.work)
+        self._outputs = eager_function(plan, 0, 0, plan.outputs)
+        # Each tuple is replaced and never changed, so that calls read it without the lock.
+        self._steps: dict[int, tuple[Step, ...]] = {}
+        self._told: set[str] = set()
+        self._lock = ProcessLock()
+
+    def __call__(self, inputs: list[Any]) -> list[Any]:
+        args, position, taken = inputs.copy(), 0, _taken.steps
+        inputs.clear()
+        made: dict[int, Any] = {}
+        while position < self._length:
+            steps = self._steps.get(position, ())
+            for step in steps:
+                if step.run(args, made):
+                    break
+            else:
+                step = self._other_step(position, args, made, steps)
+            if (position := step.end) < self._length:
+                step.release(args, made)
+            if taken is not None:
+                taken.append((self, step))
+        if taken is not None:
+            taken.append((self, None))
+        return self._outputs(args, made)
+
+    def _other_step(
+        self, position: int, args: list[Any], made: dict[int, Any], tried: tuple[Step, ...]
+    ) -> Step:
+        """Runs a step that another thread has made meanwhile, or else a new one."""
+        with self._lock():
+            steps = self._steps.get(position, ())
+            for step in steps:
+                if step not in tried and step.run(args, made):
+                    return step
+            step = self._new_step(position, args, made)
+            self._steps[position] = (*steps, step)
+            if isinstance(step, Segment):  # under the lock, so that threads don't each check it
+                if not step.run(args, made):
+                    raise InternalError(f"{self.name} does not fit the inputs that it was compiled for")
+                return step
+        step.run(args, made)
+        return step
+
+    def _new_step(self, position: int, args: list[Any], made: dict[int, Any]) -> Step:
+        plan = self._plan
+        if len(self._steps.get(position, ())) >= VARIANT_LIMIT:
+            return self._host_step(position, self._length, f"it has been compiled {VARIANT_LIMIT} times")
+        try:
+            traced = trace_segment(plan, position, self._length, args, made, self._freezer)
+        except InPython:
+            return EagerStep(plan, position, position + 1, None)
+        except NoLowering as cause:
+            return self._host_step(position, position + 1, str(cause))
+        try:
+            return Segment(plan, traced, self.name, self._options, self._freezer)
+        except Exception as fault:
+            is_meant = isinstance(fault, AssayError | AssayWarning | MemoryError)
+            if self._options.strict or (is_meant and not isinstance(fault, InternalError)):
+                raise
+            problem = f"the compiler failed with {type(fault).__name__}: {fault}"
+            return self._host_step(
+                position, traced.end, f"{problem}. This is a fault in Assay: please report it"
+            )
+
+    def _host_step(self, start: int, end: int, reason: str) -> Step:
+        node = self._plan.work[start]
+        what = title_of(node) + f" and {end - start - 1} more ops" * (end > start + 1)
+        message, location = f"{self.name} runs {what} as a host call, in PyTorch: {reason}", location_of(node)
+        if self._options.strict:
+            raise error(RuntimeError, f"{message}; the option strict forbids that", location)
+        if message not in self._told:
+            self._told.add(message)
+            warn(f"{message} (at {location})", location)
+        return EagerStep(self._plan, start, end, reason)

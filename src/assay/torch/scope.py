@@ -1,0 +1,136 @@
+"""Lowers nodes in the running trace, and keeps their values."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import fx
+
+from assay.errors import AssayWarning
+from assay.ir.graph import Value
+from assay.torch.crossing import ELEMENTS, numpy_type, require_plain, to_array
+from assay.torch.ops.table import InPython, lowering_of
+from assay.torch.plan import aten, meta
+from assay.torch.sources import location_of
+from assay.torch.trace import GraphTrace
+from assay.tracing.arrays import Untraceable
+from assay.tracing.arrays.operands import as_array
+from assay.tracing.arrays.state import NoLowering, running
+from assay.tracing.arrays.traced_array import new_array
+
+
+class Lowering:
+    """The first argument of each lowering."""
+
+    def __init__(self, scope: Scope, node: fx.Node) -> None:
+        self.scope, self.fx = scope, node
+        self.op: Any = node.target
+        self.expected = meta(node)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """That of the result, or of the first of several."""
+        expected = self.expected
+        return numpy_type((expected[0] if isinstance(expected, list | tuple) else expected).dtype)
+
+    def wants(self, position: int) -> bool:
+        """Whether one of several results is used."""
+        return any(user.target is not operator.getitem or user.args[1] == position for user in self.fx.users)
+
+
+class Scope:
+    """A tensor's value is one of the graph IR, which has no strides. A number's is plain or traced."""
+
+    def __init__(self, trace: GraphTrace) -> None:
+        self.trace, self.plan = trace, trace.plan
+        self.values: dict[fx.Node, Any] = {}
+
+    def lower(self, node: fx.Node) -> None:
+        """Raises `NoLowering` if this work can't be a part of the trace."""
+        for view in self.plan.views_under(node.all_input_nodes, self.values):
+            self._view(view)
+        result = self._result(node)
+        for item in self.plan.items.get(node, ()):
+            self.values[item] = result[item.args[1]]
+        self.values[node] = result
+
+    def write(self, node: fx.Node, value: Value) -> None:
+        """Updates one of the graph's inputs."""
+        if node not in self.plan.inputs or node not in self.trace.arrays:
+            raise InPython("it writes to what is no input of the compiled code")
+        self.trace.arrays[node].write(value)
+        stale = [x for x in self.values if self.plan.is_view(x) and node in self.plan.stored_under([x])]
+        for view in stale:
+            del self.values[view]
+        self.values[node] = self.trace.arrays[node].read()
+
+    def _value(self, node: fx.Node) -> Any:
+        if node not in self.values:
+            self.values[node] = self._late_view(node) if self.plan.is_view(node) else self.trace.fetch(node)
+        return self.values[node]
+
+    def _view(self, node: fx.Node) -> None:
+        """One that has no lowering is left for `_late_view`, as may be all that are made from it."""
+        if node.op == "get_attr":
+            attribute = self.plan.attribute(node)
+            if not isinstance(attribute, torch.Tensor):
+                self.values[node] = attribute
+            elif all(user.target is aten.lift_fresh_copy.default for user in node.users):  # a literal
+                require_plain(attribute)
+                self.values[node] = self.trace.data(to_array(attribute).copy())
+        elif all(x in self.values or not self.plan.is_view(x) for x in node.all_input_nodes):
+            try:
+                self.values[node] = self._result(node)
+            except NoLowering:
+                self.trace.failure = None
+
+    def _late_view(self, node: fx.Node) -> Any:
+        bases = self.plan.stored_under([node])
+        is_written = (self.trace.arrays[x].storage.written_at for x in bases if x in self.trace.arrays)
+        if not all(map(self.trace.is_given, bases)) or any(is_written):
+            raise NoLowering("it reads a view that only PyTorch can make")
+        return self.trace.fetch_view(node)
+
+    def _result(self, node: fx.Node) -> Any:
+        outer, running.location = running.location, location_of(node)
+        try:
+            _each(require_plain, torch.Tensor, meta(node))
+            lowering = lowering_of(node)
+            # Each array has memory of its own, so that a lowering may write to it.
+            args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._operand)
+            return self._conformed(lowering(Lowering(self, node), args, kwargs), meta(node))
+        except Untraceable as refusal:
+            raise NoLowering(refusal.reason) from None
+        except (NoLowering, AssayWarning):
+            raise
+        except Exception as cause:  # PyTorch will tell whether the program is at fault
+            raise NoLowering(f"lowering it raised {type(cause).__name__}: {cause}") from cause
+        finally:
+            running.location = outer
+
+    def _operand(self, node: fx.Node) -> Any:
+        return _each(new_array, Value, self._value(node))
+
+    def _conformed(self, result: Any, expected: Any) -> Any:
+        """With the dtypes that PyTorch expects. Other shapes than it expects are refused."""
+        if result is None:
+            return None
+        if isinstance(expected, list | tuple):
+            return [self._conformed(*pair) for pair in zip(result, expected, strict=True)]
+        if not isinstance(expected, torch.Tensor):
+            return _each(lambda x: x.read(), np.ndarray, result)
+        value = self.trace.convert(as_array(result).read(), ELEMENTS[expected.dtype])
+        if len(value.shape) != expected.ndim or not all(map(self.trace.agree, value.shape, expected.shape)):
+            shape = self.trace.sizes.show(value.shape)
+            raise NoLowering(f"its lowering gives the shape {shape}, and PyTorch {tuple(expected.shape)}")
+        return value
+
+
+def _each(function: Callable[[Any], Any], kind: type, tree: Any) -> Any:
+    if isinstance(tree, list | tuple):
+        return [_each(function, kind, item) for item in tree]
+    return function(tree) if isinstance(tree, kind) else tree

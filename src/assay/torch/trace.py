@@ -1,0 +1,96 @@
+"""The trace of a run of nodes, whose inputs are what the caller and earlier steps have given."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import fx
+
+from assay.ir.graph import Array, Value
+from assay.ir.size import Dim
+from assay.torch.crossing import require_plain, to_array
+from assay.torch.eager import eager_function
+from assay.torch.frozen import Freezer
+from assay.torch.plan import Plan, meta
+from assay.tracing.arrays import Trace, TracedArray
+from assay.tracing.arrays.operands import as_dim
+from assay.tracing.arrays.prelude import input_name
+from assay.tracing.arrays.state import NoLowering
+from assay.tracing.arrays.traced_array import new_array
+
+
+class GraphTrace(Trace):
+    def __init__(self, plan: Plan, args: list[Any], made: dict[int, Any], freezer: Freezer) -> None:
+        super().__init__()
+        self.plan = plan
+        self.tensors: dict[str, str] = {}  # each array input's variable, and the Python that finds its tensor
+        self.numbers: dict[str, str] = {}  # likewise
+        self.held: dict[int, torch.Tensor] = {}  # the frozen inputs, by place
+        self.arrays: dict[fx.Node, TracedArray] = {}  # the array inputs, which may be written to
+        self._args, self._made, self._freezer = args, made, freezer
+        self._dims: dict[Any, Dim] = {}  # by PyTorch's expression for each
+
+    def captured(self, array: Array) -> TracedArray:
+        """Every real array that a lowering uses is a constant."""
+        return new_array(self.data(array))
+
+    def is_given(self, node: fx.Node) -> bool:
+        return node in self.plan.inputs or self.plan.number[node] in self._made
+
+    def fetch(self, node: fx.Node) -> Any:
+        """A stored node from before the trace, as a value or a number."""
+        real, place = self.plan.real(node, self._args, self._made), self.plan.inputs.get(node)
+        if place is not None and isinstance(real, torch.Tensor) and self._freezer.takes(place, real):
+            require_plain(real)
+            self.held[place] = real
+            return self.data(to_array(real))
+        return self._enter(node, real, self.plan.place(node))
+
+    def fetch_view(self, node: fx.Node) -> Any:
+        """A view of given tensors, which PyTorch then makes before each call."""
+        make = eager_function(self.plan, 0, 0, [node])
+        return self._enter(node, make(self._args, self._made)[0], f"{self.prelude.name(make)}(args, made)[0]")
+
+    def agree(self, dim: Dim, expected: Any) -> bool:
+        """Whether a size is what PyTorch expects. Sizes that it knows to be equal become one symbol."""
+        if not isinstance(expected, torch.SymInt):
+            return self.sizes.equal(dim, expected)
+        expression = expected.node.expr
+        known = int(expression) if expression.is_Integer else self._dims.setdefault(expression, dim)
+        return self.sizes.equal(dim, known)
+
+    def _enter(self, node: fx.Node, real: Any, source: str) -> Any:
+        if isinstance(real, torch.Tensor):
+            return self._tensor(node, real, source)
+        if isinstance(real, list | tuple):
+            raise NoLowering("compiled code can't take a sequence of tensors as one value")
+        if type(real) not in (int, float):
+            if real is not None and type(real) is not bool:
+                raise NoLowering(f"compiled code can't hold a {type(real).__name__}")
+            self.prelude.guard(f"{source} is {real!r}")
+            return real
+        self.numbers[input_name(len(self.examples))] = source
+        number, expected = self.scalar(real), meta(node)
+        if isinstance(expected, torch.SymInt) and number.dim is not None and real > 1:
+            self.agree(as_dim(number), expected)
+            self.sizes.at_least(as_dim(number), 2)
+        return number
+
+    def _tensor(self, node: fx.Node, real: torch.Tensor, source: str) -> Value:
+        require_plain(real)
+        array, fake = to_array(real), meta(node) if isinstance(meta(node), torch.Tensor) else real
+        if not array.flags.aligned:
+            raise NoLowering("a tensor's data is not aligned")
+        # Sizes 0 and 1 stay constants, as they do in Dynamo: they broadcast differently.
+        axes = [axis for axis, size in enumerate(fake.shape) if _is_symbolic(size) and array.shape[axis] > 1]
+        self.tensors[input_name(len(self.examples))] = source
+        traced = self.arrays[node] = self.array(array, axes, any(map(_is_symbolic, fake.stride())))
+        for axis in axes:
+            self.agree(traced.dims[axis], fake.shape[axis])
+            self.sizes.at_least(traced.dims[axis], 2)
+        return traced.read()
+
+
+def _is_symbolic(size: Any) -> bool:
+    return isinstance(size, torch.SymInt) and not size.node.expr.is_Integer
