@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from assay.cache.notes import GENERATED_FAULTS, Notes
@@ -219,26 +218,27 @@ def _compile_round(
 ) -> list[Generated]:
     """Compiles the next candidate of each kernel. Gives the kernels for which that failed its check.
 
-    While LLVM works on one module, this thread checks the one before it and writes the one after.
+    While LLVM works on the modules, this thread writes the later ones and then checks the earlier ones.
     """
     size = min(max(len(results) // _MODULES, _LEAST_IN_MODULE), _MOST_IN_MODULE)
     batches = (_written(results[start : start + size], dump) for start in range(0, len(results), size))
     failed: list[Generated] = []
-    earlier: tuple[_Module, Background[bytes]] | None = None
-    for batch in chain(filter(None, batches), [None]):
-        # LLVM has one lock, so a library is made, and the last one freed, only between two modules.
-        library = None
-        if earlier:
-            objects.append(earlier[1].result())
-            library = llvm.Library(objects[-1:], earlier[0].functions) if check else None
-        addresses = {name: library[name] for name in earlier[0].functions} if earlier and library else {}
-        done, earlier = earlier, None
-        if batch:
-            work = partial(llvm.object_code, batch.text, batch.target)
-            earlier = batch, Background(work, is_worthwhile=len(results) > size)
-        if done and check:
-            failed += _check(done[0], addresses)
+    libraries = []  # freeing one would wait for LLVM's lock
+    with Background(is_worthwhile=len(results) > size) as background:
+        begun = [(batch, background.begin(partial(_compiled, batch, check))) for batch in batches if batch]
+        for batch, result in begun:
+            code, library, addresses = result()
+            objects.append(code)
+            libraries.append(library)
+            failed += _check(batch, addresses) if check else []
     return failed
+
+
+def _compiled(batch: _Module, link: bool) -> tuple[bytes, llvm.Library | None, dict[str, int]]:
+    """The object code and, if it is to be linked, the library with the address of each function."""
+    code = llvm.object_code(batch.text, batch.target)
+    library = llvm.Library([code], batch.functions) if link else None
+    return code, library, {name: library[name] for name in batch.functions} if library else {}
 
 
 class _Module(NamedTuple):

@@ -5,27 +5,57 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from queue import SimpleQueue
+from typing import Self, TypeVar
 
 _Result = TypeVar("_Result")
 
 
-class Background(Generic[_Result]):
-    """If no thread `is_worthwhile`, or none can start, `result` does the work."""
+class Background:
+    """Does jobs in their order. If no thread `is_worthwhile`, or none can start, each waits to be asked."""
 
-    def __init__(self, work: Callable[[], _Result], *, is_worthwhile: bool) -> None:
-        self._work, self._results = work, list[_Result]()
+    def __init__(self, *, is_worthwhile: bool) -> None:
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
-        if is_worthwhile:
+        self._is_worthwhile, self._is_closed = is_worthwhile, False
+
+    def __enter__(self) -> Self:
+        if self._is_worthwhile:
             with contextlib.suppress(RuntimeError):  # at the limit of threads, or as Python exits
-                (thread := threading.Thread(target=self._run, name="assay-llvm")).start()
+                # A daemon, in case Ctrl-C comes between here and the `with` block.
+                (thread := threading.Thread(target=self._serve, name="assay-llvm", daemon=True)).start()
                 self._thread = thread
+        return self
 
-    def _run(self) -> None:
-        with contextlib.suppress(Exception):  # `result` meets it again, in the thread that can report it
-            self._results.append(self._work())
-
-    def result(self) -> _Result:
+    def __exit__(self, *_: object) -> None:
+        """Drops the jobs that have not begun."""
+        self._is_closed = True
+        self._jobs.put(None)
         if self._thread:
             self._thread.join()
-        return self._results[0] if self._results else self._work()
+
+    def begin(self, work: Callable[[], _Result]) -> Callable[[], _Result]:
+        """Gives what waits for the result. Call that once, within the `with` block."""
+        if self._thread is None:
+            return work
+        results, done = list[_Result](), threading.Event()
+
+        def job() -> None:
+            try:
+                with contextlib.suppress(
+                    Exception
+                ):  # `result` meets it again, in the thread that can report it
+                    results.append(work())
+            finally:
+                done.set()
+
+        def result() -> _Result:
+            done.wait()
+            return results.pop() if results else work()
+
+        self._jobs.put(job)
+        return result
+
+    def _serve(self) -> None:
+        while (job := self._jobs.get()) and not self._is_closed:
+            job()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -30,10 +31,10 @@ def look_up(node: Lookup, body: Bounded, operands: Sequence[Bounded], shape: tup
             for x, n in zip(operands, lengths, strict=True)
         ]
         widths = [(0, axis < len(lengths)) for axis in range(len(shape))]
-        others = np.indices(body.value.shape[len(lengths) :], sparse=True)
 
         def padded(x: Array) -> Array:
-            return np.asarray(np.pad(table(x), np.array(widths, int))[(*key, *others)])
+            others = np.indices(x.shape[len(lengths) :], sparse=True)
+            return _taken(np.pad(table(x), np.array(widths, int)), [*key, *others])
 
         return Bounded(padded(body.value), None if body.error is None else padded(body.error))
     key = [np.clip(x.value, 0, length - 1) for x, length in zip(operands, lengths, strict=True)]
@@ -42,6 +43,12 @@ def look_up(node: Lookup, body: Bounded, operands: Sequence[Bounded], shape: tup
     for index in operands:
         error = error if index.error is None else unknown_where(index.error > 0, error)
     return Bounded(np.asarray(table(body.value)[tuple(key)]), error)
+
+
+def _taken(table: Array, key: Sequence[Array]) -> Array:
+    """`table[*key]`. NumPy would step through every index for each element, however few values it has."""
+    offsets = [x.astype(np.intp) * math.prod(table.shape[axis + 1 :]) for axis, x in enumerate(key)]
+    return np.asarray(table.take(sum(sorted(offsets, key=np.size))))
 
 
 def _search(side: str, table: Array, table_error: Array | None, value: Bounded) -> Bounded:
