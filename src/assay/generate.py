@@ -237,8 +237,10 @@ def _compile_round(
 def _compiled(batch: _Module, link: bool) -> tuple[bytes, llvm.Library | None, dict[str, int]]:
     """The object code and, if it is to be linked, the library with the address of each function."""
     code = llvm.object_code(batch.text, batch.target)
-    library = llvm.Library([code], batch.functions) if link else None
-    return code, library, {name: library[name] for name in batch.functions} if library else {}
+    if not link:
+        return code, None, {}
+    library = llvm.Library([code], batch.functions)
+    return code, library, {name: library[name] for name in batch.functions}
 
 
 class _Module(NamedTuple):

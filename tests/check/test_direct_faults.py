@@ -5,9 +5,9 @@ import pytest
 from test_conv_faults import plant
 
 from assay import generate, ops
+from assay.cpu.convolution.finish import Finish
 from assay.cpu.convolution.table import Table
 from assay.cpu.convolution.windows import Windows
-from assay.cpu.finish import Finish
 from assay.dump import Dump
 from assay.ir.dtypes import F32
 from assay.ir.graph import GraphBuilder, TensorType
@@ -64,8 +64,9 @@ FAULTS = {
     "a missed epilogue in the tail": (
         "wide",
         (Finish, "_emit"),
-        "replace(stage, axes=(n,))",
-        "replace(stage, axes=(n,), value=stage.value if columns == line.count else stage.value.args[0])",
+        "plan, prefetches =",
+        "stage = stage if columns == width else replace(stage, value=stage.value.args[0]); "
+        "plan, prefetches =",
     ),
 }
 

@@ -15,6 +15,7 @@ from assay.check.selftest.script import UNWRITTEN
 from assay.generate import generate
 from assay.kernels.expr import Element
 from assay.kernels.steps import CallPython, Launch, buffers_used, map_blocks
+from assay.llvm.background import Background
 from assay.runtime.load import assemble, link
 
 
@@ -28,6 +29,8 @@ class Backend:
         monkeypatch.setattr("assay.programs.making.assemble", self.load)
         monkeypatch.setattr("assay.compile.link", lambda graph, call: call)
         monkeypatch.setattr("assay.llvm.machine.Library", lambda objects, _: emulator.library(objects))
+        # The emulator serves one thread.
+        monkeypatch.setattr("assay.generate.Background", lambda **_: Background(is_worthwhile=False))
         monkeypatch.setattr("assay.check.kernel.run_here", emulator.run_calls)
         monkeypatch.setattr("assay.check.selftest.trial._run", self.run_selftest)
 
