@@ -15,7 +15,7 @@ from assay.onnx.ops.common import Lowering, np
 from assay.onnx.ops.convolution import conv_geometry
 from assay.onnx.ops.quantisation import quantised, single
 from assay.onnx.ops.table import lowers
-from assay.onnx.ops.windows import require_image
+from assay.onnx.ops.windows import require_image, with_fixed_channels
 from assay.ops import Broadcast, Conv, IntegerMatmul, Restride, Slice, Update
 from assay.ops.integer_matmul import narrow_terms
 from assay.tracing.arrays import is_traced
@@ -48,7 +48,7 @@ def integer_matmul(node: Lowering, a: Any, b: Any, a_zero: Any, b_zero: Any) -> 
     if b.dtype == numpy.uint8:
         b, b_zero, weights = (b ^ 0x80).view(np.int8), b_zero - 128, (weights ^ 0x80).view(numpy.int8)
     trace, (depth, columns) = active(), weights.shape[-2:]
-    rows = a.reshape(math.prod(a.shape[:-1]), depth) if b.ndim == 2 else a
+    rows = a.reshape(*weights.shape[:-2], math.prod(a.shape[b.ndim - 2 : -1]), depth)
     sums = new_array(trace.add(IntegerMatmul(narrow_terms(weights)), rows.read(), b.read()))
     sums = sums.reshape(*a.shape[:-1], columns)
     column_sums = new_array(trace.data(weights.sum(-2, numpy.int32, keepdims=b.ndim > 2)))
@@ -160,6 +160,7 @@ def convolved(node: Lowering, x: Any, w: Any, x_zero: Any, w_zero: Any, attribut
     _require_codes(x, w)
     if w.ndim != x.ndim:
         raise ValueError(f"the input has {x.ndim} axes, so the weights must have {x.ndim} too, not {w.ndim}")
+    x, w = with_fixed_channels(x, w)
     b, image = new_call(), np.moveaxis(x, 1, -1)
     op = conv_geometry(image.dims, w.dims, **attributes)
     x_zero, w_zero = single(x_zero, "x_zero_point"), _by_filter(w_zero, w, "w_zero_point")

@@ -15,6 +15,7 @@ from assay.onnx.ops.interpolation import cubic_weights
 from assay.onnx.ops.lookups import picked, require_all
 from assay.onnx.ops.normalisation import per_channel
 from assay.onnx.ops.table import lowers
+from assay.onnx.ops.windows import with_fixed_channels
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.traced_scalar import from_dim
 from assay.tracing.control.loops import scan, while_loop
@@ -137,6 +138,7 @@ def deform_conv(
     offset_group: int = 1,
     **attributes: Any,
 ) -> Any:
+    x, w = with_fixed_channels(x, w)
     image = np.moveaxis(widened(x), 1, -1)
     op = conv_geometry(image.dims, w.dims, **attributes)
     (batch, channels, *space), (outputs, _, *window) = x.shape, w.shape

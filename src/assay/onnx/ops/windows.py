@@ -22,6 +22,12 @@ def require_image(x: Any) -> None:
         raise NoLowering("it has no lowering for more than 3 spatial axes")
 
 
+def with_fixed_channels(x: Any, w: Any) -> tuple[Any, Any]:
+    """A convolution is made for its filters and its channels, even if the model declares them dynamic."""
+    fixed = new_call().fixed
+    return x.reshape(x.shape[0], fixed(x.dims[1]), *x.shape[2:]), w.reshape(*map(fixed, w.dims))
+
+
 def channels_first(value: Value) -> Any:
     return new_array(new_call().move_axis(value, -1, 1))
 
