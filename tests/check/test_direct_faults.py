@@ -42,12 +42,17 @@ FAULTS = {
     "no padding on the right": ("wide", ENDS, "extent(across.source))", "extent(across.source) + 1)"),
     "a wrong copy at the border": ("first", (Table, "_patch"), "< length.to(U64)", "< (length - 1).to(U64)"),
     "a forgotten pass": ("wide", (Windows, "_pass"), "b.when(k > 0)", "b.when(k < 0)"),
-    "a later task": ("one tap", (Windows, "phases"), "row_block * rows", "b.minimum(row_block, 1) * rows"),
+    "a later task": (
+        "one tap",
+        (Windows, "phases"),
+        "row_block * own_rows",
+        "b.minimum(row_block, 1) * own_rows",
+    ),
     "a later task, small images": (
         "small",
         (Windows, "phases"),
-        "row_block * rows",
-        "row_block * (rows + 1)",
+        "row_block * own_rows",
+        "row_block * (own_rows + 1)",
     ),
     "a lost last row": (
         "one tap",
