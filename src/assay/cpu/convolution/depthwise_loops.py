@@ -6,6 +6,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 from assay.cpu.access import Position
@@ -67,9 +68,17 @@ class Layout:
                 found[pixel * self.last.stride + tap * self.last.dilation].append((pixel, tap))
         return dict(sorted(found.items()))
 
+    def may_be_outside(self, pixels: int, ahead: int) -> bool:
+        """Whether that input column of some block is padding. Blocks start at multiples of `pixels`."""
+        last, first = self.last, ahead - self.last.before
+        final = first + (ceil_divide(extent(self.column), pixels) - 1) * pixels * last.stride
+        highest = extent(last.source) - 1 - (extent(last.tap) - self.taps_together) * last.dilation
+        margins = first, final, highest - first, highest - final
+        return not all(isinstance(margin, int) and margin >= 0 for margin in margins)
+
 
 class DepthwiseLoops(RowLoops):
-    """Each input column is loaded once for all that read it, behind a branch that skips the padding."""
+    """Each input column is loaded once for all that read it, behind a branch if it may be padding."""
 
     def __init__(self, layout: Layout, pixels: int, vectors: int) -> None:
         self.layout, self.pixels, self.vectors = layout, pixels, vectors
@@ -191,7 +200,8 @@ class DepthwiseLoops(RowLoops):
             ]
             for ahead, readers in layout.readers(self.pixels).items():
                 distance = size(ahead * step_of(x, last.source))
-                with b.when((first + ahead).to(U64) < size(extent(last.source)).to(U64)):
+                exists = (first + ahead).to(U64) < size(extent(last.source)).to(U64)
+                with b.when(exists) if layout.may_be_outside(self.pixels, ahead) else nullcontext():
                     for vector, value in enumerate(load(b.offset(inputs, distance, dtype), x)):
                         for pixel, which in readers:
                             total = sums[pixel][vector]
@@ -212,15 +222,18 @@ class DepthwiseLoops(RowLoops):
         b, scope, lanes = self.b, self.scope, self.layout.lanes
         channel, line = new_axis(self.vectors * lanes), Buffer(self.dtype, self.vectors * lanes)
         scope.values |= {_COLUMN: column, _CHANNEL: first_channel}
-        for pixel, totals in enumerate(sums):
-            stage = replace(self.epilogue(Element(line, channel.dim), pixel, channel.dim), axes=(channel,))
-            plan = plan_stage(stage, self.machine, 1)
-            plan = replace(
-                plan, copies=dict.fromkeys(plan.vectors, max(self.vectors * lanes // plan.lanes, 1))
-            )
-            with b.when(count > pixel):
-                # No loop is left to index this array, so LLVM keeps it in registers.
-                scope.pointers[line] = array = b.local_array(self.vectors * lanes * self.dtype.size)
-                for vector, total in enumerate(totals):
-                    b.store(array, vector * lanes, total)
-                emit_stage(scope, stage, plan)
+        width = extent(self.layout.column)
+        # So many pixels are in every block, and share one branch.
+        certain = (width % self.pixels or self.pixels) if isinstance(width, int) else 1
+        for first, *others in (range(certain), *([pixel] for pixel in range(certain, self.pixels))):
+            with b.when(count > first):
+                for pixel in (first, *others):
+                    stage = self.epilogue(Element(line, channel.dim), pixel, channel.dim)
+                    stage = replace(stage, axes=(channel,))
+                    plan = plan_stage(stage, self.machine, 1)
+                    copies = dict.fromkeys(plan.vectors, max(self.vectors * lanes // plan.lanes, 1))
+                    # No loop is left to index this array, so LLVM keeps it in registers.
+                    scope.pointers[line] = array = b.local_array(self.vectors * lanes * self.dtype.size)
+                    for vector, total in enumerate(sums[pixel]):
+                        b.store(array, vector * lanes, total)
+                    emit_stage(scope, stage, replace(plan, copies=copies))
