@@ -134,6 +134,16 @@ def test_a_short_loop_with_growing_state_is_written_out():
     assert compare(growing("n"), {"x": sample((2, 3))}, WEIGHTS | {"n": np.array(3)}).compiles == 1
 
 
+def test_a_constant_optional_reaches_a_loop_that_python_drives():
+    nodes = [
+        node("Optional", "w", "maybe"),
+        node("OptionalGetElement", "maybe", "start"),
+        loop("n yes start", "y", [node("Concat", "h x", "next", axis=0)], "h", "next"),
+    ]
+    with pytest.warns(assay.AssayWarning, match="Loop as a host call"):
+        compare(nodes, {"x": sample((2, 3))}, WEIGHTS | {"n": np.array(40)}, outputs=["y"], strict=False)
+
+
 def test_python_drives_a_long_loop_with_growing_state():
     feeds = [{"x": sample((2, 3)), "n": np.array(n)} for n in (40, 70)]
     with pytest.warns(assay.AssayWarning, match="Loop as a host call.*its state changes"):
@@ -156,7 +166,7 @@ def test_a_growing_sequence_stops_recompiling():
     ]
     with pytest.warns(assay.AssayWarning, match="Loop as a host call"):
         compared = compare(nodes, {"x": sample(2), "n": np.array(100)}, WEIGHTS, strict=False)
-    assert compared.compiles <= 10
+    assert compared.compiles <= 11  # eight lengths, then any length, and the nodes on each side of the loop
 
 
 SCANNED = [node("Add", "h a", "partial"), node("Mul", "partial b", "next"), node("Neg", "next", "out")]

@@ -70,3 +70,15 @@ def test_from_the_sizes_of_an_input():
     session, long = compare(nodes, [{"x": sample(n)} for n in (2, 3)]).session, sample(100_000)
     with refused("Expand"):
         session.run(None, {"x": long})
+
+
+@pytest.mark.parametrize("op", ["Add", "MatMul"])
+@pytest.mark.parametrize("is_output", [True, False])
+def test_from_a_column_and_a_row_with_code_for_all_sizes(op, is_output):
+    nodes = [node(op, "column row", "culprit")]
+    if not is_output:
+        nodes += [node("MatMul", "culprit culprit", "square"), node("ReduceMax", "square", "y")]
+    *small, huge = ({"column": sample((n, 1)), "row": sample((1, n))} for n in (2, 3, TERABYTES))
+    session = compare(nodes, small).session
+    with refused(op):
+        session.run(None, huge)

@@ -74,6 +74,6 @@ def _needed(nodes: Sequence[Node], outputs: Sequence[str]) -> list[Node]:
 
 
 def _may_vary(node: Node) -> bool:
-    """Control flow counts, since it may need steps of its own."""
+    """Control flow counts, since it may need steps of its own. The reference makes an optional a list."""
     is_training = node.op == "Dropout" and len(node.inputs) > 2 and bool(node.inputs[2])
-    return node.op in _RANDOM or is_training or bool(node.graphs)
+    return node.op in _RANDOM or node.op == "Optional" or is_training or bool(node.graphs)

@@ -17,7 +17,7 @@ from assay.onnx.values import entered, is_narrow
 from assay.tracing.arrays import Trace, TracedArray, TracedScalar
 from assay.tracing.arrays.found_sizes import size_as_value
 from assay.tracing.arrays.prelude import input_name
-from assay.tracing.arrays.sizes import FOUND, LARGEST_PASSED, PASSED, mentions
+from assay.tracing.arrays.sizes import FOUND, LARGEST_PASSED, mentions
 from assay.tracing.arrays.state import NoLowering
 from assay.tracing.arrays.traced_array import new_array
 from assay.tracing.arrays.traced_scalar import passed_dim
@@ -58,16 +58,15 @@ class SegmentTrace(Trace):
     def require_room(self, dims: Shape, itemsize: int, *, may_grow: bool = False) -> None:
         """Refuses a tensor that can't fit in memory.
 
-        Later runs are held to that too if a size is a number from the feed, or if the tensor `may_grow` far
-        past those that it is made of. The guard is Python, whose products don't overflow.
+        A guard holds later runs to that too. It is Python, whose products don't overflow. Where the data
+        decides a size, compiled code tests it, and only if the tensor `may_grow` far past its operands.
         """
         sizes = self.sizes
         if all(type(dim) is int for dim in dims):
             return refuse_past_memory(cast(tuple[int, ...], dims), itemsize)
         if not any(mentions(dim, FOUND) for dim in dims):
             refuse_past_memory([sizes.example(dim) for dim in dims], itemsize)
-            if may_grow or any(mentions(dim, PASSED) for dim in dims):
-                count = sizes.resolve(product(dim for dim in dims if dim != 0))
+            if not isinstance(count := sizes.resolve(product(dim for dim in dims if dim != 0)), int):
                 limit = 2**59 if 0 in dims else memory_bytes()
                 self.prelude.guard(f"{sizes.source(count)} <= {limit // itemsize}")
         elif may_grow:
