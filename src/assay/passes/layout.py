@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from assay.ir.size import Shape, Symbol, estimate, substitute
 from assay.kernels.expr import Convolution, Element, Hints, Pick, Reduction, points, postorder
@@ -34,6 +35,23 @@ def _spread(read: Element, axis: Symbol, hints: Hints) -> int:
     first = substitute(read.offset, dict.fromkeys(read.axes - {axis}, 0))
     average = estimate(substitute(first, {axis: steps}) - read.start, hints) // max(steps, 1)
     return stride(read.offset, axis, hints) or average
+
+
+def order_of_pieces(
+    stages: Sequence[Stage], shapes: Sequence[Shape], axis: int, hints: Hints
+) -> list[int] | None:
+    """For a concatenation: the order that suits most of it. A stage has a loop for each size but 1."""
+    votes: Counter[tuple[int, ...]] = Counter()
+    for stage, shape in zip(stages, shapes, strict=True):
+        loops = iter(stage.axes)
+        index = tuple(0 if size == 1 else next(loops).dim for size in shape)
+        # A flat piece, as in a stack, does not show where the axis belongs.
+        order = None if shape[axis] == 1 else order_of_reads(stage, index, hints)
+        long = (at for at in order or range(len(shape)) if at == axis or shape[at] != 1)
+        votes[tuple(long)] += estimate(shape[axis], hints)
+    ((winner, _),) = votes.most_common(1)
+    rest = [at for at in range(len(shapes[0])) if at not in winner]
+    return None if list(winner) == sorted(winner) else [*rest, *winner]
 
 
 def _order_of_product(
