@@ -55,12 +55,13 @@ NEW_ARRAY = Function(
     "PyArray_NewFromDescr", (POINTER, POINTER, INT, POINTER, POINTER, POINTER, INT, POINTER), POINTER
 )
 SAME_DTYPE = Function("PyArray_EquivTypes", (POINTER, POINTER), INT)  # only its low byte is set
+SET_BASE = Function("PyArray_SetBaseObject", (POINTER, POINTER), INT)  # it takes the reference
 SET_ALLOCATOR = Function("PyDataMem_SetHandler", (POINTER,), POINTER)
 # Positions in NumPy's table of functions, which its stable ABI fixes.
-_NUMPY_FUNCTIONS = {NEW_SCALAR: 60, NEW_ARRAY: 94, SAME_DTYPE: 182, SET_ALLOCATOR: 304}
+_NUMPY_FUNCTIONS = {NEW_SCALAR: 60, NEW_ARRAY: 94, SAME_DTYPE: 182, SET_BASE: 282, SET_ALLOCATOR: 304}
 
 _OBJECTS = {"array_type": np.ndarray, "float_type": float, "int_type": int, "bool_type": bool}
-_SINGLETONS = {"not_implemented": NotImplemented, "true_object": True}
+_SINGLETONS = {"not_implemented": NotImplemented, "true_object": True, "none_object": None}
 
 
 def field(b: Builder, instance: Value, name: str) -> Value:
@@ -77,11 +78,18 @@ def _api(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
+def capsule_address(capsule: object, name: bytes | None) -> int:
+    return int(
+        _api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(capsule, name)
+    )
+
+
 @functools.cache
 def addresses() -> dict[str, int]:
     """Where each function and object named above is in this process."""
-    read_capsule = _api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    table = ctypes.cast(read_capsule(np._core.multiarray._ARRAY_API, None), ctypes.POINTER(ctypes.c_size_t))  # type: ignore[attr-defined]
+    table = ctypes.cast(
+        capsule_address(np._core.multiarray._ARRAY_API, None), ctypes.POINTER(ctypes.c_size_t)
+    )  # type: ignore[attr-defined]
     return {
         **{
             f.name: ctypes.cast(ctypes.pythonapi[f.name], ctypes.c_void_p).value or 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 
 from assay import config
@@ -11,12 +12,13 @@ from assay.cache import Key, store
 from assay.llvm.machine import LOCK, Library, host, object_code
 from assay.llvm.module import module_text
 from assay.llvm.toolchain import Toolchain, toolchain
+from assay.loops.code import Function
 from assay.records import dataclass
 from assay.runtime import cpython
 from assay.runtime.allocator import AllocatorState, allocator_functions
 from assay.runtime.arrays import array_functions
 from assay.runtime.runner import PARALLEL_FOR_POINTER, runner_functions
-from assay.runtime.threads import PARALLEL_FOR, PoolState, parallel_for
+from assay.runtime.threads import OPENMP_FUNCTIONS, PARALLEL_FOR, PoolState, openmp_parallel_for, parallel_for
 from assay.target import TARGETS, Target, runnable_targets
 
 
@@ -74,6 +76,20 @@ class Runtime:
         self.parallel_for.value = self._library[PARALLEL_FOR.name]
         cpython.keep_for_ever(self)
         os.register_at_fork(after_in_child=self._after_fork)
+
+    def extend(self, function: Function, imports: Mapping[str, int]) -> int:
+        """The address of a function that only some processes need. It stays for good."""
+        target = plain_target()
+        with LOCK:
+            code = object_code(module_text([function], target), target, optimise=False)
+            library = Library([code], [function.name], self.addresses | dict(imports))
+        cpython.keep_for_ever(library)
+        return library[function.name]
+
+    def share_openmp(self, library: ctypes.CDLL) -> None:
+        """From now on, uses the threads of a framework's OpenMP: two spinning pools ruin each other."""
+        imports = {f.name: ctypes.cast(library[f.name], ctypes.c_void_p).value or 0 for f in OPENMP_FUNCTIONS}
+        self.parallel_for.value = self.extend(openmp_parallel_for(plain_target(), self.pool.threads), imports)
 
     def _after_fork(self) -> None:
         self.pool.reset()

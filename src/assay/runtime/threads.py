@@ -39,6 +39,11 @@ _CREATE = Function("pthread_create", (POINTER, POINTER, POINTER, POINTER), INT)
 _YIELD = Function("sched_yield", (), INT)
 _CLOCK = Function("clock_gettime", (INT, POINTER), INT)
 
+_OPENMP_RUN = Function("GOMP_parallel", (POINTER, POINTER, INT, INT))
+_OPENMP_MEMBER = Function("omp_get_thread_num", (), INT)
+_OPENMP_TEAM_SIZE = Function("omp_get_max_threads", (), INT)
+OPENMP_FUNCTIONS = (_OPENMP_RUN, _OPENMP_MEMBER, _OPENMP_TEAM_SIZE)
+
 
 class PoolState:
     symbol = "pool_state"
@@ -94,19 +99,8 @@ def parallel_for(target: Target) -> Function:
 
     with b.loop(_read(b, _STARTED), threads) as worker:
         b.call(_CREATE, b.local_array(16), null(b), b.address(_worker(target, work)), worker.to(ADDRESS))
-    for position, value in (
-        (_STARTED, b.maximum(_read(b, _STARTED), threads)),
-        (_WORKERS, threads),
-        (_FUNCTION, function),
-        (_ARGUMENTS, arguments),
-        (_STATUS, b.constant(0)),
-    ):
-        b.store(_word(b, position), 0, value)
-    with b.loop(0, threads) as worker:
-        for end in (0, 1):
-            b.store(
-                _word(b, _RANGES + worker * _LINE), end, (count * (worker + end) + threads - 1) // threads
-            )
+    b.store(_word(b, _STARTED), 0, b.maximum(_read(b, _STARTED), threads))
+    _post(b, _word(b, 0), threads)
     b.atomic("exchange", _word(b, _OPEN), 1)
     b.atomic("add", _word(b, _GENERATION), 1)
     with b.when(_read(b, _SLEEPERS).ne(0)):
@@ -114,7 +108,7 @@ def parallel_for(target: Target) -> Function:
         b.call(_LOCK, _word(b, _MUTEX))
         b.call(_UNLOCK, _word(b, _MUTEX))
         b.call(_WAKE_ALL, _word(b, _CONDITION))
-    b.call(work, 0)
+    b.call(work, _word(b, 0), 0)
 
     b.atomic("exchange", _word(b, _OPEN), 0)
     spins = b.variable(0)
@@ -130,19 +124,56 @@ def parallel_for(target: Target) -> Function:
     return b.function
 
 
+def openmp_parallel_for(target: Target, pool_threads: int) -> Function:
+    """The same, on the caller's OpenMP team. Work that wants more threads than that has goes to our own pool.
+
+    The team always has its full size, since OpenMP ends the threads that a smaller one leaves out.
+    """
+    member = Builder(target, "member", (POINTER,))
+    member.call(_work(target), member.arguments[0], member.call(_OPENMP_MEMBER).to(I64))
+    member.ret()
+
+    b = Builder(target, "openmp_parallel_for", PARALLEL_FOR.parameters, WORD)
+    count, threads = b.arguments[2], b.minimum(b.arguments[3], pool_threads)
+    with b.when((count < 2) | (threads < 2) | (threads > b.call(_OPENMP_TEAM_SIZE).to(I64))):
+        b.ret(b.call(PARALLEL_FOR, *b.arguments))
+    state = b.local_array(8 * (_RANGES + _LINE * pool_threads))
+    _post(b, state, threads)
+    b.call(_OPENMP_RUN, b.address(member.function), state, 0, 0)
+    b.ret(b.atomic("load", b.offset(state, _STATUS, I64)))
+    return b.function
+
+
+def _post(b: Builder, state: Value, threads: Value) -> None:
+    """Writes the job that `b`, a `parallel_for`, is called with."""
+    function, arguments, count, _ = b.arguments
+    for position, value in (
+        (_WORKERS, threads),
+        (_FUNCTION, function),
+        (_ARGUMENTS, arguments),
+        (_STATUS, b.constant(0)),
+    ):
+        b.store(state, position, value)
+    with b.loop(0, threads) as worker:
+        for end in (0, 1):
+            b.store(
+                state, worker * _LINE + (_RANGES + end), (count * (worker + end) + threads - 1) // threads
+            )
+
+
 def _work(target: Target) -> Function:
-    b = Builder(target, "work", (WORD,))
-    (worker,) = b.arguments
-    function, arguments = (b.load(_word(b, position), 0, ADDRESS) for position in (_FUNCTION, _ARGUMENTS))
-    threads = _read(b, _WORKERS)
+    b = Builder(target, "work", (POINTER, WORD))
+    state, worker = b.arguments
+    function, arguments = (b.load(state, position, ADDRESS) for position in (_FUNCTION, _ARGUMENTS))
+    threads = b.atomic("load", b.offset(state, _WORKERS, I64))
     with b.loop(0, b.select(worker < threads, threads, 0)) as turn:
-        tasks = _word(b, _RANGES + (worker + turn) % threads * _LINE)
+        tasks = b.offset(state, _RANGES + (worker + turn) % threads * _LINE, I64)
         with b.repeat():
             task = b.atomic("add", tasks, 1)
             b.break_if(task >= b.load(tasks, 1, I64))
             status = b.call(TASK, arguments, task, worker, through=function)
             with b.when(status.ne(0), rare=True):
-                b.atomic("exchange", _word(b, _STATUS), status)
+                b.atomic("exchange", b.offset(state, _STATUS, I64), status)
     return b.function
 
 
@@ -153,7 +184,7 @@ def _worker(target: Target, work: Function) -> Function:
         # The caller closes a job and then waits for those inside, so the job can't change under us.
         b.atomic("add", _word(b, _INSIDE), 1)
         with b.when(_read(b, _OPEN).ne(0)):
-            b.call(work, b.arguments[0].to(I64))
+            b.call(work, _word(b, 0), b.arguments[0].to(I64))
         b.atomic("add", _word(b, _INSIDE), -1)
 
         deadline = now(b) + _SPIN_NANOSECONDS

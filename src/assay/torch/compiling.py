@@ -31,7 +31,7 @@ def backend(
         return module.forward
     context = TracingContext.get()
     # Dynamo enters a module of PyTorch's own through a wrapper.
-    names = (code.co_qualname for code in context.traced_code if "/_dynamo/" not in code.co_filename)
+    names = (code.co_qualname for code in context.traced_code[:1] if "/_dynamo/" not in code.co_filename)
     function = next(names, "the model")
 
     def compiler(role: str) -> Callable[..., Runner]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 
 from assay.ir import dtypes
 from assay.ir.graph import Array
+from assay.runtime.dlpack import Viewer
 from assay.tracing.arrays.state import NoLowering
 
 ELEMENTS = {
@@ -33,11 +35,22 @@ def require_plain(tensor: torch.Tensor) -> None:
         raise NoLowering("a tensor is a negated view")
 
 
-def to_array(tensor: torch.Tensor) -> Array:
+@functools.cache
+def viewer() -> Viewer:
     """Not `Tensor.numpy`, after which PyTorch would refuse to resize the tensor's storage."""
-    if tensor.dtype is torch.bfloat16:
-        return np.from_dlpack(tensor.detach().view(torch.int16)).view(dtypes.BF16.numpy)
-    return np.from_dlpack(tensor.detach())
+    return Viewer(torch.Tensor)
+
+
+def to_array(tensor: torch.Tensor) -> Array:
+    viewer().admit(ELEMENTS[tensor.dtype])
+    if (array := viewer().arrays(tensor)[0]) is None:
+        raise NoLowering("a tensor has no memory of its own, or over 64 axes")
+    return array
+
+
+def resolved(gradient: torch.Tensor) -> torch.Tensor:
+    """Autograd may hand over zeros or a negation that are not in memory, and no guard of Dynamo's sees it."""
+    return torch.zeros_like(gradient) if gradient._is_zerotensor() else gradient.resolve_neg()
 
 
 def to_tensor(array: Array) -> torch.Tensor:

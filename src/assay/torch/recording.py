@@ -8,18 +8,16 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 
 from assay.counters import count
-from assay.ir.graph import Value
-from assay.torch.crossing import to_array, to_tensor
+from assay.torch.crossing import viewer
 from assay.torch.frozen import Freezer
-from assay.torch.layouts import layout_of
 from assay.torch.ops.table import InPython
+from assay.torch.outputs import Outputs
 from assay.torch.plan import Plan, aten
 from assay.torch.scope import Scope
 from assay.torch.trace import GraphTrace
 from assay.tracing.arrays import Recipe, Untraceable
 from assay.tracing.arrays.prelude import input_name
 from assay.tracing.arrays.state import NoLowering
-from assay.tracing.arrays.traced_array import new_array
 
 # Takes `args` and `made`. It adds its results to `made`, or does nothing and returns False if they don't fit.
 Run: TypeAlias = Callable[[list[Any], dict[int, Any]], bool]
@@ -71,27 +69,22 @@ def _traced(trace: GraphTrace, start: int, stop: int) -> Traced:
             break
         end += 1
 
-    leaves: list[Any] = []
-    endings: list[str] = []  # for each leaf, the statement that passes it on
     name = trace.prelude.name
+    outputs = Outputs(trace)
     for node in plan.passed_on(start, end):
-        value = scope.values[node]
-        if type(value) is Value:
-            order, finish = layout_of(plan, node)
-            tensor = f"{name(to_tensor)}({{}})"
-            leaves.append(new_array(value, order))
-            endings.append(f"{plan.place(node)} = {f'{name(finish)}({tensor})' if finish else tensor}")
-        else:
-            leaves.append(value)
-            endings.append(f"{plan.place(node)} = {{}}")
-    fetches = [f"{variable} = {name(to_array)}({source})" for variable, source in trace.tensors.items()]
-    fetches += [f"{variable} = {source}" for variable, source in trace.numbers.items()]
+        outputs.add(node, scope.values[node])
+    trace.prelude.guard(f"{name(torch.get_num_threads)}() == {torch.get_num_threads()}")
+    fetches = [
+        f"[{', '.join(trace.tensors)}] = {name(viewer().arrays)}({', '.join(trace.tensors.values())})",
+        *(f"{variable} = {source}" for variable, source in trace.numbers.items()),
+        *outputs.allocations(),
+    ]
     variables = [input_name(number) for number in range(len(trace.examples))]
-    recipe = trace.finish(leaves)
+    recipe = trace.finish(outputs.leaves)
     if not recipe.graph.outputs and not any(node.op.has_effect for node in recipe.graph.nodes):
         raise InPython("it makes no tensor")
 
     lines, results = recipe.source(variables, call="call", miss="return False")
-    body = [*fetches, *lines, *(ending.format(x) for ending, x in zip(endings, results, strict=True))]
-    source = "\n    ".join(["def run(args, made):", *body, "return True"])
+    body = ["try:", *(f"    {line}" for line in fetches), "except Exception: return False", *lines]
+    source = "\n    ".join(["def run(args, made):", *body, *outputs.handovers(results), "return True"])
     return Traced(start, end, recipe, source, recipe.namespace, trace.held)

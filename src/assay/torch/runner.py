@@ -81,14 +81,21 @@ class Runner:
             for step in steps:
                 if step not in tried and step.run(args, made):
                     return step
+            for step in steps:
+                if step.guard and self._freezer.is_stale(step.guard):
+                    self._drop(step)
             step = self._new_step(position, args, made)
-            self._steps[position] = (*steps, step)
+            self._steps[position] = (*self._steps.get(position, ()), step)
             if isinstance(step, Segment):  # under the lock, so that threads don't each check it
                 if not step.run(args, made):
                     raise InternalError(f"{self.name} does not fit the inputs that it was compiled for")
                 return step
         step.run(args, made)
         return step
+
+    def _drop(self, step: Step) -> None:
+        """It takes no lock, as the collector may call it. A step that stays by a race is harmless."""
+        self._steps[step.start] = tuple(x for x in self._steps.get(step.start, ()) if x is not step)
 
     def _new_step(self, position: int, args: list[Any], made: dict[int, Any]) -> Step:
         plan = self._plan
@@ -101,7 +108,7 @@ class Runner:
         except NoLowering as cause:
             return self._host_step(position, position + 1, str(cause))
         try:
-            return Segment(plan, traced, self.name, self._options, self._freezer)
+            return Segment(plan, traced, self.name, self._options, self._drop)
         except Exception as fault:
             is_meant = isinstance(fault, AssayError | AssayWarning | MemoryError)
             if self._options.strict or (is_meant and not isinstance(fault, InternalError)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,14 +10,16 @@ import torch
 from assay.compile import Compiled, compile_graph
 from assay.counters import count
 from assay.torch.eager import eager_function
-from assay.torch.frozen import Freezer
+from assay.torch.frozen import Guard
 from assay.torch.options import Options
 from assay.torch.plan import Plan
 from assay.torch.recording import Run, Traced
+from assay.torch.threads import share_pool
 
 
 class Step:
     run: Run
+    guard: Guard | None = None
 
     def __init__(self, plan: Plan, start: int, end: int) -> None:
         self.start, self.end = start, end
@@ -51,7 +54,11 @@ class EagerStep(Step):
 
 
 class Segment(Step):
-    def __init__(self, plan: Plan, traced: Traced, name: str, options: Options, freezer: Freezer) -> None:
+    def __init__(
+        self, plan: Plan, traced: Traced, name: str, options: Options, gone: Callable[[Step], object]
+    ) -> None:
+        """`gone` hears when a frozen tensor is deleted."""
+        share_pool()
         super().__init__(plan, traced.start, traced.end)
         self.compiled: Compiled = compile_graph(
             traced.recipe.graph,
@@ -62,11 +69,12 @@ class Segment(Step):
             tune=options.tune,
             threads=torch.get_num_threads(),
         )
-        self._traced, self._guard = traced._replace(held={}), traced.held and freezer.guard(traced.held)
+        self.guard = Guard(traced.held, lambda: gone(self)) if traced.held else None
+        self._traced = traced._replace(held={})
         self._use(self.compiled.call)
         if self.compiled.checked:
             self.compiled.checked.settled = self._use
 
     def _use(self, call: Any) -> None:
-        run, guard = self._traced.bind(call), self._guard
-        self.run = (lambda args, made: guard(args) and run(args, made)) if callable(guard) else run
+        run, guard = self._traced.bind(call), self.guard
+        self.run = (lambda args, made: guard(args) and run(args, made)) if guard else run

@@ -9,7 +9,7 @@ from torch import fx
 
 from assay.ir.graph import Array, Value
 from assay.ir.size import Dim
-from assay.torch.crossing import require_plain, to_array
+from assay.torch.crossing import require_plain, resolved, to_array
 from assay.torch.eager import eager_function
 from assay.torch.frozen import Freezer
 from assay.torch.plan import Plan, meta
@@ -31,6 +31,10 @@ class GraphTrace(Trace):
         self._args, self._made, self._freezer = args, made, freezer
         self._dims: dict[Any, Dim] = {}  # by PyTorch's expression for each
 
+    def __exit__(self, *raised: Any) -> None:
+        self._args, self._made, self.held = [], {}, {}  # or they would wait for the collector
+        super().__exit__(*raised)
+
     def captured(self, array: Array) -> TracedArray:
         """Every real array that a lowering uses is a constant."""
         return new_array(self.data(array))
@@ -44,7 +48,11 @@ class GraphTrace(Trace):
         if place is not None and isinstance(real, torch.Tensor) and self._freezer.takes(place, real):
             require_plain(real)
             self.held[place] = real
-            return self.data(to_array(real))
+            return self.data(to_array(real.detach()))  # so that the parameter itself can be deleted
+        if isinstance(real, torch.Tensor) and node.name.startswith("tangents"):
+            return self._enter(
+                node, resolved(real), f"{self.prelude.name(resolved)}({self.plan.place(node)})"
+            )
         return self._enter(node, real, self.plan.place(node))
 
     def fetch_view(self, node: fx.Node) -> Any:
