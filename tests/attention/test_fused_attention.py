@@ -19,6 +19,8 @@ from assay.target import TARGETS
 
 pytestmark = pytest.mark.filterwarnings("error::assay.AssayWarning", "ignore::RuntimeWarning")
 
+LOWER, POSITIONS = assay.constant(np.tri(1536, dtype=bool)), assay.constant(np.arange(1536) + 5)
+
 
 def arrays(heads=3, queries=50, keys=50, size=16, columns=None, dtype="float32"):
     rng = np.random.default_rng(0)
@@ -49,6 +51,14 @@ def added(q, k, v):
 
 def large_negative(q, k, v):
     return softmax(q @ k.mT + (1 - tri(q, k).astype(q.dtype)) * -1e10) @ v
+
+
+def stored_triangle(q, k, v):
+    return softmax(np.where(LOWER[: q.shape[1], : k.shape[1]], q @ k.mT, -np.inf)) @ v
+
+
+def stored_ranges(q, k, v):
+    return softmax(np.where(POSITIONS[:, None] >= POSITIONS, q @ k.mT, -np.inf)) @ v
 
 
 def window(q, k, v):
@@ -183,7 +193,7 @@ def test_extreme_weights_and_values():
         np.testing.assert_allclose(compiled(q, k, v), plain(q, k, v), rtol=1e-5)
 
 
-@pytest.mark.parametrize("function", [causal, added, large_negative])
+@pytest.mark.parametrize("function", [causal, added, large_negative, stored_triangle, stored_ranges])
 def test_hidden_keys_are_left_out(function, monkeypatch):
     counted, original = np.zeros(1, np.int64), blocks.Blocks.visible
 
@@ -195,6 +205,33 @@ def test_hidden_keys_are_left_out(function, monkeypatch):
     monkeypatch.setattr(blocks.Blocks, "visible", counting)
     assay.jit(function, strict=True, check="off")(*arrays(1, 1536, 1536))
     assert 0.5 < counted[0] / 1536**2 < 0.56
+
+
+MASKS = {
+    "a later diagonal": np.tri(130, 140, 10, dtype=bool),
+    "the upper half": ~np.tri(130, 140, 2, dtype=bool),
+    "nearly a triangle": np.tri(130, 140, dtype=bool) ^ np.eye(130, 140, -129, dtype=bool),
+    "a range": np.arange(140) - 3,
+    "nearly a range": np.minimum(np.arange(140), 120),
+}
+
+
+@pytest.mark.parametrize("name", MASKS)
+def test_stored_masks_keep_their_meaning(name):
+    stored = assay.constant(MASKS[name])
+
+    def masked(q, k, v):
+        seen = stored if stored.ndim == 2 else stored <= np.arange(130)[:, None]
+        return softmax(np.where(seen, q @ k.mT, -np.inf)) @ v
+
+    arguments = arrays(2, 130, 140)
+    np.testing.assert_allclose(assay.jit(masked, strict=True)(*arguments), masked(*arguments), atol=2e-5)
+
+
+def test_no_weight_is_subnormal(each_target):
+    q, k, v = (np.zeros((1, 16, 16), np.float32) for _ in range(3))
+    q[..., 0], k[0, 1:, 0], v[0, 1:] = 4, -95, 1e30
+    assert plain(q, k, v).all() and not assay.jit(plain, strict=True, check="off")(q, k, v).any()
 
 
 def test_every_candidate(monkeypatch):

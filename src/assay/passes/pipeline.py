@@ -8,6 +8,7 @@ from assay.ir.graph import Graph, map_regions
 from assay.passes.contract_multiply_add import contract_multiply_add
 from assay.passes.drop_unused_stacks import drop_unused_stacks
 from assay.passes.expand_thin_matmuls import expand_thin_matmuls
+from assay.passes.find_positions import find_positions
 from assay.passes.fold_constants import fold_constants
 from assay.passes.fuse_attention import fuse_attention
 from assay.passes.gather_before_widening import gather_before_widening
@@ -28,6 +29,7 @@ GRAPH_PASSES: tuple[Callable[[Graph], Graph], ...] = (
     share_subexpressions,
     remove_dead_code,  # contraction counts the uses of each product
     fuse_attention,  # it too counts uses, and must see `x - x.max()` before that is contracted
+    find_positions,  # in the scores of fused attention
     contract_multiply_add,  # after sharing: two copies of a product must round alike
     remove_dead_code,
     move_complex_to_host,  # last, so that only live ops count as host calls

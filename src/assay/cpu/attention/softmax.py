@@ -38,6 +38,12 @@ def _exp_to_one(x: Value) -> Value:
     return n.power() * polynomial(r, (1.0, 1.0, *numbers("exp", x)))
 
 
+def _normal_exp(x: Value) -> Value:
+    """0 in place of a subnormal result, which on Intel's CPUs would stall each product that it enters."""
+    floor = math.log(np.finfo(x.dtype.numpy).smallest_normal)
+    return _exp(x.builder.select(x < floor, -math.inf, x))
+
+
 def _gains_from_short_exp(target: Target, dtype: DType) -> bool:
     """AVX-512 scales in one instruction anyway."""
     return target.has_fma and target.vector_bytes < 64 and target.most_lanes("exp", dtype.name) is None
@@ -94,7 +100,8 @@ def weigh(target: Target, dtype: DType, vectors: int, is_plain: bool) -> Functio
     b = Builder(target, "weigh", (POINTER, INDEX, POINTER, INDEX))
     panel, (scores, keys, state, columns) = _Panel(b, dtype, vectors), b.arguments
     is_short, width = not is_plain and _gains_from_short_exp(target, dtype), vectors * panel.lanes
-    exp, together = _exp_to_one if is_short else _exp, max(_SIDE_BY_SIDE // vectors, 1)
+    exp = _exp_to_one if is_short else _exp if is_plain else _normal_exp
+    together = max(_SIDE_BY_SIDE // vectors, 1)
     for extra in range(together - 1):
         panel.store(scores, keys + extra, panel.filled(-math.inf))
     old = panel.load(state, MAXIMUM)
