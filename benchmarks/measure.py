@@ -19,6 +19,7 @@ def time_row(row: str, workers: dict[str, Worker], rounds: int, seconds: float) 
             result.errors[engine] = str(error)
         else:
             result.forms[engine], result.bytes = prepared["form"], prepared["bytes"]
+            result.extras |= {f"{engine} {title}": x for title, x in prepared.get("extras", {}).items()}
             samples[engine] = []
     # Interleaved, so that a slow spell of the machine falls on every engine alike.
     for _ in range(rounds):

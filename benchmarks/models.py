@@ -29,10 +29,13 @@ GROUPS = {
 prepared: Call | None = None
 
 
-def onnxruntime(path: Path) -> Run:
+def onnxruntime(path: Path, optimised: bool = True) -> Run:
     import onnxruntime
 
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    options = onnxruntime.SessionOptions()
+    if not optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return lambda feed: session.run(None, feed)[0]
 
 
@@ -71,13 +74,15 @@ def prepare(engine: str, row: str) -> dict[str, Any]:
     prepared = None
     name = row.partition(":")[0]
     path, feed = MODELS[name].path(), feed_of(row)
-    expected, run = onnxruntime(path)(feed), globals()[engine](path)
+    # ONNX Runtime's optimiser changes the answer of a quantised model, so a peer is only held near it.
+    expected, run = onnxruntime(path, optimised=False)(feed), globals()[engine](path)
+    # An activation that is quantised at run time moves by a whole step where it is near a tie.
+    allowed = (0.05 if engine == "assay" else 0.25) if "int8" in name else 1e-4
     if engine == "assay" and name != row:
         run(feed_of(name))
     for _ in range(2):
         error = np.linalg.norm(run(feed) - expected) / np.linalg.norm(expected)
-        # An activation that is quantised at run time moves by a whole step where it is near a tie.
-        if not error < (0.05 if "int8" in name else 1e-4):
+        if not error < allowed:
             raise ValueError(f"the answer differs from ONNX Runtime's by {error:.2g} of its norm")
     prepared = Call(engine, run, (feed,))
     return {"form": engine, "bytes": path.stat().st_size}

@@ -28,9 +28,10 @@ class Result:
     peak_bytes: dict[str, int | None] = field(default_factory=dict)
     # What a new process's first call takes over a later one, with checks on and the program in the cache.
     warm_extra_seconds: float | None = None
+    extras: dict[str, float] = field(default_factory=dict)  # further columns, by their titles
 
     def ratio(self) -> float | None:
-        peers = [seconds for engine, seconds in self.seconds.items() if engine != "assay"]
+        peers = [seconds for engine, seconds in self.seconds.items() if not engine.startswith("assay")]
         # A peer that failed might have been the fastest.
         if not peers or "assay" not in self.seconds or self.errors:
             return None

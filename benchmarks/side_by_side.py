@@ -35,11 +35,13 @@ def main(
         workers = {engine: stack.enter_context(Worker(module)) for engine in options.engines}
         results = [measure.time_row(name, workers, ROUNDS, options.seconds) for name in options.rows or rows]
 
-    table = Table("row", *(f"{engine} ms" for engine in workers), "ratio", box=box.MARKDOWN)
+    extras = dict.fromkeys(title for result in results for title in result.extras)
+    table = Table("row", *(f"{engine} ms" for engine in workers), "ratio", *extras, box=box.MARKDOWN)
     for result in results:
         times = (cell(result.seconds.get(engine), "{:.3g}", 1e3, "failed") for engine in workers)
-        table.add_row(result.row, *times, cell(result.ratio(), "{:.2f}"))
-    Console(width=140).print(table)
+        others = (cell(result.extras.get(title), "{:.4g}") for title in extras)
+        table.add_row(result.row, *times, cell(result.ratio(), "{:.2f}"), *others)
+    Console(width=200).print(table)
     ratios = {result.row: result.ratio() for result in results}
     for title, names in (groups or {}).items():
         if all(found := [ratios.get(name) for name in names]):
