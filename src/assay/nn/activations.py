@@ -40,7 +40,7 @@ def gelu(x: Any, *, approximate: bool = False) -> Array:
             result = _by_tanh(b, value)
         elif b.is_differentiated:  # the derivative of a fit would be longer, and less accurate
             forward = b.region([value.type], lambda inner, x: [_exact(inner, x), x])
-            backward = b.region([value.type] * 2, lambda inner, x, g: [inner.times(g, _slope(inner, x))])
+            backward = b.region([value.type] * 2, lambda inner, x, g: [inner.times(g, gelu_slope(inner, x))])
             result = b.add_node(CustomGradient(forward, backward, 1), value)[0]
         else:
             result = _exact(b, value)
@@ -61,7 +61,7 @@ def _exact(b: Emitter, x: Value) -> Value:
     return b.apply("multiply", _floored(b, x), _distribution(b, x))
 
 
-def _slope(b: Emitter, x: Value) -> Value:
+def gelu_slope(b: Emitter, x: Value) -> Value:
     density = b.apply("multiply", _bell(b, x), 1 / math.sqrt(2 * math.pi))
     return b.apply("add", _distribution(b, x), b.times(x, density))
 

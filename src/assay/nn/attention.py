@@ -53,7 +53,7 @@ def attention(
         factor = np.asarray(scale).astype(inner)
 
         is_differentiated = new_call().is_differentiated
-        if is_differentiated and q.shape[-2] * k.shape[-2] > _MOST_KEPT_SCORES:
+        if is_differentiated and not keeps_scores(q, k):
             arrays = q, k, v, factor, *([] if mask is None else [mask])
             result = custom_gradient(functools.partial(_recomputing, causal))(*arrays)
         else:
@@ -61,6 +61,11 @@ def attention(
                 q, k, v, factor, mask, rows=_rows(q, causal), is_differentiated=is_differentiated
             )
         return result.reshape(shape).astype(dtype.numpy, copy=False)  # type: ignore[no-any-return]
+
+
+def keeps_scores(q: Any, k: Any) -> bool:
+    """Whether a gradient may hold all the scores at once."""
+    return bool(q.shape[-2] * k.shape[-2] <= _MOST_KEPT_SCORES)
 
 
 def _checked(q: Any, k: Any, v: Any, mask: Any) -> tuple[tuple[Any, ...], Any]:

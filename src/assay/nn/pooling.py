@@ -99,23 +99,23 @@ def window_maxima(b: Emitter, image: Value, axes: Axes) -> Value:
         return _by_axes(b, "max", image, axes)
     # A clipped read repeats an element of its own window, unless the window has gaps.
     masked = [axis.dilation > 1 for axis in axes]
-    return _over_taps(b, "max", _windows(b, image, axes, masked, identity("max", image.dtype)))
+    return over_taps(b, "max", image_windows(b, image, axes, masked, identity("max", image.dtype)))
 
 
 def maxima_and_taps(b: Emitter, image: Value, axes: Axes) -> list[Value]:
     """Also the number of the first tap that holds each maximum."""
-    maxima, windows = window_maxima(b, image, axes), _windows(b, image, axes, [False] * len(axes), 0)
-    taps = [(b.positions((axis.count, axis.taps), 1), _inside(b, axis)) for axis in axes]
+    maxima, windows = window_maxima(b, image, axes), image_windows(b, image, axes, [False] * len(axes), 0)
+    taps = [(b.positions((axis.count, axis.taps), 1), taps_inside(b, axis)) for axis in axes]
     numbers = _tap_numbers(b, taps, axes, windows.shape)
     # A window whose taps all miss the image gets a number that no tap has.
-    attains = b.attains(windows, b.stretch(maxima, windows.shape, _tap_axes(windows)))
-    return [maxima, _over_taps(b, "min", b.apply("where", attains, numbers, _NO_TAP - 1))]
+    attains = b.attains(windows, b.stretch(maxima, windows.shape, tap_axes(windows)))
+    return [maxima, over_taps(b, "min", b.apply("where", attains, numbers, _NO_TAP - 1))]
 
 
 def window_sums(b: Emitter, image: Value, axes: Axes) -> list[Value]:
     if _overlap_widely(axes):
         return [_by_axes(b, "sum", image, axes)]
-    return [_over_taps(b, "sum", _windows(b, image, axes, [True] * len(axes), 0))]
+    return [over_taps(b, "sum", image_windows(b, image, axes, [True] * len(axes), 0))]
 
 
 def _overlap_widely(axes: Axes) -> bool:
@@ -135,7 +135,7 @@ def _by_axes(b: Emitter, kind: str, image: Value, axes: Axes) -> Value:
             axis = replace(axis, length=length, before=0, after=0, may_overhang=False)
         alone = [Windows(length, 1, 1, 1, 0, 0, length, False) for length in image.shape[1:-1]]
         alone[place - 1] = axis
-        image = _over_taps(b, kind, _windows(b, image, alone, [False] * len(axes), 0))
+        image = over_taps(b, kind, image_windows(b, image, alone, [False] * len(axes), 0))
     return image
 
 
@@ -146,7 +146,7 @@ def divisors(b: Emitter, sums: Value, axes: Axes, with_padding: bool) -> Value:
             fixed *= axis.taps
             continue
         low, high = (-axis.before, axis.length + axis.after) if with_padding else (0, axis.length)
-        counted = b.convert(_between(b, _places(b, axis), low, high), sums.dtype)
+        counted = b.convert(_between(b, tap_places(b, axis), low, high), sums.dtype)
         others = [other for other in range(sums.type.rank) if other != place]
         counts.append(b.stretch(b.reduce("sum", counted, [1]), sums.shape, others))
     return functools.reduce(functools.partial(b.apply, "multiply"), counts, b.number(fixed, sums.dtype))
@@ -158,23 +158,23 @@ def _with_gradient(
     """`pool` gives its result and, if only one tap of each window has a part in that, the tap's number."""
     forward = b.region([image.type], lambda inner, x: pool(inner, x, axes))
     result, *chosen = (value.type for value in forward.outputs)
-    backward = b.region([*chosen, result], lambda inner, *xs: [_gathered(inner, axes, xs[-1], *xs[:-1])])
+    backward = b.region([*chosen, result], lambda inner, *xs: [gathered(inner, axes, xs[-1], *xs[:-1])])
     return b.add_node(CustomGradient(forward, backward, 1), image)[0]
 
 
-def _gathered(b: Emitter, axes: Axes, g: Value, chosen: Value | None = None) -> Value:
+def gathered(b: Emitter, axes: Axes, g: Value, chosen: Value | None = None) -> Value:
     """For each element of the image, the sum of `g` over the windows in which it has a part."""
-    windows, taps, exist = zip(*(_covering(b, axis) for axis in axes), strict=True)
-    terms = b.widen(_read(b, g, windows))
+    windows, taps, exist = zip(*(covering(b, axis) for axis in axes), strict=True)
+    terms = b.widen(read_windows(b, g, windows))
     numbers = _tap_numbers(b, list(zip(taps, exist, strict=True)), axes, terms.shape)
     if chosen is None:
         is_due = b.apply("less", numbers, _NO_TAP)
     else:
-        is_due = b.apply("equal", numbers, _read(b, chosen, windows))
-    return b.convert(_over_taps(b, "sum", b.apply("where", is_due, terms, 0)), g.dtype)
+        is_due = b.apply("equal", numbers, read_windows(b, chosen, windows))
+    return b.convert(over_taps(b, "sum", b.apply("where", is_due, terms, 0)), g.dtype)
 
 
-def _covering(b: Emitter, axis: Windows) -> tuple[Value, Value, Value]:
+def covering(b: Emitter, axis: Windows) -> tuple[Value, Value, Value]:
     """A row for each element: the windows that may hold it, as which tap, and whether each does."""
     nearby = ceil_divide(axis.span, axis.stride)
     assert isinstance(nearby, int)
@@ -194,7 +194,7 @@ def _covering(b: Emitter, axis: Windows) -> tuple[Value, Value, Value]:
     return window, tap, b.apply("bitwise_and", is_tap, _between(b, window, 0, axis.count))
 
 
-def _windows(b: Emitter, image: Value, axes: Axes, masked: Sequence[bool], fill: float) -> Value:
+def image_windows(b: Emitter, image: Value, axes: Axes, masked: Sequence[bool], fill: float) -> Value:
     """[batch, *windows, *taps, channels]. Outside lies `fill` on a masked axis, else the edge."""
     if all(axis.is_inside for axis in axes):
         batch, *_, channels = image.shape
@@ -204,14 +204,16 @@ def _windows(b: Emitter, image: Value, axes: Axes, masked: Sequence[bool], fill:
         shape = (batch, *(a.count for a in axes), *(a.taps for a in axes), channels)
         steps = (1, *(a.stride for a in axes), *(a.dilation for a in axes), 1)
         return b.add(Slice((0,) * len(shape), shape, steps), b.add(Restride(every, sums), image))
-    windows = _read(b, image, [_places(b, axis) for axis in axes])
+    windows = read_windows(b, image, [tap_places(b, axis) for axis in axes])
     for place, axis in enumerate(axes):
         if masked[place] and not axis.is_inside:
-            windows = b.apply("where", _spread(b, _inside(b, axis), place, windows.shape), windows, fill)
+            windows = b.apply(
+                "where", spread_table(b, taps_inside(b, axis), place, windows.shape), windows, fill
+            )
     return windows
 
 
-def _places(b: Emitter, axis: Windows) -> Value:
+def tap_places(b: Emitter, axis: Windows) -> Value:
     """Where each tap of each window lies."""
     shape = axis.count, axis.taps
     starts = b.apply("multiply", b.positions(shape, 0), axis.stride)
@@ -219,8 +221,8 @@ def _places(b: Emitter, axis: Windows) -> Value:
     return b.apply("subtract", b.apply("add", starts, offsets), b.size_value(axis.before))
 
 
-def _inside(b: Emitter, axis: Windows) -> Value:
-    return _between(b, _places(b, axis), 0, axis.length)
+def taps_inside(b: Emitter, axis: Windows) -> Value:
+    return _between(b, tap_places(b, axis), 0, axis.length)
 
 
 def _between(b: Emitter, x: Value, low: Dim, high: Dim) -> Value:
@@ -228,7 +230,7 @@ def _between(b: Emitter, x: Value, low: Dim, high: Dim) -> Value:
     return b.apply("bitwise_and", above, below)
 
 
-def _read(b: Emitter, image: Value, tables: Sequence[Value]) -> Value:
+def read_windows(b: Emitter, image: Value, tables: Sequence[Value]) -> Value:
     """[batch, *rows, *columns, channels], from a table of indices for each spatial axis."""
     grid = (*(table.shape[0] for table in tables), *(table.shape[1] for table in tables))
     rank = len(tables)
@@ -239,8 +241,8 @@ def _read(b: Emitter, image: Value, tables: Sequence[Value]) -> Value:
     return b.move_axis(b.gather(b.move_axis(image, 0, -2), *indices), -2, 0)
 
 
-def _spread(b: Emitter, table: Value, place: int, shape: Shape) -> Value:
-    """The table of one spatial axis, repeated along the other axes of what `_read` gives."""
+def spread_table(b: Emitter, table: Value, place: int, shape: Shape) -> Value:
+    """The table of one spatial axis, repeated along the other axes of what `read_windows` gives."""
     own = 1 + place, len(shape) // 2 + place
     return b.stretch(table, shape, [axis for axis in range(len(shape)) if axis not in own])
 
@@ -250,13 +252,13 @@ def _tap_numbers(b: Emitter, taps: Sequence[tuple[Value, Value]], axes: Axes, sh
     parts = []
     for place, (tap, exists) in enumerate(taps):
         share = b.apply("multiply", tap, math.prod(axis.taps for axis in axes[place + 1 :]))
-        parts.append(_spread(b, b.convert(b.apply("where", exists, share, _NO_TAP), I32), place, shape))
+        parts.append(spread_table(b, b.convert(b.apply("where", exists, share, _NO_TAP), I32), place, shape))
     return functools.reduce(functools.partial(b.apply, "add"), parts)
 
 
-def _tap_axes(windows: Value) -> range:
+def tap_axes(windows: Value) -> range:
     return range(windows.type.rank // 2, windows.type.rank - 1)
 
 
-def _over_taps(b: Emitter, kind: str, windows: Value) -> Value:
-    return b.reduce(kind, windows, _tap_axes(windows))
+def over_taps(b: Emitter, kind: str, windows: Value) -> Value:
+    return b.reduce(kind, windows, tap_axes(windows))

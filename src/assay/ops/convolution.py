@@ -100,10 +100,10 @@ class Conv(Op):
         x, w = b.inputs
         return [
             conv_transposed(b, replace(self, shape=x.shape[1:-1]), g, w) if b.wanted[0] else None,
-            self._weight_gradient(b, x, g, w.shape) if b.wanted[1] else None,
+            self.weight_gradient(b, x, g, w.shape) if b.wanted[1] else None,
         ]
 
-    def _weight_gradient(self, b: Emitter, x: Value, g: Value, shape: Shape) -> Value:
+    def weight_gradient(self, b: Emitter, x: Value, g: Value, shape: Shape) -> Value:
         """Taps and positions change places, as do the batch and the channels."""
         *taps, channels, outputs = shape
         op = Conv(tuple(taps), self.dilations, self.strides, self.before, self.groups)

@@ -1,0 +1,222 @@
+"""Activation functions and their gradients. 16-bit floats are rounded once, at the end."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from assay import nn
+from assay.nn.activations import gelu_slope
+from assay.nn.calls import new_call
+from assay.torch.ops.common import Lowering, aten, np, widened
+from assay.torch.ops.table import Function, lowers
+from assay.tracing.arrays import TracedArray
+from assay.tracing.arrays.state import active
+from assay.tracing.arrays.traced_array import new_array
+
+
+def on_floats(*ops: Any) -> Callable[[Function], Function]:
+    """Registers a formula that needs no node. It gets its tensors widened, and the first must hold floats."""
+
+    def register(formula: Function) -> Function:
+        def lowering(node: Lowering, *args: Any, **kwargs: Any) -> Any:
+            if not args[0].element.is_float:
+                raise TypeError("it takes floats")
+            return formula(*(widened(x) if type(x) is TracedArray else x for x in args), **kwargs)
+
+        lowers(*ops)(lowering)
+        return formula
+
+    return register
+
+
+def sigmoid(x: Any) -> Any:
+    return new_array(active().apply("expit", x.read()))
+
+
+def _is_tanh_form(approximate: str) -> bool:
+    if approximate not in ("none", "tanh"):
+        raise ValueError("approximate must be 'none' or 'tanh'")
+    return approximate == "tanh"
+
+
+@on_floats(aten.gelu)
+def _gelu(x: Any, approximate: str = "none") -> Any:
+    return nn.gelu(x, approximate=_is_tanh_form(approximate))
+
+
+@on_floats(aten.gelu_backward)
+def _gelu_backward(g: Any, x: Any, approximate: str = "none") -> Any:
+    if not _is_tanh_form(approximate):
+        return g * new_array(gelu_slope(new_call(), x.read()))
+    slope, squares = math.sqrt(8 / math.pi), x * x
+    share = sigmoid(x * (squares * (0.044715 * slope) + slope))
+    return g * (share + x * (share * (1 - share)) * (squares * (3 * 0.044715 * slope) + slope))
+
+
+@on_floats(aten.silu)
+def _silu(x: Any) -> Any:
+    return x * sigmoid(x)
+
+
+@on_floats(aten.silu_backward)
+def _silu_backward(g: Any, x: Any) -> Any:
+    share = sigmoid(x)
+    return g * share * (1 + x * (1 - share))
+
+
+@on_floats(aten.sigmoid_backward)
+def _sigmoid_backward(g: Any, y: Any) -> Any:
+    return g * (1 - y) * y
+
+
+@on_floats(aten.tanh_backward)
+def _tanh_backward(g: Any, y: Any) -> Any:
+    return g * (1 - y * y)
+
+
+def _tanh_of_softplus(x: Any) -> Any:
+    """With one exponential. Beyond 20 it is 1 even in float64."""
+    power = np.exp(np.minimum(x, 20))
+    grown = power * (power + 2)
+    return grown / (grown + 2)
+
+
+@on_floats(aten.mish)
+def _mish(x: Any) -> Any:
+    return x * _tanh_of_softplus(x)
+
+
+@on_floats(aten.mish_backward)
+def _mish_backward(g: Any, x: Any) -> Any:
+    share = _tanh_of_softplus(x)
+    return g * (share + x * sigmoid(x) * (1 - share * share))
+
+
+@on_floats(aten.softplus)
+def _softplus(x: Any, beta: Any = 1, threshold: Any = 20) -> Any:
+    return np.where(x * beta > threshold, x, np.log1p(np.exp(x * beta)) / beta)
+
+
+@on_floats(aten.softplus_backward)
+def _softplus_backward(g: Any, x: Any, beta: Any, threshold: Any) -> Any:
+    return np.where(x * beta > threshold, g, g * sigmoid(x * beta))
+
+
+def log_sigmoid(x: Any) -> Any:
+    return np.minimum(x, 0) - np.log1p(np.exp(-abs(x)))
+
+
+@on_floats(aten.log_sigmoid_forward)
+def _log_sigmoid(x: Any) -> Any:
+    return log_sigmoid(x), np.exp(-abs(x))
+
+
+@on_floats(aten.log_sigmoid_backward)
+def _log_sigmoid_backward(g: Any, x: Any, buffer: Any) -> Any:
+    return g * sigmoid(-x)
+
+
+@on_floats(aten.elu)
+def _elu(x: Any, alpha: Any = 1, scale: Any = 1, input_scale: Any = 1) -> Any:
+    return np.where(x > 0, x * scale, np.expm1(x * input_scale) * (alpha * scale))
+
+
+@on_floats(aten.celu)
+def _celu(x: Any, alpha: Any = 1.0) -> Any:
+    return _elu(x, alpha, 1, 1 / alpha)
+
+
+@on_floats(aten.elu_backward)
+def _elu_backward(g: Any, alpha: Any, scale: Any, input_scale: Any, is_result: bool, x: Any) -> Any:
+    if is_result and alpha < 0:
+        raise ValueError("the result of a negative slope does not tell the input's sign")
+    slope = x + alpha * scale if is_result else np.exp(x * input_scale) * (alpha * scale)
+    return np.where(x <= 0, g * input_scale * slope, g * scale)
+
+
+@on_floats(aten.leaky_relu)
+def _leaky_relu(x: Any, negative_slope: Any = 0.01) -> Any:
+    return np.where(x > 0, x, x * negative_slope)
+
+
+@on_floats(aten.leaky_relu_backward)
+def _leaky_relu_backward(g: Any, x: Any, negative_slope: Any, is_result: bool) -> Any:
+    if is_result and negative_slope < 0:
+        raise ValueError("the result of a negative slope does not tell the input's sign")
+    return np.where(x > 0, g, g * negative_slope)
+
+
+def _number_like(number: Any, x: Any) -> Any:
+    """PyTorch cuts the fraction off a float that meets integers here."""
+    return number if x.element.is_float else int(number)
+
+
+@lowers(aten.threshold)
+def _threshold(node: Lowering, x: Any, threshold: Any, value: Any) -> Any:
+    return np.where(widened(x) <= _number_like(threshold, x), _number_like(value, x), x)
+
+
+@lowers(aten.threshold_backward)
+def _threshold_backward(node: Lowering, g: Any, x: Any, threshold: Any) -> Any:
+    return np.where(widened(x) <= _number_like(threshold, x), 0, g)
+
+
+@lowers(aten.hardtanh)
+def _hardtanh(node: Lowering, x: Any, min_val: Any = -1, max_val: Any = 1) -> Any:
+    if x.dtype == bool:
+        raise TypeError("it takes no bools")
+    return np.minimum(np.maximum(x, _number_like(min_val, x)), _number_like(max_val, x))
+
+
+@on_floats(aten.hardtanh_backward)
+def _hardtanh_backward(g: Any, x: Any, min_val: Any, max_val: Any) -> Any:
+    return np.where((x <= min_val) | (x >= max_val), 0, g)
+
+
+def _ramp(x: Any) -> Any:
+    return np.minimum(np.maximum(x + 3, 0), 6)
+
+
+@on_floats(aten.hardsigmoid)
+def _hardsigmoid(x: Any) -> Any:
+    return _ramp(x) / 6
+
+
+@on_floats(aten.hardsigmoid_backward)
+def _hardsigmoid_backward(g: Any, x: Any) -> Any:
+    return np.where(abs(x) < 3, g * (1 / 6), 0)
+
+
+@on_floats(aten.hardswish)
+def _hardswish(x: Any) -> Any:
+    return x * _ramp(x) / 6
+
+
+@on_floats(aten.hardswish_backward)
+def _hardswish_backward(g: Any, x: Any) -> Any:
+    return np.where(x <= -3, 0, np.where(x < 3, g * (x / 3 + 0.5), g))
+
+
+@on_floats(aten.hardshrink_backward, aten.softshrink_backward)
+def _shrink_backward(g: Any, x: Any, bound: Any) -> Any:
+    return np.where(abs(x) <= bound, 0, g)
+
+
+def _halves(x: Any, dim: int) -> Any:
+    axis, half = dim % x.ndim, x.shape[dim] // 2
+    return np.moveaxis(x.reshape(*x.shape[:axis], 2, half, *x.shape[axis + 1 :]), axis, 0)
+
+
+@on_floats(aten.glu)
+def _glu(x: Any, dim: int = -1) -> Any:
+    signal, gate = _halves(x, dim)
+    return signal * sigmoid(gate)
+
+
+@on_floats(aten.glu_backward)
+def _glu_backward(g: Any, x: Any, dim: int) -> Any:
+    signal, gate = _halves(x, dim)
+    share = sigmoid(gate)
+    return np.concatenate([g * share, g * signal * share * (1 - share)], axis=dim)
