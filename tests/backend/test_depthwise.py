@@ -12,7 +12,7 @@ from assay import ops
 from assay.interpret import interpret
 
 
-def check_random_case(seed, check):
+def check_random_case(seed, check, channels=1):
     rng = np.random.default_rng(seed)
 
     def pick(*options):
@@ -23,13 +23,15 @@ def check_random_case(seed, check):
 
     dtype, rank = pick(np.float32, np.float32, np.float64, np.int32), pick(1, 2, 2, 3)
     groups, multiplier = pick((3, 1), (16, 1), (37, 1), (24, 2), (2, 19), (1, 8))
+    if channels > 1:
+        groups, multiplier = pick((5, 4), (3, 8), (2, 19), (17, 1), (9, 2))
     taps = tuple(pick(1, 2, 3, 3, 5, 9 if rank < 3 else 2) for _ in range(rank))
     strides, dilations = (tuple(pick(1, 1, 2, 3) for _ in taps) for _ in range(2))
     before = tuple(pick(0, k // 2, k // 2, 4, -1) for k in taps)
     space = tuple(pick(1, 4, 7, *[14, 23][: 3 - rank]) for _ in taps)
     shape = tuple(max(n // s + pick(-2, 0, 1), 1) for n, s in zip(space, strides, strict=True))
     op, batch, outputs = ops.Conv(shape, strides, dilations, before, groups), pick(1, 3), groups * multiplier
-    x, w = array(batch, *space, groups), array(*taps, 1, outputs)
+    x, w = array(batch, *space, groups * channels), array(*taps, channels, outputs)
     residual = array(batch, *shape, outputs) if rng.random() < 0.5 else None
     order = (0, rank + 1, *range(1, rank + 1)) if rng.random() < 0.3 else None
     graph, signature, args = conv_program(op, x, w, residual, rng.random() < 0.5, order)
@@ -48,6 +50,16 @@ def test_each_candidate_is_right(each_target, seed):
 @pytest.mark.parametrize("seed", range(60))
 def test_many_cases_pass_their_checks(each_target, seed):
     check_random_case(seed, "first")
+
+
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.full) for n in range(2, 30))])
+def test_groups_of_a_few_channels(each_target, seed):
+    check_random_case(seed + 100 * len(each_target), "first", channels=2 + seed % 3)
+
+
+def test_groups_of_a_few_channels_serve_every_size():
+    w = np.float32(np.random.default_rng(1).integers(-3, 4, (3, 3, 4, 12)))
+    check_any_size("depthwise", w, 3, 2)
 
 
 @pytest.mark.parametrize("stride", [1, 2])
@@ -109,6 +121,13 @@ def test_epilogues_of_an_image_that_is_prefetched(finish):
     sums = np.float32(op.reference(x.transpose(0, 2, 3, 1), w.transpose(2, 3, 1, 0))).transpose(0, 3, 1, 2)
     np.testing.assert_allclose(layer(x), finish(sums + bias), 1e-6, strict=True)
     assert [kernel.chosen.split(",")[0] for kernel in assay.explain(layer, x).kernels] == ["depthwise"]
+
+
+@pytest.mark.parametrize(("target", "product"), [("avx512", r"vfmadd\d+ps"), ("neon", "fmla")])
+def test_groups_of_a_few_channels_compile_for_other_targets(target, product):
+    x, w = np.ones((1, 9, 9, 24), np.float32), np.ones((3, 3, 8, 24), np.float32)
+    graph, signature, _ = conv_program(ops.Conv((9, 9), (1, 1), (1, 1), (1, 1), 3), x, w, x)
+    assert re.search(product, next(assembly_for(target, "depthwise", graph, signature)))
 
 
 def test_it_compiles_for_avx512():

@@ -16,6 +16,7 @@ from assay.kernels.kernel import Kernel
 from assay.kernels.steps import Program, Step, all_steps, buffers_used, map_blocks
 
 _FEW_CHANNELS = 8  # a layer with more, and with a window, may do better with an algorithm for whole images
+_FEW_BYTES = 1 << 16  # of weights, which any level 2 cache keeps
 
 
 def chain_convolutions(program: Program, hints: Hints, cache_bytes: int) -> Program:
@@ -30,6 +31,12 @@ def chain_convolutions(program: Program, hints: Hints, cache_bytes: int) -> Prog
 
     def is_large(parts: Geometry) -> bool:
         return points(_input_axes(parts)[-3:], hints) * parts.x.dtype.size > cache_bytes
+
+    def neighbour(step: Step, image: Sequence[Symbol]) -> Geometry | None:
+        """Each band reads all the weights, so they must stay in cache beside it."""
+        parts = _over_pixels(step, image)
+        fits = parts and points(parts.w.axes, hints) * parts.w.dtype.size <= max(cache_bytes // 4, _FEW_BYTES)
+        return parts if fits else None
 
     def passes_on(first: Geometry, second: Geometry) -> bool:
         """Whether the first's result is a dense image that is only the second's input."""
@@ -51,8 +58,8 @@ def chain_convolutions(program: Program, hints: Hints, cache_bytes: int) -> Prog
         while rest:
             step = rest.popleft()
             if (middle := _alone(step)) and _is_depthwise(middle) and is_large(middle):
-                before = _over_pixels(done[-1], _input_axes(middle)) if done else None
-                after = _over_pixels(rest[0], middle.stage.axes) if rest else None
+                before = neighbour(done[-1], _input_axes(middle)) if done else None
+                after = neighbour(rest[0], middle.stage.axes) if rest else None
                 first = [before.stage] if before and passes_on(before, middle) else []
                 last = [after.stage] if after and _is_pointwise(after) and passes_on(middle, after) else []
                 stages = [*first, middle.stage, *last]

@@ -1,4 +1,4 @@
-"""Convolution with one input channel in each group, which leaves no sum for the register tile."""
+"""Convolution with one or a few input channels in a group, which leave the register tile little to add."""
 
 from __future__ import annotations
 
@@ -41,13 +41,14 @@ class DepthwiseConfig(ConvConfig):
 
     @classmethod
     def refusal(cls, geometry: Geometry, machine: Machine) -> str | None:
-        if geometry.channel.extent != 1:
-            return "a group has more than one input channel"
+        if geometry.channel.extent != 1 and not geometry.groups:
+            return "there is one group, with more than one input channel"
         if not geometry.groups and not geometry.outputs and not has_dense_rows(geometry):
             return "the result has only one channel, and its windows do not start side by side in memory"
-        taps = substitute(product(extent(each.tap) for each in geometry.directions), machine.fixed)
-        if not isinstance(taps, int) or taps > DEEPEST_BLOCK:
-            return f"the window may have over {DEEPEST_BLOCK} taps, too many to add one after another"
+        window = geometry.channel, *(each.tap for each in geometry.directions)
+        terms = substitute(product(map(extent, window)), machine.fixed)
+        if not isinstance(terms, int) or terms > DEEPEST_BLOCK:
+            return f"the window may have over {DEEPEST_BLOCK} terms, too many to add one after another"
         if any(each.dilation < 1 and each.tap.extent != 1 for each in geometry.directions):
             return "the taps do not run forwards"
         return None
@@ -62,7 +63,7 @@ class DepthwiseConfig(ConvConfig):
             fitting = (shape for shape in shapes if (shape[0] + layout.taps_together) * shape[1] <= free)
             priced = sorted((_channel_cycles(layout, *shape), shape) for shape in fitting)
             found += [(cycles, cls(*shape)) for cycles, shape in priced[:_CANDIDATES]]
-        if has_dense_rows(geometry):
+        if geometry.channel.extent == 1 and has_dense_rows(geometry):
             counts = range(1, min(free - 1, _MOST_VECTORS) + 1)
             cycles, vectors = min((_plane_cycles(geometry, machine, count), count) for count in counts)
             found.append((cycles, cls(None, vectors)))
@@ -80,9 +81,9 @@ def _channel_cycles(layout: Layout, pixels: int, vectors: int) -> float:
     geometry, hints = layout.geometry, layout.machine.hints
     rows, width, channels = (points(axes, hints) for axes in (layout.rows, [layout.column], [layout.along]))
     taps, sums = layout.taps_together, pixels * vectors
-    turns = points((direction.tap for direction in geometry.directions), hints) / taps
+    turns = points((geometry.channel, *(direction.tap for direction in geometry.directions)), hints) / taps
     columns = len(layout.readers(pixels))
-    loads = (columns + taps) * vectors
+    loads = columns * (vectors if layout.along in geometry.x.axes else 1) + taps * vectors
     # Two multiply-adds or two loads start in a cycle, and a sum waits up to four cycles for its last term.
     turn = max(sums * taps / 2, loads / 2, 3.5 * taps) + (loads + 2 * columns + 4) / 8
     if vectors * layout.machine.target.vector_bytes < CACHE_LINE:

@@ -29,6 +29,7 @@ from assay.loops.code import Value
 
 _CACHES_TO_BE_FAR = 16  # smaller images stay in the last cache, where prefetching only costs
 _MOST_PREFETCHED = 4  # input pixels for each result; with larger strides many are never read
+_NARROWEST = 16  # bytes in a vector
 _STRETCH = 56  # pixels whose sums wait together, so that an epilogue can transpose whole squares
 _COLUMN, _COLUMNS, _CHANNEL = map(Symbol, ("_column", "_columns", "_channel"))
 
@@ -41,11 +42,16 @@ class Layout:
         self.lanes = lanes = lanes_of(machine.target, self.dtype)
         self.is_masked = machine.target.can_mask(self.dtype.size)
 
+        # Vectors along the groups stride through the result and, if it has several channels, the input.
+        strided = 1.5 if geometry.channel.extent == 1 else 4
+
         def waste(axis: Symbol) -> float:
             count = max(points([axis], machine.hints), 1)
-            return math.ceil(count / lanes) * lanes / count * (1 if axis in geometry.outputs else 1.5)
+            return math.ceil(count / lanes) * lanes / count * (1 if axis in geometry.outputs else strided)
 
         self.along = along = min((*geometry.outputs[-1:], *geometry.groups[-1:]), key=waste)
+        if isinstance(count := along.extent, int) and count and lanes % count == 0:
+            self.lanes = max(count, _NARROWEST // self.dtype.size)  # a narrow vector needs no mask
         self.last = last = geometry.directions[-1]
         self.column = last.position or new_axis(1)
         self.rows = tuple(axis for axis in geometry.stage.axes if axis not in (along, self.column))
@@ -54,10 +60,9 @@ class Layout:
         others = (*geometry.groups, *geometry.outputs, *geometry.batch)
         sources, windows = zip(*((each.source, each.tap) for each in geometry.directions), strict=True)
         # All the outputs of a group share one input element, wherever it lies.
-        self.x = DenseAlong(
-            geometry.x, along if along in geometry.x.axes else geometry.channel, (*others, *sources), machine
-        )
-        self.w = DenseAlong(geometry.w, along, (*others, *windows), machine)
+        dense = along if along in geometry.x.axes else geometry.channel
+        self.x = DenseAlong(geometry.x, dense, (*others, *sources, geometry.channel), machine)
+        self.w = DenseAlong(geometry.w, along, (*others, *windows, geometry.channel), machine)
         self.finishes_in_registers = suits_registers(geometry.stage, along)
 
     def readers(self, pixels: int) -> dict[int, list[tuple[int, int]]]:
@@ -174,7 +179,7 @@ class DepthwiseLoops(RowLoops):
     def sums(self, column: Value, positions: Sequence[Position]) -> list[list[Value]]:
         """For each pixel of the block, a vector at each position along the channels."""
         b, size, layout, dtype = self.b, self.scope.size, self.layout, self.dtype
-        last, x, w = layout.last, layout.x.element, layout.w.element
+        last, x, w, channel = layout.last, layout.x.element, layout.w.element, layout.geometry.channel
         masks = [None if p.valid is None else b.first_lanes(p.valid, p.lanes) for p in positions]
         sums = [[b.variable(b.constant(0, dtype, p.lanes)) for p in positions] for _ in range(self.pixels)]
 
@@ -190,8 +195,11 @@ class DepthwiseLoops(RowLoops):
         inputs = b.offset(inputs, first * size(step_of(x, last.source)), dtype)
         with (
             self.outer_taps(x, inputs, w, weights) as (inputs, weights),
+            b.loop(0, size(extent(channel))) as k,
             b.loop(0, size(extent(last.tap)), layout.taps_together) as tap,
         ):
+            inputs = b.offset(inputs, k * size(step_of(x, channel)), dtype)
+            weights = b.offset(weights, k * size(step_of(w, channel)), dtype)
             first += tap * last.dilation
             inputs = b.offset(inputs, tap * size(last.dilation * step_of(x, last.source)), dtype)
             factors = [

@@ -46,7 +46,7 @@ class RowLoops:
     def tasks(self, vectors_in_column: float, block: int) -> Phase:
         """A task has some rows or, if those are long, some whole blocks of one."""
         b, scope, hints = self.b, self.scope, self.machine.hints
-        taps = points((direction.tap for direction in self.geometry.directions), hints)
+        taps = points((self.geometry.channel, *(way.tap for way in self.geometry.directions)), hints)
         columns = block * math.ceil(_TASK_COST / (max(vectors_in_column * (taps + 2), 1) * block))
         typical = max(points([self.column], hints), 1)
         columns = max(columns, typical) if typical < 4 * columns else columns

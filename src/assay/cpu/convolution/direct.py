@@ -54,6 +54,8 @@ class DirectConfig(ConvConfig):
         tile = tile_step_cycles(self.rows, self.vectors) * depth + passes * (self.rows * self.vectors + 12)
         tile += 0 if problem.pixel_strides else 3 * self.rows * self.vectors
         table = self.rows * problem.typical(problem.segments)
+        if groups > 1 and problem.piece * problem.dtype.size < CACHE_LINE:
+            table *= 4  # such short runs do not hide the wait for their addresses
         return (
             groups * math.ceil(m / self.rows) * (panels * tile + table + self.reading(problem, panels, depth))
         )
