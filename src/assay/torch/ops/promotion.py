@@ -1,0 +1,121 @@
+"""PyTorch's casts and type promotion, and the dtype in which an op does its arithmetic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+import torch
+
+from assay.ir.dtypes import BOOL, F32, F64, I32, I64, U64, DType
+from assay.ir.graph import Value
+from assay.torch.crossing import numpy_type
+from assay.torch.ops.common import Lowering, widened
+from assay.torch.ops.table import lowers
+from assay.tracing.arrays import TracedArray, TracedScalar
+from assay.tracing.arrays.operands import broadcast_dims, element_type, integer_range, spread, value_of
+from assay.tracing.arrays.state import NoLowering, active
+from assay.tracing.arrays.traced_array import new_array
+
+
+def is_tensor(x: Any) -> bool:
+    return type(x) is TracedArray
+
+
+def is_plain(x: Any) -> bool:
+    """Whether it is a number that is the same in every call."""
+    return type(x) in (bool, int, float)
+
+
+def cast(x: Any, dtype: Any) -> Any:
+    """A tensor or a number as an array of a dtype. An integer that does not fit wraps round."""
+    trace, element = active(), element_type(dtype)
+    if is_tensor(x):
+        return x if x.element is element else new_array(_converted(x.read(), element))
+    if isinstance(x, complex):
+        raise NoLowering("compiled code can't hold a complex number")
+    own = BOOL if x.__class__ is bool else F64 if isinstance(x, float) else I64
+    if not is_plain(x):
+        return new_array(_converted(value_of(x, own), element))
+    with numpy.errstate(all="ignore"):
+        number = numpy.array(x, (U64 if own is I64 and x >= 2**63 else own).numpy)
+        for step in _steps(own, element):
+            number = number.astype(step.numpy)
+    return new_array(trace.literal(number.item(), element))
+
+
+def _steps(source: DType, target: DType) -> tuple[DType, ...]:
+    if target.is_half:  # PyTorch rounds twice
+        return F32, target
+    if source.is_float and target.is_integer and target.size < 4:  # -1.0 becomes 255 as uint8
+        return I32, target
+    return (target,)
+
+
+def _converted(value: Value, element: DType) -> Value:
+    for step in _steps(value.dtype, element):
+        value = active().convert(value, step)
+    return value
+
+
+def fitted(x: Any, dtype: Any) -> Any:
+    """`cast`, for an argument that PyTorch refuses if it is a number out of the dtype's range."""
+    element = element_type(dtype)
+    is_known = is_plain(x) or (type(x) is TracedScalar and not x.is_from_data)
+    if is_known and not _fits(x, element):
+        raise NoLowering(f"a number does not fit {element.numpy_name}")
+    return cast(x, dtype)
+
+
+def _fits(number: Any, element: DType) -> bool:
+    is_float = isinstance(number, float)
+    if element in (BOOL, F64) or (element in (I64, F32) and not is_float):
+        return True
+    if element.is_float:
+        return not torch.finfo(getattr(torch, element.numpy_name)).max < abs(number) < math.inf
+    low, high = integer_range(element)
+    return bool((low if is_float else low or -high) <= number <= high)
+
+
+def arithmetic_type(dtype: Any) -> Any:
+    return F32.numpy if element_type(dtype).is_half else dtype
+
+
+def promoted(dtype: Any, *operands: Any) -> list[Any]:
+    """Each rounded to the dtype, and then in the one that PyTorch does that dtype's arithmetic in."""
+    return [widened(cast(x, dtype)) for x in operands]
+
+
+def common_type(a: Any, b: Any) -> Any:
+    """A 0-d tensor counts only if it is of a higher kind than the others, and a number less still."""
+    if is_tensor(a) and is_tensor(b) and a.element is b.element:
+        return a.dtype
+
+    def sample(x: Any) -> Any:
+        if not is_tensor(x):
+            return x.__class__()
+        return torch.empty((0,) * min(x.ndim, 1), dtype=getattr(torch, x.element.numpy_name), device="cpu")
+
+    return numpy_type(torch.result_type(sample(a), sample(b)))
+
+
+def apply(function: str, *operands: Any) -> Any:
+    """One of the graph's elementwise functions, on arrays of one dtype that broadcast."""
+    dims = broadcast_dims([x.dims for x in operands])
+    return new_array(active().apply(function, *(spread(x.read(), dims) for x in operands)))
+
+
+def pointwise(*ops: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Lowers ops by a formula, which gets all their arguments `promoted` to the result's dtype."""
+
+    def register(formula: Callable[..., Any]) -> Any:
+        lowers(*ops)(lambda node, *operands: formula(*promoted(node.dtype, *operands)))
+        return formula
+
+    return register
+
+
+def with_dtype(node: Lowering, x: Any) -> Any:
+    return widened(cast(x, node.dtype))
