@@ -55,7 +55,7 @@ from assay.ops import (
 )
 from assay.passes.choose_stored import choose_stored, fresh_index
 from assay.passes.inline import Inliner, constant_place, positions
-from assay.passes.layout import order_of_reads
+from assay.passes.layout import order_of_pieces, order_of_reads
 from assay.passes.loop_turn import loop_turn
 from assay.passes.overwritten import is_filled_by_updates
 from assay.passes.wanted import after_effects, is_c_order, is_plain_reshape, updated_input, wanted_places
@@ -139,7 +139,10 @@ class _StageBuilder:
         elif isinstance(op, Scatter):
             self.scatter(node, op)
         elif isinstance(op, Concatenate):
-            self.settle(node, [*self.pieces(node, op)])
+            writers, shapes = [*self.pieces(node, op)], [part.shape for part in node.inputs]
+            stages = [writer(Place.new(value.type)) for writer in writers]
+            order = order_of_pieces(stages, shapes, op.axis, self.hints)
+            self.settle(node, writers, None if value in self.choices.in_c_order else order)
         else:
             axes, index = fresh_index(value.shape)
             inliner = self.inliner()
