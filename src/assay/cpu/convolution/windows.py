@@ -83,6 +83,8 @@ class Windows:
         blocks = (m + tiles * self.rows - 1) // (tiles * self.rows)
         grid = (*map(extent, problem.groups), blocks, ceil_divide(n, self.columns))
         self.own_tiles = scope.size(tiles)
+        # Divided here: in the tile's loop, a division would split it and push the sums out of the registers.
+        self.pace = (self.own_tiles + (_UNROLL * self.width * self.dtype.size - 1)) // self.own_tiles
         *groups, row_block, column_block = scope.unflatten(builder.task, grid)
         own_rows = self.own_tiles * self.rows
         first, column = row_block * own_rows, column_block * self.columns
@@ -180,8 +182,7 @@ class Windows:
             step = math.ceil(_UNROLL * self.width * size / self.tiles)
             for byte in range(0, min(step, 4 * CACHE_LINE), CACHE_LINE):
                 self.b.prefetch(self.b.offset(later.get(), byte), 2)
-            pace = (self.own_tiles + (_UNROLL * self.width * size - 1)) // self.own_tiles
-            later.set(self.b.offset(later.get(), step if self.own_tiles.constant else pace))
+            later.set(self.b.offset(later.get(), step if self.own_tiles.constant else self.pace))
 
     def _finish(self, sums: Sums, row: Value, column: Value) -> None:
         scope, b, problem = self.scope, self.b, self.problem
