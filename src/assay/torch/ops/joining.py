@@ -1,0 +1,112 @@
+"""Ops that join, repeat, turn and pad."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from assay.ops import Scatter
+from assay.torch.ops.common import Lowering, aten, axis_of, np
+from assay.torch.ops.moving import filling, shaped, zeros
+from assay.torch.ops.table import lowers
+from assay.tracing.arrays.indexing import along
+from assay.tracing.arrays.state import NoLowering, active
+from assay.tracing.arrays.traced_array import new_array
+
+_MODES = {
+    getattr(aten, f"{name}_pad{rank}d{suffix}").default: mode
+    for name, mode in (("reflection", "reflect"), ("replication", "edge"))
+    for rank in (1, 2, 3)
+    for suffix in ("", "_backward")
+}
+_BACKWARD = [op for op in _MODES if "backward" in op.name()]
+
+
+@lowers(aten.cat.default)
+def _cat(node: Lowering, tensors: list[Any], dim: int = 0) -> Any:
+    # An empty row may stand among tensors of any rank.
+    parts = [x.astype(node.dtype) for x in tensors if x.dims != (0,)]
+    return np.concatenate(parts, dim) if parts else tensors[0]
+
+
+@lowers(aten.stack.default)
+def _stack(node: Lowering, tensors: list[Any], dim: int = 0) -> Any:
+    return np.stack([x.astype(node.dtype) for x in tensors], dim)
+
+
+@lowers(aten.repeat.default)
+def _repeat(node: Lowering, x: Any, repeats: list[Any]) -> Any:
+    pairs = list(zip(repeats, (1,) * (len(repeats) - x.ndim) + x.shape, strict=True))
+    spaced = x.reshape(tuple(n for _, size in pairs for n in (1, size)))
+    copies = np.broadcast_to(spaced, tuple(n for pair in pairs for n in pair))
+    return shaped(copies, [a * b for a, b in zip(copies.dims[::2], copies.dims[1::2], strict=True)])
+
+
+@lowers(aten.flip)
+def _flip(node: Lowering, x: Any, dims: list[int]) -> Any:
+    return np.flip(x, tuple(dims)) if x.ndim else x
+
+
+@lowers(aten.roll)
+def _roll(node: Lowering, x: Any, shifts: list[Any], dims: Any = ()) -> Any:
+    if 0 in x.dims or not x.ndim:
+        return x
+    return np.roll(x, tuple(shifts), tuple(dims)) if dims else np.roll(x, *shifts)
+
+
+@lowers(aten.tril, aten.triu)
+def _triangle(node: Lowering, x: Any, diagonal: Any = 0) -> Any:
+    above = np.arange(x.shape[-1]) - np.arange(x.shape[-2])[:, None]
+    return np.where(above <= diagonal if node.op is aten.tril.default else above >= diagonal, x, zeros((), x))
+
+
+def _widths(padding: list[Any], rank: int) -> list[tuple[Any, Any]]:
+    """PyTorch starts at the last axis."""
+    pairs = list(zip(padding[::2], padding[1::2], strict=True))
+    return [(0, 0)] * (rank - len(pairs)) + pairs[::-1]
+
+
+def _cut(x: Any, widths: list[tuple[Any, Any]]) -> Any:
+    """What the negative widths leave."""
+    for axis, (before, after) in enumerate(widths):
+        if before < 0 or after < 0:
+            x = along(x, axis, -before if before < 0 else None, after if after < 0 else None)
+    return x
+
+
+def _added(widths: list[tuple[Any, Any]]) -> list[tuple[Any, ...]]:
+    return [tuple(0 if width < 0 else width for width in pair) for pair in widths]
+
+
+@lowers(aten.constant_pad_nd)
+def _constant_pad(node: Lowering, x: Any, pad: list[Any], value: Any = 0) -> Any:
+    widths = _widths(pad, x.ndim)
+    x = _cut(x, widths)
+    if all(type(n) is int and n <= 0 for n in pad):
+        return x
+    return np.pad(x, _added(widths), constant_values=filling(node, value))
+
+
+def _continued(x: Any, widths: list[tuple[Any, Any]], mode: str) -> Any:
+    """A reflection may reach into what the other end loses."""
+    if mode == "reflect" and any(
+        n >= size for pair, size in zip(widths, x.shape, strict=True) for n in pair if n
+    ):
+        raise NoLowering("the padding is wider than the tensor")
+    return _cut(np.pad(x, _added(widths), mode), widths)
+
+
+@lowers(*(op for op in _MODES if op not in _BACKWARD))
+def _pad(node: Lowering, x: Any, padding: list[Any]) -> Any:
+    return _continued(x, _widths(padding, x.ndim), _MODES[node.op])
+
+
+@lowers(*_BACKWARD)
+def _pad_backward(node: Lowering, grad: Any, x: Any, padding: list[Any]) -> Any:
+    for place, pair in enumerate(zip(padding[::2], padding[1::2], strict=True)):
+        axis = axis_of(-1 - place, x.ndim)
+        sources = _continued(np.arange(x.shape[axis]), [pair], _MODES[node.op])
+        rows = np.moveaxis(grad, axis, 0)
+        base, places = zeros((x.dims[axis], *rows.dims[1:]), grad), shaped(sources, rows.dims[:1])
+        total = active().add(Scatter("sum"), base.read(), rows.read(), places.read())
+        grad = np.moveaxis(new_array(total), 0, axis)
+    return grad
