@@ -47,6 +47,18 @@ CONFORMANCE = """## Conformance
 `python tools/onnx_conformance.py [PATTERN ...]` runs ONNX's node tests, and names each that makes a host
 call, is refused or fails. It compares values by each test's tolerance, and dtypes and shapes exactly. Assay's
 own checks are off, so that they mend nothing; `--check` turns them on.
+
+Of the 2,228 tests in onnx 1.24, on x86-64 with AVX2:
+
+| Outcome | Tests | Share | Which |
+| --- | ---: | ---: | --- |
+| Right, with no host call | 2,155 | 96.7% | |
+| Right, with host calls | 51 | 2.3% | Text ops, `ai.onnx.ml`, `NonMaxSuppression`, and forms listed above. |
+| Random draws | 10 | 0.4% | Their dtypes and shapes are right; their values can't be compared. |
+| Refused | 12 | 0.5% | `ImageDecoder` without Pillow installed (9), and models of opset 1 (3). |
+| Wrong, or crashed | 0 | 0% | |
+
+`make test` runs one test of each op, and `make test-full` runs them all.
 """
 
 _SHARED = runpy.run_path(str(Path(__file__).with_name("numpy_table.py")))
