@@ -6,7 +6,6 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 
 from assay.cpu.access import Position
@@ -73,17 +72,9 @@ class Layout:
                 found[pixel * self.last.stride + tap * self.last.dilation].append((pixel, tap))
         return dict(sorted(found.items()))
 
-    def may_be_outside(self, pixels: int, ahead: int) -> bool:
-        """Whether that input column of some block is padding. Blocks start at multiples of `pixels`."""
-        last, first = self.last, ahead - self.last.before
-        final = first + (ceil_divide(extent(self.column), pixels) - 1) * pixels * last.stride
-        highest = extent(last.source) - 1 - (extent(last.tap) - self.taps_together) * last.dilation
-        margins = first, final, highest - first, highest - final
-        return not all(isinstance(margin, int) and margin >= 0 for margin in margins)
-
 
 class DepthwiseLoops(RowLoops):
-    """Each input column is loaded once for all that read it, behind a branch if it may be padding."""
+    """Each input column is loaded once for all that read it, behind a branch that skips the padding."""
 
     def __init__(self, layout: Layout, pixels: int, vectors: int) -> None:
         self.layout, self.pixels, self.vectors = layout, pixels, vectors
@@ -208,8 +199,8 @@ class DepthwiseLoops(RowLoops):
             ]
             for ahead, readers in layout.readers(self.pixels).items():
                 distance = size(ahead * step_of(x, last.source))
-                exists = (first + ahead).to(U64) < size(extent(last.source)).to(U64)
-                with b.when(exists) if layout.may_be_outside(self.pixels, ahead) else nullcontext():
+                # Even where no padding can come, the branch keeps LLVM from loading early and spilling sums.
+                with b.when((first + ahead).to(U64) < size(extent(last.source)).to(U64)):
                     for vector, value in enumerate(load(b.offset(inputs, distance, dtype), x)):
                         for pixel, which in readers:
                             total = sums[pixel][vector]
