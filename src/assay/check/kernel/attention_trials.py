@@ -10,13 +10,14 @@ from assay.cpu.attention import MOST_KEYS
 from assay.cpu.attention.ranges import has_index_mask
 from assay.ir.dtypes import DType
 from assay.ir.graph import Array
-from assay.ir.size import Symbol, symbols
+from assay.ir.size import Symbol, evaluate, symbols
 from assay.kernels.attention import take_apart
 from assay.kernels.expr import Buffer, extent
 from assay.kernels.stage import Stage
 
 _QUERIES = 85  # more than one panel of the widest vectors, and a tail
 _HEAD_SIZE = 21
+_TINY = 3  # no product of such lengths is large
 
 
 def attention_trials(
@@ -29,12 +30,29 @@ def attention_trials(
     """Sizes, a kind of data, and what some buffers hold in its place."""
     parts = take_apart(stage)
     heads = [parts.column, *([parts.product.depth] if parts.product else [])]
+    outer = set(stage.axes) - {parts.query, *heads}
+    of_batch = {symbol for axis in outer for symbol in symbols(extent(axis))}
 
     def sizes(batch: int, queries: int, keys: int, head: int = _HEAD_SIZE) -> dict[Symbol, int]:
         chosen = dict.fromkeys(lengths, batch)
         for axes, length in ((heads, head), ([parts.query], queries), ([parts.key], keys)):
-            chosen |= {s: length for axis in axes for s in symbols(extent(axis)) if s in chosen}
+            for axis in axes:
+                chosen = lengthened(chosen, axis, length)
         return complete(chosen)
+
+    def lengthened(chosen: dict[Symbol, int], axis: Symbol, length: int) -> dict[Symbol, int]:
+        """Of an extent that multiplies sizes, such as an image's pixels, only one factor grows."""
+        own = [s for s in lengths if s in symbols(extent(axis))]
+        if length <= _TINY or len(own) < 2:
+            return chosen | dict.fromkeys(own, length)
+
+        def excess(option: dict[Symbol, int]) -> int:
+            return evaluate(extent(axis), complete(option)) - length
+
+        own = [s for s in own if s not in of_batch] or own
+        if excess(together := chosen | dict.fromkeys(own, length)) <= 2 * length:
+            return together
+        return min((chosen | {s: length} for s in own), key=lambda option: abs(excess(option)))
 
     def spoiled(buffer: Buffer, *numbers: float) -> dict[Buffer, Array]:
         content = np.tile(pattern(buffer.dtype, "signed", 7), 4)
