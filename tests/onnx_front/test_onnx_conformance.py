@@ -33,6 +33,7 @@ def test_a_case_of_each_op_runs_as_the_page_says():
         if (
             "string" not in case.name.lower()
             and "expanded" not in case.name
+            and not case.name.startswith("test_not_")  # they are in opset 1
             and len(ops := ops_of(case)) == 1
         ):
             by_op[ops.pop()].append(case)
