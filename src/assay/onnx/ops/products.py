@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from assay.nn import stepwise
 from assay.onnx.ops.common import Lowering, np, widened
 from assay.onnx.ops.numbers import alike
 from assay.onnx.ops.softmax_forms import unrounded_weights
 from assay.onnx.ops.table import lowers
-from assay.tracing.arrays import is_traced
-from assay.tracing.arrays.state import NoLowering
 from assay.tracing.arrays.traced_array import new_array
-
-_MOST_ELIMINATED = 8  # rows; each adds kernels, and LAPACK is quick on larger matrices
 
 
 @lowers("MatMul")
@@ -53,17 +50,6 @@ def einsum(node: Lowering, *operands: Any, equation: str) -> Any:
 
 @lowers("Det")
 def determinant(node: Lowering, x: Any) -> Any:
-    """Gaussian elimination with the largest pivot of each column, on all matrices of a stack at once."""
     if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
         raise ValueError("it needs square matrices")
-    if is_traced(size := x.shape[-1]) or size > _MOST_ELIMINATED:
-        raise NoLowering(f"only a fixed size of at most {_MOST_ELIMINATED} rows is compiled")
-    rest, result = x.astype(np.float64), np.ones((*x.shape[:-2], 1, 1))
-    for rows in range(size, 0, -1):
-        place = np.argmax(np.abs(rest[..., :1]), -2, keepdims=True)
-        chosen = np.take_along_axis(rest, place, -2)
-        pivot = chosen[..., :1]
-        result = result * np.where(place == 0, pivot, -pivot)
-        others = np.where(np.arange(1, rows)[:, None] == place, rest[..., :1, :], rest[..., 1:, :])
-        rest = others[..., 1:] - others[..., :1] / np.where(pivot == 0, 1, pivot) * chosen[..., 1:]
-    return result[..., 0, 0].astype(x.dtype)
+    return stepwise.determinant(x)

@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from assay import nn, scan
+from assay import nn
+from assay.nn import stepwise
 from assay.onnx.ops.common import Lowering, axis_of, np, widened
 from assay.onnx.ops.numbers import reduced, truncated_quotient
 from assay.onnx.ops.table import lowers
@@ -83,14 +84,7 @@ def running_total(node: Lowering, x: Any, given: Any, *, exclusive: int = 0, rev
 
 @lowers("LogCumSumExp")
 def running_log_sum_exp(node: Lowering, x: Any, *, axis: int = 0) -> Any:
-    """Step by step, as no one shift suits all prefixes. In float64, where so many roundings do no harm."""
-    rows = np.moveaxis(x, axis := axis_of(axis, x.ndim), 0)
-
-    def step(before: Any, row: Any) -> Any:
-        total = np.logaddexp(before, row.astype(np.float64))
-        return total, total.astype(x.dtype)
-
-    return np.moveaxis(scan(step, np.full(rows.shape[1:], -math.inf), rows)[1], 0, axis)
+    return stepwise.running_log_sum_exp(x, axis_of(axis, x.ndim))
 
 
 @lowers("TopK")

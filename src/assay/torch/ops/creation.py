@@ -8,7 +8,7 @@ from typing import Any
 import numpy
 
 from assay.torch.crossing import to_array
-from assay.torch.ops.common import Lowering, aten, np
+from assay.torch.ops.common import Lowering, aten, np, prims
 from assay.torch.ops.promotion import arithmetic_type, cast, fitted, is_plain, is_tensor, promoted
 from assay.torch.ops.table import lowers
 from assay.tracing.arrays import concrete
@@ -23,7 +23,7 @@ _LIKE_FILLS = {aten.zeros_like: 0, aten.ones_like: 1, aten.empty_like: 0, aten.z
 _NEW_FILLS = {aten.new_zeros: 0, aten.new_ones: 1, aten.new_empty: 0}
 
 
-@lowers(aten._to_copy)
+@lowers(aten._to_copy, prims.convert_element_type)
 def _cast(node: Lowering, x: Any, dtype: Any = None) -> Any:
     return cast(x, node.dtype)
 
@@ -59,6 +59,11 @@ def _range(node: Lowering, *bounds: Any, dtype: Any = None) -> Any:
     wide = numpy.float64 if arithmetic_type(node.dtype) == node.dtype else numpy.float32
     places = np.arange(math.ceil((end - start) / step)).astype(wide)
     return cast(start, wide) + cast(step, wide) * places
+
+
+@lowers(prims.iota)
+def _counted(node: Lowering, length: Any, start: Any, step: Any, dtype: Any, requires_grad: bool) -> Any:
+    return start + step * np.arange(length)
 
 
 @lowers(aten.eye)

@@ -10,8 +10,8 @@ from assay.torch.ops.promotion import cast, is_tensor
 from assay.torch.ops.table import lowers, table
 
 _UNARY = (
-    "abs acos asin atan ceil cos cosh erf erfc exp expm1 floor frac log log10 log1p log2 max neg reciprocal "
-    "round rsqrt sigmoid sign sin sinh sqrt tan tanh trunc zero"
+    "abs acos asin atan ceil cos cosh erf erfc exp expm1 floor frac lgamma log log10 log1p log2 max neg "
+    "reciprocal round rsqrt sigmoid sign sin sinh sqrt tan tanh trunc zero"
 )
 _OTHERS = "addcdiv addcmul clamp_max clamp_min clone mm"
 _SINGLE = {

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy
 
+from assay.nn.stepwise import running_log_sum_exp
 from assay.torch.ops.arithmetic import power
 from assay.torch.ops.common import Lowering, aten, axis_of, np, widened
 from assay.torch.ops.promotion import cast, with_dtype
@@ -113,12 +114,10 @@ def norm(x: Any, order: Any, axes: tuple[int, ...], keepdim: bool = False) -> An
         return (np.max if order > 0 else np.min)(np.abs(x), axes, keepdims=keepdim)
     if order == 1 or all(x.dims[axis] == 1 for axis in axes):
         return np.sum(np.abs(x), axes, keepdims=keepdim)
-    total = _power_sum(x, order, axes, keepdim)
-    return np.sqrt(total) if order == 2 else power(total, cast(1 / order, x.dtype))
-
-
-def _power_sum(x: Any, order: Any, axes: tuple[int, ...], keepdim: bool) -> Any:
-    return np.sum(x * x if order == 2 else power(np.abs(x), cast(order, x.dtype)), axes, keepdims=keepdim)
+    if order == 2:
+        return np.sqrt(np.sum(x * x, axes, keepdims=keepdim))
+    total = np.sum(power(np.abs(x), cast(order, x.dtype)), axes, keepdims=keepdim)
+    return power(total, cast(1 / order, x.dtype))
 
 
 @lowers(aten.linalg_vector_norm, aten.norm)
@@ -146,6 +145,11 @@ def _running(node: Lowering, x: Any, dim: int, dtype: Any = None) -> Any:
         raise NoLowering("PyTorch keeps no running total of bools")
     scan = np.cumsum if node.op is aten.cumsum.default else np.cumprod
     return scan(_doubled(x), dim) if x.ndim else x
+
+
+@lowers(aten.logcumsumexp, aten._logcumsumexp)
+def _running_log_sum_exp(node: Lowering, x: Any, dim: int) -> Any:
+    return running_log_sum_exp(x, dim) if x.ndim else x
 
 
 @lowers(aten.cummax, aten.cummin)
