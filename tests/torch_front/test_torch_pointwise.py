@@ -125,7 +125,7 @@ def test_casts():
 def test_tensors_made_from_sizes_serve_every_size():
     def made(x):
         rows, columns = x.shape
-        ranges = torch.arange(rows), torch.arange(1, columns, 0.5), torch.linspace(-1, 2, columns)
+        ranges = torch.arange(rows), torch.arange(1, columns, 0.5), torch.linspace(x[0, 0], -2, 5)
         fills = x.new_full((columns, 2), rows), torch.ones_like(x, dtype=torch.int8), torch.eye(rows, columns)
         return *ranges, *fills, x / columns**0.5, torch.hann_window(6)
 

@@ -11,7 +11,7 @@ import assay
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*degrees of freedom")
 
-NAMES = "sum nansum mean prod amax amin argmax argmin max min any all var std_mean logsumexp count_nonzero"
+NAMES = "sum nansum mean prod amax amin argmax argmin max min any all var std logsumexp count_nonzero"
 SCANS = "cumsum cumprod cummax cummin logcumsumexp"
 CASES = {
     **named(f"{NAMES} {SCANS}", lambda f, x: f(x, -1)),
@@ -54,10 +54,10 @@ def test_ties_nans_and_infinities(x):
 @pytest.mark.full
 def test_totals_and_variances_keep_eagers_digits():
     def totals(x, level, huge):
-        return x.cumsum(0), level.std(), huge.std()
+        return x.cumsum(0), torch.std_mean(level, 1), huge.std()
 
     x = torch.rand(100_000, generator=torch.Generator().manual_seed(0))
-    assert_like_eager(totals, x, torch.full((7,), 0.1), x * 1e25, rtol=2e-7, atol=0)
+    assert_like_eager(totals, x, torch.full((2, 7), 0.1), x * 1e25, rtol=2e-7, atol=0)
 
 
 @pytest.mark.full
