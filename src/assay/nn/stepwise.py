@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from assay.tracing.control.loops import scan
 from assay.tracing.arrays import is_traced, numpy_proxy
 from assay.tracing.arrays.state import NoLowering
+from assay.tracing.control.loops import scan
 
 np: Any = numpy_proxy
 
