@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import random
 import runpy
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,6 +11,8 @@ import numpy as np
 import onnx
 import pytest
 from onnx_cases import model_of, node
+
+from assay.onnx.history import History
 
 TOOLS = Path(__file__).parents[2] / "tools"
 SUITE, TABLE = (
@@ -53,6 +56,44 @@ def test_all_cases():
     kinds = collections.Counter(x.kind for x in outcomes.values())
     assert kinds[SUITE.COMPILED] >= 0.9 * len(outcomes)
     assert kinds[SUITE.COMPILED] + kinds[SUITE.HOST] >= 0.95 * len(outcomes)
+
+
+def with_weights(case):
+    """Every tensor but the first input becomes an initializer, as in a real model."""
+    model, (inputs, expected), kept = onnx.load_from_string(case.model), case.data_sets[0], []
+    for declared, x in zip(list(model.graph.input), inputs, strict=True):
+        if kept and isinstance(x, np.ndarray):
+            model.graph.initializer.append(onnx.numpy_helper.from_array(x, declared.name))
+            model.graph.input.remove(declared)
+        else:
+            kept.append(x)
+    return case._replace(model=model.SerializeToString(), data_sets=[(kept, expected)])
+
+
+@pytest.mark.full
+def test_cases_with_weights_and_every_axis_symbolic(monkeypatch):
+    by_op, rng = collections.defaultdict(list), random.Random(0)
+    for case in all_cases():
+        if "expanded" not in case.name:
+            by_op[onnx.load_from_string(case.model).graph.node[-1].op_type].append(case)
+    for cases in by_op.values():
+        rng.shuffle(cases)
+    del by_op["Dropout"]  # the runner tells from its inputs whether it draws
+    chosen = [(op, case) for op, cases in by_op.items() for case in cases[:5]]
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            History, "symbolic_axes", lambda self, key, shape: {k for k, n in enumerate(shape) if n > 1}
+        )
+        outcomes = {case.name: SUITE.run_case(with_weights(case)) for _, case in chosen}
+    assert not faults(outcomes)
+    others = [
+        case
+        for op, case in chosen
+        if outcomes[case.name].kind not in (SUITE.COMPILED, SUITE.RANDOM)
+        and op not in ("Det", "DFT")  # their code is made for one size
+        and SUITE.run_case(case).kind != outcomes[case.name].kind
+    ]
+    assert not {case.name: outcomes[case.name] for case in others}
 
 
 def test_the_runner_tells_the_outcomes_apart():
