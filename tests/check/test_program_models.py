@@ -84,9 +84,11 @@ def marked(*values, default):
 def assert_right(session, model, feed):
     """In the run that is checked, and in the next."""
     (expected,) = onnxruntime.InferenceSession(model).run(None, feed)
+    # MobileNet's weights are random, and magnify rounding errors.
+    share = 2e-3 if isinstance(model, str) and model.endswith("mobilenet_v2.onnx") else 1e-4
     for _ in range(2):
         (got,) = session.run(None, feed)
-        np.testing.assert_allclose(got, expected, rtol=0, atol=2e-4 * np.abs(expected).max(), strict=True)
+        np.testing.assert_allclose(got, expected, rtol=0, atol=share * np.abs(expected).max(), strict=True)
 
 
 @pytest.mark.parametrize(
