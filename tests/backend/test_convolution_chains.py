@@ -147,6 +147,12 @@ def test_only_large_images_are_chained_and_other_targets_compile(target):
     assert b"task" in object_code(module_text([phase.function], machine.target), machine.target)
 
 
+def test_weights_that_would_leave_the_cache_stay_out_of_the_chain():
+    graph = block((1, 20, 20, 8), [pointwise(400), (3, None, 1, 1, 1), pointwise(200)])
+    program = group_stages(build_stages(graph, Signature.plain(graph), {}), {})
+    assert [len(step.stages) for step in chain_convolutions(program, {}, 512 << 10).steps] == [2, 1]
+
+
 FAULTS = {
     "rows that are not moved": ("phase", "room, kept * row)", "room, kept * 0)"),
     "a short strip": ("phase", "(strip + 1) * size(STRIP.dim),", "(strip + 1) * size(STRIP.dim) - 1,"),
