@@ -12,6 +12,7 @@ from torch._guards import TracingContext
 from assay import config
 from assay.torch.decompositions import decompositions
 from assay.torch.frozen import Freezer
+from assay.torch.interpolating import keep_interpolation_whole
 from assay.torch.options import read_options
 from assay.torch.partition import partition
 from assay.torch.plan import Plan
@@ -44,6 +45,7 @@ def backend(
 
         return make_runner
 
+    keep_interpolation_whole(module)
     return aot_autograd(
         inference_compiler=compiler("inference"),
         fw_compiler=compiler("forward"),

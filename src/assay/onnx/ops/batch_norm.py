@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy
 
+from assay.nn.folding import affine, scaled_filters
 from assay.onnx.model import Node
 from assay.onnx.ops.common import Lowering, np, widened
 from assay.onnx.ops.normalisation import per_channel
@@ -45,13 +46,8 @@ def batch_norm(
         )
     if spatial and (folded := _folded(node, x, given, epsilon)) is not None:
         return folded.astype(x.dtype)
-    factor, shift = _affine(*(p.astype(np.float64) for p in parameters), epsilon=epsilon)
+    factor, shift = affine(*(p.astype(np.float64) for p in parameters), eps=epsilon)
     return (wide * factor.astype(wide.dtype) + shift.astype(wide.dtype)).reshape(x.shape).astype(x.dtype)
-
-
-def _affine(scale: Any, bias: Any, mean: Any, variance: Any, *, epsilon: float) -> tuple[Any, Any]:
-    factor = scale / numpy.sqrt(variance + epsilon)
-    return factor, bias - mean * factor
 
 
 def _trained(
@@ -93,7 +89,7 @@ def _folded(node: Lowering, x: Any, parameters: tuple[Any, ...], epsilon: float)
         return None
     attributes, dtype = dict(layer.attributes), widened(x).dtype
     with numpy.errstate(all="ignore"):
-        factor, shift = _affine(*(array.astype(numpy.float64) for array in arrays[:4]), epsilon=epsilon)
+        factor, shift = affine(*(array.astype(numpy.float64) for array in arrays[:4]), eps=epsilon)
         alpha, beta = attributes.pop("alpha", 1.0), attributes.pop("beta", 1.0)  # Gemm's
         if len(arrays) > 5 and beta:
             shift = shift + arrays[5].astype(numpy.float64) * beta * factor
@@ -111,8 +107,6 @@ def _folded(node: Lowering, x: Any, parameters: tuple[Any, ...], epsilon: float)
 def _times_outputs(layer: Node, weights: Any, factor: Any) -> Any:
     """The weights in float64, with those of each output channel multiplied by its factor."""
     if layer.op == "ConvTranspose":
-        groups = layer.attributes.get("group", 1)
-        grouped = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1)
-        return (grouped * factor.reshape(groups, 1, -1, 1)).reshape(weights.shape)
+        return scaled_filters(weights, factor, layer.attributes.get("group", 1))
     is_first = layer.op == "Conv" or layer.attributes.get("transB")
-    return weights * (factor.reshape(-1, *[1] * (weights.ndim - 1)) if is_first else factor)
+    return scaled_filters(weights, factor) if is_first else weights * factor

@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
-import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
-from assay.ir.dtypes import DType
-from assay.ir.graph import Value
-from assay.ir.size import Shape, ceil_divide
-from assay.nn.calls import Call, new_call
+from assay.ir.size import Shape
+from assay.nn.biased import transposed_with_bias, with_bias
+from assay.nn.calls import new_call
 from assay.nn.convolving import conv_operands, taps_first
 from assay.nn.options import integer, per_axis, require_elements, span
 from assay.onnx.ops.common import Lowering
 from assay.onnx.ops.table import lowers
 from assay.onnx.ops.windows import channels_first, pad_pairs, require_image, windows_of
-from assay.ops import Concatenate, Conv, Slice
-from assay.ops.convolution import conv_transposed
+from assay.ops import Conv
 
 
 def conv_geometry(
@@ -48,7 +42,7 @@ def conv(node: Lowering, x: Any, w: Any, bias: Any = None, **attributes: Any) ->
     b = new_call()
     image, filters, dtype = conv_operands(b, x, w)
     op = conv_geometry(image.shape, filters.shape, **attributes)
-    return channels_first(_biased(b, b.add(op, image, taps_first(b, filters)), bias, dtype))
+    return channels_first(with_bias(b, b.add(op, image, taps_first(b, filters)), bias, dtype))
 
 
 @lowers("ConvTranspose")
@@ -96,43 +90,9 @@ def conv_transpose(
         starts.append(pairs[axis][0] if pairs and is_given else (cut + (auto_pad != "SAME_UPPER")) // 2)
         b.require_size(shape[-1], 1, f"the padding cuts away all of axis {axis + 2}")
     op = Conv(tuple(shape), strides, dilations, tuple(starts), group)
-    if group == 1 and set(dilations) == {1} and not any(map(operator.mod, taps, strides)):
-        return _by_blocks(b, op, image, filters, bias, dtype)
-    return channels_first(_biased(b, conv_transposed(b, op, image, taps_first(b, filters)), bias, dtype))
-
-
-def _by_blocks(b: Call, op: Conv, image: Value, filters: Value, bias: Any, dtype: DType) -> Any:
-    """If the stride divides the window, one convolution makes all its phases, as if they were channels."""
-    (channels, outputs, *taps), strides, rank = filters.shape, op.strides, len(op.strides)
-    shares = [tap // step for tap, step in zip(taps, strides, strict=True)]
-    filters = b.reshape(filters, (channels, outputs, *itertools.chain(*zip(shares, strides, strict=True))))
-    filters = b.transpose(filters, (*range(2, 2 * rank + 2, 2), 0, *range(3, 2 * rank + 2, 2), 1))
-    filters = functools.reduce(
-        b.flip, range(rank), b.reshape(filters, (*shares, channels, math.prod(strides) * outputs))
-    )
-    skipped, starts = zip(*map(divmod, map(b.fixed, op.before), strides), strict=True)
-    counts = tuple(
-        ceil_divide(start + size, step) for start, size, step in zip(starts, op.shape, strides, strict=True)
-    )
-    before = tuple(share - 1 - blocks for share, blocks in zip(shares, skipped, strict=True))
-    blocks = b.add(Conv(counts, op.dilations, op.dilations, before), image, filters)
-    blocks, batch = _biased(b, blocks, bias, dtype, math.prod(strides)), image.shape[0]
-    order = itertools.chain(*((axis, axis + rank) for axis in range(1, rank + 1)))
-    y = b.transpose(b.reshape(blocks, (batch, *counts, *strides, outputs)), (0, *order, 2 * rank + 1))
-    y = b.reshape(y, (batch, *map(operator.mul, counts, strides), outputs))
-    return channels_first(b.add(Slice((0, *starts, 0), (batch, *op.shape, outputs), (1,) * (rank + 2)), y))
+    return channels_first(transposed_with_bias(b, op, image, filters, bias, dtype))
 
 
 def _require_kernel(kernel_shape: Sequence[int] | None, taps: list[int]) -> None:
     if kernel_shape and list(kernel_shape) != taps:
         raise ValueError(f"kernel_shape is {list(kernel_shape)}, but the weights have a window of {taps}")
-
-
-def _biased(b: Call, sums: Value, bias: Any, dtype: DType, copies: int = 1) -> Value:
-    """The channels may come in several `copies`. A 16-bit result is rounded once, after the bias."""
-    if bias is not None:
-        problem = "the bias has the shape {}, but the output channels have {}"
-        row = b.require_shape(b.value(bias, sums.dtype), (sums.shape[-1] // copies,), problem)
-        row = b.add(Concatenate(0), *[row] * copies) if copies > 1 else row
-        sums = b.apply("add", sums, b.stretch(row, sums.shape, range(sums.type.rank - 1)))
-    return b.convert(sums, dtype)

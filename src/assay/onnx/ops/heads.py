@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from assay import nn
+from assay.nn.sampling import picked
 from assay.onnx.ops.common import np, widened
-from assay.onnx.ops.lookups import picked
 
 
 def split_heads(x: Any, heads: int | None) -> Any:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from assay.nn.sampling import cubic_weights, made_now
 from assay.onnx.ops.common import np
 from assay.tracing.arrays import is_traced
-from assay.tracing.arrays.examples import NOTHING
-from assay.tracing.arrays.state import active
 from assay.tracing.arrays.taking import taken
 from assay.tracing.arrays.traced_array import new_array
 from assay.tracing.arrays.traced_scalar import compute
@@ -76,21 +75,13 @@ def coordinates(axis: Axis, transform: str, dtype: Any) -> Any:
     raise ValueError(f"coordinate_transformation_mode can't be {transform!r}")
 
 
-def _made_now(table: Any) -> Any:
-    """A constant if the sizes are fixed. The passes would leave a long table to a kernel of its own."""
-    trace, value = active(), table.read()
-    if trace.values.dependence(value) != NOTHING:
-        return table
-    return new_array(trace.data(trace.values.evaluate([value])[0]))
-
-
 def _taken(x: Any, positions: Any, axis: Axis, in_c_order: bool = False) -> Any:
     """The positions are clipped. A read along merged axes makes the compiler store `x` in C order."""
     positions, place = np.clip(positions, 0, axis.length - 1).astype(np.int64), axis.place
     if not in_c_order:
-        return new_array(taken(x.read(), _made_now(positions).read(), place))
+        return new_array(taken(x.read(), made_now(positions).read(), place))
     before, after, count = x.shape[:place], x.shape[place + 1 :], math.prod(x.shape[:place])
-    rows = np.arange(count).reshape(*before, *[1] * positions.ndim) * axis.length + _made_now(positions)
+    rows = np.arange(count).reshape(*before, *[1] * positions.ndim) * axis.length + made_now(positions)
     return new_array(taken(x.reshape(count * axis.length, *after).read(), rows.read(), 0))
 
 
@@ -117,13 +108,6 @@ def nearest(x: Any, axis: Axis, transform: str, rounding: str) -> Any:
     return _taken(x, positions, axis)
 
 
-def cubic_weights(distance: Any, a: float) -> Any:
-    """Keys' kernel, for distances that are not negative."""
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    far = (((distance - 5) * distance + 8) * distance - 4) * a
-    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
-
-
 def interpolated(x: Any, axis: Axis, transform: str, kernel: Filter, in_c_order: bool) -> Any:
     if kernel.mode not in ("linear", "cubic"):
         raise ValueError(f"mode can't be {kernel.mode!r}")
@@ -137,7 +121,7 @@ def interpolated(x: Any, axis: Axis, transform: str, kernel: Filter, in_c_order:
         weights = np.where((positions >= 0) & (positions < axis.length), weights, 0)
     if kernel.excludes_outside or kernel.antialias:
         weights = weights / weights.sum(axis=1, keepdims=True)
-    weights = _made_now(weights.astype(x.dtype))
+    weights = made_now(weights.astype(x.dtype))
     if is_traced(reach) or reach > 2:
         return (_taken(x, positions, axis, in_c_order) * axis.along(weights, x)).sum(axis=axis.place + 1)
     first, *others = (

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 import operator
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
+from assay.nn.sampling import counted, taps_at, weighted_pixels
 from assay.onnx.ops.common import Lowering, np, widened
 from assay.onnx.ops.convolution import conv_geometry
-from assay.onnx.ops.interpolation import cubic_weights
-from assay.onnx.ops.lookups import picked, require_all
+from assay.onnx.ops.lookups import require_all
 from assay.onnx.ops.normalisation import per_channel
 from assay.onnx.ops.table import lowers
 from assay.onnx.ops.windows import with_fixed_channels
@@ -20,39 +18,8 @@ from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.traced_scalar import from_dim
 from assay.tracing.control.loops import scan, while_loop
 
-# On one axis: the positions to read, each with its weight.
-Taps: TypeAlias = list[tuple[Any, Any]]
-
 _MODES = {"bilinear": "linear", "bicubic": "cubic"}  # their names before opset 20
 _MOST_TAPS = 64  # each is written out
-
-
-def _terms(x: Any, leading: Sequence[Any], axes: Sequence[Taps], has_zeros: bool) -> Iterator[Any]:
-    """The weighted pixels of `x[*leading, *space, channels]`. Outside lie zeros, or else the edge."""
-    space = x.shape[len(leading) : -1]
-    for corner in itertools.product(*axes):
-        places, weights = zip(*corner, strict=True)
-        pixels = picked(
-            x, [*leading, *(np.clip(at, 0, length) for at, length in zip(places, space, strict=True))]
-        )
-        if has_zeros:
-            inside = ((at >= 0) & (at < length) for at, length in zip(places, space, strict=True))
-            pixels = np.where(
-                functools.reduce(operator.and_, inside)[..., None], pixels, np.zeros((), x.dtype)
-            )
-        yield pixels if weights[0] is None else pixels * functools.reduce(operator.mul, weights)[..., None]
-
-
-def _taps(at: Any, mode: str) -> Taps:
-    below = np.floor(at)
-    match mode:
-        case "nearest":
-            return [(at, None)]
-        case "linear":
-            return [(below, 1 - (at - below)), (below + 1, at - below)]
-        case "cubic":
-            return [(below + tap, cubic_weights(abs(at - below - tap), -0.75)) for tap in (-1, 0, 1, 2)]
-    raise ValueError(f"mode can't be {mode!r}")
 
 
 def _reflected(at: Any, low: Any, high: Any) -> Any:
@@ -60,11 +27,6 @@ def _reflected(at: Any, low: Any, high: Any) -> Any:
     folded = np.fmod(abs(at - low), 2 * width)
     mirrored = np.where(width > 0, low + np.minimum(folded, 2 * width - folded), low)
     return np.where((at < low) | (at > high), mirrored, at)
-
-
-def _counted(count: Any, rank: int, axis: int = 0) -> Any:
-    """`arange(count)` along one of `rank` axes."""
-    return np.arange(count).reshape(count, *[1] * (rank - axis - 1))
 
 
 @lowers("GridSample")
@@ -96,7 +58,7 @@ def grid_sample(
         low, high = -margin, length - 1 + margin
         if padding_mode == "border" and mode != "cubic":
             at = np.clip(at, 0, length - 1)
-        taps = _taps(at, mode)
+        taps = taps_at(at, mode)
         axes.append(
             [(_reflected(at, low, high), weight) for at, weight in taps]
             if padding_mode == "reflection"
@@ -105,8 +67,8 @@ def grid_sample(
     if math.prod(map(len, axes)) > _MOST_TAPS:
         raise NoLowering("it has no lowering for so many spatial axes")
     image = x if mode == "nearest" else widened(x) if x.element.is_float else x.astype(np.float64)
-    terms = _terms(
-        np.moveaxis(image, 1, -1), [_counted(x.shape[0], x.ndim - 1)], axes, padding_mode == "zeros"
+    terms = weighted_pixels(
+        np.moveaxis(image, 1, -1), [counted(x.shape[0], x.ndim - 1)], axes, padding_mode == "zeros"
     )
     return np.moveaxis(functools.reduce(operator.add, terms), -1, 1).astype(x.dtype)
 
@@ -120,7 +82,7 @@ def affine_grid(node: Lowering, theta: Any, size: Any, *, align_corners: int = 0
     matrix = matrix.reshape(batch, *[1] * rank, rank, rank + 1)
     grid = matrix[..., rank]
     for place, length in enumerate(space):
-        index = _counted(length, rank + 1, place)
+        index = counted(length, rank + 1, place)
         at = 2 * index / np.maximum(length - 1, 1) - 1 if align_corners else (2 * index + 1) / length - 1
         grid = grid + matrix[..., rank - 1 - place] * at.astype(matrix.dtype)
     return grid.astype(theta.dtype)
@@ -153,14 +115,14 @@ def deform_conv(
         )
     offset, axes = widened(offset).reshape(batch, offset_group, *window, rank, *shape), []
     for place in range(rank):
-        starts = _counted(shape[place], rank, place) * op.strides[place] - op.before[place]
-        regular = starts + _counted(window[place], 2 * rank, place) * op.dilations[place]
+        starts = counted(shape[place], rank, place) * op.strides[place] - op.before[place]
+        regular = starts + counted(window[place], 2 * rank, place) * op.dilations[place]
         axes.append(
-            _taps(regular.astype(offset.dtype) + offset[(slice(None),) * (2 + rank) + (place,)], "linear")
+            taps_at(regular.astype(offset.dtype) + offset[(slice(None),) * (2 + rank) + (place,)], "linear")
         )
     groups = np.moveaxis(image.reshape(batch, *space, offset_group, channels // offset_group), -2, 1)
-    leading = _counted(batch, 2 * rank + 2), _counted(offset_group, 2 * rank + 1)
-    read = functools.reduce(operator.add, _terms(groups, leading, axes, True))
+    leading = counted(batch, 2 * rank + 2), counted(offset_group, 2 * rank + 1)
+    read = functools.reduce(operator.add, weighted_pixels(groups, leading, axes, True))
     if mask is not None:
         read = read * widened(mask).reshape(batch, offset_group, *window, *shape, 1)
     pixels, share = math.prod(shape), channels // op.groups
@@ -213,15 +175,15 @@ def roi_align(
             number, total = state
             axes, is_inside = [], True
             for place, part in enumerate((number // across, number % across)):
-                at = start[place] + _counted(bins[place], 2, place).astype(step.dtype) * step[place]
+                at = start[place] + counted(bins[place], 2, place).astype(step.dtype) * step[place]
                 at, length = (
                     at + (part.astype(step.dtype) + 0.5) * step[place] / count[place],
                     image.shape[1 + place],
                 )
                 is_inside = is_inside & (at >= -1) & (at <= length)
-                axes.append(_taps(np.clip(at, 0, length - 1), "linear"))
+                axes.append(taps_at(np.clip(at, 0, length - 1), "linear"))
             value = functools.reduce(
-                np.add if mode == "avg" else np.maximum, _terms(image, [item], axes, False)
+                np.add if mode == "avg" else np.maximum, weighted_pixels(image, [item], axes, False)
             )
             value = np.where(np.asarray(is_inside)[..., None], value, 0)
             return number + 1, total + value if mode == "avg" else np.where(

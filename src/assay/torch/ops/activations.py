@@ -10,9 +10,9 @@ from assay import nn
 from assay.nn.activations import gelu_slope
 from assay.nn.calls import new_call
 from assay.torch.ops.common import Lowering, aten, np, widened
+from assay.torch.ops.promotion import apply, fitted
 from assay.torch.ops.table import Function, lowers
 from assay.tracing.arrays import TracedArray
-from assay.tracing.arrays.state import active
 from assay.tracing.arrays.traced_array import new_array
 
 
@@ -32,7 +32,7 @@ def on_floats(*ops: Any) -> Callable[[Function], Function]:
 
 
 def sigmoid(x: Any) -> Any:
-    return new_array(active().apply("expit", x.read()))
+    return apply("expit", x)
 
 
 def _is_tanh_form(approximate: str) -> bool:
@@ -148,26 +148,21 @@ def _leaky_relu_backward(g: Any, x: Any, negative_slope: Any, is_result: bool) -
     return np.where(x > 0, g, g * negative_slope)
 
 
-def _number_like(number: Any, x: Any) -> Any:
-    """PyTorch cuts the fraction off a float that meets integers here."""
-    return number if x.element.is_float else int(number)
-
-
 @lowers(aten.threshold)
 def _threshold(node: Lowering, x: Any, threshold: Any, value: Any) -> Any:
-    return np.where(widened(x) <= _number_like(threshold, x), _number_like(value, x), x)
+    return np.where(widened(x) <= fitted(threshold, widened(x).dtype), fitted(value, x.dtype), x)
 
 
 @lowers(aten.threshold_backward)
 def _threshold_backward(node: Lowering, g: Any, x: Any, threshold: Any) -> Any:
-    return np.where(widened(x) <= _number_like(threshold, x), 0, g)
+    return np.where(widened(x) <= fitted(threshold, widened(x).dtype), 0, g)
 
 
 @lowers(aten.hardtanh)
 def _hardtanh(node: Lowering, x: Any, min_val: Any = -1, max_val: Any = 1) -> Any:
-    if x.dtype == bool:
-        raise TypeError("it takes no bools")
-    return np.minimum(np.maximum(x, _number_like(min_val, x)), _number_like(max_val, x))
+    if x.dtype == bool or (x.dtype.kind == "u" and min(min_val, max_val) < 0):
+        raise TypeError("the bounds do not suit the dtype")
+    return np.minimum(np.maximum(x, fitted(min_val, x.dtype)), fitted(max_val, x.dtype))
 
 
 @on_floats(aten.hardtanh_backward)

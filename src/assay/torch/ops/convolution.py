@@ -6,13 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from assay.ir.graph import Value
+from assay.nn.biased import transposed_with_bias, with_bias
 from assay.nn.calls import Call, new_call
 from assay.nn.convolving import conv_operands, taps_first
 from assay.nn.options import per_axis, span
 from assay.ops import Conv
 from assay.ops.convolution import conv_transposed
 from assay.torch.ops.common import Lowering, aten, widened
-from assay.torch.ops.images import all_but_channels, channels_first, each_axis, per_channel
+from assay.torch.ops.images import all_but_channels, channels_first, each_axis
 from assay.torch.ops.table import lowers
 from assay.tracing.arrays.operands import as_dim
 from assay.tracing.arrays.traced_array import new_array
@@ -57,15 +58,14 @@ def convolution(
     output_padding: Any,
     groups: Any,
 ) -> Any:
-    """16-bit floats give float32, so that they are rounded once, after the bias."""
     if x.dtype != weight.dtype or (bias is not None and bias.dtype != x.dtype):
         raise TypeError("the input, the weight and the bias must have one dtype")
     b = new_call()
-    image, filters, _ = conv_operands(b, x, weight)
+    image, filters, dtype = conv_operands(b, x, weight)
     op = _geometry(b, image, filters, stride, padding, dilation, transposed, output_padding, groups)
-    filters = taps_first(b, filters)
-    y = channels_first(conv_transposed(b, op, image, filters) if transposed else b.add(op, image, filters), x)
-    return y if bias is None else y + per_channel(widened(bias), y)
+    if transposed:
+        return channels_first(transposed_with_bias(b, op, image, filters, bias, dtype), x)
+    return channels_first(with_bias(b, b.add(op, image, taps_first(b, filters)), bias, dtype), x)
 
 
 @lowers(aten.convolution_backward.default)

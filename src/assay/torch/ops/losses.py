@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from assay.nn.calls import new_call
+from assay.nn.sampling import picked
+from assay.torch.ops.activations import on_floats
 from assay.torch.ops.common import Lowering, aten, np, widened
 from assay.torch.ops.table import lowers
 from assay.tracing.arrays.state import active
@@ -34,8 +36,8 @@ def _nll_loss(node: Lowering, x: Any, target: Any, weight: Any, reduction: int, 
     if x.shape[-1] == 0:
         raise ValueError("there are no classes")
     target, counts, weights = _class_weights(x, target, weight, ignored)
-    rows = [b.positions(target.dims, axis) for axis in range(target.ndim)]
-    losses = np.where(counts, -new_array(b.gather(x.read(), *rows, target.read())) * weights, 0)
+    rows = [new_array(b.positions(target.dims, axis)) for axis in range(target.ndim)]
+    losses = np.where(counts, -picked(x, [*rows, target]) * weights, 0)
     if reduction == _NONE:
         return losses, np.zeros(()) if is_batch else weights
     return losses.sum() / weights.sum() if reduction == _MEAN else losses.sum(), weights.sum()
@@ -52,3 +54,17 @@ def _nll_loss_backward(
     index = np.int32 if x.shape[-1] < 2**31 else np.int64
     is_target = np.arange(x.shape[-1], dtype=index) == target.astype(index)[..., None]
     return np.moveaxis(np.where(is_target, shares[..., None], 0), -1, min(1, x.ndim - 1))
+
+
+def _reduced(losses: Any, reduction: int) -> Any:
+    return losses if reduction == _NONE else losses.sum() / (losses.size if reduction == _MEAN else 1)
+
+
+@on_floats(aten.binary_cross_entropy)
+def _binary_cross_entropy(x: Any, target: Any, weight: Any = None, reduction: int = _MEAN) -> Any:
+    target = target.reshape(x.shape)
+    for name, shares in (("input", x), ("target", target)):
+        problem = f"all elements of {name} should be between 0 and 1"
+        active().require(((shares >= 0) & (shares <= 1)).all().read(), RuntimeError, problem)
+    losses = (target - 1) * np.maximum(np.log1p(-x), -100) - target * np.maximum(np.log(x), -100)
+    return _reduced(losses if weight is None else losses * weight, reduction)

@@ -24,7 +24,7 @@ def moments(x: Any, axes: tuple[int, ...]) -> tuple[Any, Any, Any]:
     return deviations, mean, (deviations * deviations).mean(axis=axes, keepdims=True)
 
 
-def _normalised(x: Any, axes: tuple[int, ...], weight: Any, bias: Any, eps: float) -> tuple[Any, Any, Any]:
+def normalised(x: Any, axes: tuple[int, ...], weight: Any, bias: Any, eps: float) -> tuple[Any, Any, Any]:
     deviations, mean, variance = moments(widened(x), axes)
     factor = 1 / np.sqrt(variance + eps)
     y = deviations * factor if weight is None else deviations * factor * widened(weight)
@@ -43,7 +43,7 @@ def _pulled_back(g: Any, x: Any, axes: tuple[int, ...], mean: Any, factor: Any, 
 
 @lowers(aten.native_layer_norm.default)
 def _layer_norm(node: Lowering, x: Any, shape: list[Any], weight: Any, bias: Any, eps: float) -> Any:
-    y, mean, factor = _normalised(x, tuple(range(x.ndim - len(shape), x.ndim)), weight, bias, eps)
+    y, mean, factor = normalised(x, tuple(range(x.ndim - len(shape), x.ndim)), weight, bias, eps)
     return y, np.zeros_like(mean) if x.size == 0 else mean, factor
 
 
@@ -87,7 +87,7 @@ def _group_norm(
     eps: float,
 ) -> Any:
     weight, bias = _group_vector(weight, x, groups), _group_vector(bias, x, groups)
-    y, *statistics = _normalised(_in_groups(x, groups), tuple(range(2, x.ndim + 1)), weight, bias, eps)
+    y, *statistics = normalised(_in_groups(x, groups), tuple(range(2, x.ndim + 1)), weight, bias, eps)
     return y.reshape(x.shape), *(item.reshape(x.shape[0], groups) for item in statistics)
 
 

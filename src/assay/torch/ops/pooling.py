@@ -99,7 +99,7 @@ def _scattered(node: Lowering, g: Any, x: Any, places: Any) -> Any:
     rows = planes, product(g.dims[-rank:])
     terms = b.reshape(widened(g).read(), rows)
     zeros = b.full(0, TensorType(terms.dtype, (planes, area)))
-    sums = b.scatter("add", zeros, terms, b.positions(rows, 0), b.reshape(places.read(), rows))
+    sums = b.scatter("sum", zeros, terms, b.positions(rows, 0), b.reshape(places.read(), rows))
     return new_array(b.reshape(sums, x.dims))
 
 
