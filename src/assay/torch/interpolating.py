@@ -1,7 +1,8 @@
 """Keeps `interpolate` whole.
 
 While PyTorch traces, it replaces most forms of it by indexing, before any table of decompositions is asked.
-That is slow to trace, and makes the gradient a scatter.
+That is slow to trace, and makes the gradient a scatter. So Dynamo's graph gets an op of Assay's own, which
+stands for the ATen op that its `name` tells.
 """
 
 from __future__ import annotations
@@ -11,7 +12,9 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._dispatch.python import no_python_dispatcher
+from torch._prims_common import suggest_memory_format
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd import forward_ad
 from torch.nn import functional
 
 _OPS = {
@@ -19,6 +22,41 @@ _OPS = {
     "nearest-exact": "_upsample_nearest_exact{}d",
     **{mode: f"upsample_{mode}{{}}d" for mode in ("linear", "bilinear", "trilinear", "bicubic")},
 }
+
+
+_OPTIONS = "str name, bool[] aligns, float[] factors"
+_LIBRARY = torch.library.Library("assay", "FRAGMENT")
+_LIBRARY.define(f"upsample(Tensor x, SymInt[] size, {_OPTIONS}) -> Tensor")
+_LIBRARY.define(f"upsample_backward(Tensor g, SymInt[] shape, {_OPTIONS}) -> Tensor")
+UPSAMPLE, UPSAMPLE_BACKWARD = torch.ops.assay.upsample.default, torch.ops.assay.upsample_backward.default
+
+
+@torch.library.impl(_LIBRARY, "upsample", "CPU")
+def _upsample(x: Any, size: Any, name: str, aligns: Any, factors: Any) -> Any:
+    return getattr(torch.ops.aten, name).default(x, size, *aligns, *factors)
+
+
+@torch.library.impl(_LIBRARY, "upsample_backward", "CPU")
+def _upsample_backward(g: Any, shape: Any, name: str, aligns: Any, factors: Any) -> Any:
+    return getattr(torch.ops.aten, f"{name}_backward").default(g, g.shape[2:], shape, *aligns, *factors)
+
+
+@torch.library.register_fake("assay::upsample", lib=_LIBRARY)
+@torch.library.register_fake("assay::upsample_backward", lib=_LIBRARY)
+def _result(x: Any, size: Any, *options: Any) -> Any:
+    shape = *x.shape[:2], *size[2 - x.ndim :]
+    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=suggest_memory_format(x))
+
+
+class _Upsample(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Any, size: Any, options: Any) -> Any:
+        context.arguments = x.shape, *options
+        return UPSAMPLE(x, size, *options)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Any) -> Any:
+        return UPSAMPLE_BACKWARD(*gradients, *context.arguments), None, None
 
 
 def keep_interpolation_whole(module: fx.GraphModule) -> None:
@@ -41,17 +79,25 @@ def _interpolate(
     """Dynamo has already run the real function on these arguments, so they are valid."""
     rank, given = input.ndim - 2, scale_factor if size is None else size
     numbers = list(given) if isinstance(given, Sequence) else [given] * rank
-    is_plain = all(isinstance(n, int | float | torch.SymInt) for n in numbers) and input.is_floating_point()
-    if mode not in _OPS or antialias or not is_plain or input.device.type != "cpu":
+    kinds = (int, float) if size is None else (int, torch.SymInt)
+    if (
+        mode not in _OPS
+        or antialias
+        or not _is_plain(input)
+        or not all(isinstance(n, kinds) for n in numbers)
+    ):
         return functional.interpolate(
             input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
         )
-    if size is None and not all(isinstance(n, int | float) for n in numbers):
-        return functional.interpolate(input, size, scale_factor, mode, align_corners, recompute_scale_factor)
-    options: list[Any] = [] if "nearest" in mode else [bool(align_corners)]
+    factors = [] if size is not None or recompute_scale_factor else [float(n) for n in numbers]
     if size is None:
-        options += [] if recompute_scale_factor else map(float, numbers)
         pairs = zip(input.shape[2:], numbers, strict=True)
         numbers = [n * int(factor) if factor % 1 == 0 else torch.sym_int(n * factor) for n, factor in pairs]
-    with no_python_dispatcher():
-        return getattr(torch.ops.aten, _OPS[mode].format(rank)).default(input, numbers, *options)
+    aligns = [] if "nearest" in mode else [bool(align_corners)]
+    return _Upsample.apply(input, numbers, (_OPS[mode].format(rank), aligns, factors))
+
+
+def _is_plain(x: torch.Tensor) -> bool:
+    """Subclasses and transforms have no rule for Assay's op."""
+    is_transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return type(x) is FunctionalTensor and x.is_floating_point() and x.is_cpu and not is_transformed

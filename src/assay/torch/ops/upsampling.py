@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from assay.nn.sampling import cubic_weights, made_now
+from assay.torch.interpolating import UPSAMPLE, UPSAMPLE_BACKWARD
 from assay.torch.ops.common import Lowering, aten, np, widened
 from assay.torch.ops.table import lowers
 from assay.tracing.arrays import concrete, is_traced
@@ -69,8 +70,7 @@ class _Axis(NamedTuple):
         return made_now(table).reshape(*table.shape, *[1] * (x.ndim - self.place - 1))
 
 
-def _axes(node: Lowering, shape: Any, size: Any, options: tuple[Any, ...]) -> Iterator[_Axis]:
-    name = node.op.name()
+def _axes(name: str, shape: Any, size: Any, options: tuple[Any, ...]) -> Iterator[_Axis]:
     mode = re.findall("nearest|exact|linear|cubic|lanczos", name)[-1]
     aligns, *factors = (False, *options) if mode in ("nearest", "exact") else options
     for place, (length, count) in enumerate(zip(shape[2:], size, strict=True)):
@@ -135,8 +135,18 @@ def _weighted(x: Any, axis: _Axis, positions: Any, weights: Any, counts: Any = N
 
 
 @lowers(*(getattr(aten, name).default for name in _NAMES))
-def _upsample(node: Lowering, x: Any, size: list[Any], *options: Any) -> Any:
-    for axis in reversed(list(_axes(node, x.shape, size, options))):
+def _aten_upsample(node: Lowering, x: Any, size: list[Any], *options: Any) -> Any:
+    return _upsample(node, x, size, node.op.name(), (), options)
+
+
+@lowers(*(getattr(aten, f"{name}_backward").default for name in _NAMES))
+def _aten_upsample_backward(node: Lowering, g: Any, size: list[Any], shape: list[Any], *options: Any) -> Any:
+    return _upsample_backward(node, g, shape, node.op.name(), (), options)
+
+
+@lowers(UPSAMPLE)
+def _upsample(node: Lowering, x: Any, size: list[Any], name: str, aligns: Any, factors: Any) -> Any:
+    for axis in reversed(list(_axes(name, x.shape, size, (*aligns, *factors)))):
         if axis.repeats:
             x = np.repeat(x, axis.repeats, axis.place)
         elif axis.mode in ("nearest", "exact"):
@@ -148,10 +158,10 @@ def _upsample(node: Lowering, x: Any, size: list[Any], *options: Any) -> Any:
     return x
 
 
-@lowers(*(getattr(aten, f"{name}_backward").default for name in _NAMES))
-def _upsample_backward(node: Lowering, g: Any, size: list[Any], shape: list[Any], *options: Any) -> Any:
+@lowers(UPSAMPLE_BACKWARD)
+def _upsample_backward(node: Lowering, g: Any, shape: list[Any], name: str, aligns: Any, factors: Any) -> Any:
     g = widened(g)
-    for axis in _axes(node, shape, size, options):
+    for axis in _axes(name, shape, g.shape[2:], (*aligns, *factors)):
         if axis.repeats:
             before, after = g.shape[: axis.place], g.shape[axis.place + 1 :]
             g = g.reshape(*before, axis.length, axis.repeats, *after).sum(axis=axis.place + 1)

@@ -1,0 +1,143 @@
+"""The rarer layers, and the layers in other dtypes and at other sizes."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch_cases import assert_like_eager, compiled
+
+import assay
+
+pytestmark = pytest.mark.full
+
+CLOSE = {"rtol": 1e-4, "atol": 1e-4}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def learnt(*shape, dtype=torch.float32):
+    return torch.randn(shape).to(dtype).requires_grad_()
+
+
+def resized(x):
+    return (
+        F.interpolate(x, scale_factor=2),
+        F.interpolate(x, (7, 3), mode="nearest-exact"),
+        F.interpolate(x, scale_factor=(1.7, 0.6), mode="bilinear"),
+        F.interpolate(x, (9, 11), mode="bicubic", align_corners=True),
+        F.interpolate(x, (3, 11), mode="bicubic", antialias=True),
+    )
+
+
+def test_interpolation():
+    assert_like_eager(resized, learnt(2, 3, 8, 6), **CLOSE)
+
+
+def test_grid_sample():
+    def fn(x, grid):
+        forms = ("bilinear", "zeros", False), ("bicubic", "reflection", True), ("nearest", "border", False)
+        return [F.grid_sample(x, grid, *form) for form in forms]
+
+    assert_like_eager(fn, learnt(2, 3, 5, 6), learnt(2, 4, 3, 2), **CLOSE)
+
+
+def test_unfold_and_fold():
+    def fn(x):
+        columns = F.unfold(x, (3, 2), dilation=(1, 2), padding=1, stride=2)
+        return columns, F.fold(columns, (7, 6), (3, 2), dilation=(1, 2), padding=1, stride=2)
+
+    assert_like_eager(fn, learnt(2, 3, 7, 6))
+
+
+def test_embedding_bags_and_their_error():
+    def fn(table, indices, offsets, weights):
+        return (
+            F.embedding_bag(indices, table, offsets, mode="sum", per_sample_weights=weights),
+            F.embedding_bag(indices, table, offsets, mode="mean", padding_idx=2),
+            F.embedding_bag(indices, table, offsets, mode="max", include_last_offset=True),
+        )
+
+    table, indices, offsets = learnt(6, 5), torch.tensor([1, 2, 5, 2, 0, 4, 4]), torch.tensor([0, 3, 3, 4, 7])
+    made = assert_like_eager(fn, table, indices, offsets, learnt(7))
+    with pytest.raises(RuntimeError, match="valid range"):
+        made(table, indices + 1, offsets, learnt(7))
+
+
+@torch.no_grad()
+def test_fused_transformer_ops():
+    layer = nn.TransformerEncoderLayer(16, 2, 24, activation="gelu", batch_first=True).eval()
+    of_attention = list(layer.self_attn.parameters())
+    rest = [p for name in ("norm1", "norm2", "linear1", "linear2") for p in getattr(layer, name).parameters()]
+
+    def fn(x, hidden):
+        return (
+            layer(x, src_key_padding_mask=hidden),
+            torch._native_multi_head_attention(x, x, x, 16, 2, *of_attention, hidden, True, True, 1),
+            torch._transformer_encoder_layer_fwd(
+                x, 16, 2, *of_attention, False, True, 1e-5, *rest, hidden, 1
+            ),
+        )
+
+    assert_like_eager(fn, torch.randn(2, 9, 16), torch.arange(9) >= torch.tensor([[9], [4]]), **CLOSE)
+
+
+@torch.no_grad()
+@torch._dynamo.config.patch(allow_rnn=True)
+def test_recurrent_layers():
+    lstm, gru = nn.LSTM(6, 8, 2, batch_first=True, bidirectional=True), nn.GRU(6, 8)
+    made, x = compiled(lambda x: (lstm(x), gru(x))), torch.randn(3, 5, 6)
+    torch.testing.assert_close(made(x), (lstm(x), gru(x)))
+
+
+def test_attention_over_many_keys_has_a_gradient_in_blocks():
+    def fn(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    assert_like_eager(fn, *(learnt(1, 1, 1100, 8) for _ in "qkv"), **CLOSE)
+
+
+def test_other_sizes_need_no_further_compile():
+    layers = nn.Sequential(
+        *(nn.Conv2d(3, 4, 3, 2, 1), nn.BatchNorm2d(4), nn.MaxPool2d(3, 2, 1), nn.GroupNorm(2, 4)),
+        *(nn.ConvTranspose2d(4, 4, 2, 2), nn.Upsample(scale_factor=2, mode="bilinear"), nn.AvgPool2d(2)),
+    )
+
+    def fn(x, q):
+        y = F.scaled_dot_product_attention(q, q, q, is_causal=True)
+        return F.adaptive_avg_pool2d(layers(x), 3), F.layer_norm(y, (8,)).log_softmax(2)
+
+    made = compiled(fn, dynamic=True)
+    for turn, (batch, height, width, length) in enumerate([(5, 21, 18, 12), (6, 17, 30, 9), (7, 32, 23, 40)]):
+        before = assay.stats()["traces"]
+        assert_like_eager(
+            fn, learnt(batch, 3, height, width), learnt(batch, 2, length, 8), made=made, **CLOSE
+        )
+        assert (assay.stats()["traces"] == before) == (turn > 0)
+
+
+@pytest.mark.parametrize("form", ["bfloat16", "float16", "autocast"])
+def test_16_bit_floats_have_eagers_dtypes_and_accuracy(form):
+    def fn(x, filters, gain, shift):
+        with torch.autocast("cpu", enabled=form == "autocast" and x.dtype == torch.float32):
+            y = F.batch_norm(F.conv2d(x, filters, padding=1), None, None, gain, shift, training=True)
+            y = F.layer_norm(F.avg_pool2d(F.gelu(F.group_norm(y, 2, gain, shift)), 2), (8,), gain, shift)
+            return F.scaled_dot_product_attention(y, y, y).log_softmax(-1)
+
+    def run(function, dtype):
+        leaves = [x.to(dtype).requires_grad_() for x in given]
+        y = function(*(x + 0 for x in leaves))
+        return [y, *torch.autograd.grad(y, leaves, flow.to(y.dtype))]
+
+    dtype = torch.float32 if form == "autocast" else getattr(torch, form)
+    *given, flow = (
+        torch.randn(shape).to(dtype).double()
+        for shape in [(2, 3, 18, 16), (8, 3, 3, 3), (8,), (8,), (2, 8, 9, 8)]
+    )
+    for ours, eager, exact in zip(
+        run(compiled(fn), dtype), run(fn, dtype), run(fn, torch.float64), strict=True
+    ):
+        assert ours.dtype == eager.dtype
+        assert (ours - exact).norm() <= 1.5 * (eager - exact).norm()
