@@ -9,8 +9,9 @@ from assay.cpu.attention.blocks import AttentionConfig, Blocks
 from assay.cpu.attention.products import most_rows
 from assay.cpu.task import Machine, Phase
 from assay.cpu.tile import lanes_of, step_cycles
+from assay.ir.size import symbols
 from assay.kernels.attention import take_apart
-from assay.kernels.expr import points
+from assay.kernels.expr import extent, points
 from assay.kernels.kernel import Kernel
 
 __all__ = ["MOST_KEYS", "AttentionConfig", "attention_configs", "schedule_attention"]
@@ -24,11 +25,14 @@ def attention_configs(kernel: Kernel, machine: Machine) -> list[AttentionConfig]
     lanes = lanes_of(target, parts.node.dtype)
     # Narrower scores fill fewer vectors, but they too must be whole ones.
     least = max(parts.node.dtype.size // parts.product.node.dtype.size, 1) if parts.product else 1
-    queries = points([parts.query], machine.hints)
+    queries = max(points([parts.query], machine.hints), 1)
+    varies = any(symbol not in machine.fixed for symbol in symbols(extent(parts.query)))
 
     def cycles(vectors: int) -> float:
-        rows = most_rows(target, vectors)
-        return math.ceil(queries / (vectors * lanes)) * step_cycles(rows, vectors) / rows
+        """For each query. Code for any length must also suit a long one, where padding does not count."""
+        rows, width = most_rows(target, vectors), vectors * lanes
+        panels = math.ceil(queries / width) / queries + (1 / width if varies else 0)
+        return panels * step_cycles(rows, vectors) / rows
 
     def config(vectors: int) -> AttentionConfig:
         rows = most_rows(target, vectors)
