@@ -289,5 +289,5 @@ def test_a_host_calls_results_are_the_callers_own():
 
 def test_which_ops_are_known():
     known = [("", "Add", 7), ("", "AffineGrid", 20), ("", "TfIdfVectorizer", 9), ("ai.onnx.ml", "Scaler", 1)]
-    unknown = [("", "Unheard", 20), ("", "StringSplit", 13), ("ai.onnx.ml", "CastMap", 1), ("mine", "Add", 1)]
+    unknown = [("", "Unheard", 20), ("", "StringSplit", 13), ("ai.onnx.ml", "Unheard", 1), ("mine", "Add", 1)]
     assert [is_known(*op) for op in known + unknown] == [True] * 4 + [False] * 4

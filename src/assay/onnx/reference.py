@@ -35,12 +35,10 @@ def has_reference(domain: str, op: str, version: int) -> bool:
         return False
     if schema_with_body(domain, op, version):
         return True
-    from onnx.reference import ReferenceEvaluator  # last, as importing it is slow
-
     # Its tables of ops are private, but it looks a node up as soon as it is given one.
     node = onnx.helper.make_node(op, [], [], domain=domain)
     try:
-        ReferenceEvaluator(onnx.helper.make_graph([node], "node", [], []), {domain: version})
+        _reference(onnx.helper.make_graph([node], "node", [], []), {domain: version})
     except NotImplementedError:
         return False
     except Exception:  # it was found, and misses its attributes
@@ -75,12 +73,19 @@ def owned(result: Any) -> Any:
 def _evaluator(node: Node) -> Any:
     if node not in _evaluators:
         from onnx import helper
-        from onnx.reference import ReferenceEvaluator
 
         inputs, outputs = (
             [helper.make_empty_tensor_value_info(name) for name in names if name]
             for names in (node.reads, node.outputs)
         )
         graph = helper.make_graph([node.proto], "node", inputs, outputs)
-        _evaluators[node] = ReferenceEvaluator(graph, dict(node.opsets))
+        _evaluators[node] = _reference(graph, dict(node.opsets))
     return _evaluators[node]
+
+
+def _reference(graph: Any, opsets: dict[str, int]) -> Any:
+    from onnx.reference import ReferenceEvaluator  # late, as importing it is slow
+
+    from assay.onnx.missing_ops import MISSING_OPS
+
+    return ReferenceEvaluator(graph, opsets, new_ops=MISSING_OPS)
