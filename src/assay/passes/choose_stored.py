@@ -231,7 +231,8 @@ class _Chooser:
                 axes, index = fresh_index(node.inputs[0].shape)
                 self.use(node.inputs[0], _Use(_Loops(use.stage.position, scores=index[-2:]), index, axes))
             for operand in node.inputs[isinstance(op, Attend) :]:
-                self.need_strided(operand, use.stage.position)
+                is_image = isinstance(op, Conv) and operand is node.inputs[0]
+                self.need_strided(operand, use.stage.position, is_image)
             return
         if isinstance(op, LOOKUPS):
             use.stage.ops += 1
@@ -250,11 +251,12 @@ class _Chooser:
         for value in node.inputs:
             self.use(value, use)
 
-    def need_strided(self, value: Value, position: int) -> None:
+    def need_strided(self, value: Value, position: int, is_image: bool = False) -> None:
         """The register tile and lookups read from memory, with one stride for each axis."""
-        merged = False
+        merged, operand = False, value
         while value.node and isinstance(op := value.node.op, View):
             if merged and not isinstance(op, Reshape):
+                value = operand if is_image else value  # it takes a copy, which can put the channels last
                 break
             source = value.node.inputs[0]
             merged = merged or _has_quotient(op.source_index(fresh_index(value.shape)[1], source.shape))
