@@ -70,11 +70,18 @@ def data_loader(x, made, jitted):
     assert number == 3
 
 
+class Layers(nn.Sequential):
+    def forward(self, x):  # under DistributedDataParallel, Dynamo skips a method of PyTorch's own
+        for layer in self:
+            x = layer(x).tanh()
+        return x
+
+
 def data_parallel(rank, meeting):
     """Two ranks with half a batch each follow one eager model with all of it."""
     distributed.init_process_group("gloo", f"file://{meeting}", world_size=2, rank=int(rank))
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Linear(16, 600), nn.ReLU(), nn.Linear(600, 600), nn.ReLU(), nn.Linear(600, 4))
+    model = Layers(nn.Linear(16, 600), nn.Linear(600, 600), nn.Linear(600, 600), nn.Linear(600, 4))
     twin = copy.deepcopy(model)
     made = compiled(nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1), fullgraph=False)
     for _ in range(3):
@@ -84,7 +91,7 @@ def data_parallel(rank, meeting):
             net(batch).square().mean().backward()
             torch.optim.SGD(net.parameters(), 0.1).step()
     torch.testing.assert_close(model.state_dict(), twin.state_dict())
-    assert assay.stats()["compiles"] >= 2
+    assert assay.stats()["compiles"] >= 4  # Dynamo cuts the graph at the buckets
     distributed.destroy_process_group()
 
 

@@ -13,6 +13,8 @@ from assay import config
 from assay.torch.decompositions import decompositions
 from assay.torch.frozen import Freezer
 from assay.torch.interpolating import keep_interpolation_whole
+from assay.torch.ops.drawing import draws_kept_apart
+from assay.torch.ops.dropout import with_own_masks
 from assay.torch.options import read_options
 from assay.torch.partition import partition
 from assay.torch.plan import Plan
@@ -38,6 +40,7 @@ def backend(
     def compiler(role: str) -> Callable[..., Runner]:
         def make_runner(graph: fx.GraphModule, inputs: Sequence[Any]) -> Runner:
             metadata = context.fw_metadata
+            graph = with_own_masks(graph) if role == "inference" else graph
             plan = Plan(graph, role, metadata.num_forward if metadata and role == "forward" else None)
             static = metadata.static_input_indices if metadata and role == "inference" else ()
             name = function if role == "inference" else f"{function} ({role})"
@@ -51,6 +54,11 @@ def backend(
         fw_compiler=compiler("forward"),
         bw_compiler=compiler("backward"),
         decompositions=decompositions,
-        partition_fn=partition,
+        partition_fn=_parted,
         keep_inference_input_mutations=True,
     )(module, example_inputs)
+
+
+def _parted(joint: fx.GraphModule, inputs: Any, **details: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
+    with draws_kept_apart(with_own_masks(joint)):
+        return partition(joint, inputs, **details)
