@@ -99,6 +99,15 @@ def test_attention_over_many_keys_has_a_gradient_in_blocks():
     assert_like_eager(fn, *(learnt(1, 1, 1100, 8) for _ in "qkv"), **CLOSE)
 
 
+def test_attention_over_a_large_batch_has_a_gradient_by_sequences():
+    mask = torch.rand(3, 1, 1, 600) < 0.8
+    assert_like_eager(
+        lambda *arrays: F.scaled_dot_product_attention(*arrays, mask),
+        *(learnt(3, 4, 600, 8) for _ in "qkv"),
+        **CLOSE,
+    )
+
+
 def test_other_sizes_need_no_further_compile():
     layers = nn.Sequential(
         *(nn.Conv2d(3, 4, 3, 2, 1), nn.BatchNorm2d(4), nn.MaxPool2d(3, 2, 1), nn.GroupNorm(2, 4)),

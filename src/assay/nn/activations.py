@@ -40,7 +40,7 @@ def gelu(x: Any, *, approximate: bool = False) -> Array:
             result = _by_tanh(b, value)
         elif b.is_differentiated:  # the derivative of a fit would be longer, and less accurate
             forward = b.region([value.type], lambda inner, x: [_exact(inner, x), x])
-            backward = b.region([value.type] * 2, lambda inner, x, g: [inner.times(g, gelu_slope(inner, x))])
+            backward = b.region([value.type] * 2, lambda inner, x, g: [inner.times(g, _slope(inner, x))])
             result = b.add_node(CustomGradient(forward, backward, 1), value)[0]
         else:
             result = _exact(b, value)
@@ -58,19 +58,19 @@ def _by_tanh(b: Emitter, x: Value) -> Value:
 
 
 def _exact(b: Emitter, x: Value) -> Value:
-    return b.apply("multiply", _floored(b, x), _distribution(b, x))
+    return b.apply("multiply", _floored(b, x), normal_distribution(b, x))
 
 
-def gelu_slope(b: Emitter, x: Value) -> Value:
+def _slope(b: Emitter, x: Value) -> Value:
     density = b.apply("multiply", _bell(b, x), 1 / math.sqrt(2 * math.pi))
-    return b.apply("add", _distribution(b, x), b.times(x, density))
+    return b.apply("add", normal_distribution(b, x), b.times(x, density))
 
 
 def _bell(b: Emitter, x: Value) -> Value:
     return b.apply("exp", b.apply("multiply", b.apply("multiply", x, -0.5), x))
 
 
-def _distribution(b: Emitter, x: Value) -> Value:
+def normal_distribution(b: Emitter, x: Value) -> Value:
     if x.dtype is F64:
         return b.apply("multiply", b.apply("erfc", b.apply("multiply", x, -math.sqrt(0.5))), 0.5)
     # erfc takes several times as long, for a precision that the rounding of its argument would waste.

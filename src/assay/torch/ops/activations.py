@@ -6,14 +6,17 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from assay import nn
-from assay.nn.activations import gelu_slope
+from assay.nn.activations import normal_distribution
 from assay.nn.calls import new_call
 from assay.torch.ops.common import Lowering, aten, np, widened
 from assay.torch.ops.promotion import apply, fitted
 from assay.torch.ops.table import Function, lowers
 from assay.tracing.arrays import TracedArray
 from assay.tracing.arrays.traced_array import new_array
+
+# Of the polynomial in gelu's tanh form, written with a sigmoid.
+_LINEAR = math.sqrt(8 / math.pi)
+_CUBIC = 0.044715 * _LINEAR
 
 
 def on_floats(*ops: Any) -> Callable[[Function], Function]:
@@ -43,16 +46,19 @@ def _is_tanh_form(approximate: str) -> bool:
 
 @on_floats(aten.gelu)
 def _gelu(x: Any, approximate: str = "none") -> Any:
-    return nn.gelu(x, approximate=_is_tanh_form(approximate))
+    """Unlike `assay.nn.gelu`, PyTorch's makes NaN of minus infinity."""
+    if _is_tanh_form(approximate):
+        return x * sigmoid(x * (x * x * _CUBIC + _LINEAR))
+    return x * new_array(normal_distribution(new_call(), x.read()))
 
 
 @on_floats(aten.gelu_backward)
 def _gelu_backward(g: Any, x: Any, approximate: str = "none") -> Any:
     if not _is_tanh_form(approximate):
-        return g * new_array(gelu_slope(new_call(), x.read()))
-    slope, squares = math.sqrt(8 / math.pi), x * x
-    share = sigmoid(x * (squares * (0.044715 * slope) + slope))
-    return g * (share + x * (share * (1 - share)) * (squares * (3 * 0.044715 * slope) + slope))
+        density = np.exp(x * -0.5 * x) * (1 / math.sqrt(2 * math.pi))
+        return g * (new_array(normal_distribution(new_call(), x.read())) + x * density)
+    share = sigmoid(x * (x * x * _CUBIC + _LINEAR))
+    return g * (share + x * (share * (1 - share)) * (x * x * (3 * _CUBIC) + _LINEAR))
 
 
 @on_floats(aten.silu)

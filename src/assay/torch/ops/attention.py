@@ -13,14 +13,19 @@ from typing import Any
 import torch
 
 from assay import nn
+from assay.ir.size import product
 from assay.nn.attention import keeps_scores
 from assay.torch.ops.common import Lowering, aten, np, widened
 from assay.torch.ops.softmax import safe_softmax
 from assay.torch.ops.table import decomposes, lowers
+from assay.tracing.arrays.state import active
+from assay.tracing.control.loops import scan
 from assay.tracing.transforms import grad
 
 _FORWARD = aten._scaled_dot_product_flash_attention_for_cpu.default
 _BACKWARD = aten._scaled_dot_product_flash_attention_for_cpu_backward.default
+
+_MOST_SCORES = 1 << 22  # that a gradient holds at once, unless one sequence has more
 
 _LIBRARY = torch.library.Library("assay", "FRAGMENT")
 _LIBRARY.define(
@@ -111,8 +116,22 @@ def _attention_backward(
             return (nn.attention(q, k, v, mask=mask, causal=causal, scale=scale) * widened(g)).sum()
 
         return grad(weighted, (0, 1, 2))(*map(widened, (q, k, v)))
-    shape, scale = q.shape, _scale(q, scale)
+    arrays, scale = (g, q, k, v, out), _scale(q, scale)
+    if q.dims[0] == 1 or active().sizes.typical(product((*q.dims[:3], k.dims[2]))) <= _MOST_SCORES:
+        return _pulled_back(*arrays, mask, causal, scale)
+    has_batch = mask is not None and mask.ndim == 4 and mask.dims[0] != 1
+
+    def one_sequence(_: None, rows: tuple[Any, ...]) -> Any:
+        own = [row[None] for row in rows] + ([] if has_batch else [mask])
+        return None, tuple(x[0] for x in _pulled_back(*own, causal=causal, scale=scale))
+
+    return scan(one_sequence, None, (*arrays, mask) if has_batch else arrays)[1]
+
+
+def _pulled_back(g: Any, q: Any, k: Any, v: Any, out: Any, mask: Any, causal: bool, scale: Any) -> Any:
+    shape = q.shape
     g, q, k, v, out = (_by_group(x, k) for x in (g, q, k, v, out))
     weights = safe_softmax(_scores(q, k, causal, mask, scale), (-1,))
     of_scores = weights * (g @ v.mT - (g * out).sum(axis=-1, keepdims=True)) * scale
-    return (of_scores @ k).reshape(shape), (of_scores.mT @ q).sum(axis=2), (weights.mT @ g).sum(axis=2)
+    shared = (x[:, :, 0] if x.dims[2] == 1 else x.sum(axis=2) for x in (of_scores.mT @ q, weights.mT @ g))
+    return (of_scores @ k).reshape(shape), *shared

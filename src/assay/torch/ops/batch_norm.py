@@ -84,6 +84,17 @@ def _with_history(
     return y, mean, factor, *(new * momentum + widened(old) * (1 - momentum) for new, old in pairs)
 
 
+@lowers(aten._batch_norm_with_update_functional)
+def _with_update(node: Lowering, *arguments: Any) -> Any:
+    results = _with_history(node, *arguments[:5], True, *arguments[5:])
+    return *results[:3], np.zeros(0), *results[3:]
+
+
+@lowers(aten._batch_norm_no_update.default)
+def _without_update(node: Lowering, *arguments: Any) -> Any:
+    return *_inferring(node, *arguments), np.zeros(0)
+
+
 def _trained(x: Any, weight: Any, bias: Any, eps: float) -> tuple[Any, ...]:
     """Also each channel's mean, the reciprocal of its spread, and its variance."""
     if x.size == 0:
@@ -95,7 +106,7 @@ def _trained(x: Any, weight: Any, bias: Any, eps: float) -> tuple[Any, ...]:
     return y if bias is None else y + per_channel(widened(bias), x), mean, factor, variance
 
 
-@lowers(aten.native_batch_norm_backward.default)
+@lowers(aten.native_batch_norm_backward.default, aten.batch_norm_backward.default)
 def _batch_norm_backward(
     node: Lowering,
     g: Any,
@@ -108,13 +119,14 @@ def _batch_norm_backward(
     training: bool,
     eps: float,
     wanted: list[bool],
+    reserve: Any = None,
 ) -> Any:
     g, x, axes = widened(g), widened(x), all_but_channels(x)
     count = count_of(x, axes)
     if not training:
         mean, factor = running_mean, 1 / np.sqrt(widened(running_variance) + eps)
     elif mean.element.is_half:  # PyTorch's tracing rounds what eager keeps in float32
-        deviations, mean, variance = moments(x, axes)
+        _, mean, variance = moments(x, axes)
         factor = 1 / np.sqrt(variance.reshape(x.shape[1]) + eps)
     deviations = x - per_channel(widened(mean), x)
     of_bias, of_weight = g.sum(axis=axes), (g * deviations).sum(axis=axes) * factor

@@ -17,6 +17,8 @@ _NONE, _MEAN, _SUM = range(3)
 
 def _class_weights(x: Any, target: Any, weight: Any, ignored: Any) -> tuple[Any, Any, Any]:
     """The targets as int64, whether each counts, and its weight. `x` has its classes last."""
+    if target.dtype not in (np.int64, np.uint8) or not x.element.is_float:
+        raise TypeError("it takes floats, and targets of int64 or uint8")
     target = target.astype(np.int64).reshape(x.shape[:-1])
     counts = target != ignored
     is_wrong = counts & ((target < 0) | (target >= x.shape[-1]))

@@ -83,10 +83,17 @@ def _max_pool_backward(
     places: Any,
 ) -> Any:
     b, image, axes = _placed(node, x, window, stride, padding, dilation, ceil_mode)
-    if math.prod(min(-(-axis.span // axis.stride), axis.taps) for axis in axes) > _MOST_WINDOWS_SEARCHED:
+    searched = math.prod(min(-(-axis.span // axis.stride), axis.taps) for axis in axes)
+    if searched > _MOST_WINDOWS_SEARCHED or _comes_in_planes(node, len(axes)):
         return _scattered(node, g, x, places)
     flow, chosen = (_like_windows(b, item, image, axes) for item in (widened(g), places))
     return channels_first(gathered_at(b, flow, chosen, axes, _place_type(image)), x)
+
+
+def _comes_in_planes(node: Lowering, rank: int) -> bool:
+    """Whether the last argument is an input whose channels lie apart, which makes a search slow."""
+    places = node.scope.trace.arrays.get(node.fx.args[-1])  # type: ignore[arg-type]
+    return places is not None and places.element_strides()[-rank - 1] != 1
 
 
 @lowers(

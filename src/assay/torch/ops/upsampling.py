@@ -17,7 +17,7 @@ from assay.tracing.arrays.taking import taken
 from assay.tracing.arrays.traced_array import new_array
 
 _REACHES = {"linear": 1, "cubic": 2, "lanczos": 3}  # of each filter, to either side
-_MOST_WRITTEN_OUT = 4  # taps; more are summed in a loop
+_MOST_WRITTEN_OUT = 12  # taps; more are summed in a loop
 
 _NAMES = [
     *(f"upsample_nearest{rank}d" for rank in (1, 2, 3)),
