@@ -43,13 +43,15 @@ class Plan:
 
     def __init__(self, module: fx.GraphModule, role: str, visible: int | None = None) -> None:
         self.module, self.role = module, role
-        nodes = list(module.graph.nodes)
+        # PyTorch has tested the metadata on the fake tensors, for which Dynamo's guards vouch.
+        nodes = [x for x in module.graph.nodes if x.target is not aten._assert_tensor_metadata.default]
         for node in nodes:
             if node.target is aten.copy_.default:  # it returns what it has written to
                 node.replace_all_uses_with(node.args[0])
         self.number = {node: number for number, node in enumerate(nodes)}
         self.inputs = {node: place for place, node in enumerate(module.graph.find_nodes(op="placeholder"))}
-        self.outputs = list(nodes[-1].args[0])
+        returned = nodes[-1].args[0]
+        self.outputs = list(returned) if isinstance(returned, list | tuple) else [returned]
         self.visible = len(self.outputs) if visible is None else visible
         self.work: list[fx.Node] = []
         self.items: dict[fx.Node, list[fx.Node]] = {}  # of work with several results, the nodes that take one

@@ -66,6 +66,7 @@ def _traced(trace: GraphTrace, start: int, stop: int) -> Traced:
                 raise
             del trace.builder.nodes[kept:]  # a test or a draw among them would still run
             trace.values.rewind(kept)
+            trace.memo.clear()
             break
         end += 1
 

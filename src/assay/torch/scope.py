@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,10 @@ from torch import fx
 from assay.errors import AssayWarning
 from assay.ir.graph import Value
 from assay.torch.crossing import ELEMENTS, numpy_type, require_plain, to_array
+from assay.torch.memory import with_hidden_elements
 from assay.torch.ops.table import InPython, lowering_of
-from assay.torch.plan import aten, meta
-from assay.torch.sources import location_of
+from assay.torch.plan import Plan, aten, meta, nodes_in
+from assay.torch.sources import location_of, title_of
 from assay.torch.trace import GraphTrace
 from assay.tracing.arrays import Untraceable
 from assay.tracing.arrays.operands import as_array
@@ -45,14 +46,17 @@ class Lowering:
 class Scope:
     """A tensor's value is one of the graph IR, which has no strides. A number's is plain or traced."""
 
-    def __init__(self, trace: GraphTrace) -> None:
-        self.trace, self.plan = trace, trace.plan
+    def __init__(self, trace: GraphTrace, plan: Plan | None = None) -> None:
+        """`plan` is that of a branch or a loop's body."""
+        self.trace, self.plan = trace, plan or trace.plan
+        self._hidden = with_hidden_elements(self.plan)
         self.values: dict[fx.Node, Any] = {}
 
     def lower(self, node: fx.Node) -> None:
         """Raises `NoLowering` if this work can't be a part of the trace."""
-        for view in self.plan.views_under(node.all_input_nodes, self.values):
-            self._view(view)
+        if not self._hidden.isdisjoint(self.plan.results(node)):
+            raise NoLowering("as_strided reads its storage, which has gaps or other elements")
+        self._views(node.all_input_nodes)
         result = self._result(node)
         for item in self.plan.items.get(node, ()):
             self.values[item] = result[item.args[1]]
@@ -67,6 +71,32 @@ class Scope:
         for view in stale:
             del self.values[view]
         self.values[node] = self.trace.arrays[node].read()
+
+    def inline(self, module: fx.GraphModule, operands: Sequence[Any]) -> list[Any]:
+        """The results of a graph inside this one."""
+        inner = Scope(self.trace, Plan(module, self.plan.role))
+        inner.values.update(
+            zip(inner.plan.inputs, _each(lambda x: x.read(), np.ndarray, operands), strict=True)
+        )
+        for node in inner.plan.work:
+            try:
+                if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+                    raise NoLowering("it draws random numbers")
+                inner.lower(node)
+            except NoLowering as cause:
+                raise NoLowering(f"it holds {title_of(node)}, and {cause}") from None
+        inner._views(nodes_in(inner.plan.outputs))
+        return list(fx.node.map_arg(inner.plan.outputs, inner.operand))
+
+    def require_offset(self, node: fx.Node) -> None:
+        """That a stored node starts where PyTorch expects in its storage, which Dynamo does not guard."""
+        is_saved = self.plan.role == "backward" and node in self.plan.inputs  # and may have been moved
+        if self.plan is self.trace.plan and self.trace.is_given(node) and not is_saved:
+            self.trace.require_offset(node)
+
+    def _views(self, nodes: Sequence[fx.Node]) -> None:
+        for view in self.plan.views_under(nodes, self.values):
+            self._view(view)
 
     def _value(self, node: fx.Node) -> Any:
         if node not in self.values:
@@ -89,6 +119,8 @@ class Scope:
                 self.trace.failure = None
 
     def _late_view(self, node: fx.Node) -> Any:
+        if self.plan is not self.trace.plan:
+            raise NoLowering("it reads a view that only PyTorch can make")
         bases = self.plan.stored_under([node])
         is_written = (self.trace.arrays[x].storage.written_at for x in bases if x in self.trace.arrays)
         if not all(map(self.trace.is_given, bases)) or any(is_written):
@@ -101,7 +133,7 @@ class Scope:
             _each(require_plain, torch.Tensor, meta(node))
             lowering = lowering_of(node)
             # Each array has memory of its own, so that a lowering may write to it.
-            args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._operand)
+            args, kwargs = fx.node.map_arg((node.args, node.kwargs), self.operand)
             return self._conformed(lowering(Lowering(self, node), args, kwargs), meta(node))
         except Untraceable as refusal:
             raise NoLowering(refusal.reason) from None
@@ -112,7 +144,7 @@ class Scope:
         finally:
             running.location = outer
 
-    def _operand(self, node: fx.Node) -> Any:
+    def operand(self, node: fx.Node) -> Any:
         return _each(new_array, Value, self._value(node))
 
     def _conformed(self, result: Any, expected: Any) -> Any:

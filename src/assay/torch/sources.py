@@ -17,7 +17,8 @@ UNKNOWN = Location("PyTorch's graph", 0)
 
 def title_of(node: fx.Node) -> str:
     """Such as "aten.add.Tensor"."""
-    op = node.target
+    # A custom op that writes to its arguments comes wrapped.
+    op = node.args[0] if "auto_functionalized" in str(node.target) else node.target
     return str(op) if isinstance(op, torch._ops.OperatorBase) else getattr(op, "__name__", str(op))
 
 

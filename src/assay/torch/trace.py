@@ -60,6 +60,15 @@ class GraphTrace(Trace):
         make = eager_function(self.plan, 0, 0, [node])
         return self._enter(node, make(self._args, self._made)[0], f"{self.prelude.name(make)}(args, made)[0]")
 
+    def require_offset(self, node: fx.Node) -> None:
+        offset, expected = (
+            self.plan.real(node, self._args, self._made).storage_offset(),
+            meta(node).storage_offset(),
+        )
+        if _is_symbolic(expected) or offset != int(expected):
+            raise NoLowering("a tensor starts elsewhere in its storage than PyTorch expects")
+        self.prelude.guard(f"{self.plan.place(node)}.storage_offset() == {offset}")
+
     def agree(self, dim: Dim, expected: Any) -> bool:
         """Whether a size is what PyTorch expects. Sizes that it knows to be equal become one symbol."""
         if not isinstance(expected, torch.SymInt):

@@ -25,8 +25,3 @@ def _in_range(node: Lowering, size: Any, min: int | None = None, max: int | None
         min = 0
     for holds in (min is None or size >= min, max is None or size <= max):
         _assert(node, holds, f"Invalid value range: it must be between [{min}, {max}].")
-
-
-@lowers(aten._assert_tensor_metadata)
-def _metadata(node: Lowering, *args: Any, **kwargs: Any) -> None:
-    """PyTorch has made this test on the fake tensor, for which Dynamo's guards vouch."""

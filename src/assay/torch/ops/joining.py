@@ -6,7 +6,8 @@ from typing import Any
 
 from assay.ops import Scatter
 from assay.torch.ops.common import Lowering, aten, axis_of, np
-from assay.torch.ops.moving import filling, shaped, zeros
+from assay.torch.ops.moving import shaped, zeros
+from assay.torch.ops.promotion import cast, fitted
 from assay.torch.ops.table import lowers
 from assay.tracing.arrays.indexing import along
 from assay.tracing.arrays.state import NoLowering, active
@@ -24,13 +25,13 @@ _BACKWARD = [op for op in _MODES if "backward" in op.name()]
 @lowers(aten.cat.default)
 def _cat(node: Lowering, tensors: list[Any], dim: int = 0) -> Any:
     # An empty row may stand among tensors of any rank.
-    parts = [x.astype(node.dtype) for x in tensors if x.dims != (0,)]
+    parts = [cast(x, node.dtype) for x in tensors if x.dims != (0,)]
     return np.concatenate(parts, dim) if parts else tensors[0]
 
 
 @lowers(aten.stack.default)
 def _stack(node: Lowering, tensors: list[Any], dim: int = 0) -> Any:
-    return np.stack([x.astype(node.dtype) for x in tensors], dim)
+    return np.stack([cast(x, node.dtype) for x in tensors], dim)
 
 
 @lowers(aten.repeat.default)
@@ -83,7 +84,7 @@ def _constant_pad(node: Lowering, x: Any, pad: list[Any], value: Any = 0) -> Any
     x = _cut(x, widths)
     if all(type(n) is int and n <= 0 for n in pad):
         return x
-    return np.pad(x, _added(widths), constant_values=filling(node, value))
+    return np.pad(x, _added(widths), constant_values=fitted(value, x.dtype))
 
 
 def _continued(x: Any, widths: list[tuple[Any, Any]], mode: str) -> Any:

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
-
-import torch
 
 from assay.ir.dtypes import I64
 from assay.ir.graph import Value
 from assay.ir.size import Dim
-from assay.torch.ops.common import Lowering, np
-from assay.tracing.arrays import is_traced
 from assay.tracing.arrays.found_sizes import require, size_as_value
 from assay.tracing.arrays.positions import extreme
 from assay.tracing.arrays.state import NoLowering, active
@@ -32,19 +27,6 @@ def zeros(dims: Sequence[Dim], like: Any) -> Any:
 def with_axis(x: Any) -> Any:
     """PyTorch takes a 0-d tensor for a row of one element."""
     return x if x.ndim else shaped(x, (1,))
-
-
-def filling(node: Lowering, value: Any) -> Any:
-    """A number as a 0-d array of the result's dtype. PyTorch raises for some that the dtype can't hold."""
-    dtype = node.expected.dtype
-    if isinstance(value, np.ndarray):
-        return value.astype(node.dtype)
-    if dtype not in (torch.bool, torch.float64):
-        limits = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
-        is_special = dtype.is_floating_point and not is_traced(value) and not math.isfinite(value)
-        if not is_special and not limits.min <= value <= limits.max:
-            raise NoLowering(f"{dtype} can't hold the number that it fills with")
-    return np.asarray(value).astype(node.dtype)
 
 
 def positions(index: Any) -> Value:

@@ -4,16 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy
-import torch
-from torch import fx
-
 from assay.ops import Argsort, SearchSorted, Sort, TopK
-from assay.torch.crossing import numpy_type
 from assay.torch.ops.common import Lowering, aten, axis_of, np, widened
 from assay.torch.ops.moving import positions, require_inside, shaped, with_axis
+from assay.torch.ops.promotion import cast, common_type
 from assay.torch.ops.table import lowers
-from assay.torch.plan import meta
 from assay.tracing.arrays.axes import replaced
 from assay.tracing.arrays.operands import as_dim
 from assay.tracing.arrays.state import NoLowering, active
@@ -120,8 +115,8 @@ def _search(
     if sorter is not None:
         require_inside(positions(sorter), table.dims[-1], RuntimeError, "sorter index out of range")
         table = _at(table, new_array(positions(sorter)))
-    dtype = _common_type(node)
-    table, values = table.astype(dtype), np.asarray(values).astype(dtype)
+    dtype = common_type(table, values)
+    table, values = cast(table, dtype), cast(values, dtype)
     search = SearchSorted("right" if right or side == "right" else "left")
     places = new_array(active().add(search, table.read(), values.read()))
     return np.where(values != values, table.shape[-1], places) if values.element.is_float else places
@@ -130,7 +125,3 @@ def _search(
 @lowers(aten.bucketize.Tensor, aten.bucketize.Scalar)
 def _bucketize(node: Lowering, x: Any, boundaries: Any, out_int32: bool = False, right: bool = False) -> Any:
     return _search(node, boundaries, x, right=right)
-
-
-def _common_type(node: Lowering) -> numpy.dtype[Any]:
-    return numpy_type(torch.result_type(*fx.node.map_arg(node.fx.args[:2], meta)))

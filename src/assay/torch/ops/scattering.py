@@ -14,7 +14,8 @@ from assay.ops import Scatter
 from assay.ops.reduction import identity
 from assay.torch.ops.common import Lowering, aten, axis_of, np, widened
 from assay.torch.ops.gathering import OUT_OF_RANGE, element_places, picked_by, require_elements
-from assay.torch.ops.moving import filling, positions, require_inside, shaped, with_axis, zeros
+from assay.torch.ops.moving import positions, require_inside, shaped, with_axis, zeros
+from assay.torch.ops.promotion import cast, fitted
 from assay.torch.ops.table import lowers
 from assay.tracing.arrays.found_sizes import Problem, require_same_shape, stretch_found
 from assay.tracing.arrays.keys import sliced
@@ -35,7 +36,7 @@ def scattered(kind: str, base: Any, updates: Any, places: Sequence[Value]) -> An
     trace, dims = active(), (*places[0].shape, *base.dims[len(places) :])
     if base.element is BOOL:
         kind = {"sum": "max", "prod": "min"}.get(kind, kind)
-    terms = trace.broadcast(np.asarray(updates).astype(base.dtype).read(), dims)
+    terms = trace.broadcast(cast(updates, base.dtype).read(), dims)
     return new_array(trace.add(Scatter(kind), base.read(), terms, *places))
 
 
@@ -68,7 +69,7 @@ def _scatter(
         src = sliced(src, {a: (0, size, 1) for a, size in enumerate(along.shape)})
     places = element_places(base.dims, along, axis)
     require_elements(base.dims, along, axis)
-    return shaped(_reduced(base, filling(node, src), places, reduce, include_self), x.dims)
+    return shaped(_reduced(base, fitted(src, x.dtype), places, reduce, include_self), x.dims)
 
 
 @lowers(aten.scatter_add.default)
@@ -101,7 +102,9 @@ def _index_reduce(
 
 @lowers(aten.index_add.default)
 def _index_add(node: Lowering, x: Any, dim: int, index: Any, source: Any, alpha: Any = 1) -> Any:
-    return _index_reduce(node, x, dim, index, source if alpha == 1 else source * filling(node, alpha), "sum")
+    return _index_reduce(
+        node, x, dim, index, source if alpha == 1 else source * fitted(alpha, x.dtype), "sum"
+    )
 
 
 @lowers(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
@@ -109,7 +112,7 @@ def _index_fill(node: Lowering, x: Any, dim: int, index: Any, value: Any) -> Any
     places, size = positions(with_axis(index)), with_axis(x).dims[dim]
     check(places, size, axis_of(dim, x.ndim))
     return _by_rows(
-        x, dim, lambda base: scattered("set", base, filling(node, value), [wrapped(places, size)])
+        x, dim, lambda base: scattered("set", base, fitted(value, x.dtype), [wrapped(places, size)])
     )
 
 

@@ -81,6 +81,7 @@ def table() -> dict[Any, Callable[..., Any]]:
 def lowering_of(node: fx.Node) -> Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]:
     if (function := table().get(node.target)) is None:
         is_custom = isinstance(node.target, OpOverload) and node.target.namespace not in ("aten", "prims")
+        is_custom |= "auto_functionalized" in str(node.target)
         raise NoLowering("it is a custom op" if is_custom else "it has no lowering")
     return functools.partial(_call, function)
 

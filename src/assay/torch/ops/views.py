@@ -11,6 +11,7 @@ from assay.ir.size import ceil_divide
 from assay.ops import Restride, Scatter
 from assay.torch.ops.common import Lowering, aten, axis_of, np
 from assay.torch.ops.moving import shaped, with_axis, zeros
+from assay.torch.ops.promotion import cast
 from assay.torch.ops.table import lowers
 from assay.tracing.arrays.axes import positions_along, replaced
 from assay.tracing.arrays.found_sizes import require_equal, require_same_shape
@@ -158,7 +159,7 @@ def _unfold_backward(node: Lowering, grad: Any, sizes: list[Any], dim: int, size
 def _fill(view: Any, source: Any) -> None:
     problem = RuntimeError, "expected src to have the size {} of the slice, not {}", view.dims, source.dims
     require_same_shape(source.dims, view.dims, problem)
-    view.write(shaped(source.astype(view.dtype), view.dims).read())
+    view.write(shaped(cast(source, view.dtype), view.dims).read())
 
 
 @lowers(aten.slice_scatter)
@@ -198,7 +199,7 @@ def _diagonal_backward(node: Lowering, grad: Any, sizes: list[Any], *diagonal: i
 
 @lowers(aten.copy.default)
 def _copy(node: Lowering, target: Any, source: Any, non_blocking: bool = False) -> Any:
-    return np.broadcast_to(source.astype(target.dtype), target.shape)
+    return np.broadcast_to(cast(source, target.dtype), target.shape)
 
 
 @lowers(aten.copy_.default)

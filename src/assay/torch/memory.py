@@ -1,0 +1,67 @@
+"""`as_strided` and its kin read a tensor's storage, of which compiled code has only the tensor's elements."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import torch
+from torch import fx
+from torch.fx.experimental.symbolic_shapes import optimization_hint, statically_known_true
+
+if TYPE_CHECKING:
+    from assay.torch.plan import Plan
+
+aten = torch.ops.aten
+
+_READ_STORAGE = {
+    getattr(aten, name).default
+    for name in ("as_strided", "as_strided_copy", "as_strided_scatter", "_reshape_alias", "resize")
+}
+# The result has a copy of the first operand's whole storage.
+_COPY_STORAGE = {
+    getattr(aten, name).default
+    for name in ("copy", "slice_scatter", "select_scatter", "diagonal_scatter", "as_strided_scatter")
+}
+
+
+def dense_order(fake: torch.Tensor) -> tuple[int, ...] | None:
+    """The order of the axes in which a tensor has no gaps at any size, if there is one."""
+    order = sorted(range(fake.ndim), key=lambda axis: optimization_hint(fake.stride(axis), 8))
+    step = 1
+    for axis in order:
+        if not (
+            statically_known_true(fake.shape[axis] == 1) or statically_known_true(fake.stride(axis) == step)
+        ):
+            return None
+        step *= fake.shape[axis]
+    return tuple(reversed(order))
+
+
+def lineage(plan: Plan, node: fx.Node) -> Iterator[fx.Node]:
+    """A node, what it is a view of, and so on."""
+    yield node
+    while plan.is_view(node) and node.args:
+        node = node.all_input_nodes[0]
+        yield node
+
+
+def with_hidden_elements(plan: Plan) -> set[fx.Node]:
+    """The work whose storage is read, and is more than its own elements. Only PyTorch can make it."""
+    found: set[fx.Node] = set()
+    for node in reversed(plan.number):
+        is_read = node.target in _READ_STORAGE or (node in found and node.target in _COPY_STORAGE)
+        # A custom op that writes to views gets them by `as_strided`.
+        for operand in node.all_input_nodes[:1] if is_read else node.kwargs.get("_all_bases", ()):
+            *_, root = lineage(plan, operand)
+            if root.op == "call_function" and not _fills_storage(root):
+                found.add(root)
+    return found
+
+
+def _fills_storage(node: fx.Node) -> bool:
+    fake = node.meta["val"]
+    if node.target not in _COPY_STORAGE:  # whose gaps hold nothing, but still have to be there
+        return statically_known_true(fake.numel() == 0) or dense_order(fake) is not None
+    is_all = statically_known_true(fake.untyped_storage().nbytes() == fake.numel() * fake.itemsize)
+    return is_all and dense_order(fake) is not None
