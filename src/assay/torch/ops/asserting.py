@@ -13,8 +13,7 @@ from assay.tracing.arrays.state import active
 @lowers(aten._assert_scalar)
 def _assert(node: Lowering, condition: Any, assert_msg: str) -> None:
     if is_traced(condition):
-        message = assert_msg.replace("{", "{{").replace("}", "}}")
-        active().require(np.asarray(condition).astype(bool).reshape(()).read(), RuntimeError, message)
+        active().require(np.asarray(condition).astype(bool).reshape(()).read(), RuntimeError, assert_msg)
     elif not condition:
         raise InPython("it fails")
 
