@@ -7,6 +7,7 @@ import argparse
 import collections
 import copy
 import fnmatch
+import logging
 import multiprocessing
 import random
 import sys
@@ -27,7 +28,7 @@ from assay.torch.runner import steps_taken
 from assay.torch.segment import Segment
 from assay.torch.sources import title_of
 
-COMPILED, VIEW, HOST, WRONG = "compiled", "view", "host call", "WRONG"
+COMPILED, VIEW, HOST, RAISES, WRONG = "compiled", "view", "host call", "raises", "WRONG"
 UNSETTLED, NO_GRAPH, UNTRACED, NO_SAMPLE = "unsettled", "no graph", "not traced", "no sample"
 MEANINGS = {
     COMPILED: "Right, in machine code and with no host call.",
@@ -37,6 +38,7 @@ MEANINGS = {
     NO_GRAPH: "Right, but Dynamo leaves the back end nothing to do.",
     UNTRACED: "Dynamo or AOTAutograd breaks the graph, fails, or differs from eager with no back end at all.",
     NO_SAMPLE: "Eager PyTorch runs no sample of this dtype on a CPU.",
+    RAISES: "With `--errors`: it raises wherever eager does.",
     WRONG: "Another answer than eager's, an error, a crash or a hang.",
 }
 SECONDS = 600  # for one operator
@@ -48,6 +50,7 @@ class Settings(NamedTuple):
     seed: int = 0
     dynamic: bool = False
     backward: bool = False
+    errors: bool = False
 
 
 class Outcome(NamedTuple):
@@ -204,8 +207,28 @@ def judge(op: Any, settings: Settings) -> Outcome:
     # Dynamo can't trace the wrapper that seeds random operators.
     unseeded = mock.patch.object(catalogue, "wrapper_set_seed", lambda f, *args, **named: f(*args, **named))
     with warnings.catch_warnings(action="ignore"), unseeded:
+        if settings.errors:
+            return _judged_refusals(op, settings)
         samples = _samples(op, dtype, settings) if dtype in supported else []
         return _judged(op, samples, settings) if samples else Outcome(NO_SAMPLE)
+
+
+def _judged_refusals(op: Any, settings: Settings) -> Outcome:
+    def passes(function: Any, sample: Any) -> bool:
+        try:
+            _run(function, [sample], settings)
+        except Exception:
+            return False
+        return True
+
+    given = [x.sample_input for x in op.error_inputs("cpu")] if op.error_inputs_func else []
+    samples = [x for x in (((x.input, *x.args), x.kwargs) for x in given) if not passes(_function(op), x)]
+    missed = [x for x in samples if passes(_compiled(op, settings, False), x)]
+    if own := [x for x in missed if not passes(_compiled(op, settings, False, "aot_eager"), x)]:
+        return Outcome(WRONG, f"nothing is raised for {'; '.join(map(_shown, own))}")
+    if missed:
+        return Outcome(UNTRACED, f"aot_eager too raises nothing for {_shown(missed[0])}")
+    return Outcome(RAISES if samples else NO_SAMPLE)
 
 
 def _judged(op: Any, samples: list[Any], settings: Settings) -> Outcome:
@@ -236,8 +259,9 @@ def _judged(op: Any, samples: list[Any], settings: Settings) -> Outcome:
         return Outcome(UNTRACED, refusal)
     steps = [step for _, step in taken if step]
     calls = {f"{title_of(x.node)} ({x.reason})" for x in steps if not isinstance(x, Segment) and x.reason}
-    if calls or any(assay.stats()[name] > before[name] for name in ("host_calls", "fallbacks")):
-        return Outcome(HOST, "; ".join(sorted(calls)))
+    counted = [name for name in ("host_calls", "fallbacks") if assay.stats()[name] > before[name]]
+    if calls or counted:
+        return Outcome(HOST, "; ".join(sorted(calls)) or f"the compiled program counts {counted[0]}")
     if is_unsettled:
         return Outcome(UNSETTLED)
     note = "its strides are not eager's" if _has_other_strides(got, expected) else ""
@@ -247,6 +271,7 @@ def _judged(op: Any, samples: list[Any], settings: Settings) -> Outcome:
 
 
 def _work(ops: list[Any], settings: Settings, pipe: Any) -> None:
+    logging.disable()  # PyTorch logs each error that it raises
     for op in ops:
         try:
             pipe.send(judge(op, settings))
@@ -283,6 +308,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0, help="chooses the samples and their data")
     parser.add_argument("--dynamic", action="store_true", help="compile with symbolic sizes")
     parser.add_argument("--backward", action="store_true", help="compare gradients too")
+    parser.add_argument("--errors", action="store_true", help="run what eager refuses, in place of samples")
     given = vars(parser.parse_args())
     if not (ops := operators(given.pop("names"))):
         parser.error("no operator has such a name")
@@ -290,7 +316,10 @@ def main() -> int:
     for name, outcome in outcomes(ops, Settings(**given)):
         counts[outcome.status] += 1
         print(f"{outcome.status:10} {name}  {outcome.note}".rstrip(), flush=True)
-    print(f"{len(ops)} operators:", ", ".join(f"{counts[status]} {status}" for status in MEANINGS))
+    print(
+        f"{len(ops)} operators:",
+        ", ".join(f"{counts[status]} {status}" for status in MEANINGS if counts[status]),
+    )
     return int(counts[WRONG] > 0)
 
 

@@ -31,8 +31,8 @@ INTRODUCTION = f"""# PyTorch ops
 How each ATen op of {VERSION} runs under `torch.compile(backend="assay")`. A host call gives one warning,
 or an error with the option `strict`. `assay.torch.explain` tells what happened to your own model.
 
-In-place and `out=` forms run as the plain op does. Not listed are the ops that PyTorch always writes as others,
-such as `linear`, `matmul` and `einsum`, and host calls that are private or serve other devices and layouts.
+In-place and `out=` forms run as the plain op does. Not listed are the ops that PyTorch always writes as
+others, such as `linear` and `einsum`, and host calls that are private or serve other devices and layouts.
 
 `python tools/torch_table.py` writes this page from the back end's table.
 """
@@ -56,6 +56,7 @@ Results and updated arguments are compared with eager's by PyTorch's default tol
 own. An element past those still passes if it is as near to the float64 result, or no further from it than
 eager's worst. `--backward` compares gradients too, `--dynamic` makes sizes symbolic, and `--dtype`,
 `--samples` and `--seed` choose the samples.
+`--errors` runs the arguments that eager refuses, which must raise.
 """
 
 _ELSEWHERE = re.compile(r"^_|sparse|nested|cudnn|miopen|mkldnn|mps|quantize|^q_|^c?(col|row)_indices|^sym_")

@@ -35,6 +35,11 @@ def _sinc(x: Any) -> Any:
     return np.where(x == 0, 1, np.sin(angle) / angle)
 
 
+@pointwise(aten.special_spherical_bessel_j0)
+def _spherical_bessel(x: Any) -> Any:
+    return np.where(x == 0, 1, np.where(np.isinf(x), 0, np.sin(x) / x))
+
+
 @lowers(aten.logit)
 def _logit(node: Lowering, x: Any, eps: Any = None) -> Any:
     x = with_dtype(node, x)

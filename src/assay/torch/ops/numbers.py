@@ -13,21 +13,29 @@ from assay.torch.ops.table import InPython, lowers
 from assay.tracing.arrays import BUILTINS, stand_in
 
 _OPERATORS = (
-    "add sub mul truediv floordiv mod pow neg pos abs lshift rshift and_ or_ eq ne lt le gt ge getitem"
+    "add sub mul truediv floordiv mod pow neg pos abs lshift rshift and_ or_ xor eq ne lt le gt ge getitem"
 )
+_ELEMENTARY = "sqrt sin cos tan asin acos atan sinh cosh tanh log2"
 _FUNCTIONS: dict[Any, Any] = {
     **{getattr(operator, name): getattr(operator, name) for name in _OPERATORS.split()},
-    **{function: stand_in(function) for function in (math.floor, math.ceil, math.trunc, math.sqrt)},
-    torch._sym_sqrt: stand_in(math.sqrt),
+    **{f: stand_in(f) for f in (math.floor, math.ceil, math.trunc, math.sqrt, math.pow)},
+    **{getattr(torch, f"_sym_{name}"): stand_in(getattr(math, name)) for name in _ELEMENTARY.split()},
     torch.sym_float: BUILTINS["float"],
     torch.sym_int: BUILTINS["int"],
     torch.sym_not: operator.not_,
-    torch.sym_max: max,
-    torch.sym_min: min,
+    torch.sym_max: lambda a, b: _extreme("max", a, b),
+    torch.sym_min: lambda a, b: _extreme("min", a, b),
     torch.sym_sum: sum,
     torch.sym_ite: lambda condition, chosen, other: chosen if condition else other,
     round: round,
 }
+
+
+def _extreme(name: str, a: Any, b: Any) -> Any:
+    """Unlike Python's, it is a float if either is."""
+    if isinstance(a, float) or isinstance(b, float):
+        a, b = BUILTINS["float"](a), BUILTINS["float"](b)
+    return BUILTINS[name](a, b)
 
 
 @lowers(*_FUNCTIONS)

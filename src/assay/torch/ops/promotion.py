@@ -36,14 +36,22 @@ def cast(x: Any, dtype: Any) -> Any:
         return x if x.element is element else new_array(_converted(x.read(), element))
     if isinstance(x, complex):
         raise NoLowering("compiled code can't hold a complex number")
-    own = BOOL if x.__class__ is bool else F64 if isinstance(x, float) else I64
-    if not is_plain(x):
-        return new_array(_converted(value_of(x, own), element))
+    if is_plain(x):
+        return new_array(trace.literal(_rounded(x, element), element))
+    return new_array(_converted(value_of(x, _own_type(x)), element))
+
+
+def _own_type(number: Any) -> DType:
+    return BOOL if number.__class__ is bool else F64 if isinstance(number, float) else I64
+
+
+def _rounded(number: Any, element: DType) -> Any:
+    own = _own_type(number)
     with numpy.errstate(all="ignore"):
-        number = numpy.array(x, (U64 if own is I64 and x >= 2**63 else own).numpy)
+        array = numpy.array(number, (U64 if own is I64 and number >= 2**63 else own).numpy)
         for step in _steps(own, element):
-            number = number.astype(step.numpy)
-    return new_array(trace.literal(number.item(), element))
+            array = array.astype(step.numpy)
+    return array.item()
 
 
 def _steps(source: DType, target: DType) -> tuple[DType, ...]:
@@ -83,9 +91,20 @@ def arithmetic_type(dtype: Any) -> Any:
     return F32.numpy if element_type(dtype).is_half else dtype
 
 
+def _promoted(x: Any, dtype: Any) -> Any:
+    if is_plain(x):  # it stays a literal, which a power looks for
+        return cast(_rounded(x, element_type(dtype)), arithmetic_type(dtype))
+    return widened(cast(x, dtype))
+
+
 def promoted(dtype: Any, *operands: Any) -> list[Any]:
     """Each rounded to the dtype, and then in the one that PyTorch does that dtype's arithmetic in."""
-    return [widened(cast(x, dtype)) for x in operands]
+    return [_promoted(x, dtype) for x in operands]
+
+
+def with_dtype(node: Lowering, x: Any) -> Any:
+    """`promoted` to the result's dtype."""
+    return _promoted(x, node.dtype)
 
 
 def common_type(a: Any, b: Any) -> Any:
@@ -115,7 +134,3 @@ def pointwise(*ops: Any) -> Callable[[Callable[..., Any]], Any]:
         return formula
 
     return register
-
-
-def with_dtype(node: Lowering, x: Any) -> Any:
-    return widened(cast(x, node.dtype))

@@ -13,7 +13,7 @@ from assay.torch.ops.common import Lowering, aten, axis_of, np, widened
 from assay.torch.ops.promotion import cast, with_dtype
 from assay.torch.ops.table import lowers
 from assay.tracing.arrays import concrete
-from assay.tracing.arrays.state import NoLowering
+from assay.tracing.arrays.state import NoLowering, active
 
 
 def axes_of(x: Any, dim: Any) -> tuple[int, ...]:
@@ -68,14 +68,27 @@ def _truth(node: Lowering, x: Any, dim: Any = None, keepdim: bool = False) -> An
     return reduce(cast(x, bool), () if dim == [] else axes_of(x, dim), keepdims=keepdim)
 
 
+def _filled_axes(x: Any, dim: Any, kind: type[Exception] = IndexError) -> tuple[int, ...]:
+    """For a reduction that has no identity. A size that comes from data is tested in each call."""
+    for axis in (axes := axes_of(x, dim)):
+        problem = f"Expected reduction dim {axis} to have non-zero size."
+        active().require_size(x.dims[axis], 1, kind, problem)
+    return axes
+
+
+def _extreme(reduce: Any, x: Any, dim: Any, keepdim: bool) -> Any:
+    axes = _filled_axes(x, dim, RuntimeError if dim in (None, []) else IndexError)
+    return reduce(widened(x), axes, keepdims=keepdim)
+
+
 @lowers(aten.amax, aten.max.default)
 def _greatest(node: Lowering, x: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    return np.max(widened(x), axes_of(x, dim), keepdims=keepdim)
+    return _extreme(np.max, x, dim, keepdim)
 
 
 @lowers(aten.amin, aten.min.default)
 def _least(node: Lowering, x: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    return np.min(widened(x), axes_of(x, dim), keepdims=keepdim)
+    return _extreme(np.min, x, dim, keepdim)
 
 
 @lowers(aten.aminmax, aten._aminmax)
@@ -86,6 +99,7 @@ def _ends(node: Lowering, x: Any, dim: Any = None, keepdim: bool = False) -> Any
 @lowers(aten.argmax, aten.argmin)
 def _place(node: Lowering, x: Any, dim: Any = None, keepdim: bool = False) -> Any:
     search = np.argmax if node.op.overloadpacket in (aten.argmax, aten.max) else np.argmin
+    _filled_axes(x, dim)
     return search(widened(x), dim if x.ndim else None, keepdims=keepdim)
 
 
@@ -111,7 +125,7 @@ def norm(x: Any, order: Any, axes: tuple[int, ...], keepdim: bool = False) -> An
     if order == 0:
         return np.sum(x != 0, axes, keepdims=keepdim).astype(x.dtype)
     if math.isinf(order):
-        return (np.max if order > 0 else np.min)(np.abs(x), axes, keepdims=keepdim)
+        return _extreme(np.max if order > 0 else np.min, np.abs(x), axes, keepdim)
     if order == 1 or all(x.dims[axis] == 1 for axis in axes):
         return np.sum(np.abs(x), axes, keepdims=keepdim)
     if order == 2:
@@ -132,7 +146,7 @@ def _log_sum_exp(node: Lowering, x: Any, dim: Any, keepdim: bool = False) -> Any
     x, axes = with_dtype(node, x), axes_of(x, dim)
     if any(x.dims[axis] == 0 for axis in axes):
         return np.log(np.sum(x, axes, keepdims=keepdim))
-    greatest = np.max(x, axes, keepdims=True)
+    greatest = np.max(x, axes, keepdims=True, initial=-math.inf)
     shift = np.where(np.isinf(greatest), 0, greatest)
     result = np.log(np.sum(np.exp(x - shift), axes, keepdims=True)) + shift
     return result if keepdim else np.squeeze(result, axes)
