@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from assay.ir.graph import Graph, map_regions
+from assay.passes.absorb_padding import absorb_padding
 from assay.passes.contract_multiply_add import contract_multiply_add
 from assay.passes.drop_unused_stacks import drop_unused_stacks
 from assay.passes.expand_thin_matmuls import expand_thin_matmuls
@@ -26,6 +27,7 @@ GRAPH_PASSES: tuple[Callable[[Graph], Graph], ...] = (
     fold_constants,  # before simplify, whose rules look for constants
     expand_thin_matmuls,
     simplify,  # clears up the views that the passes above leave
+    absorb_padding,  # once a padding is one update, and the weights are folded
     share_subexpressions,
     remove_dead_code,  # contraction counts the uses of each product
     fuse_attention,  # it too counts uses, and must see `x - x.max()` before that is contracted
