@@ -1,5 +1,7 @@
 """The rarer layers, and the layers in other dtypes and at other sizes."""
 
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,6 +9,7 @@ from torch import nn
 from torch_cases import assert_like_eager, compiled
 
 import assay
+import assay.torch
 
 pytestmark = pytest.mark.full
 
@@ -34,6 +37,38 @@ def resized(x):
 
 def test_interpolation():
     assert_like_eager(resized, learnt(2, 3, 8, 6), **CLOSE)
+
+
+def test_fractional_max_pools():
+    def fn(x, samples):
+        return (
+            F.fractional_max_pool2d(x[:, :, 0], (2, 3), (4, 3), None, True, samples[..., :2]),
+            F.fractional_max_pool3d(x, 2, (1, 3, 5), None, True, samples),
+        )
+
+    assert_like_eager(fn, learnt(2, 3, 4, 9, 8), torch.rand(2, 3, 3))
+
+
+@pytest.mark.parametrize("is_denied", [False, True])
+def test_the_gradient_of_wide_filters_by_winograd(is_denied, tmp_path, monkeypatch):
+    if is_denied:
+        (path := tmp_path / "denylist.toml").write_text(
+            'version = 1\n[[deny]]\nalgorithm = "winograd"\nreason = "a test"'
+        )
+        monkeypatch.setenv("ASSAY_DENYLIST", str(path))
+
+    def pulled(conv, x, g):
+        return torch.autograd.grad(conv(x.to(g.dtype), filters.to(g.dtype), padding=1), filters, g)[0]
+
+    made = compiled(lambda x, w, padding: F.conv2d(x, w, padding=padding), check="first")
+    x, g, filters = torch.rand(4, 192, 15, 16), torch.randn(4, 200, 15, 16), learnt(200, 192, 3, 3)
+    backward = assay.torch.explain(pulled, made, x, g)[-1]
+    assert any("matmul" in kernel.ops for kernel in backward.kernels) != is_denied
+    g[0, :, :6, :6] = 0
+    for spoiler in (0.0, 1e9, math.nan):  # no gradient meets it
+        x[0, 0, 2, 2] = spoiler
+        exact = pulled(F.conv2d, x, g.double())
+        torch.testing.assert_close(pulled(made, x, g), exact, rtol=0, atol=1e-3, equal_nan=True)
 
 
 def test_grid_sample():

@@ -5,7 +5,10 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from torch_cases import assert_like_eager
+from torch import nn
+from torch_cases import assert_like_eager, compiled
+
+import assay.torch
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 
@@ -29,6 +32,18 @@ def test_convolutions():
 
     weights = learnt(6, 4, 3, 3), learnt(4, 1, 3, 3), learnt(4, 3, 3, 2), learnt(6)
     assert_like_eager(fn, learnt(2, 4, 7, 6), *weights, **CLOSE)
+
+
+@torch.no_grad()
+def test_a_frozen_batch_norm_goes_into_the_convolution():
+    layers = nn.Conv2d(3, 4, 3, bias=False), nn.BatchNorm2d(4), nn.ConvTranspose2d(4, 6, 2, groups=2)
+    model, x = nn.Sequential(*layers, nn.BatchNorm2d(6)).eval(), torch.randn(1, 3, 5, 5)
+    for tensor in model.state_dict().values():
+        tensor.add_(torch.rand(tensor.shape).to(tensor.dtype))
+    made = compiled(model, freeze=True)
+    torch.testing.assert_close(made(x), model(x), **CLOSE)
+    (report,) = assay.torch.explain(made, x)
+    assert not any("multiply" in op for kernel in report.kernels for op in kernel.ops)
 
 
 def test_norms():

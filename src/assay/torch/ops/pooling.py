@@ -12,11 +12,12 @@ from assay.nn.calls import Call, new_call
 from assay.nn.options import per_axis, place_windows
 from assay.nn.pool_places import flat_places, gathered_at, maxima_places, place_of_maxima
 from assay.nn.pooling import Axes, divisors, gathered, over_taps, read_windows, window_maxima, window_sums
+from assay.nn.sampling import counted, picked
 from assay.torch.ops.common import Lowering, aten, np, widened
 from assay.torch.ops.images import channels_first, channels_last, each_axis
 from assay.torch.ops.table import lowers
 from assay.tracing.arrays.operands import as_dim
-from assay.tracing.arrays.state import active
+from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.traced_array import new_array
 
 # If more windows than this may hold an element, scattering a gradient is less work than looking at them all.
@@ -215,3 +216,31 @@ def _adaptive_max_pool(node: Lowering, x: Any, size: Any) -> Any:
     maxima = over_taps(b, "max", windows)
     places = flat_places(b, tables, space, windows.shape, _place_type(image))
     return channels_first(maxima, x), channels_first(place_of_maxima(b, windows, maxima, places), x)
+
+
+@lowers(aten.fractional_max_pool2d.default, aten.fractional_max_pool3d.default)
+def _fractional_max_pool(node: Lowering, x: Any, window: Any, size: Any, samples: Any) -> Any:
+    """Each plane has its own windows, which its random samples shift."""
+    b, rank = new_call(), _rank(node)
+    space, count = x.shape[-rank:], math.prod(x.shape[:-rank])
+    if x.element.is_half or samples.dtype != x.dtype or samples.size != count * rank:
+        raise NoLowering("it has no lowering for 16-bit floats, or for spare samples")
+    shifts = samples.reshape(count, rank)[:, :: -1 if rank == 2 else 1]  # PyTorch's two ops differ
+    places = 0
+    for axis, (length, taps, parts) in enumerate(zip(space, window, size, strict=True)):
+        if parts + taps - 1 > length:
+            raise ValueError("the windows don't fit the input")
+        index, shift = counted(parts, 2 * rank, axis), shifts[:, axis].reshape(count, *[1] * (2 * rank))
+        step = np.asarray(length - taps).astype(x.dtype) / np.maximum(parts - 1, 1).astype(x.dtype)
+        starts = ((index.astype(x.dtype) + shift) * step).astype(np.int64) - (shift * step).astype(np.int64)
+        starts = np.where(index == parts - 1, length - taps, starts)
+        places = places * length + starts + counted(taps, rank, axis)
+    windows = picked(x.reshape(count, math.prod(space), 1), [counted(count, 2 * rank + 1), places]).read()
+    maxima = over_taps(b, "max", windows)
+    chosen = place_of_maxima(b, windows, maxima, np.expand_dims(places, -1).read())
+    return [new_array(value).reshape(*x.shape[:-rank], *size) for value in (maxima, chosen)]
+
+
+@lowers(aten.fractional_max_pool2d_backward.default, aten.fractional_max_pool3d_backward.default)
+def _fractional_max_pool_backward(node: Lowering, g: Any, x: Any, window: Any, size: Any, places: Any) -> Any:
+    return _scattered(node, g, x, places)
