@@ -44,7 +44,8 @@ def explain_call(call: Callable[[], object], timed: bool = False) -> list[Report
 def _report(name: str, segment: Segment) -> Report:
     compiled = segment.compiled
     verdict = compiled.checked.verdict if compiled.checked else compiled.verdict
-    return report_compiled(name, compiled.build, [verdict] if verdict else [])
+    against_eager = segment.verdict and f"against eager PyTorch, {segment.verdict}"
+    return report_compiled(name, compiled.build, [x for x in (verdict, against_eager) if x])
 
 
 def _host_calls(steps: list[Step]) -> list[HostCall]:

@@ -10,7 +10,10 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from assay.errors import AssayError, AssayWarning, InternalError, error, warn
+from torch import fx
+
+from assay.check.faults import CheckError
+from assay.errors import AssayError, AssayWarning, InternalError, Location, error, warn
 from assay.locks import ProcessLock
 from assay.torch.eager import eager_function
 from assay.torch.frozen import Freezer
@@ -18,7 +21,7 @@ from assay.torch.ops.table import InPython
 from assay.torch.options import Options
 from assay.torch.plan import Plan
 from assay.torch.recording import trace_segment
-from assay.torch.segment import EagerStep, Segment, Step
+from assay.torch.segment import EagerStep, Owner, Segment, Step
 from assay.torch.sources import location_of, title_of
 from assay.tracing.arrays.state import NoLowering
 
@@ -51,6 +54,7 @@ class Runner:
         # Each tuple is replaced and never changed, so that calls read it without the lock.
         self._steps: dict[int, tuple[Step, ...]] = {}
         self._told: set[str] = set()
+        self._distrusted: dict[int, str] = {}  # the positions of wrongly lowered work, each with the reason
         self._lock = ProcessLock()
 
     def __call__(self, inputs: list[Any]) -> list[Any]:
@@ -97,18 +101,48 @@ class Runner:
         """It takes no lock, as the collector may call it. A step that stays by a race is harmless."""
         self._steps[step.start] = tuple(x for x in self._steps.get(step.start, ()) if x is not step)
 
+    def _distrust(self, culprit: fx.Node, problem: str) -> None:
+        """From now on, all work with this op in it runs in PyTorch. It may be called under the lock."""
+        plan, location = self._plan, location_of(culprit)
+        reason = f"the translation of {title_of(culprit)} at {location} failed its check: {problem}"
+        found = {
+            position: reason
+            for position, node in enumerate(plan.work)
+            if any(x.target is culprit.target for x in (node, *plan.views_under(node.all_input_nodes)))
+        }
+        is_new = not found.keys() <= self._distrusted.keys()
+        self._distrusted = found | self._distrusted
+        for step in [x for steps in list(self._steps.values()) for x in steps if isinstance(x, Segment)]:
+            if any(step.start <= position < step.end for position in found):
+                self._drop(step)
+        if is_new or self._options.strict:
+            self._tell_of_fault(reason, location)
+
+    def _tell_of_fault(self, reason: str, location: Location) -> None:
+        message = f"{self.name}: {reason}. This is a fault in Assay: please report it."
+        if self._options.strict:
+            raise CheckError(f"{message} Without the option strict, that op would run in PyTorch.")
+        warn(f"{message} This call gives eager's answer, and that op now runs as a host call.", location)
+
     def _new_step(self, position: int, args: list[Any], made: dict[int, Any]) -> Step:
         plan = self._plan
         if len(self._steps.get(position, ())) >= VARIANT_LIMIT:
             return self._host_step(position, self._length, f"it has been compiled {VARIANT_LIMIT} times")
+        if reason := self._distrusted.get(position):
+            if self._options.strict:
+                self._tell_of_fault(reason, location_of(plan.work[position]))
+            return EagerStep(plan, position, position + 1, reason)
+        stop = min((place for place in self._distrusted if place > position), default=self._length)
         try:
-            traced = trace_segment(plan, position, self._length, args, made, self._freezer)
+            traced = trace_segment(plan, position, stop, args, made, self._freezer)
         except InPython:
             return EagerStep(plan, position, position + 1, None)
         except NoLowering as cause:
             return self._host_step(position, position + 1, str(cause))
         try:
-            return Segment(plan, traced, self.name, self._options, self._drop)
+            return Segment(
+                plan, traced, Owner(self.name, self._options, self._freezer, self._drop, self._distrust)
+            )
         except Exception as fault:
             is_meant = isinstance(fault, AssayError | AssayWarning | MemoryError)
             if self._options.strict or (is_meant and not isinstance(fault, InternalError)):

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch import fx
 
 from assay.compile import Compiled, compile_graph
 from assay.counters import count
+from assay.llvm.machine import LOCK
 from assay.torch.eager import eager_function
-from assay.torch.frozen import Guard
+from assay.torch.frozen import Freezer, Guard
 from assay.torch.options import Options
 from assay.torch.plan import Plan
 from assay.torch.recording import Run, Traced
@@ -53,28 +55,67 @@ class EagerStep(Step):
         self.run = run
 
 
+class Owner(NamedTuple):
+    """What a segment needs of its runner."""
+
+    name: str
+    options: Options
+    freezer: Freezer
+    gone: Callable[[Step], object]  # hears when a frozen tensor is deleted
+    distrust: Callable[[fx.Node, str], object]  # hears of a wrong lowering, and of what is wrong
+
+
 class Segment(Step):
-    def __init__(
-        self, plan: Plan, traced: Traced, name: str, options: Options, gone: Callable[[Step], object]
-    ) -> None:
-        """`gone` hears when a frozen tensor is deleted."""
+    """`verdict` is that of the latest translation check."""
+
+    def __init__(self, plan: Plan, traced: Traced, owner: Owner) -> None:
         share_pool()
         super().__init__(plan, traced.start, traced.end)
+        options = owner.options
         self.compiled: Compiled = compile_graph(
             traced.recipe.graph,
             traced.recipe.signature,
-            name,
+            owner.name,
             check=options.check,
             strict=options.strict,
             tune=options.tune,
             threads=torch.get_num_threads(),
         )
-        self.guard = Guard(traced.held, lambda: gone(self)) if traced.held else None
-        self._traced = traced._replace(held={})
+        self.guard = Guard(traced.held, lambda: owner.gone(self)) if traced.held else None
+        self.verdict: str | None = None
+        self._plan, self._owner, self._traced = plan, owner, traced._replace(held={})
+        self._is_due = options.check != "off"
         self._use(self.compiled.call)
         if self.compiled.checked:
             self.compiled.checked.settled = self._use
 
     def _use(self, call: Any) -> None:
-        run, guard = self._traced.bind(call), self.guard
+        self._unchecked = self._traced.bind(call)
+        self._choose()
+
+    def _choose(self) -> None:
+        run, guard = self._checked if self._is_due else self._unchecked, self.guard
         self.run = (lambda args, made: guard(args) and run(args, made)) if guard else run
+
+    def _checked(self, args: list[Any], made: dict[int, Any]) -> bool:
+        with LOCK:  # a fork waits for it, so no child finds the check half imported
+            from assay.torch.check import Trial
+
+        owner, trial = self._owner, Trial(self._plan, self.start, self.end, self._unchecked, args, made)
+        if not trial.fit:
+            return False
+        trial.judge(owner.freezer)
+        # The error's traceback holds the trial, and so the inputs.
+        self.verdict, error, trial.error = trial.verdict, trial.error, None
+        try:
+            if trial.culprit:
+                trial.undo()
+                owner.distrust(*trial.culprit)
+                trial.answer_as_eager()
+            elif error:
+                raise error
+        finally:
+            del error
+        self._is_due = owner.options.check == "always" or trial.culprit is not None
+        self._choose()
+        return True
