@@ -77,8 +77,7 @@ def test_strict_raises_in_every_call_and_leaves_the_inputs_alone(plant):
         assert not x.any()
 
 
-def test_a_cached_program_hides_no_fault_and_off_checks_nothing(plant, monkeypatch, tmp_path):
-    monkeypatch.setenv("ASSAY_CACHE_DIR", str(tmp_path))
+def test_a_cached_program_hides_no_fault_and_off_checks_nothing(plant, cache_dir):
     x, y = torch.randn(6), torch.randn(6)
     assert verdicts(checked(lambda x, y: x + y), x, y) == ["passed: 6 elements, equal but for rounding"]
     plant(aten.sub.Tensor, lambda right, node, a, b: table()[aten.add.Tensor](node, a, b))
