@@ -56,4 +56,5 @@ def resolved(gradient: torch.Tensor) -> torch.Tensor:
 def to_tensor(array: Array) -> torch.Tensor:
     if array.dtype.kind == "V":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+    tensor = torch.from_numpy(array)
+    return tensor if array.size else tensor.new_empty(array.shape)  # NumPy's strides would be 0

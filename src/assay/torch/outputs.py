@@ -76,5 +76,9 @@ class Outputs:
         self._allocated[input_name(len(trace.examples))] = allocation, trace.plan.place(node)
         example = _empty_strided_cpu(*(tuple(map(trace.sizes.example, part)) for part in layout), fake.dtype)
         target = trace.array(to_array(example), [axis for axis, n in enumerate(shape) if type(n) is not int])
+        # A size such as `n - 1` may come to stand for `n`, and is needed before this tensor exists.
+        trace.sizes.sources.update(
+            {repr(own): trace.sizes.source(n) for own, n in zip(target.dims, shape, strict=True) if own != n}
+        )
         trace.sizes.same_shape(target.dims, shape)
         target.write(value)

@@ -156,6 +156,8 @@ class Scope:
         if not isinstance(expected, torch.Tensor):
             return _each(lambda x: x.read(), np.ndarray, result)
         value = self.trace.convert(as_array(result).read(), ELEMENTS[expected.dtype])
+        if len(value.shape) == expected.ndim:
+            value = self.trace.reshape(value, tuple(map(self.trace.as_expected, value.shape, expected.shape)))
         if len(value.shape) != expected.ndim or not all(map(self.trace.agree, value.shape, expected.shape)):
             shape = self.trace.sizes.show(value.shape)
             raise NoLowering(f"its lowering gives the shape {shape}, and PyTorch {tuple(expected.shape)}")

@@ -14,6 +14,7 @@ from assay.torch.eager import eager_function
 from assay.torch.frozen import Freezer
 from assay.torch.plan import Plan, meta
 from assay.tracing.arrays import Trace, TracedArray
+from assay.tracing.arrays.found_sizes import is_found, require_equal
 from assay.tracing.arrays.operands import as_dim
 from assay.tracing.arrays.prelude import input_name
 from assay.tracing.arrays.state import NoLowering
@@ -71,11 +72,21 @@ class GraphTrace(Trace):
 
     def agree(self, dim: Dim, expected: Any) -> bool:
         """Whether a size is what PyTorch expects. Sizes that it knows to be equal become one symbol."""
-        if not isinstance(expected, torch.SymInt):
-            return self.sizes.equal(dim, expected)
-        expression = expected.node.expr
-        known = int(expression) if expression.is_Integer else self._dims.setdefault(expression, dim)
-        return self.sizes.equal(dim, known)
+        return self.sizes.equal(dim, self._known(dim, expected))
+
+    def as_expected(self, dim: Dim, expected: Any) -> Dim:
+        """A size that depends on data as PyTorch's name for it, which may rest on a `torch._check`."""
+        known = self._known(dim, expected)
+        if not is_found(dim - known):
+            return dim
+        require_equal(
+            dim, known, (RuntimeError, "Runtime assertion failed: a size is {}, not {}", dim, known)
+        )
+        return known
+
+    def _known(self, dim: Dim, expected: Any) -> Dim:
+        """The first size that stood for PyTorch's expression."""
+        return self._dims.setdefault(expected.node.expr, dim) if _is_symbolic(expected) else int(expected)
 
     def _enter(self, node: fx.Node, real: Any, source: str) -> Any:
         if isinstance(real, torch.Tensor):

@@ -9,10 +9,11 @@ import numpy
 
 from assay.ir.dtypes import F32, F64, I64
 from assay.onnx.ops.common import Lowering, axis_of, dtype_of, np
-from assay.onnx.ops.moving import dims_of, moves, only, positions_along, sizes_of, with_room
+from assay.onnx.ops.moving import dims_of, moves, only, sizes_of, with_room
 from assay.onnx.ops.table import lowers
 from assay.onnx.values import entered
 from assay.ops import Iota
+from assay.tracing.arrays.axes import positions_along
 from assay.tracing.arrays.operands import as_dim, value_of
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.traced_array import new_array

@@ -8,9 +8,10 @@ from assay.ir.graph import Value
 from assay.ir.size import Dim, Shape
 from assay.onnx.known import NeedsValue
 from assay.onnx.ops.common import Lowering, axis_of, np
-from assay.onnx.ops.moving import moves, positions_along, replaced
+from assay.onnx.ops.moving import moves
 from assay.onnx.ops.table import lowers
 from assay.ops import Concatenate, Gather
+from assay.tracing.arrays.axes import positions_along, replaced
 from assay.tracing.arrays.examples import DATA
 from assay.tracing.arrays.found_sizes import failure, require, require_same_shape, size_as_value
 from assay.tracing.arrays.keys import sliced

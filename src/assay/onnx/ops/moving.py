@@ -6,13 +6,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
-from assay.ir.graph import Value
-from assay.ir.size import Dim, Shape
+from assay.ir.size import Shape
 from assay.onnx.ops.common import Lowering, axis_of
 from assay.onnx.ops.table import lowers
 from assay.onnx.trace import SegmentTrace
 from assay.onnx.values import Narrow, map_tensors
-from assay.ops import Iota
 from assay.tracing.arrays.operands import as_dim
 from assay.tracing.arrays.state import active
 
@@ -70,14 +68,3 @@ def only(numbers: Sequence[Any], role: str) -> Any:
     if len(numbers) != 1:
         raise ValueError(f"{role} must be one number, not {len(numbers)}")
     return numbers[0]
-
-
-def replaced(dims: Shape, axis: int, *new: Dim) -> Shape:
-    return (*dims[:axis], *new, *dims[axis + 1 :])
-
-
-def positions_along(dims: Shape, axis: int) -> Value:
-    """Each element's index on one axis."""
-    trace = active()
-    line = trace.reshape(trace.shared(Iota(dims[axis])), (dims[axis], *[1] * len(dims[axis + 1 :])))
-    return trace.broadcast(line, dims)

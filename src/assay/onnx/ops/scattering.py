@@ -12,10 +12,11 @@ from assay.ir.graph import Value
 from assay.ir.size import product
 from assay.onnx.ops.common import Lowering, axis_of, np
 from assay.onnx.ops.gathering import components, element_indices, integers, require_between
-from assay.onnx.ops.moving import dims_of, moves, positions_along, replaced, sizes_of, with_room
+from assay.onnx.ops.moving import dims_of, moves, sizes_of, with_room
 from assay.onnx.ops.table import lowers
 from assay.onnx.values import Narrow, map_tensors
 from assay.ops import Gather, Scatter, Update
+from assay.tracing.arrays.axes import positions_along, replaced
 from assay.tracing.arrays.found_sizes import require_same_shape
 from assay.tracing.arrays.positions import check, wrapped
 from assay.tracing.arrays.state import NoLowering, active

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy
+from torch._inductor import inductor_prims
 
 from assay.torch.ops.common import Lowering, aten, np, widened
 from assay.torch.ops.promotion import (
@@ -145,6 +146,9 @@ def _power_of_number(node: Lowering, x: Any, exponent: Any) -> Any:
 def _add_product(node: Lowering, x: Any, a: Any, b: Any, value: Any = 1) -> Any:
     x, a, b = promoted(node.dtype, x, a, b)
     return x + (a if _is_one(value) else fitted(value, x.dtype) * a) * b
+
+
+pointwise(inductor_prims.fma)(lambda a, b, c: a * b + c)  # what Dynamo makes of `addcmul_`
 
 
 @lowers(aten.addcdiv)

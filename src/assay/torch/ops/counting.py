@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+from assay.ir.dtypes import F32, F64
 from assay.ir.size import product
 from assay.ops import Nonzero
 from assay.torch.ops.common import Lowering, aten, np
@@ -97,3 +99,13 @@ def _isin(
 ) -> Any:
     dtype = common_type(elements, among)
     return np.isin(cast(elements, dtype), with_axis(cast(among, dtype)), invert=invert)
+
+
+@lowers(aten.histc.default)
+def _histogram(node: Lowering, x: Any, bins: int = 100, min: Any = 0, max: Any = 0) -> Any:
+    if x.element not in (F32, F64) or not -math.inf < x.dtype.type(min) < x.dtype.type(max) < math.inf:
+        raise NoLowering("it has a lowering only for 32 and 64 bits, and a given range")
+    low, high = cast(min, x.dtype), cast(max, x.dtype)
+    places = np.minimum(((x - low) * bins / (high - low)).astype(np.int64), bins - 1)
+    places = np.where((x >= low) & (x <= high), places, -1)  # a scatter skips those
+    return scattered("sum", np.zeros(bins, np.int64), 1, [places.read()])

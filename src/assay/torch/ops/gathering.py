@@ -8,8 +8,8 @@ from assay.ir.dtypes import BOOL, U8
 from assay.ir.graph import Value
 from assay.ir.size import Shape, product
 from assay.ops import Gather
-from assay.torch.ops.common import Lowering, aten, axis_of, np
-from assay.torch.ops.moving import positions, require_inside, shaped, with_axis, zeros
+from assay.torch.ops.common import Lowering, aten, axis_of
+from assay.torch.ops.moving import positions, require_inside, shaped, stretched, with_axis, zeros
 from assay.torch.ops.table import lowers
 from assay.tracing.arrays.axes import positions_along, replaced
 from assay.tracing.arrays.keys import parse
@@ -96,5 +96,5 @@ def _take(node: Lowering, x: Any, index: Any) -> Any:
 
 @lowers(aten.masked_select.default)
 def _masked_select(node: Lowering, x: Any, mask: Any) -> Any:
-    x, mask = np.broadcast_arrays(with_axis(x), mask)
+    x, mask = stretched(with_axis(x), mask)
     return x[mask]

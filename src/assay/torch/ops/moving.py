@@ -9,6 +9,7 @@ from assay.ir.dtypes import I64
 from assay.ir.graph import Value
 from assay.ir.size import Dim
 from assay.tracing.arrays.found_sizes import require, size_as_value
+from assay.tracing.arrays.operands import broadcast_dims
 from assay.tracing.arrays.positions import extreme
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.traced_array import new_array
@@ -27,6 +28,12 @@ def zeros(dims: Sequence[Dim], like: Any) -> Any:
 def with_axis(x: Any) -> Any:
     """PyTorch takes a 0-d tensor for a row of one element."""
     return x if x.ndim else shaped(x, (1,))
+
+
+def stretched(*arrays: Any) -> list[Any]:
+    """Broadcast to one shape."""
+    dims = broadcast_dims([x.dims for x in arrays])
+    return [new_array(active().broadcast(x.read(), dims)) for x in arrays]
 
 
 def positions(index: Any) -> Value:

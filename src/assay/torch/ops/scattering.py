@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from assay.ops import Scatter
 from assay.ops.reduction import identity
 from assay.torch.ops.common import Lowering, aten, axis_of, np, widened
 from assay.torch.ops.gathering import OUT_OF_RANGE, element_places, picked_by, require_elements
-from assay.torch.ops.moving import positions, require_inside, shaped, with_axis, zeros
+from assay.torch.ops.moving import positions, require_inside, shaped, stretched, with_axis, zeros
 from assay.torch.ops.promotion import cast, fitted
 from assay.torch.ops.table import lowers
 from assay.tracing.arrays.found_sizes import Problem, require_same_shape, stretch_found
@@ -160,6 +161,17 @@ def _embedding_backward(
     return scattered("sum", base, grad, [active().reshape(places.read(), indices.dims)])
 
 
+@lowers(aten.embedding_renorm.default)
+def _embedding_renorm(node: Lowering, weight: Any, indices: Any, max_norm: float, norm_type: float) -> Any:
+    if not 0 < norm_type < math.inf:
+        raise NoLowering("it has no lowering for this norm")
+    rows = widened(weight[indices])
+    norms = (np.abs(rows) ** norm_type).sum(-1, keepdims=True) ** (1 / norm_type)
+    norms = widened(norms.astype(weight.dtype))
+    weight[indices] = np.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
+    return weight
+
+
 def _ranks(mask: Any) -> Any:
     """For each element of a mask, how many true ones come before it."""
     flat = mask.flatten()
@@ -168,7 +180,7 @@ def _ranks(mask: Any) -> Any:
 
 @lowers(aten.masked_scatter.default)
 def _masked_scatter(node: Lowering, x: Any, mask: Any, source: Any) -> Any:
-    x, mask = np.broadcast_arrays(x, mask)
+    x, mask = stretched(x, mask)
     message = "Number of elements of source < number of ones in mask"
     active().require((mask.sum() <= source.size).read(), RuntimeError, message)
     return np.where(mask, new_array(taken(source.flatten().read(), _ranks(mask).read(), 0)), x)
@@ -176,6 +188,6 @@ def _masked_scatter(node: Lowering, x: Any, mask: Any, source: Any) -> Any:
 
 @lowers(aten.masked_scatter_backward)
 def _masked_scatter_backward(node: Lowering, grad: Any, mask: Any, sizes: list[Any]) -> Any:
-    grad, mask = np.broadcast_arrays(grad, mask)
+    grad, mask = stretched(grad, mask)
     dims, places = as_dims(sizes), np.where(mask, _ranks(mask), -1)
     return shaped(scattered("set", zeros([product(dims)], grad), grad, [places.read()]), dims)
