@@ -162,6 +162,36 @@ def test_other_sizes_need_no_further_compile():
         assert (assay.stats()["traces"] == before) == (turn > 0)
 
 
+def test_the_rarer_layers_need_no_further_compile():
+    wide = nn.Conv2d(160, 160, 3, padding=1)
+
+    def fn(x, target):
+        return (
+            F.interpolate(x, scale_factor=2),
+            F.interpolate(x, (7, 5), mode="bicubic"),
+            F.adaptive_max_pool2d(x, 3),
+            F.cross_entropy(x, target),
+            wide(x),
+        )
+
+    made = compiled(fn, dynamic=True)
+    for turn, (batch, height, width) in enumerate([(6, 16, 20), (3, 13, 9)]):
+        before = assay.stats()["traces"]
+        x, target = learnt(batch, 160, height, width), torch.randint(160, (batch, height, width))
+        assert_like_eager(fn, x, target, made=made, **CLOSE)
+        ours, eager = (torch.autograd.grad(f(x, target)[-1].square().mean(), wide.weight) for f in (made, fn))
+        torch.testing.assert_close(ours, eager, rtol=0, atol=1e-7)
+        assert (assay.stats()["traces"] == before) == (turn > 0)
+
+
+def test_empty_batches():
+    def fn(x, filters, gain):
+        y = F.group_norm(F.max_pool2d(F.conv2d(x, filters), 2), 2, gain)
+        return F.layer_norm(F.interpolate(y, (4, 4), mode="bilinear"), (4,), gain).softmax(0)
+
+    assert_like_eager(fn, learnt(0, 3, 8, 8), learnt(4, 3, 3, 3), learnt(4))
+
+
 @pytest.mark.parametrize("form", ["bfloat16", "float16", "autocast"])
 def test_16_bit_floats_have_eagers_dtypes_and_accuracy(form):
     def fn(x, filters, gain, shift):

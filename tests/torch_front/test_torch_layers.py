@@ -90,7 +90,7 @@ def test_attention_with_groups_and_masked_rows():
 def test_activations():
     functions = (
         *(F.gelu, F.silu, F.mish, F.softplus, F.logsigmoid, F.elu, F.selu, F.celu, F.leaky_relu, F.relu6),
-        *(F.hardsigmoid, F.hardswish, F.glu, lambda x: F.gelu(x, approximate="tanh")),
+        *(F.hardsigmoid, F.hardswish, F.glu, F.rrelu, lambda x: F.gelu(x, approximate="tanh")),
         *(lambda x: F.threshold(x, 0.5, 2.0), lambda x: x.softmax(0), lambda x: x.log_softmax(-1)),
     )
 

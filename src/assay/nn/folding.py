@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 
-def affine(scale: Any, bias: Any, mean: Any, variance: Any, eps: float) -> tuple[Any, Any]:
+def affine(scale: Any, bias: Any, mean: Any, variance: Any, *, eps: float) -> tuple[Any, Any]:
     """The factor and the shift that it comes to."""
     factor = scale / np.sqrt(variance + eps)
     return factor, bias - mean * factor

@@ -12,6 +12,7 @@ from assay.torch.ops.common import Lowering, aten, np, widened
 from assay.torch.ops.promotion import apply, fitted
 from assay.torch.ops.table import Function, lowers
 from assay.tracing.arrays import TracedArray
+from assay.tracing.arrays.state import NoLowering
 from assay.tracing.arrays.traced_array import new_array
 
 # Of the polynomial in gelu's tanh form, written with a sigmoid.
@@ -152,6 +153,22 @@ def _leaky_relu_backward(g: Any, x: Any, negative_slope: Any, is_result: bool) -
     if is_result and negative_slope < 0:
         raise ValueError("the result of a negative slope does not tell the input's sign")
     return np.where(x > 0, g, g * negative_slope)
+
+
+@on_floats(aten.rrelu_with_noise_functional)
+def _rrelu(
+    x: Any, noise: Any, lower: Any = 1 / 8, upper: Any = 1 / 3, training: bool = False, generator: Any = None
+) -> Any:
+    if training:
+        raise NoLowering("it draws a number for each negative element")
+    return _leaky_relu(x, (lower + upper) / 2), noise
+
+
+@on_floats(aten.rrelu_with_noise_backward)
+def _rrelu_backward(
+    g: Any, x: Any, noise: Any, lower: Any, upper: Any, training: bool, is_result: bool
+) -> Any:
+    return g * noise if training else _leaky_relu_backward(g, x, (lower + upper) / 2, is_result)
 
 
 @lowers(aten.threshold)

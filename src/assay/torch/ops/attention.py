@@ -122,8 +122,9 @@ def _attention_backward(
     has_batch = mask is not None and mask.ndim == 4 and mask.dims[0] != 1
 
     def one_sequence(_: None, rows: tuple[Any, ...]) -> Any:
-        own = [row[None] for row in rows] + ([] if has_batch else [mask])
-        return None, tuple(x[0] for x in _pulled_back(*own, causal=causal, scale=scale))
+        g, q, k, v, out = (row[None] for row in rows[:5])
+        gradients = _pulled_back(g, q, k, v, out, rows[5] if has_batch else mask, causal, scale)
+        return None, tuple(x[0] for x in gradients)
 
     return scan(one_sequence, None, (*arrays, mask) if has_batch else arrays)[1]
 

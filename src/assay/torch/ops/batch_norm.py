@@ -27,7 +27,7 @@ def _inferring(
     nothing, wide = np.zeros(0), widened(x)
     given = np.ones_like(mean) if weight is None else weight, np.zeros_like(mean) if bias is None else bias
     if (y := _folded(node, (*given, mean, variance), eps)) is None:
-        factor, shift = affine(*(p.astype(wide.dtype) for p in (*given, mean, variance)), eps)
+        factor, shift = affine(*(p.astype(wide.dtype) for p in (*given, mean, variance)), eps=eps)
         y = wide * per_channel(factor, x) + per_channel(shift, x)
     return y, nothing, nothing
 
@@ -37,15 +37,16 @@ def _folded(node: Lowering, parameters: tuple[Any, ...], eps: float) -> Any:
     layer, scope = node.fx.all_input_nodes[0], node.scope
     if layer.target is not aten.convolution.default or len(layer.users) > 1 or scope.trace.is_given(layer):
         return None
-    x, weight, bias, *options = fx.node.map_arg(layer.args, scope.values.__getitem__)  # type: ignore[misc]
+    arguments: Any = fx.node.map_arg(layer.args, scope.values.__getitem__)
+    x, weight, bias, *options = arguments
     *_, transposed, _, groups = options
     values: list[Any] = [weight, *(p.read() for p in parameters), *([] if bias is None else [bias])]
     if is_traced(eps) or is_traced(groups) or any(active().values.dependence(v) != NOTHING for v in values):
         return None
     filters, *vectors = active().values.evaluate(values)
-    vectors, source = [vector.astype(numpy.float64) for vector in vectors], widened(new_array(x))  # type: ignore[arg-type]
+    vectors, source = [vector.astype(numpy.float64) for vector in vectors], widened(new_array(x))
     with numpy.errstate(all="ignore"):
-        factor, shift = affine(*vectors[:4], eps)
+        factor, shift = affine(*vectors[:4], eps=eps)
         shift = (shift if bias is None else shift + vectors[4] * factor).astype(source.dtype)
         filters = scaled_filters(filters, factor, groups if transposed else None).astype(source.dtype)
     if not (numpy.isfinite(filters).all() and numpy.isfinite(shift).all()):
@@ -86,7 +87,8 @@ def _with_history(
 
 @lowers(aten._batch_norm_with_update_functional)
 def _with_update(node: Lowering, *arguments: Any) -> Any:
-    results = _with_history(node, *arguments[:5], True, *arguments[5:])
+    x, weight, bias, mean, variance, momentum, eps = arguments
+    results = _with_history(node, x, weight, bias, mean, variance, True, momentum, eps)
     return *results[:3], np.zeros(0), *results[3:]
 
 

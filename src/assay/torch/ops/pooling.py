@@ -7,7 +7,7 @@ from typing import Any
 
 from assay.ir.dtypes import I32, I64, DType
 from assay.ir.graph import TensorType, Value
-from assay.ir.size import Dim, ceil_divide, product
+from assay.ir.size import Dim, product
 from assay.nn.calls import Call, new_call
 from assay.nn.options import per_axis, place_windows
 from assay.nn.pool_places import flat_places, gathered_at, maxima_places, place_of_maxima
@@ -19,6 +19,7 @@ from assay.torch.ops.table import lowers
 from assay.tracing.arrays.operands import as_dim
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.traced_array import new_array
+from assay.tracing.arrays.traced_scalar import from_dim
 
 # If more windows than this may hold an element, scattering a gradient is less work than looking at them all.
 _MOST_WINDOWS_SEARCHED = 9
@@ -33,8 +34,8 @@ def _placed(
 ) -> tuple[Call, Value, Axes]:
     b, rank = new_call(), _rank(node)
     image, taps = channels_last(x, rank), per_axis(each_axis(window, rank), "kernel_size", rank)
-    options = (each_axis(option, rank) for option in (stride or taps, padding, dilation))
-    axes = place_windows(b, image.shape[1:-1], taps, *options, ceil_mode=ceil_mode)  # type: ignore[misc]
+    stride, padding, dilation = (each_axis(option, rank) for option in (stride or taps, padding, dilation))
+    axes = place_windows(b, image.shape[1:-1], taps, stride, padding, dilation, ceil_mode)
     if any(b.example(axis.before) > axis.taps // 2 for axis in axes):
         raise ValueError("the padding must be at most half of the window")
     return b, image, axes
@@ -155,15 +156,15 @@ def _avg_pool_backward(
 
 def _adaptive_windows(length: Dim, count: Dim) -> tuple[Any, Any]:
     """A row of positions for each window, and its last. The rows are as long as the longest window."""
-    trace, b = active(), new_call()
+    trace = active()
     if not (trace.sizes.at_least(length, 1) and trace.sizes.at_least(count, 1)):
         raise ValueError("a spatial axis is empty")
     if isinstance(length, int) and isinstance(count, int):
         longest: Dim = (length + 2 * count - math.gcd(length, count) - 1) // count
     else:
-        longest = ceil_divide(length, count) + 1
-    window, tap = new_array(b.positions((count, 1), 0)), new_array(b.positions((longest,), 0))
-    total, parts = (new_array(b.size_value(size)) for size in (length, count))
+        longest = (length + count - 1) // count + 1
+    total, parts, taps = (from_dim(trace, size) for size in (length, count, longest))
+    window, tap = np.arange(parts)[:, None], np.arange(taps)
     return window * total // parts + tap, ((window + 1) * total - 1) // parts
 
 

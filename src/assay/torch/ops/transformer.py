@@ -80,9 +80,9 @@ def _encoder_layer(
         hidden = x @ up_weight.T + up_bias
         return (nn.gelu(hidden) if use_gelu else np.maximum(hidden, 0)) @ down_weight.T + down_bias
 
-    for block, *norm in ((attended, first_gain, first_shift), (fed_forward, second_gain, second_shift)):
+    for block, gain, shift in ((attended, first_gain, first_shift), (fed_forward, second_gain, second_shift)):
         if norm_first:
-            x = x + block(normalised(x, (2,), *norm, eps=eps)[0])
+            x = x + block(normalised(x, (2,), gain, shift, eps)[0])
         else:
-            x = normalised(x + block(x), (2,), *norm, eps=eps)[0]
+            x = normalised(x + block(x), (2,), gain, shift, eps)[0]
     return x
