@@ -9,15 +9,14 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from assay.ir.size import dense_strides
+from assay.torch.editing import ANY_SIZE
 from assay.torch.plan import Plan, meta
 from assay.tracing.arrays.storage import Order
-
-_ANY_SIZE = 8  # for a size that depends on data
 
 
 def expected_order(fake: torch.Tensor) -> Order:
     """The axes by their strides, outermost first."""
-    sizes, strides = ([optimization_hint(n, _ANY_SIZE) for n in xs] for xs in (fake.shape, fake.stride()))
+    sizes, strides = ([optimization_hint(n, ANY_SIZE) for n in xs] for xs in (fake.shape, fake.stride()))
     return tuple(sorted(range(fake.ndim), key=lambda axis: (-strides[axis], sizes[axis] == 1)))
 
 
