@@ -12,6 +12,7 @@ from torch import fx
 
 from assay.errors import AssayWarning
 from assay.ir.graph import Value
+from assay.ops import HostCall
 from assay.torch.crossing import ELEMENTS, numpy_type, require_plain, to_array
 from assay.torch.memory import with_hidden_elements
 from assay.torch.ops.table import InPython, lowering_of
@@ -57,7 +58,11 @@ class Scope:
         if not self._hidden.isdisjoint(self.plan.results(node)):
             raise NoLowering("as_strided reads its storage, which has gaps or other elements")
         self._views(node.all_input_nodes)
+        kept = len(self.trace.builder.nodes)
         result = self._result(node)
+        for added in self.trace.builder.nodes[kept:]:  # a call of NumPy would be listed nowhere
+            if isinstance(added.op, HostCall) and not added.op.effect:
+                raise NoLowering(f"its lowering needs {added.op.title}, which is not compiled")
         for item in self.plan.items.get(node, ()):
             self.values[item] = result[item.args[1]]
         self.values[node] = result

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from assay.ops import Scatter
 from assay.torch.ops.common import Lowering, aten, axis_of, np
 from assay.torch.ops.moving import shaped, zeros
 from assay.torch.ops.promotion import cast, fitted
+from assay.torch.ops.scattering import scattered
 from assay.torch.ops.table import lowers
 from assay.tracing.arrays.indexing import along
-from assay.tracing.arrays.state import NoLowering, active
-from assay.tracing.arrays.traced_array import new_array
+from assay.tracing.arrays.state import NoLowering
 
 _MODES = {
     getattr(aten, f"{name}_pad{rank}d{suffix}").default: mode
@@ -108,6 +107,5 @@ def _pad_backward(node: Lowering, grad: Any, x: Any, padding: list[Any]) -> Any:
         sources = _continued(np.arange(x.shape[axis]), [pair], _MODES[node.op])
         rows = np.moveaxis(grad, axis, 0)
         base, places = zeros((x.dims[axis], *rows.dims[1:]), grad), shaped(sources, rows.dims[:1])
-        total = active().add(Scatter("sum"), base.read(), rows.read(), places.read())
-        grad = np.moveaxis(new_array(total), 0, axis)
+        grad = np.moveaxis(scattered("sum", base, rows, [places.read()]), 0, axis)
     return grad

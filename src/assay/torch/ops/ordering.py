@@ -124,4 +124,6 @@ def _search(
 
 @lowers(aten.bucketize.Tensor, aten.bucketize.Scalar)
 def _bucketize(node: Lowering, x: Any, boundaries: Any, out_int32: bool = False, right: bool = False) -> Any:
+    if boundaries.ndim != 1:
+        raise NoLowering("its boundaries are no row")
     return _search(node, boundaries, x, right=right)

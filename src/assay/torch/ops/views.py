@@ -8,10 +8,11 @@ from typing import Any
 import numpy
 
 from assay.ir.size import ceil_divide
-from assay.ops import Restride, Scatter
+from assay.ops import Restride
 from assay.torch.ops.common import Lowering, aten, axis_of, np
 from assay.torch.ops.moving import shaped, with_axis, zeros
 from assay.torch.ops.promotion import cast
+from assay.torch.ops.scattering import scattered
 from assay.torch.ops.table import lowers
 from assay.tracing.arrays.axes import positions_along, replaced
 from assay.tracing.arrays.found_sizes import require_equal, require_same_shape
@@ -152,8 +153,7 @@ def _unfold_backward(node: Lowering, grad: Any, sizes: list[Any], dim: int, size
     axis = axis_of(dim, len(sizes))
     windows, base = np.moveaxis(grad, (axis, -1), (0, 1)), np.moveaxis(zeros(as_dims(sizes), grad), axis, 0)
     start, tap = (new_array(positions_along(windows.dims[:2], a)) for a in (0, 1))
-    total = active().add(Scatter("sum"), base.read(), windows.read(), (start * step + tap).read())
-    return np.moveaxis(new_array(total), 0, axis)
+    return np.moveaxis(scattered("sum", base, windows, [(start * step + tap).read()]), 0, axis)
 
 
 def _fill(view: Any, source: Any) -> None:
