@@ -83,7 +83,8 @@ FUNCTIONS = {
 OTHER_TYPES = full(torch.float64, torch.float16, torch.int64, torch.uint8, torch.bool)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, *full(torch.bfloat16, torch.int8), *OTHER_TYPES], ids=str)
+@pytest.mark.full
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8, *OTHER_TYPES], ids=str)
 def test_ops_that_round_once_give_eagers_values(dtype):
     assert_each_like_eager(ROUNDED_ONCE, *edges(dtype), rtol=0, atol=0)
 

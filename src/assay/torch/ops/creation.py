@@ -9,7 +9,7 @@ import numpy
 
 from assay.torch.crossing import to_array
 from assay.torch.ops.common import Lowering, aten, np, prims
-from assay.torch.ops.promotion import arithmetic_type, cast, fitted, is_plain, is_tensor, promoted
+from assay.torch.ops.promotion import arithmetic_type, cast, fitted, is_plain, is_tensor, with_dtype
 from assay.torch.ops.table import lowers
 from assay.tracing.arrays import concrete
 from assay.tracing.arrays.operands import frozen
@@ -78,7 +78,7 @@ def _evenly_spaced(node: Lowering, start: Any, end: Any, steps: Any, dtype: Any 
         return _folded(node, start, end, steps)
     if node.dtype.kind in "biu":
         raise NoLowering("which integers it gives depends on how PyTorch's own code rounds")
-    return _spaced(*promoted(node.dtype, start, end), steps)
+    return _spaced(with_dtype(node, start), with_dtype(node, end), steps)
 
 
 def _spaced(start: Any, end: Any, steps: Any) -> Any:
@@ -97,8 +97,8 @@ def _powers(node: Lowering, start: Any, end: Any, steps: Any, base: Any = 10.0, 
         return _folded(node, start, end, steps, base)
     if node.dtype.kind in "biu":
         raise NoLowering("which integers it gives depends on how PyTorch's own code rounds")
-    ends = (cast(cast(x, node.dtype), numpy.float64) for x in (start, end))
-    return cast(cast(base, numpy.float64) ** _spaced(*ends, steps), node.dtype)
+    start, end = (cast(cast(x, node.dtype), numpy.float64) for x in (start, end))
+    return cast(cast(base, numpy.float64) ** _spaced(start, end, steps), node.dtype)
 
 
 FOLDED = (
