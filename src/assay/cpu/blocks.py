@@ -31,6 +31,15 @@ _ROWS_PACKED_TOGETHER = 4  # into all panels of a block, so that memory is read 
 # Down a column of a wide matrix each step takes a cache line, and they all fall into a few sets of the cache.
 # So strips of a transposed `a` are copied, if enough panels use them.
 _WIDE_BYTES, _LEAST_PANELS_TO_TURN, _STRIP_ROWS = 4 * CACHE_LINE, 3, 64
+# Such a copy takes about as long as multiplying by this many vectors, and packing `b` as this many rows.
+TURN_VECTORS, _PACK_ROWS = 3, 12
+_LATENESS = 1 / 8  # the share of a task by which the last thread ends after the others
+
+
+def is_wide(roles: Roles, machine: Machine) -> bool:
+    """Whether `a` is the transpose of a wide matrix."""
+    along_m, along_k = (step_of(roles.a, axis) for axis in (roles.m, roles.k))
+    return along_m == 1 and estimate(along_k, machine.hints) * roles.a.dtype.size > _WIDE_BYTES
 
 
 class Blocks(Product):
@@ -76,6 +85,10 @@ class Blocks(Product):
                 most, max(machine.target.l2_bytes // 4 // (self.panels * self.width * config.rows * size), 16)
             )
         self.tiles = even_share(tiles, most)
+        wide = is_wide(self.roles, machine)
+        if wide and min(panels, fitting) >= _LEAST_PANELS_TO_TURN and not self.upper:
+            self.tiles, self.panels = self.least_copying(tiles, panels, fitting, min(wanted, machine.threads))
+        self.turns = wide and self.panels >= _LEAST_PANELS_TO_TURN
         self.matrices = max(TASK_COST // (tiles * panels * tile_cost), 1)
         # Few rows don't pay for a packed copy, and rows that are as dense as a panel don't need one.
         row_step = step_of(self.roles.b, self.roles.k)
@@ -84,10 +97,31 @@ class Blocks(Product):
         )
         in_place = whole and (row_step == self.width or (isinstance(self.m, int) and tiles == 1))
         self.packs = not in_place and self.prepacked is None
-        along_m, along_k = (step_of(self.roles.a, axis) for axis in (self.roles.m, self.roles.k))
-        is_wide = along_m == 1 and estimate(along_k, machine.hints) * size > _WIDE_BYTES
-        self.turns = is_wide and self.panels >= _LEAST_PANELS_TO_TURN
         self.strip_shape = _round_up(_STRIP_ROWS, config.rows), _round_up(config.depth, WIDEST)
+
+    def least_copying(self, tiles: int, panels: int, fitting: int, threads: int) -> tuple[int, int]:
+        """The tiles and panels of a task that copies both operands: as many as keep the threads busy."""
+        config, machine = self.config, self.machine
+        batch, tile_bytes = (
+            points(self.roles.batch, machine.hints),
+            config.rows * self.width * self.dtype.size,
+        )
+
+        def time(block: tuple[int, int]) -> float:
+            tasks = batch * math.ceil(tiles / block[0]) * math.ceil(panels / block[1])
+            work = (block[0] * config.rows + _PACK_ROWS) * (block[1] * config.vectors + TURN_VECTORS)
+            return (math.ceil(tasks / threads) + _LATENESS * (threads > 1)) * work
+
+        def shares(total: int, most: int) -> list[int]:
+            fewest = math.ceil(total / max(most, 1))
+            return [math.ceil(total / cuts) for cuts in range(fewest, fewest + 2 * threads)]
+
+        blocks = [
+            (height, width)
+            for width in shares(panels, fitting)
+            for height in shares(tiles, machine.target.l2_bytes // (width * tile_bytes))  # for the sums
+        ]
+        return min(blocks, key=time)
 
     def phase(self) -> Phase:
         b, scope, roles, size = self.b, self.scope, self.roles, self.scope.size

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from assay.cpu.blocks import Blocks
+from assay.cpu.blocks import TURN_VECTORS, Blocks, is_wide
 from assay.cpu.finish import with_product
 from assay.cpu.product import Roles, TileConfig, step_of
 from assay.cpu.rows import rows_configs, schedule_rows
@@ -36,6 +36,7 @@ from assay.ops import Elementwise
 
 # A result this small with a sum this long has too few tiles for the threads, so the sum is cut up.
 _SMALL_RESULT, _LONG_SUM, _MOST_PARTS = 128 * 128, 2048, 64
+_SHARERS = 16  # how many times longer than its copy a strip of `a` should be in use
 _LEAST_MIRRORED = 128  # rows and depth from which half of a symmetric product is worth a second pass
 
 
@@ -81,8 +82,13 @@ def tile_configs(kernel: Kernel, machine: Machine) -> list[TileConfig]:
         tiles = 1 / rows if streams else math.ceil(m / rows)
         return tiles * panels * (step * k + 2 * rows * vectors + 40)
 
-    depth = math.ceil(k / math.ceil(k / DEEPEST_BLOCK) / lanes) * lanes
-    depth = depth if isinstance(roles.k.extent, int) or streams else DEEPEST_BLOCK
+    deepest = DEEPEST_BLOCK
+    if is_wide(roles, machine) and not streams and not _is_symmetric(roles):
+        # Shallow panels leave room in the cache for enough of them to share each copy of `a`.
+        vectors = min(math.ceil(n / lanes), _SHARERS * TURN_VECTORS)
+        deepest = min(deepest, max(target.l2_bytes // 2 // (vectors * target.vector_bytes) // 64, 2) * 64)
+    depth = math.ceil(k / math.ceil(k / deepest) / lanes) * lanes
+    depth = depth if isinstance(roles.k.extent, int) or streams else deepest
     configs = [TileConfig(*shape, depth, streams) for shape in sorted(tile_shapes(target), key=cycles)[:4]]
     if depth > 128:
         configs.append(replace(configs[0], depth=depth // 2))
