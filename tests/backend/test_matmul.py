@@ -40,6 +40,13 @@ def test_every_transposition(each_target, dtype, m, k, n):
         np.testing.assert_array_equal(result, a @ b, strict=True)
 
 
+def test_a_wide_transposed_operand_in_several_blocks_each_way():
+    compiled = assay.jit(lambda a, b: a.mT @ b, strict=True)
+    for m, k, n in [(403, 300, 790), (70, 131, 1203), (1100, 3, 99)]:
+        a, b = whole((2, k, m)), whole((2, k, n))
+        np.testing.assert_array_equal(compiled(a, b), a.mT @ b, strict=True)
+
+
 def test_symbolic_sizes_reuse_one_program(each_target):
     def layer(x, w, b):
         return np.maximum(x @ w + b, 0)

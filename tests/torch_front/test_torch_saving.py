@@ -1,11 +1,14 @@
 """What is saved for a backward graph, and in which form."""
 
+import tracemalloc
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch_cases import assert_like_eager, compiled
 
 import assay
+from assay.torch import cuts
 
 CLOSE = {"rtol": 1e-3, "atol": 1e-3}
 
@@ -84,3 +87,24 @@ def test_what_an_updated_input_went_into_is_not_made_again():
         return result
 
     assert_like_eager(fn, *tensors((128, 128), (128, 4)), torch.ones(128), **CLOSE)
+
+
+def test_a_large_backward_graph_lets_go_of_saved_tensors_as_it_makes_gradients(monkeypatch):
+    def fn(x, *weights):
+        for weight in weights:
+            x = (x @ weight / 16).tanh()
+        return x.sum()
+
+    def peak(made):
+        made(*args).backward()
+        tracemalloc.start()  # it sees what compiled code allocates, through NumPy
+        try:
+            torch.autograd.grad(made(*args), args)
+            return tracemalloc.get_traced_memory()[1] / layer_bytes
+        finally:
+            tracemalloc.stop()
+
+    args, layer_bytes = tensors(*[(128, 128)] * 13), 128 * 128 * 4
+    in_one_piece = peak(compiled(fn))
+    monkeypatch.setattr(cuts, "_LEAST_SLACK", 3 * layer_bytes)
+    assert peak(assert_like_eager(fn, *args, **CLOSE)) < in_one_piece - 5

@@ -9,6 +9,7 @@ import torch
 
 from assay.counters import count
 from assay.torch.crossing import viewer
+from assay.torch.cuts import next_cut
 from assay.torch.frozen import Freezer
 from assay.torch.ops.table import InPython
 from assay.torch.outputs import Outputs
@@ -43,6 +44,7 @@ def trace_segment(
 ) -> Traced:
     """As much of the work from `start` to `stop` as can be traced. Raises `NoLowering` if none can."""
     count("traces")
+    stop = min(stop, next_cut(plan, start))
     try:
         with GraphTrace(plan, args, made, freezer) as trace:
             return _traced(trace, start, stop)
