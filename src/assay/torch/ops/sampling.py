@@ -6,7 +6,7 @@ import functools
 import operator
 from typing import Any
 
-from assay.nn.sampling import Taps, counted, taps_at, weighted_pixels
+from assay.nn.sampling import Taps, counted, cubic_weights, taps_at, weighted_pixels
 from assay.torch.ops.activations import on_floats
 from assay.torch.ops.common import aten, np
 from assay.tracing.transforms import grad
@@ -26,12 +26,14 @@ def _brought_inside(at: Any, length: Any, padding: int, aligns_corners: bool) ->
     return np.where(at > 0, np.where(at < length - 1, at, length - 1), 0)
 
 
-def _taps(share: Any, size: Any, mode: str, padding: int, aligns_corners: bool) -> Taps:
+def _taps(share: Any, place: int, size: Any, mode: str, padding: int, aligns_corners: bool) -> Taps:
     length = np.asarray(size).astype(share.dtype)
     at = (share + 1) * ((length - 1) / 2) if aligns_corners else (share + 1) * (length / 2) - 0.5
     inside = functools.partial(_brought_inside, length=length, padding=padding, aligns_corners=aligns_corners)
-    if mode == "cubic":
-        return [(np.rint(inside(place)), weight) for place, weight in taps_at(at, mode)]
+    if mode == "cubic":  # on two more axes, as 16 taps written out are slow to compile
+        at, offsets = at[..., None, None], (counted(4, 2, place) - 1).astype(at.dtype)
+        below = np.floor(at)
+        return [(np.rint(inside(below + offsets)), cubic_weights(abs(at - below - offsets), -0.75))]
     return taps_at(np.rint(inside(at)) if mode == "nearest" else inside(at), mode)
 
 
@@ -40,11 +42,13 @@ def _grid_sample(x: Any, grid: Any, mode: int, padding: int, aligns_corners: boo
     if x.dtype != grid.dtype or 0 in x.shape[2:] or (x.ndim == 5 and _MODES[mode] == "cubic"):
         raise ValueError("the grid or the mode does not suit the input")
     axes = [
-        _taps(grid[..., -1 - place], size, _MODES[mode], padding, aligns_corners)
+        _taps(grid[..., -1 - place], place, size, _MODES[mode], padding, aligns_corners)
         for place, size in enumerate(x.shape[2:])
     ]
-    terms = weighted_pixels(np.moveaxis(x, 1, -1), [counted(x.shape[0], x.ndim - 1)], axes, True)
-    return np.moveaxis(functools.reduce(operator.add, terms), -1, 1)
+    tap_axes = (-3, -2) if _MODES[mode] == "cubic" else ()
+    batch = counted(x.shape[0], x.ndim - 1 + len(tap_axes))
+    terms = functools.reduce(operator.add, weighted_pixels(np.moveaxis(x, 1, -1), [batch], axes, True))
+    return np.moveaxis(terms.sum(axis=tap_axes) if tap_axes else terms, -1, 1)
 
 
 @on_floats(aten.grid_sampler_2d_backward.default, aten.grid_sampler_3d_backward.default)
