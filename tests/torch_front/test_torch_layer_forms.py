@@ -215,3 +215,20 @@ def test_16_bit_floats_have_eagers_dtypes_and_accuracy(form):
     ):
         assert ours.dtype == eager.dtype
         assert (ours - exact).norm() <= 1.5 * (eager - exact).norm()
+
+
+def test_a_frozen_model_under_autocast_and_inference_mode():
+    model = nn.Sequential(
+        nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.Upsample(scale_factor=1.5, mode="bilinear")
+    )
+    model[1].running_var.uniform_(0.5, 2)
+    x = torch.randn(2, 3, 8, 8).contiguous(memory_format=torch.channels_last)
+    with torch.inference_mode(), torch.autocast("cpu"):
+        assert_like_eager(model.eval(), x, freeze=True, check="first", rtol=0.02, atol=0.02)
+
+
+def test_interpolation_inside_a_transform():
+    def fn(x):
+        return torch.func.grad(lambda y: F.interpolate(y, scale_factor=2, mode="bilinear").square().sum())(x)
+
+    assert_like_eager(fn, torch.randn(1, 2, 3, 4), **CLOSE)

@@ -87,6 +87,7 @@ def test_attention_with_groups_and_masked_rows():
     assert_like_eager(fn, learnt(2, 4, 9, 8), learnt(2, 2, 11, 8), learnt(2, 2, 11, 8), mask, **CLOSE)
 
 
+@pytest.mark.full
 def test_activations():
     functions = (
         *(F.gelu, F.silu, F.mish, F.softplus, F.logsigmoid, F.elu, F.selu, F.celu, F.leaky_relu, F.relu6),
