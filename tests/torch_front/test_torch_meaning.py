@@ -134,14 +134,30 @@ def test_an_update_shows_in_an_argument_that_shares_its_memory(make_args):
     assert_same_memory(fn, make_args)
 
 
-@full
-def test_arguments_that_overlap_only_later():
-    def fn(x, y):
-        x.copy_(y.flip(0) + 1)
-        return ()
+def add_and_read(x, y):
+    x.add_(1)
+    return (y * 2,)
 
-    made = assert_same_memory(fn, lambda: (numbers(4, 4), numbers(4, 4, seed=1)))
-    assert_same_memory(fn, overlapping, made)
+
+@full
+def test_an_overlap_that_changes():
+    made = assert_same_memory(add_and_read, overlapping, strict=False)
+    with pytest.warns(assay.AssayWarning, match="shares memory"):
+        assert_same_memory(add_and_read, lambda: overlapping()[::-1], made)
+
+
+def test_an_overlap_that_pytorch_does_not_see():
+    def squares(overlap):
+        x = numbers(9, 8)
+        return x[:4, :4], x[1:5, 4 - overlap : 8 - overlap]
+
+    made = assert_same_memory(add_and_read, lambda: (squares(0)[0], squares(0)[1]), strict=False)
+    before = assay.stats()["fallbacks"]
+    assert_same_memory(add_and_read, lambda: squares(0), made)
+    assert assay.stats()["fallbacks"] == before
+    with pytest.warns(assay.AssayWarning, match="shares memory"):
+        assert_same_memory(add_and_read, lambda: squares(1), made)
+    assert assay.stats()["fallbacks"] == before + 1
 
 
 def test_arguments_swap():

@@ -16,6 +16,7 @@ from assay.torch.interpolating import keep_interpolation_whole
 from assay.torch.ops.drawing import draws_kept_apart
 from assay.torch.ops.dropout import with_own_masks
 from assay.torch.options import read_options
+from assay.torch.overlaps import with_overlaps_in_eager
 from assay.torch.partition import partition
 from assay.torch.plan import Plan
 from assay.torch.runner import Runner
@@ -49,7 +50,7 @@ def backend(
         return make_runner
 
     keep_interpolation_whole(module)
-    return aot_autograd(
+    compiled = aot_autograd(
         inference_compiler=compiler("inference"),
         fw_compiler=compiler("forward"),
         bw_compiler=compiler("backward"),
@@ -57,6 +58,9 @@ def backend(
         partition_fn=_parted,
         keep_inference_input_mutations=True,
     )(module, example_inputs)
+    return with_overlaps_in_eager(
+        compiled, module.forward, example_inputs, context.fw_metadata, function, chosen.strict
+    )
 
 
 def _parted(joint: fx.GraphModule, inputs: Any, **details: Any) -> tuple[fx.GraphModule, fx.GraphModule]:

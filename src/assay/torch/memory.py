@@ -9,6 +9,8 @@ import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import optimization_hint, statically_known_true
 
+from assay.torch.editing import ANY_SIZE
+
 if TYPE_CHECKING:
     from assay.torch.plan import Plan
 
@@ -27,7 +29,7 @@ _COPY_STORAGE = {
 
 def dense_order(fake: torch.Tensor) -> tuple[int, ...] | None:
     """The order of the axes in which a tensor has no gaps at any size, if there is one."""
-    order = sorted(range(fake.ndim), key=lambda axis: optimization_hint(fake.stride(axis), 8))
+    order = sorted(range(fake.ndim), key=lambda axis: optimization_hint(fake.stride(axis), ANY_SIZE))
     step = 1
     for axis in order:
         if not (
