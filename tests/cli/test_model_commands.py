@@ -78,6 +78,15 @@ def test_random_inputs_take_the_sizes_given(command, options, rows):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*host call")
+def test_strings_are_compared_and_written(command):
+    save("text.onnx", [helper.make_node("Cast", ["i"], ["y"], to=onnx.TensorProto.STRING)], {"i": [2]}, ["y"])
+    np.save("i.npy", np.float32([1.5, -0.25]))
+    assert command("run text.onnx -i i.npy -o out.npz --runs 1 --compare --threads 9999999999")[0] == 0
+    assert np.load("out.npz")["y"].tolist() == ["1.5", "-0.25"]
+    assert "0 kernels, 1 host call" in command("explain text.onnx")[1]
+
+
 def test_a_difference_from_onnx_runtime_gives_status_1(command):
     save("noise.onnx", [helper.make_node("RandomNormalLike", ["x"], ["y"])], {"x": [50]}, ["y"])
     status, out, _ = command("run noise.onnx --runs 1 --compare")
@@ -98,6 +107,9 @@ def test_a_difference_from_onnx_runtime_gives_status_1(command):
         ("run m.onnx -s batsh=2", "did you mean 'batch'"),
         ("run m.onnx -s batch=two", "--size takes"),
         ("run m.onnx -s batch=100000000000000", "GB, and this machine has"),
+        ("run m.onnx -s x=0x9999999999999x9999999999999", "GB, and this machine has"),
+        ("run m.onnx -i x=x.npy -s x=7x8", "all that have 'x' come from files"),
+        pytest.param(f"run m.onnx -o {'a' * 300}.npz", "can't write", id="a long name"),
         ("run m.onnx -o out.txt", "must end in .npz"),
         ("run m.onnx -o absent/out.npz", "no such writable folder"),
         ("run m.onnx --runs 0", "from 1 up"),

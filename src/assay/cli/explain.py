@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.epilog = "The exit status is 0 on success, and 2 if the model can't run."
     models.add_options(parser)
-    parser.add_argument("--tune", action="store_true", help="use the kernels that `assay tune` found")
+    models.add_tune_option(parser)
     parser.add_argument(
         "--all", action="store_true", help="list each use in order, with its nodes and checks"
     )

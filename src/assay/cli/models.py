@@ -65,6 +65,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print JSON in place of text")
 
 
+def add_tune_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tune", action="store_true", help="use the kernels that `assay tune` found, and tune the others"
+    )
+
+
 def open_session(options: argparse.Namespace, *, tune: bool) -> InferenceSession:
     from assay.onnx import InferenceSession, SessionOptions
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import os
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -31,14 +32,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", type=Path, metavar="FILE.npz", help="write the outputs to this file")
     add("--runs", type=models.at_least(1), metavar="N", help="time N runs (default: a second of them)")
-    add("--tune", action="store_true", help="use the kernels that `assay tune` found, and tune the others")
+    models.add_tune_option(parser)
     add("--compare", action="store_true", help="compare the outputs and the latency with ONNX Runtime's")
     add(
         "--tolerance",
         type=models.positive,
         metavar="T",
         help="for --compare: the difference allowed, as a share of an output's largest value "
-        "(default: 1e-4 for float32, 1e-2 for 16 bits, 1e-9 for float64)",
+        "(default: 1e-4 for float32, 1e-2 for float16, 1e-9 for float64)",
     )
     parser.set_defaults(run=run)
 
@@ -109,7 +110,8 @@ def _run_peer(
     peer: Any, options: argparse.Namespace, feed: Mapping[str, Array]
 ) -> tuple[list[Any], dict[str, Any]]:
     settings = peer.SessionOptions()
-    settings.intra_op_num_threads, settings.log_severity_level = options.threads, 4
+    settings.intra_op_num_threads = min(options.threads, os.cpu_count() or 1)  # it would start them all
+    settings.log_severity_level = 4
     try:
         session = peer.InferenceSession(options.model, settings, ["CPUExecutionProvider"])
         return session.run(None, feed), models.latency(lambda: session.run(None, feed), options.runs)

@@ -18,6 +18,7 @@ from assay.ir.dtypes import BF16
 from assay.ir.graph import Array
 from assay.onnx.feeds import element_of, shape_text, unknown_name
 from assay.onnx.interface import NodeArg
+from assay.onnx.room import memory_bytes
 
 
 def read_feed(
@@ -86,6 +87,9 @@ def random_feed(
         ):
             if isinstance(axis, str):
                 named.setdefault(axis, size)
+    drawn = {part for x in inputs if x.name not in given for part in (x.name, *x.shape)}
+    if idle := [name for name in sizes if name not in drawn]:
+        raise error(ValueError, f"--size is for random inputs, and all that have {idle[0]!r} come from files")
     wanted = []
     for x in inputs:
         if x.name in given or x.type.startswith("optional("):
@@ -98,8 +102,9 @@ def random_feed(
             n if isinstance(n, int) else named.get(n or "", 1) for n in x.shape
         )
         wanted.append((x.name, shape, dtype))
-    needed = sum(math.prod(shape) * max(dtype.itemsize, 4) for _, shape, dtype in wanted)
-    if needed > (present := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
+    # NumPy refuses an empty array too, if its other sizes are vast.
+    needed = sum(math.prod(filter(None, shape)) * max(dtype.itemsize, 4) for _, shape, dtype in wanted)
+    if needed > (present := memory_bytes()):
         problem = (
             f"inputs of these sizes take {needed / 1e9:.3g} GB, and this machine has {present / 1e9:.3g} GB"
         )
@@ -136,17 +141,21 @@ def check_destination(path: Path, suffix: str, *spared: str) -> None:
     """Before the work, so that none is lost."""
     if path.suffix.lower() != suffix:
         raise error(ValueError, f"{path} must end in {suffix}")
-    if path.is_dir() or not os.access(path.parent, os.W_OK | os.X_OK):
-        raise error(
-            OSError, f"can't write {path}: {'it is a folder' if path.is_dir() else 'no such writable folder'}"
-        )
+    if not os.access(path.parent, os.W_OK | os.X_OK):
+        raise error(OSError, f"can't write {path}: no such writable folder")
+    try:
+        is_folder = path.is_dir()
+    except OSError as cause:
+        raise error(OSError, f"can't write {path}: {cause.strerror}") from None
+    if is_folder:
+        raise error(OSError, f"can't write {path}: it is a folder")
     if path.exists() and any(os.path.exists(other) and path.samefile(other) for other in spared):
         raise error(ValueError, f"{path} is an input too, and would be overwritten")
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """Whole or not at all. A name is a path within the archive, so it is escaped as in a URL."""
-    part = path.with_name(f".{path.name}.{os.getpid()}.part")
+    part = path.with_name(f".assay-{os.getpid()}.part")
     try:
         with zipfile.ZipFile(part, "w") as archive:
             for name, array in arrays.items():

@@ -99,8 +99,9 @@ class Report:
 
 
 def heading(report: Report) -> list[str]:
+    target = f" for {report.target}" if report.target else ""
     lines = [
-        f"{report.name}: {_several(len(report.kernels), 'kernel')} for {report.target}, "
+        f"{report.name}: {_several(len(report.kernels), 'kernel')}{target}, "
         f"{_several(len(report.host_calls), 'host call')}, {report.arena_bytes:,} bytes for intermediates"
     ]
     if report.cached:
