@@ -3,8 +3,10 @@
 import numpy as np
 import onnx
 import pytest
-from onnx_cases import compare, sample
+from onnx_cases import compare, model_of, node, sample
 from onnx_layers import form, model_with, weight
+
+from assay.onnx import segment
 
 SCALE, ZERO = np.array(0.1, np.float32), np.array(3, np.uint8)
 
@@ -42,3 +44,23 @@ def test_they_are_compiled_twice(forms):
         for axis, dim in enumerate(given.type.tensor_type.shape.dim):
             dim.dim_param = f"{given.name}{axis}"
     assert compare(model.SerializeToString(), feeds, rtol=1e-4, atol=1e-4).compiles == 2
+
+
+def test_axes_of_one_name_share_a_size_unless_the_feed_parts_them(monkeypatch):
+    def compiling(graph, *arguments, **options):
+        shapes.append(graph.outputs[0].shape)
+        return compile_graph(graph, *arguments, **options)
+
+    shapes, compile_graph = [], segment.compile_graph
+    monkeypatch.setattr(segment, "compile_graph", compiling)
+    nodes = [
+        node("Shape", "ids", "rows", end=1),
+        node("Concat", "rows rest", "shape", axis=0),
+        node("Reshape", "mask shape", "flat"),
+        node("Neg", "flat", "y"),
+    ]
+    feeds = [{"ids": sample((n, 3)), "mask": sample((n, 2 * n))} for n in (2, 3, 4)]
+    model = model_of(nodes, feeds, {"rest": np.array([-1])})
+    unlike = {"ids": sample((3, 3)), "mask": sample((6, 5))}
+    assert compare(model, [*feeds, unlike]).compiles == 3
+    assert ["//" in repr(shape) for shape in shapes] == [False, False, True]

@@ -100,6 +100,7 @@ def test_a_later_size_never_meets_another_models_weights(tmp_path, options):
     with pytest.raises(RuntimeError, match=f"{name}' has been overwritten") as raised:
         assert_right(overwritten, 13, seed=1)
     assert isinstance(raised.value, assay.AssayError) and run(overwritten, 8, seed=1) == NOTHING
+    assert "host call" not in str(raised.value)
 
 
 def test_files_past_the_limit_of_descriptors_are_opened_again(tmp_path, monkeypatch):

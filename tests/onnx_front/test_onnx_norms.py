@@ -103,3 +103,23 @@ def test_a_result_that_is_read_again_is_made_once():
     kernels = compare(nodes, FEED, weights, atol=1e-5).session.explain(FEED).kernels
     assert [op for kernel in kernels for op in kernel.ops].count("matmul") == 1
     assert multiplies(kernel.ops for kernel in kernels)
+
+
+def test_spelt_out_norms_in_float16_take_values_whose_squares_it_cannot_hold():
+    def half(number):
+        return np.array(number, np.float16)
+
+    centred = form("Sub", "x", form("ReduceMean", "x", axes=[-1]))
+    variance = form("ReduceMean", form("Pow", centred, half(2)), axes=[-1])
+    squares = form("Mul", "x", "x")
+    forms = [
+        form("Div", centred, form("Sqrt", form("Add", variance, half(1e-7)))),
+        form(
+            "Mul",
+            "x",
+            form("Pow", form("Add", half(1e-7), form("ReduceMean", squares, axes=[-1])), half(-0.5)),
+        ),
+        form("Div", "x", form("Sqrt", form("ReduceSum", squares, np.array([-1])))),
+    ]
+    x = (sample((3, 40)) * [[3000], [1], [1e-3]]).astype(np.float16)
+    agree(forms, {"x": x}, 14, rtol=4e-3, atol=2e-3)

@@ -212,7 +212,7 @@ def test_a_host_call_is_warned_of_listed_and_counted():
         results = [session.run(None, {**feed, "text": np.array(["a", "b"])}) for _ in range(2)]
     assert (len(caught), assay.stats()["host_calls"] - before) == (1, 2)
     assert_array_equal(results[1][0], -X)
-    assert results[1][1].tolist() == ["aa", "bb"]
+    assert_array_equal(results[1][1], np.array(["aa", "bb"], object), strict=True)
     assert [call.name for call in session.explain(feed).host_calls] == ["StringConcat"]
     with pytest.raises(RuntimeError, match="strict=True forbids"):
         session_of(model).run(None, feed)

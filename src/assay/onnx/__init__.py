@@ -3,6 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
+from assay import __version__ as __version__
 from assay.onnx.interface import ModelMetadata, NodeArg
 from assay.onnx.options import (
     ExecutionMode,

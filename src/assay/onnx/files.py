@@ -15,7 +15,7 @@ import numpy as np
 
 from assay.cache import Key, store
 from assay.cache.spread import spread
-from assay.errors import error
+from assay.errors import AssayError, error
 from assay.ir.graph import Array
 from assay.records import dataclass
 
@@ -39,6 +39,10 @@ class _Stamp:
     def of(descriptor: int) -> _Stamp:
         status = os.fstat(descriptor)
         return _Stamp(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+class FileLost(AssayError, RuntimeError):
+    """No other way to run a node would do without the file."""
 
 
 class HeldBytes:
@@ -112,7 +116,7 @@ class HeldFile:
 
     def _lost(self, how: str) -> Exception:
         return error(
-            RuntimeError,
+            FileLost,
             f"{self._path!r} {how} since the session was made, and this run needs it to compile; make a "
             "new InferenceSession. To update a model that is in use, rename the new file over the old",
         )

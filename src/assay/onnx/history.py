@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 
 from assay.ir.graph import Array
 
@@ -10,8 +10,8 @@ VALUE_LIMIT = 16  # values of one operand that each get code of their own
 
 
 class History:
-    def __init__(self, dynamic_axes: Mapping[str, Collection[int]] | None = None) -> None:
-        self._declared = dynamic_axes or {}
+    def __init__(self, dynamic_axes: Mapping[Hashable, Mapping[int, str | None]] | None = None) -> None:
+        self.declared = dynamic_axes or {}  # of each input, the dynamic axes with their names
         self._shapes: dict[tuple[Hashable, int], tuple[tuple[int, ...], set[int]]] = {}
         self._contents: dict[Hashable, bytes | None] = {}  # None once they have changed
         self._values: dict[Hashable, set[bytes]] = {}
@@ -28,7 +28,7 @@ class History:
         Sizes 0 and 1 stay constants: they broadcast differently, and one row needs another kernel than many.
         """
         self.note_shape(key, shape)
-        declared = self._declared.get(key, ()) if self._has_varied and isinstance(key, str) else ()
+        declared = self.declared.get(key, ()) if self._has_varied else ()
         return {axis for axis in (*self._shapes[key, len(shape)][1], *declared) if shape[axis] > 1}
 
     def has_changed(self, key: Hashable, array: Array) -> bool:

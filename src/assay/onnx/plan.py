@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
+from assay.onnx.deviations import nodes_of_deviations
 from assay.onnx.model import Graph, Node, Tensor
 
 _RANDOM = frozenset(
@@ -42,6 +43,7 @@ class Plan:
                 self.frozen.update(dict.fromkeys(filter(None, node.outputs), node))
             else:
                 self.nodes.append(node)
+        self.unrounded = nodes_of_deviations(self.nodes)
         self._last_read = {name: place for place, node in enumerate(self.nodes) for name in node.reads}
         self._last_read.update(dict.fromkeys(self.outputs, len(self.nodes)))
         self._inner: dict[Graph, Plan] = {}

@@ -7,6 +7,7 @@ from typing import Any
 
 from assay.counters import count
 from assay.errors import AssayError, AssayWarning, error
+from assay.onnx.files import FileLost
 from assay.onnx.history import History
 from assay.onnx.plan import Plan
 from assay.onnx.scope import Scope
@@ -55,7 +56,7 @@ def _lower(scope: Scope, position: int) -> None:
         scope.lower(node)
     except Untraceable as refusal:
         raise NoLowering(refusal.reason) from None
-    except (NoLowering, AssayWarning):
+    except (NoLowering, AssayWarning, FileLost):
         raise
     except (ValueError, IndexError, MemoryError, OSError) as cause:
         if isinstance(cause, AssayError):

@@ -67,7 +67,10 @@ def run_reference(node: Node, operands: Mapping[str, Any]) -> list[Any]:
 
 
 def owned(result: Any) -> Any:
-    return dict(result) if isinstance(result, dict) else np.array(result, order="C")
+    if isinstance(result, dict):
+        return dict(result)
+    array = np.array(result, order="C")
+    return array.astype(object) if array.dtype.kind == "U" else array  # as ONNX Runtime gives strings
 
 
 def _evaluator(node: Node) -> Any:

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from assay.errors import AssayError, error
-from assay.ir.dtypes import I64
+from assay.ir.dtypes import F16, I64
 from assay.ir.graph import Array, Value
 from assay.onnx.functions import body_of
 from assay.onnx.host_steps import BODY_NEEDS_STEPS
 from assay.onnx.known import Known, NeedsValue
 from assay.onnx.model import Graph, Node
+from assay.onnx.ops.common import widened
 from assay.onnx.ops.table import lowering_of
 from assay.onnx.plan import Plan
 from assay.onnx.reference import run_reference
@@ -42,6 +43,7 @@ class Scope:
         self.known: Known = outer.known if outer else Known(trace)
         self.is_inner = outer is not None
         self.values: dict[str, Any] = {}
+        self._unrounded: dict[str, Value] = {}  # some float16 values, as the float32 that they came from
         # By the plan that defines each.
         self._frozen: ChainMap[tuple[Plan, str], Any] = outer._frozen.new_child() if outer else ChainMap()
         self._arrays: dict[object, Any] = outer._arrays if outer else {}
@@ -59,7 +61,11 @@ class Scope:
 
     def lower(self, node: Node) -> None:
         """Raises `NoLowering` if the node can't be a part of this trace."""
-        results = self._results(node, list(map(self.get, node.inputs)))
+        operands = list(map(self.get, node.inputs))
+        if node in self.plan.unrounded and is_traced(operands[0]) and operands[0].element is F16:
+            results = [self._in_float32(node, operands)]
+        else:
+            results = self._results(node, operands)
         self.values.update(zip(node.outputs, results, strict=False))
 
     def inline(self, plan: Plan, arguments: Sequence[Any]) -> list[Any]:
@@ -70,6 +76,15 @@ class Scope:
         for node in plan.nodes:
             inner.lower(node)
         return list(map(inner.get, plan.outputs))
+
+    def _in_float32(self, node: Node, operands: list[Any]) -> Value:
+        wide = [
+            new_array(self._unrounded[name]) if name in self._unrounded else map_tensors(widened, x)
+            for name, x in zip(node.inputs, operands, strict=True)
+        ]
+        (result,) = self._results(node, wide)
+        self._unrounded[node.outputs[0]] = result
+        return _value(new_array(result).astype(np.float16))
 
     def _results(self, node: Node, operands: list[Any]) -> list[Any]:
         outer, running.location = running.location, node.location

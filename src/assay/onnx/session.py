@@ -40,6 +40,7 @@ class InferenceSession:
         strict: bool = False,
         disabled_optimizers: Iterable[str] | None = None,
         enable_fallback: bool = True,
+        read_config_from_model: bool = False,
     ) -> None:
         given = _model_given(path_or_bytes)
         self._options = SessionOptions() if sess_options is None else sess_options

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from assay.onnx.history import History
@@ -36,8 +36,8 @@ class Source:
         """`overridden` names the initializers that the feed replaces."""
         if runner := self._runners.get((outputs, overridden)):
             return runner
-        dynamic = {
-            x.name: [axis for axis, size in enumerate(x.shape) if not isinstance(size, int)]
+        dynamic: dict[Hashable, dict[int, str | None]] = {
+            x.name: {axis: size for axis, size in enumerate(x.shape) if not isinstance(size, int)}
             for x in self.interface.inputs
         }
         for oldest in list(self._runners)[: 1 - _MOST_RUNNERS]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from assay.ir.dtypes import F64
 from assay.ir.graph import Array, Value
-from assay.ir.size import Shape, product
+from assay.ir.size import Dim, Shape, product
 from assay.onnx.history import History
 from assay.onnx.lists import LONGEST_TRACED
 from assay.onnx.room import memory_bytes, refuse_past_memory
@@ -45,6 +45,7 @@ class SegmentTrace(Trace):
         self.given: dict[Value, Given] = {}
         self._real = given
         self._fetched: dict[str, Any] = {}
+        self._named: dict[str, Dim] = {}  # the first symbolic axis of each name
 
     def captured(self, array: Array) -> TracedArray:
         """Every real array that a lowering uses is a constant."""
@@ -128,10 +129,18 @@ class SegmentTrace(Trace):
             value = self.array(array.view(), axes).read()
             for axis in axes:
                 self.sizes.at_least(value.shape[axis], 2)
+            for axis, name in self.history.declared.get(key, {}).items():
+                if name and axis in axes:
+                    self._tie(name, value.shape[axis])
             self.given[value] = Given(key, variable, array)
             return value
 
         return enter
+
+    def _tie(self, name: str, dim: Dim) -> None:
+        """Axes of one name share a symbol, so that sizes cancel. A feed in which they differ still runs."""
+        if self.sizes.would_be_equal(first := self._named.setdefault(name, dim), dim):
+            self.sizes.equal(first, dim)
 
     def _require(self, condition: str) -> None:
         self.fetches.append(f"if not ({condition}): raise TypeError")
