@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from onnx.reference.op_run import OpRun
 
-_ML = "ai.onnx.ml"
+from assay.onnx.ml_ops import ML
 
 
 class ZipMap(OpRun):
-    op_domain = _ML
+    op_domain = ML
 
     def _run(self, x: Any, classlabels_int64s: Any = None, classlabels_strings: Any = None) -> Any:  # type: ignore[override]
         labels = list(classlabels_strings or classlabels_int64s or ())
@@ -20,7 +20,7 @@ class ZipMap(OpRun):
 
 
 class CategoryMapper(OpRun):
-    op_domain = _ML
+    op_domain = ML
 
     def _run(self, x: Any, **given: Any) -> Any:  # type: ignore[override]
         numbers, strings = given["cats_int64s"], given["cats_strings"]
@@ -32,7 +32,7 @@ class CategoryMapper(OpRun):
 
 
 class CastMap(OpRun):
-    op_domain = _ML
+    op_domain = ML
 
     def _run(self, x: Any, cast_to: str, map_form: str, max_map: int) -> Any:  # type: ignore[override]
         def text(item: Any) -> str:

@@ -14,6 +14,16 @@ from assay.onnx.model import Node
 from assay.onnx.room import refuse_large_result
 from assay.onnx.values import map_tensors
 
+# These of `ai.onnx.ml` give float32 for any numbers, where the reference would keep the input's dtype.
+_GIVE_FLOAT32 = frozenset(
+    ["FeatureVectorizer", "Normalizer", "Scaler"]
+    + [
+        f"{model}{kind}"
+        for model in ("Linear", "SVM", "TreeEnsemble")
+        for kind in ("Classifier", "Regressor")
+    ]
+)
+
 _evaluators: weakref.WeakKeyDictionary[Node, Any] = weakref.WeakKeyDictionary()
 
 
@@ -53,8 +63,12 @@ def run_reference(node: Node, operands: Mapping[str, Any]) -> list[Any]:
     try:
         feed = {name: operands[name] for name in node.reads}
         refuse_large_result(node, feed)
+        if gives_float32 := node.domain == "ai.onnx.ml" and node.op in _GIVE_FLOAT32:
+            feed = {name: x if x.dtype.kind == "f" else x.astype(np.float32) for name, x in feed.items()}
         with np.errstate(all="ignore"):
             results = _evaluator(node).run([name for name in node.outputs if name], feed)
+            if gives_float32:
+                results = [x.astype(np.float32) if x.dtype.kind == "f" else x for x in results]
         given = iter(results)
         return [map_tensors(owned, next(given)) if name else None for name in node.outputs]
     except AssayError:
@@ -63,7 +77,7 @@ def run_reference(node: Node, operands: Mapping[str, Any]) -> list[Any]:
         raise error(MemoryError, f"{node.title}: {cause}", node.location) from cause
     except Exception as cause:
         kind = next((x for x in (NotImplementedError, IndexError) if isinstance(cause, x)), ValueError)
-        raise error(kind, f"{node.title} failed in ONNX's reference: {cause}", node.location) from cause
+        raise error(kind, f"{node.title} failed as a host call: {cause}", node.location) from cause
 
 
 def owned(result: Any) -> Any:
@@ -90,5 +104,6 @@ def _reference(graph: Any, opsets: dict[str, int]) -> Any:
     from onnx.reference import ReferenceEvaluator  # late, as importing it is slow
 
     from assay.onnx.missing_ops import MISSING_OPS
+    from assay.onnx.ml_ops import ML_OPS
 
-    return ReferenceEvaluator(graph, opsets, new_ops=MISSING_OPS)
+    return ReferenceEvaluator(graph, opsets, new_ops=MISSING_OPS + ML_OPS)
