@@ -156,6 +156,15 @@ def test_errors_stay_errors(fn, kind, wrong):
             assert "host call" not in str(caught.value)
 
 
+@full
+def test_counts_and_renormed_rows():
+    def fn(x, i):
+        counted = x.histc(7, -1, 1.5), torch.isin(i, i[0, 0]), torch.isin(x, 2, invert=True)
+        return counted, F.embedding(i[0], x[0], max_norm=2.0, norm_type=1.5)
+
+    assert_like_eager(fn, *operands())
+
+
 def found(x, i):
     chosen = x[x > 0]
     picked = chosen * 2, chosen.sum() / chosen.shape[0], x[x[:, 0, 0] > 0].sum(-1), x.masked_select(x[0] < 0)

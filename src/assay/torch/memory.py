@@ -29,11 +29,11 @@ _COPY_STORAGE = {
 
 def dense_order(fake: torch.Tensor) -> tuple[int, ...] | None:
     """The order of the axes in which a tensor has no gaps at any size, if there is one."""
-    order = sorted(range(fake.ndim), key=lambda axis: optimization_hint(fake.stride(axis), ANY_SIZE))
+    order = sorted(range(fake.ndim), key=lambda axis: optimization_hint(fake.stride()[axis], ANY_SIZE))
     step = 1
     for axis in order:
         if not (
-            statically_known_true(fake.shape[axis] == 1) or statically_known_true(fake.stride(axis) == step)
+            statically_known_true(fake.shape[axis] == 1) or statically_known_true(fake.stride()[axis] == step)
         ):
             return None
         step *= fake.shape[axis]

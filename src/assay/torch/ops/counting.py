@@ -9,7 +9,7 @@ from assay.ir.dtypes import F32, F64
 from assay.ir.size import product
 from assay.ops import Nonzero
 from assay.torch.ops.common import Lowering, aten, np
-from assay.torch.ops.moving import positions, shaped, with_axis, zeros
+from assay.torch.ops.moving import shaped, with_axis, zeros
 from assay.torch.ops.promotion import cast, common_type
 from assay.torch.ops.scattering import scattered
 from assay.torch.ops.table import lowers
@@ -39,7 +39,7 @@ def _nonzero_static(node: Lowering, x: Any, size: Any, fill_value: int = -1) -> 
 
 @lowers(aten.repeat_interleave.Tensor)
 def _repeat_interleave(node: Lowering, repeats: Any, output_size: Any = None) -> Any:
-    trace, counts = active(), new_array(positions(repeats))
+    trace, counts = active(), cast(repeats, np.int64)
     trace.require((counts >= 0).all().read(), RuntimeError, "repeats can not be negative")
     if output_size is None:
         return np.repeat(np.arange(counts.size), counts)

@@ -14,7 +14,7 @@ from assay.torch.ops.moving import shaped, with_axis, zeros
 from assay.torch.ops.promotion import cast
 from assay.torch.ops.scattering import scattered
 from assay.torch.ops.table import lowers
-from assay.tracing.arrays.axes import positions_along, replaced
+from assay.tracing.arrays.axes import replaced
 from assay.tracing.arrays.found_sizes import require_equal, require_same_shape
 from assay.tracing.arrays.indexing import along
 from assay.tracing.arrays.keys import sliced
@@ -152,8 +152,8 @@ def _unfold_backward(node: Lowering, grad: Any, sizes: list[Any], dim: int, size
         return grad.sum()
     axis = axis_of(dim, len(sizes))
     windows, base = np.moveaxis(grad, (axis, -1), (0, 1)), np.moveaxis(zeros(as_dims(sizes), grad), axis, 0)
-    start, tap = (new_array(positions_along(windows.dims[:2], a)) for a in (0, 1))
-    return np.moveaxis(scattered("sum", base, windows, [(start * step + tap).read()]), 0, axis)
+    places = np.arange(windows.shape[0])[:, None] * step + np.arange(size)
+    return np.moveaxis(scattered("sum", base, windows, [places.read()]), 0, axis)
 
 
 def _fill(view: Any, source: Any) -> None:
