@@ -29,12 +29,13 @@ from assay.torch.segment import Segment
 from assay.torch.sources import title_of
 
 COMPILED, VIEW, HOST, RAISES, WRONG = "compiled", "view", "host call", "raises", "WRONG"
-UNSETTLED, NO_GRAPH, UNTRACED, NO_SAMPLE = "unsettled", "no graph", "not traced", "no sample"
+DRAWS, UNSET, NO_GRAPH, UNTRACED, NO_SAMPLE = "draws", "unset", "no graph", "not traced", "no sample"
 MEANINGS = {
     COMPILED: "Right, in machine code and with no host call.",
     VIEW: "Right, and all its results are views, so there is nothing to compile.",
     HOST: "Right, with a host call for one sample or more.",
-    UNSETTLED: "It draws random numbers or leaves memory as it is. Shapes and dtypes are right.",
+    DRAWS: "Eager's numbers for the same seed. PyTorch's generator draws them, and the rest is compiled.",
+    UNSET: "Eager leaves the memory as it finds it. Shapes and dtypes are right.",
     NO_GRAPH: "Right, but Dynamo leaves the back end nothing to do.",
     UNTRACED: "Dynamo or AOTAutograd breaks the graph, fails, or differs from eager with no back end at all.",
     NO_SAMPLE: "Eager PyTorch runs no sample of this dtype on a CPU.",
@@ -234,14 +235,14 @@ def _judged_refusals(op: Any, settings: Settings) -> Outcome:
 def _judged(op: Any, samples: list[Any], settings: Settings) -> Outcome:
     expected = _run(_function(op), samples, settings)
     draws = not torch.equal(torch.get_rng_state(), torch.manual_seed(settings.seed).get_state())
-    is_unsettled = draws or op.has_nondeterministic_output or "empty" in op.name
+    is_unset = "empty" in op.name or op.name.startswith("resize")
 
     def fault(function: Any) -> tuple[Any, str | None]:
         try:
             got = _run(function, samples, settings)
         except Exception as raised:
             return raised, _summary(raised)
-        if is_unsettled:
+        if is_unset:
             forms = [_shown(_tensors(x)) for x in (got, expected)]
             return got, None if forms[0] == forms[1] else " in place of ".join(forms)
         return got, _difference(op, samples, got, expected, settings)
@@ -260,10 +261,12 @@ def _judged(op: Any, samples: list[Any], settings: Settings) -> Outcome:
     steps = [step for _, step in taken if step]
     calls = {f"{title_of(x.node)} ({x.reason})" for x in steps if not isinstance(x, Segment) and x.reason}
     counted = [name for name in ("host_calls", "fallbacks") if assay.stats()[name] > before[name]]
+    if draws and not calls and "fallbacks" not in counted:
+        return Outcome(DRAWS)
     if calls or counted:
         return Outcome(HOST, "; ".join(sorted(calls)) or f"the compiled program counts {counted[0]}")
-    if is_unsettled:
-        return Outcome(UNSETTLED)
+    if is_unset:
+        return Outcome(UNSET)
     note = "its strides are not eager's" if _has_other_strides(got, expected) else ""
     if any(isinstance(step, Segment) for step in steps):
         return Outcome(COMPILED, note)
