@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
+import torch._inductor.config
 from torch.testing._comparison import default_tolerances
 from torch.testing._internal import common_methods_invocations as catalogue
 from torch.utils import _pytree
@@ -42,6 +43,8 @@ MEANINGS = {
     RAISES: "With `--errors`: it raises wherever eager does.",
     WRONG: "Another answer than eager's, an error, a crash or a hang.",
 }
+# PyTorch leaves open which of equal elements these name. For each, the place of `dim` among its arguments.
+TIES = {"topk": 2, "kthvalue": 2, "mode": 1}
 SECONDS = 600  # for one operator
 
 
@@ -160,6 +163,14 @@ def _is_no_further(ours: Any, eager: Any, exact: Any, tolerances: dict[str, floa
     return bool((near[0] | near[1] | ((ours - exact).abs() <= worst)).all())
 
 
+def _names_its_values(op: Any, sample: Any, values: torch.Tensor, indices: torch.Tensor) -> bool:
+    (args, named), place = sample, TIES[op.name]
+    x, dim = args[0], args[place] if len(args) > place else named.get("dim", -1)
+    indices = indices.unsqueeze(dim) if indices.ndim < x.ndim else indices
+    is_distinct = not x.ndim or bool(indices.sort(dim).values.diff(dim=dim).all())
+    return is_distinct and torch.equal(x.gather(dim, indices).reshape(values.shape), values)
+
+
 def _difference(op: Any, samples: list[Any], got: Any, expected: Any, settings: Settings) -> str | None:
     exact = None
     for number, (mine, theirs) in enumerate(zip(got, expected, strict=True)):
@@ -172,6 +183,8 @@ def _difference(op: Any, samples: list[Any], got: Any, expected: Any, settings: 
             try:
                 torch.testing.assert_close(ours, eager, equal_nan=True, **tolerances)
             except (AssertionError, TypeError) as mismatch:
+                if op.name in TIES and place == 1 and _names_its_values(op, samples[number], mine[0], ours):
+                    continue
                 exact = exact or _in_float64(op, samples, settings)
                 if not (exact and _is_no_further(ours, eager, exact[number][place], tolerances)):
                     return f"value {place} of {_shown(samples[number])}: {' '.join(str(mismatch).split())}"
@@ -207,7 +220,8 @@ def judge(op: Any, settings: Settings) -> Outcome:
     dtype = settings.dtype or (torch.float32 if torch.float32 in supported else torch.int64)
     # Dynamo can't trace the wrapper that seeds random operators.
     unseeded = mock.patch.object(catalogue, "wrapper_set_seed", lambda f, *args, **named: f(*args, **named))
-    with warnings.catch_warnings(action="ignore"), unseeded:
+    eager_masks = torch._inductor.config.patch(fallback_random=True)  # or dropout makes masks of its own
+    with warnings.catch_warnings(action="ignore"), unseeded, eager_masks:
         if settings.errors:
             return _judged_refusals(op, settings)
         samples = _samples(op, dtype, settings) if dtype in supported else []
