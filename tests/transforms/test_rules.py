@@ -39,6 +39,7 @@ WITHOUT_BATCHING = {
     **dict.fromkeys(["host_call", "native_call"], "it runs in a loop over the batch"),
 }
 TESTED_ELSEWHERE = {"require", "stop_gradient", "native_call"}
+NEVER_TRANSFORMED = {"integer_matmul"}  # only the ONNX front end makes it
 FLOAT_FUNCTIONS = [name for name, f in FUNCTIONS.items() if "f" in f.kinds and not f.gives_bool]
 DOMAINS = {
     **dict.fromkeys(["sqrt", "log", "log2", "log10", "power"], (0.2, 3)),
@@ -52,7 +53,7 @@ def test_every_op_has_its_rules_or_a_reason():
     assert {name for name, op in ops.items() if op.gradient is Op.gradient} == set(WITHOUT_GRADIENT)
     assert {name for name, op in ops.items() if op.batched is Op.batched} == set(WITHOUT_BATCHING)
     covered = {node.op.name for graph in CASES.values() for node in all_nodes(graph.nodes)}
-    assert covered | TESTED_ELSEWHERE | set(WITHOUT_RULES) == set(ops)
+    assert covered | TESTED_ELSEWHERE | NEVER_TRANSFORMED | set(WITHOUT_RULES) == set(ops)
 
 
 def test_every_float_function_has_a_derivative_by_each_operand():
