@@ -25,6 +25,7 @@ class Tally:
     unjudged: int = 0  # and of those, the ones that a tie or cancellation left without a sure digit
     mostly_unjudged: bool = False  # in some array
     looseness: float = 0.0  # of a network: the widest tolerance, relative to its array's larger elements
+    cancelled: int = 0  # and the few of its arrays that rounding leaves without digits
     gaps: list[str] = field(default_factory=list)  # why something was left out
 
     def extent(self) -> str:
@@ -42,6 +43,8 @@ class Tally:
             text += f"; of {self.differing:,} that differ, the worst {self.rerun:,} were traced to rounding"
         if self.looseness:
             text += f"; a deep network's arrays were held to {self.looseness:.0e} of their larger elements"
+        if self.cancelled:
+            text += f", but for {self.cancelled} in which cancellation leaves no digits"
         if self.untraced:
             text += "; some that depend on a long loop were held only to half of their digits"
         if self.unjudged:

@@ -17,6 +17,7 @@ from assay.check.program.cells import Cell, OverBudget, Readable
 from assay.check.program.differences import Tally, WrongElement
 from assay.check.program.judging import compare, may_pass, may_waver
 from assay.check.program.replay import Call, Listening, Site, site_of
+from assay.check.program.saved import cut_at_results, for_other_runs
 from assay.check.program.unrolling import BASE_WORK, Event, OnDemand, Unrolling
 from assay.errors import AssayError, Location
 from assay.ir.graph import Array, Graph, Node
@@ -196,10 +197,13 @@ class Examination:
             if event.node and self._host_work is None:
                 self._host_work = _work_for(self._call.graph, event)
             work = self._host_work if event.node and self._host_work else BASE_WORK
-            wrong = compare(event.cells, arrays, unrolling.evaluator, work, self.tally)
+            cut = None if event.node or event.failure else cut_at_results(unrolling, event.cells, arrays)
+            cells = cut or event.cells
+            wrong = compare(cells, arrays, unrolling.evaluator, work, self.tally)
             if wrong is None:
                 return None
-            finding = Finding(due, done, _line_of(event.cells[wrong.position]) or location, shapes, wrong)
+            wrong = for_other_runs(wrong) if cut else wrong
+            finding = Finding(due, done, _line_of(cells[wrong.position]) or location, shapes, wrong)
         if not may_waver(steering) and not may_pass(unrolling.failing):
             return finding
         self._give_up("a near tie decides a branch, a size or an error")

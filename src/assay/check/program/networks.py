@@ -25,6 +25,7 @@ _PLAIN_UNITS = 1024
 _RUNS = ((0, 1), (1, 16), (1, -16), (2, 16), (2, -16))
 _SPREAD = 16  # a deviation so many times the larger ones vouches only for its own element
 _LOOSEST = 1 / 8  # a wider tolerance would hide most faults
+_FEW = 1 / 8  # the share of the arrays that may be so loose, in a verdict that names them
 _NO_DIGITS = "rounding alone moves its results too far for small faults to show"
 
 
@@ -49,9 +50,15 @@ def judge_network(
         for array in left:
             array.widen([next(values)[0] for _ in array.windows])
         is_telling &= run.is_telling
+    # Some gradients are 0 but for rounding, such as that of attention's key bias.
+    cancelled = [array for array in arrays if array.looseness > _LOOSEST]
+    cancelled = cancelled if len(cancelled) <= _FEW * len(arrays) else []
+    tally.cancelled += len(cancelled)
     for array in arrays:
         if is_telling and (wrong := array.far_out()):
             return wrong
+        if array in cancelled:
+            continue
         tally.looseness = max(tally.looseness, array.looseness)
         tally.unjudged += array.unjudged
         tally.mostly_unjudged |= 2 * array.unjudged >= sum(each.got.size for each in array.windows)
