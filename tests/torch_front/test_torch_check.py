@@ -11,6 +11,7 @@ from torch import nn
 from torch_cases import compiled, copies
 
 import assay
+from assay.check.program import replay
 from assay.torch.ops.common import aten, np
 from assay.torch.ops.table import table
 
@@ -153,6 +154,17 @@ def test_ties_and_unspecified_values_raise_no_alarm():
     (verdict,) = verdicts(checked(touchy, strict=True), *args)
     assert verdict.startswith("inconclusive")
     assert "tried alone, and agree" in verdict
+
+
+def test_the_program_check_keeps_no_copy_of_a_result_that_pytorch_allocates(monkeypatch):
+    monkeypatch.setattr(replay, "KEPT_BYTES", 0)
+    monkeypatch.setattr(replay, "Pieces", type("Pieces", (), {}))  # which raises if one is made
+    x = torch.randn(5)
+    (report,) = assay.torch.explain(checked(lambda x: x * 2, strict=True), x)
+    assert [x.split(":")[0] for x in report.program_checks] == [
+        "passed, whole",
+        "against eager PyTorch, passed",
+    ]
 
 
 def without(position, stand_in):

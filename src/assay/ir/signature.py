@@ -30,6 +30,7 @@ class Result:
     order: tuple[int, ...] | None = None  # a new array's axes in memory, outermost first; None for C order
     scalar: bool = False  # return a 0-d output as a NumPy scalar
     into: int | None = None  # write it over this input, of the same type, and return nothing for it
+    is_fresh: bool = False  # that input is only room for it: nothing reads it, and nobody would miss its data
 
 
 @dataclass(frozen=True)

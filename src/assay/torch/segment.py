@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +11,8 @@ from torch import fx
 
 from assay.compile import Compiled, compile_graph
 from assay.counters import count
+from assay.ir.graph import Graph, count_uses
+from assay.ir.signature import Signature
 from assay.llvm.machine import LOCK
 from assay.torch.eager import eager_function
 from assay.torch.frozen import Freezer, Guard
@@ -74,7 +77,7 @@ class Segment(Step):
         options = owner.options
         self.compiled: Compiled = compile_graph(
             traced.recipe.graph,
-            traced.recipe.signature,
+            _with_fresh_results(traced.recipe.graph, traced.recipe.signature),
             owner.name,
             check=options.check,
             strict=options.strict,
@@ -119,3 +122,13 @@ class Segment(Step):
         self._is_due = owner.options.check == "always" or trial.culprit is not None
         self._choose()
         return True
+
+
+def _with_fresh_results(graph: Graph, signature: Signature) -> Signature:
+    """PyTorch allocates the user's results. An input that is overwritten unread is copied by `Trial`."""
+    used = count_uses(graph)
+    results = (
+        replace(x, is_fresh=x.into is not None and graph.inputs[x.into] not in used)
+        for x in signature.results
+    )
+    return replace(signature, results=tuple(results))

@@ -169,7 +169,7 @@ def _mismatch(call: Call, finding: Finding, target: Target) -> Mismatch:
         return _Misstep((), finding.done, finding.due, text)
     if site is not None:
         where = f"input {wrong.position} of {site.op.title}"
-    elif call.signature.results[wrong.position].into is not None:
+    elif (result := call.signature.results[wrong.position]).into is not None and not result.is_fresh:
         where = "an updated argument"
     else:
         where = "the result" if len(finding.shapes) == 1 else f"result {wrong.position}"

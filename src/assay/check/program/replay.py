@@ -162,7 +162,7 @@ class Call:
         self.graph, self.signature, self.args, self.sizes = graph, signature, args, sizes
         self.answers: dict[tuple[Site, int], Answer] = {}  # by the number of earlier calls at the site
         self._room = _Room()
-        self._updated = [result.into for result in signature.results if result.into is not None]
+        self._updated = [x.into for x in signature.results if x.into is not None and not x.is_fresh]
         pairs = zip(graph.inputs, args, strict=False)
         self.inputs: list[Any] = [np.asarray(x, value.dtype.numpy) for value, x in pairs]
         for position in sorted(self._updated, key=lambda position: args[position].nbytes):

@@ -89,6 +89,7 @@ class Evaluator:
         appetite: int = 1,
     ) -> None:
         self.allowance = allowance  # of work that is left
+        self.spent = 0.0
         self.spare_bytes = 0  # more memory, for programs that chunks don't suit
         self._apply = apply
         self._appetite = appetite
@@ -183,6 +184,7 @@ class Evaluator:
         if work > self.allowance:
             raise OverBudget("the reference would take too long")
         self.allowance -= work
+        self.spent += work
 
     def _fits(self, plan: Plan, requests: Sequence[Request], spare_bytes: int = 0) -> bool:
         def size(cell: Cell, box: Box) -> int:

@@ -23,8 +23,7 @@ from assay.torch.plan import Plan, meta
 from assay.torch.recording import Run
 from assay.torch.sources import title_of
 
-_SHORT = 64  # nodes; in a longer segment, only the first few of those that are alike are tried
-_ALIKE_IF_SLIGHT, _ALIKE_IF_GROSS = 1, 16
+_WORK_IF_SLIGHT, _WORK_IF_GROSS = 100e6, 1e9  # in the program check's unit, which is about a nanosecond
 
 
 class Trial:
@@ -48,7 +47,10 @@ class Trial:
             self._occasion = Occasion(plan, start, end, before, made.copy(), draws)
             try:
                 self.fit = run(args, made)
-            except (CheckError, InternalError, MemoryError, Warning):
+            except CheckError:
+                self.undo()
+                raise
+            except (InternalError, MemoryError, Warning):
                 raise
             except Exception as problem:
                 self.error = problem
@@ -72,10 +74,8 @@ class Trial:
         if not has_error and found.is_rounding:
             return f"passed: {agreement}, equal but for rounding"
         is_slight = not has_error and found.is_slight(self._coarsest_unit())
-        alike = _ALIKE_IF_SLIGHT if is_slight else _ALIKE_IF_GROSS
-        search = Search(
-            self._occasion, freezer, found.worst, math.inf if has_error or end - start <= _SHORT else alike
-        )
+        work = math.inf if has_error else _WORK_IF_SLIGHT if is_slight else _WORK_IF_GROSS
+        search = Search(self._occasion, freezer, found.worst, work)
         if culprit := search.culprit():
             self.culprit = culprit
             return f"failed: {title_of(culprit.node)} is wrongly translated: {culprit.problem}"

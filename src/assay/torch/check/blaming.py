@@ -7,8 +7,8 @@ That rule allows for the lowering's rounding. Eager's own is measured, by a run 
 from __future__ import annotations
 
 import contextlib
-from collections import Counter, deque
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +34,7 @@ from assay.torch.frozen import Freezer
 from assay.torch.plan import meta
 
 _WORK, _LEAST_WORK = 20e6, 1e5  # for all nodes together, and for one
+_NODE_WORK = 2e6  # Python's own time for one node
 _LOOKBACK = 4  # a lowering may take in the work just before it, as a batch norm does its convolution
 
 
@@ -47,25 +48,23 @@ def kind_of(problem: BaseException) -> str:
 
 
 class Search:
-    """`worst` has an index to look at for each shape. Of nodes that are alike it tries the first `most`."""
+    """`worst` has an index to look at for each shape.
+
+    It tries each node that is unlike those before it, and the others while the `allowance` of work lasts.
+    """
 
     def __init__(
         self,
         occasion: Occasion,
         freezer: Freezer,
         worst: Mapping[tuple[int, ...], tuple[int, ...]],
-        most: float,
+        allowance: float,
     ) -> None:
         self._plan, self._worst = occasion.plan, worst
         self._lowered, self._reference = Lowered(occasion, freezer), Reference(occasion)
         self._known: dict[Value, Array] = {}
-        met: Counter[Any] = Counter()
-        self._chosen = set()
-        for node in self._plan.work[occasion.start : occasion.end]:
-            met[form := _form(node)] += 1
-            if met[form] <= most:
-                self._chosen.add(node)
-        self._work = max(_WORK / len(self._chosen), _LEAST_WORK)
+        self._allowance, self._forms = allowance, set[str]()
+        self._work = max(_WORK / (occasion.end - occasion.start), _LEAST_WORK)
         self.tried = 0
 
     def culprit(self) -> Culprit | None:
@@ -80,9 +79,23 @@ class Search:
                 results = reference.run(node, args, kwargs)
             except Exception as problem:
                 return self._missed_error(node, problem, args, kwargs)
-            if node in self._chosen and (found := self._judge(node, args, kwargs, results)):
+            if self._is_due(node) and (found := self._judge(node, args, kwargs, results)):
                 return self._wrong_view(operands) or found
         return None
+
+    def _is_due(self, node: fx.Node) -> bool:
+        is_new = (form := _form(node)) not in self._forms
+        self._forms.add(form)
+        return is_new or self._allowance > 0
+
+    @contextlib.contextmanager
+    def _running(self, unrolling: Unrolling) -> Iterator[None]:
+        try:
+            with contextlib.suppress(OverBudget):
+                yield
+        finally:
+            self._allowance -= unrolling.evaluator.spent + _NODE_WORK
+            unrolling.close()
 
     def _wrong_view(self, operands: Mapping[fx.Node, Value]) -> Culprit | None:
         for view in self._plan.views_under(list(operands)):
@@ -97,7 +110,7 @@ class Search:
             return None
         if (unrolling := self._lowered.alone(node, [], self._known)) is None:
             return None
-        with contextlib.closing(unrolling), contextlib.suppress(OverBudget):
+        with self._running(unrolling):
             failure = unrolling.next_event().failure
             if failure is None or not failure.text.startswith(kind_of(problem)):
                 done = f"raises {failure.text}" if failure else "raises nothing"
@@ -118,7 +131,7 @@ class Search:
         }
         if (unrolling := self._lowered.alone(node, [values[x] for x in results], self._known)) is None:
             return None
-        with contextlib.closing(unrolling), contextlib.suppress(OverBudget):
+        with self._running(unrolling):
             event = unrolling.next_event()
             self.tried += 1
             if event.failure:
