@@ -20,3 +20,11 @@ def test_where_promotes_bfloat16_as_numpy_does(number):
     x = np.array([0, 2], bfloat16)
     for got, expected in zip(assay.jit(function, strict=True)(x, number), function(x, number), strict=True):
         assert (got.dtype, got.tolist()) == (expected.dtype, expected.tolist())
+
+
+def test_a_float64_with_a_copied_sign_narrows_to_float16():
+    def function(x):
+        return np.copysign(x + 3, -x).astype(np.float32).astype(np.float16)
+
+    x = np.linspace(-1, 1, 15)
+    np.testing.assert_array_equal(assay.jit(function, strict=True)(x), function(x), strict=True)

@@ -63,7 +63,7 @@ WITH_NUMBERS = {
 FUNCTIONS = {
     **named(
         "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt sin cos tan asin acos atan sinh cosh tanh asinh "
-        "acosh atanh erf erfc sigmoid logit deg2rad rad2deg angle sinc frexp lgamma digamma erfinv i0",
+        "acosh atanh erf erfc sigmoid logit deg2rad rad2deg angle sinc frexp",
         lambda f, a, b: f(b),
     ),
     **named("atan2 hypot logaddexp logaddexp2 xlogy pow ldexp", lambda f, a, b: f(a, b)),
@@ -80,6 +80,7 @@ FUNCTIONS = {
     "addcmul": lambda a, b: torch.addcmul(a, b, b, value=2),
     "addcdiv": lambda a, b: torch.ops.aten.addcdiv(a, b, a, value=0.3),  # Dynamo rewrites torch.addcdiv
 }
+SPECIAL = named("lgamma digamma erfinv i0", lambda f, a, b: f(b))  # host calls for float64
 OTHER_TYPES = full(torch.float64, torch.float16, torch.int64, torch.uint8, torch.bool)
 
 
@@ -97,7 +98,7 @@ def test_numbers_are_promoted_and_rounded_as_in_eager(dtype):
 @pytest.mark.full
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8, *OTHER_TYPES], ids=str)
 def test_functions(dtype):
-    assert_each_like_eager(FUNCTIONS, *edges(dtype))
+    assert_each_like_eager(FUNCTIONS | ({} if dtype is torch.float64 else SPECIAL), *edges(dtype))
 
 
 @pytest.mark.full

@@ -45,7 +45,12 @@ def bits_of(x: Value) -> Value:
 
 
 def copysign(size: Operand, sign: Value) -> Value:
-    return sign.builder.binary("copysign", size, sign)
+    b = sign.builder
+    if sign.dtype is not F64:
+        return b.binary("copysign", size, sign)
+    # If LLVM's own is then narrowed to float16, it narrows the sign in one step, which needs a library call.
+    magnitude = size if isinstance(size, Value) else b.constant(size, F64)
+    return (bits_of(abs(magnitude)) | (bits_of(sign) & 1 << 63)).view(F64)
 
 
 def flip_sign(x: Value, parity: Value) -> Value:
