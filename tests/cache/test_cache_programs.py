@@ -109,7 +109,10 @@ CHANGES = {
         ]
     },
     **{f"target.{name}": lambda n: 2 * n for name in ("vector_bytes", "registers", "l1_bytes", "l2_bytes")},
-    **dict.fromkeys(["target.has_fma", "target.has_half", "checked", "avoid.fusion"], lambda flag: not flag),
+    **dict.fromkeys(
+        ["target.has_fma", "target.has_half", "checked", "avoid.fusion", "avoid.sharing"],
+        lambda flag: not flag,
+    ),
     **dict.fromkeys(
         ["toolchain.host.features", "toolchain.numpy_features", "avoid.passes", "avoid.kernels"],
         lambda names: names | {"x"},
