@@ -3,9 +3,8 @@
 The forward pass and the loss are compiled, and with them the backward pass. Every engine has the same fused
 optimiser. The first step is timed on a cold cache.
 
-Memory is what the system counts as resident, in a new process that finds the cache warm. `peak MB` is that
-process's greatest size during three steps that follow three others. `step MB` leaves out what it held before
-its first step: the libraries, the compiler and the weights.
+`peak MB` is the most memory that a new process has resident, libraries and compiler included, during three
+steps that follow three others. That process finds the cache warm.
 """
 
 import multiprocessing
@@ -29,6 +28,9 @@ ROWS = ("resnet18", "minilm")
 IMAGE_FORMS = {"eager": ("plain", "channels last"), "inductor": ("channels last",), "assay": ("plain",)}
 # A ReLU whose input rounds to the other side of 0 changes a gradient by far more than the rounding.
 LOSS_TOLERANCE, GRADIENT_TOLERANCE = 1e-4, 2e-2
+
+transformers.logging.set_verbosity_error()  # it would report the new classifier at each load
+transformers.logging.disable_progress_bar()
 
 prepared: Call | None = None
 
@@ -80,20 +82,13 @@ def check(engine: str, row: str, form: str) -> None:
             raise ValueError(f"the answer differs from eager's by {error:.2g} of its norm")
 
 
-def resident(field: str) -> float:
-    return int(re.findall(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
-
-
-def memory(engine: str, row: str, form: str) -> dict[str, float]:
+def peak_megabytes(engine: str, row: str, form: str) -> float:
     training = Training(engine, row, form)
-    for parameter in training.model.parameters():
-        parameter.detach().sum()  # weights that are mapped from a file come in as they are read
-    before = resident("VmRSS")
     for number in range(6):
         if number == 3:
             Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         training.step()
-    return {"peak MB": resident("VmHWM"), "step MB": resident("VmHWM") - before}
+    return int(re.findall(r"VmHWM:\s+(\d+) kB", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
 
 
 def prepare(engine: str, row: str) -> dict[str, Any]:
@@ -107,7 +102,7 @@ def prepare(engine: str, row: str) -> dict[str, Any]:
     form = timing.fastest(calls).form
     check(engine, row, form)  # only now, or it would warm the cache
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-        extras |= fresh.submit(memory, engine, row, form).result()
+        extras["peak MB"] = fresh.submit(peak_megabytes, engine, row, form).result()
     prepared = Call(form, Training(engine, row, form).step, ())
     for _ in range(2):
         prepared.function()

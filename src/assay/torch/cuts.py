@@ -23,6 +23,10 @@ def next_cut(plan: Plan, start: int) -> int:
     return next((position for position in _cuts[plan] if position > start), len(plan.work))
 
 
+def is_large_backward(plan: Plan) -> bool:
+    return plan.role == "backward" and sum(map(bytes_of, plan.inputs)) > _LEAST_SLACK
+
+
 def _find_cuts(plan: Plan) -> list[int]:
     saved = {x: bytes_of(x) for x in plan.inputs if not x.name.startswith(("primals", "tangents"))}
     gradients = {x: bytes_of(x) for x in plan.stored_under(nodes_in(plan.outputs)) if x not in plan.inputs}

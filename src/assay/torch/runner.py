@@ -15,6 +15,8 @@ from torch import fx
 from assay.check.faults import CheckError
 from assay.errors import AssayError, AssayWarning, InternalError, Location, error, warn
 from assay.locks import ProcessLock
+from assay.runtime.footprint import shrink
+from assay.torch.cuts import is_large_backward
 from assay.torch.eager import eager_function
 from assay.torch.frozen import Freezer
 from assay.torch.ops.table import InPython
@@ -93,6 +95,8 @@ class Runner:
             if isinstance(step, Segment):  # under the lock, so that threads don't each check it
                 if not step.run(args, made):
                     raise InternalError(f"{self.name} does not fit the inputs that it was compiled for")
+                if step.end == self._length and is_large_backward(self._plan):
+                    shrink(collect=True)  # compiling and checking are over, and the next step is the peak
                 return step
         step.run(args, made)
         return step

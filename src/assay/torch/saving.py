@@ -36,7 +36,7 @@ def save_compactly(forward: fx.GraphModule, backward: fx.GraphModule, visible: i
         if node.name in inputs and node in images and sharers[base_of(node)] == 1 and _is_plain(meta(node)):
             outputs[place] = _packed(node)
             _unpack(inputs[node.name], meta(outputs[place]))
-    end.args = (type(end.args[0])(outputs),)  # type: ignore[misc, call-arg, arg-type]
+    end.args = (tuple(outputs),)
     forward.recompile()
     backward.recompile()
 
