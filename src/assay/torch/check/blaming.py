@@ -100,8 +100,8 @@ class Search:
     def _wrong_view(self, operands: Mapping[fx.Node, Value]) -> Culprit | None:
         for view in self._plan.views_under(list(operands)):
             if view in operands and view.op != "get_attr":
-                results = {view: self._reference.value(view)}
-                if found := self._judge(view, *self._reference.arguments(view), results, operands):
+                args, kwargs = self._reference.arguments(view)
+                if found := self._judge(view, args, kwargs, {view: self._reference.value(view)}, operands):
                     return found
         return None
 

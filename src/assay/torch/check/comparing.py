@@ -66,14 +66,14 @@ class Differences:
         is_float, unequal = is_inexact(ours), 0
         largest = rounding(ours.dtype) if is_float else 0.0
         for key in _chunks(ours, tuple(slice(0, n) for n in ours.shape)):
-            a, b = ours[(*key, ...)], eager[(*key, ...)]
+            a, b = np.asarray(ours[key]), np.asarray(eager[key])
             if not (errors := np.asarray(a != b)).any():
                 continue
             if is_float:
                 errors = relative_errors(a, b)
                 self.largest = max(self.largest, float(errors.max()))
             else:
-                unequal += np.count_nonzero(errors)
+                unequal += int(np.count_nonzero(errors))
             if errors.max() > largest:
                 largest, index = float(errors.max()), np.unravel_index(errors.argmax(), a.shape)
                 self.worst[ours.shape] = tuple(
