@@ -1,6 +1,7 @@
 """Runs PyTorch's OpInfo samples through torch.compile against eager: python tools/torch_opinfo.py [NAME ...]
 
 Assay's own checks are off, so that they mend nothing. The samples of an operator share one compiled function.
+docs/torch-ops.md says what each status means.
 """
 
 import argparse
@@ -31,18 +32,7 @@ from assay.torch.sources import title_of
 
 COMPILED, VIEW, HOST, RAISES, WRONG = "compiled", "view", "host call", "raises", "WRONG"
 DRAWS, UNSET, NO_GRAPH, UNTRACED, NO_SAMPLE = "draws", "unset", "no graph", "not traced", "no sample"
-MEANINGS = {
-    COMPILED: "Right, in machine code and with no host call.",
-    VIEW: "Right, and all its results are views, so there is nothing to compile.",
-    HOST: "Right, with a host call for one sample or more.",
-    DRAWS: "Eager's numbers for the same seed. PyTorch's generator draws them, and the rest is compiled.",
-    UNSET: "Eager leaves the memory as it finds it. Shapes and dtypes are right.",
-    NO_GRAPH: "Right, but Dynamo leaves the back end nothing to do.",
-    UNTRACED: "Dynamo or AOTAutograd breaks the graph, fails, or differs from eager with no back end at all.",
-    NO_SAMPLE: "Eager PyTorch runs no sample of this dtype on a CPU.",
-    RAISES: "With `--errors`: it raises wherever eager does.",
-    WRONG: "Another answer than eager's, an error, a crash or a hang.",
-}
+STATUSES = (COMPILED, VIEW, DRAWS, HOST, UNSET, NO_GRAPH, UNTRACED, NO_SAMPLE, RAISES, WRONG)
 # PyTorch leaves open which of equal elements these name. For each, the place of `dim` among its arguments.
 TIES = {"topk": 2, "kthvalue": 2, "mode": 1}
 SECONDS = 600  # for one operator
@@ -335,7 +325,7 @@ def main() -> int:
         print(f"{outcome.status:10} {name}  {outcome.note}".rstrip(), flush=True)
     print(
         f"{len(ops)} operators:",
-        ", ".join(f"{counts[status]} {status}" for status in MEANINGS if counts[status]),
+        ", ".join(f"{counts[status]} {status}" for status in STATUSES if counts[status]),
     )
     return int(counts[WRONG] > 0)
 

@@ -21,7 +21,7 @@ MEANINGS = {
     COMPILED: "It becomes part of the machine code.",
     CONSTANT: "PyTorch makes the table once, while the graph is compiled.",
     DECOMPOSED: "It is rewritten as other ops, which run as this page says.",
-    DRAW: "It draws from PyTorch's generator.",
+    DRAW: "PyTorch's generator draws the numbers, in a call that `strict` allows.",
     VIEW: "PyTorch makes the view, with no copy, and compiled code reads it.",
     NUMBER: "Python takes the number between two compiled parts.",
     HOST: "PyTorch runs it between two compiled parts.",
@@ -44,7 +44,8 @@ The warning gives the reason. Other such forms include:
 FORMS = {
     "`lgamma`, `digamma`, `erfinv`, `i0`, `i1`, `erfcx`, `ndtri`, `log_ndtr`": "float64.",
     "`det`": "More than 8 rows, a number of rows that changes, or a gradient.",
-    "`pdist`": "More than 1,024 rows, or a number of rows that changes.",
+    "`pdist`": "More than 1,024 rows, a number of rows that changes, or a gradient.",
+    "`cdist`": "A gradient, unless PyTorch computes the distances by a matrix product.",
     "`linspace`, `logspace`": "Integers between ends that are tensors.",
     "Windows, `fftfreq`, `tril_indices`, `triu_indices`": "More than 2^20 elements.",
 }
@@ -52,12 +53,29 @@ SAMPLES = """## PyTorch's own samples
 
 `python tools/torch_opinfo.py [NAME ...]` runs the samples of PyTorch's `OpInfo` catalogue through
 `torch.compile`, and sorts the operators as below. Assay's own checks are off, so that they mend nothing.
+
 Results and updated arguments are compared with eager's by PyTorch's default tolerances, or by the `OpInfo`'s
 own. An element past those still passes if it is as near to the float64 result, or no further from it than
-eager's worst. `--backward` compares gradients too, `--dynamic` makes sizes symbolic, and `--dtype`,
-`--samples` and `--seed` choose the samples.
-`--errors` runs the arguments that eager refuses, which must raise.
+eager's worst. `topk`, `kthvalue` and `mode` may name either of two equal elements. Dropout draws eager's
+masks here, through PyTorch's setting `fallback_random`.
+
+`--backward` compares gradients too, `--dynamic` makes sizes symbolic, and `--dtype`, `--samples` and `--seed`
+choose the samples. `--errors` runs the arguments that eager refuses, which must raise.
+
+With `--seed 7`, PyTorch 2.13 and an AMD Zen 3, the 702 operators sort as follows. Each has up to four samples
+in float32, or in int64 if it takes no floats. Other seeds move a few operators between the rows.
 """
+OUTCOMES = {
+    "474 compiled": "Right, with no host call. This includes the few whose result is a constant.",
+    "52 view": "Right, and all its results are views, so there is nothing to compile.",
+    "22 draws": "Eager's numbers for the same seed. PyTorch's generator draws them.",
+    "116 host call": "Right, with a host call: mostly factorisations, FFTs and rare special functions.",
+    "4 unset": "`empty` and the like. Shapes and dtypes are right.",
+    "2 no graph": "Right, but Dynamo leaves the back end nothing to do.",
+    "16 not traced": "Dynamo or AOTAutograd breaks the graph, or fails with PyTorch's `aot_eager` too.",
+    "16 no sample": "Eager runs no such sample on a CPU.",
+    "0 wrong": "Another answer than eager's, an error, a crash or a hang.",
+}
 
 _ELSEWHERE = re.compile(r"^_|sparse|nested|cudnn|miopen|mkldnn|mps|quantize|^q_|^c?(col|row)_indices|^sym_")
 _SHARED = runpy.run_path(str(Path(__file__).with_name("numpy_table.py")))
@@ -109,6 +127,7 @@ def parts() -> Iterator[str]:
     yield LIMITS
     yield _table(("Op", "Form"), FORMS)
     yield SAMPLES
+    yield _table(("Operators", "Meaning"), OUTCOMES)
 
 
 def page() -> str:
