@@ -167,6 +167,18 @@ def test_the_program_check_keeps_no_copy_of_a_result_that_pytorch_allocates(monk
     ]
 
 
+@pytest.mark.full
+def test_the_rounded_weights_of_interpolation_raise_no_alarm_and_hide_no_fault(plant):
+    def resized(x):
+        return F.interpolate(x, (37, 224), mode="bicubic"), F.interpolate(x, None, 1.5, mode="bilinear")
+
+    made, x = checked(resized, strict=True), torch.randn(1, 3, 60, 170, requires_grad=True)
+    found = verdicts(lambda: sum(y.square().sum() for y in made(x)).backward())
+    assert [verdict.startswith(("passed", "inconclusive")) for verdict in found] == [True, True]
+    plant(torch.ops.assay.upsample.default, scaled(1.01))
+    assert_caught(resized, torch.ops.assay.upsample.default, x.detach())
+
+
 def without(position, stand_in):
     return lambda right, *args: right(*args[:position], stand_in, *args[position + 1 :])
 

@@ -63,7 +63,7 @@ class Search:
         self._plan, self._worst = occasion.plan, worst
         self._lowered, self._reference = Lowered(occasion, freezer), Reference(occasion)
         self._known: dict[Value, Array] = {}
-        self._allowance, self._forms = allowance, set[str]()
+        self._allowance, self._forms = allowance, dict[str, float]()  # and the work that each took
         self._work = max(_WORK / (occasion.end - occasion.start), _LEAST_WORK)
         self.tried = 0
 
@@ -84,17 +84,19 @@ class Search:
         return None
 
     def _is_due(self, node: fx.Node) -> bool:
-        is_new = (form := _form(node)) not in self._forms
-        self._forms.add(form)
-        return is_new or self._allowance > 0
+        """A dear repeat must leave work for the cheap ones."""
+        work = self._forms.get(_form(node))
+        return work is None or work <= self._allowance / 8
 
     @contextlib.contextmanager
-    def _running(self, unrolling: Unrolling) -> Iterator[None]:
+    def _running(self, node: fx.Node, unrolling: Unrolling) -> Iterator[None]:
         try:
             with contextlib.suppress(OverBudget):
                 yield
         finally:
-            self._allowance -= unrolling.evaluator.spent + _NODE_WORK
+            form, work = _form(node), unrolling.evaluator.spent + _NODE_WORK
+            self._allowance -= work * (form in self._forms)
+            self._forms[form] = work
             unrolling.close()
 
     def _wrong_view(self, operands: Mapping[fx.Node, Value]) -> Culprit | None:
@@ -110,7 +112,7 @@ class Search:
             return None
         if (unrolling := self._lowered.alone(node, [], self._known)) is None:
             return None
-        with self._running(unrolling):
+        with self._running(node, unrolling):
             failure = unrolling.next_event().failure
             if failure is None or not failure.text.startswith(kind_of(problem)):
                 done = f"raises {failure.text}" if failure else "raises nothing"
@@ -131,7 +133,7 @@ class Search:
         }
         if (unrolling := self._lowered.alone(node, [values[x] for x in results], self._known)) is None:
             return None
-        with self._running(unrolling):
+        with self._running(node, unrolling):
             event = unrolling.next_event()
             self.tried += 1
             if event.failure:

@@ -46,6 +46,10 @@ class EagerResult:
             return np.asarray(excused | unmeasured)
         exact, *shaken = (x[key] for x in self._precise)
         allowed = 4 * distance(computable(eager).astype(exact.dtype), exact)
+        # Its weights are rounded constants, to which noise does nothing, and eager may be right by luck.
+        if "upsample" in str(self._node.target):
+            errors = distance(computable(self.array).astype(exact.dtype), self._precise[0])
+            allowed = allowed + 4 * np.max(errors, where=np.isfinite(errors), initial=0)
         for moves in (distance(x, exact) for x in shaken):
             allowed = allowed + 4 * (moves + np.mean(moves, where=np.isfinite(moves)))
         return np.asarray(excused | (distance(ours, eager) <= allowed))
