@@ -52,6 +52,11 @@ def set_one_element(model):
     model.first.weight[20, 12] = 50
 
 
+def write_and_tell(model):
+    model.first.weight.data[20, 12] = 50
+    torch.autograd.graph.increment_version(model.first.weight)
+
+
 CHANGES = {
     "load_state_dict": lambda model: model.load_state_dict(Net().state_dict()),
     "assign": lambda model: model.load_state_dict(Net().state_dict(), assign=True),
@@ -61,6 +66,7 @@ CHANGES = {
     "data": lambda model: model.first.weight.data.mul_(2),
     "new data": swap_data_twice,
     "one element": set_one_element,
+    "increment_version": write_and_tell,
 }
 
 
@@ -86,6 +92,45 @@ def test_parameters_that_keep_changing_stop_costing_compiles():
         counts.append(compiles_of(made, model))
         optimiser_step(model)
     assert counts == [1, 1, 1, 0, 0]
+
+
+class Middle(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rows = nn.Parameter(torch.randn(9, 24))
+
+    def forward(self, x):
+        return x + self.rows[2:7].exp()
+
+
+@pytest.mark.parametrize("compiles_step", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_a_fused_step_that_leaves_both_ends_alone(compiles_step):
+    made, model = compiled(call, freeze=True), Middle()
+    optimiser = torch.optim.Adam(model.parameters(), 0.1, fused=True)
+    step = torch.compile(optimiser.step, backend=assay.torch.backend) if compiles_step else optimiser.step
+    for _ in range(2):
+        assert compiles_of(made, model) == 1
+        model(X).sum().backward()
+        step()
+
+
+class Recurrent(Middle):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("state", torch.zeros(5, 24))
+
+    def forward(self, x):
+        self.state = super().forward(x * self.state).sin()
+        return self.state
+
+
+@torch.no_grad()
+def test_a_buffer_that_each_call_replaces_stops_costing_compiles():
+    made, model = compiled(call, freeze=True), Recurrent()
+    twin, before = copy.deepcopy(model), assay.stats()["traces"]
+    for _ in range(6):
+        torch.testing.assert_close(made(model, X), twin(X))
+    assert assay.stats()["traces"] - before == 3
 
 
 def test_a_deleted_model_is_freed():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import weakref
 from collections import Counter
@@ -10,8 +11,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils.weak import WeakIdKeyDictionary
 
-from assay.torch.crossing import to_array
+from assay.torch.crossing import require_plain, to_array
 from assay.torch.plan import Plan, aten
 
 MOST_CHANGES = 2  # then a parameter is read anew in each call, since each change costs a compile
@@ -19,6 +22,7 @@ MOST_INSTANCES = 32
 _SAMPLE_BYTES = 64
 
 _version = operator.attrgetter("_version")
+_frozen: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()  # by id
 
 
 class Freezer:
@@ -26,30 +30,39 @@ class Freezer:
 
     def __init__(self, plan: Plan, static: Iterable[int]) -> None:
         written = {plan.inputs.get(node.args[0]) for node in plan.work if node.target is aten.copy_.default}
-        self._places = set(static) - written
-        self._changes: Counter[tuple[int, int]] = Counter()  # by a place and a tensor's id
-        self._instances: dict[int, set[int]] = {}  # the ids that each place has had
+        # For each place, its living tensors, each with the states in which it has been frozen.
+        self._states = {place: WeakIdKeyDictionary() for place in set(static) - written}
+        self._met: Counter[int] = Counter()  # the tensors that each place has had, deleted ones too
+        self._instances = 1  # the most that a parameter's place has had
 
     def takes(self, place: int, tensor: torch.Tensor) -> bool:
-        if place not in self._places or tensor.is_inference():  # which has no version counter
+        if place not in self._states or tensor.is_inference():  # which has no version counter
             return False
-        met = self._instances.setdefault(place, set())
-        if len(met) < MOST_INSTANCES:
-            met.add(id(tensor))
-        return id(tensor) in met and self._changes[place, id(tensor)] < MOST_CHANGES
+        if tensor not in self._states[place] and not self._admits(place, tensor):
+            return False
+        require_plain(tensor)
+        states, state = self._states[place].setdefault(tensor, set()), _state(tensor)
+        if len(states) < MOST_CHANGES:
+            states.add(state)
+        return state in states
 
-    def is_stale(self, guard: Guard) -> bool:
-        """Whether a guard's program is of no more use. Counts the changes that have made it so."""
-        changed = guard.changed()
-        self._changes.update(changed)
-        return bool(changed)
+    def _admits(self, place: int, tensor: torch.Tensor) -> bool:
+        """A buffer that is new more often than the parameters are is a state, which the model replaces."""
+        is_parameter = isinstance(tensor, torch.nn.Parameter)
+        most = MOST_INSTANCES if is_parameter else min(self._instances - 1 + MOST_CHANGES, MOST_INSTANCES)
+        if self._met[place] >= most:
+            return False
+        self._met[place] += 1
+        if is_parameter:
+            self._instances = max(self._instances, self._met[place])
+        return True
 
 
 class Guard:
     """Whether a call's inputs are the tensors that were frozen, unchanged. `gone` hears when one is deleted.
 
-    Fused optimisers, batch norm's statistics and writes through `.data` move no version counter, so it also
-    looks at both ends of each tensor's data.
+    Batch norm's statistics and writes through `.data` move no version counter, so it also looks at both
+    ends of each tensor's data.
     """
 
     def __init__(self, held: Mapping[int, torch.Tensor], gone: Callable[[], object]) -> None:
@@ -60,29 +73,43 @@ class Guard:
         self._marks = _marks((*tensors, tensors[0]))
         # These also keep the memory, so that no other data can come to lie at a guarded address.
         self._ends = [end for x in tensors for end in _ends(x)]
-        self._sampled = [end.tobytes() for end in self._ends]
-        self._all_sampled = b"".join(self._sampled)
+        self._sampled = b"".join(self._ends)
+        _frozen.update(zip(self._ids, tensors, strict=False))
+        _hear_of_optimisers()
 
     def __call__(self, args: list[Any]) -> bool:
         tensors = self._pick(args)
         return (
             list(map(id, tensors)) == self._ids
             and _marks(tensors) == self._marks
-            and b"".join(self._ends) == self._all_sampled
+            and b"".join(self._ends) == self._sampled
         )
 
-    def changed(self) -> list[tuple[int, int]]:
-        """The place and the id of each tensor that is not as it was."""
+    def is_stale(self) -> bool:
+        """Whether its program is of no more use."""
+        tensors = [x for reference in self._references if (x := reference()) is not None]
+        return (
+            len(tensors) < len(self._references)
+            or _marks((*tensors, tensors[0])) != self._marks
+            or b"".join(self._ends) != self._sampled
+        )
 
-        def is_intact(number: int) -> bool:
-            tensor, ends = self._references[number](), slice(2 * number, 2 * number + 2)
-            return (
-                tensor is not None
-                and (tensor.data_ptr(), tensor._version) == (self._marks[0][number], self._marks[1][number])
-                and list(map(bytes, self._ends[ends])) == self._sampled[ends]
-            )
 
-        return [(place, self._ids[n]) for n, place in enumerate(self._places) if not is_intact(n)]
+@functools.cache
+def _hear_of_optimisers() -> None:
+    register_optimizer_step_post_hook(_after_step)
+
+
+def _after_step(optimiser: torch.optim.Optimizer, *_: Any) -> None:
+    """A fused step moves no version counter, and may leave both ends as they were, as of an embedding."""
+    if torch.compiler.is_compiling():  # a compiled step moves them itself
+        return
+    stepped = (x for group in optimiser.param_groups if group.get("fused") for x in group["params"])
+    torch.autograd.graph.increment_version([x for x in stepped if x.grad is not None and id(x) in _frozen])
+
+
+def _state(tensor: torch.Tensor) -> tuple[int, int, bytes]:
+    return tensor.data_ptr(), tensor._version, b"".join(_ends(tensor))
 
 
 def _marks(tensors: tuple[torch.Tensor, ...]) -> tuple[list[int], list[int]]:

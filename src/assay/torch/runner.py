@@ -88,7 +88,7 @@ class Runner:
                 if step not in tried and step.run(args, made):
                     return step
             for step in steps:
-                if step.guard and self._freezer.is_stale(step.guard):
+                if step.guard and step.guard.is_stale():
                     self._drop(step)
             step = self._new_step(position, args, made)
             self._steps[position] = (*self._steps.get(position, ()), step)

@@ -47,7 +47,6 @@ class GraphTrace(Trace):
         """A stored node from before the trace, as a value or a number."""
         real, place = self.plan.real(node, self._args, self._made), self.plan.inputs.get(node)
         if place is not None and isinstance(real, torch.Tensor) and self._freezer.takes(place, real):
-            require_plain(real)
             self.held[place] = real
             return self.data(to_array(real.detach()))  # so that the parameter itself can be deleted
         if isinstance(real, torch.Tensor) and node.name.startswith("tangents"):

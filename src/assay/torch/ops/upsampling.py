@@ -93,7 +93,10 @@ def _table(axis: _Axis, dtype: Any) -> tuple[Any, Any]:
     step, reach = axis.step(dtype), _REACHES[axis.mode]
     if axis.antialiases:
         return _wide_table(axis, step * (index + 0.5), np.maximum(step, 1))
-    at = step * index if axis.aligns_corners else step * (index + 0.5) - 0.5
+    # Rounded once, as by PyTorch's fused multiply-add.
+    at = (
+        step * index if axis.aligns_corners else (step * (index.astype(np.float64) + 0.5) - 0.5).astype(dtype)
+    )
     at = np.maximum(at, 0) if axis.mode == "linear" else at
     below, taps = np.minimum(np.floor(at), last), np.arange(2 * reach) + (1 - reach)
     distance = abs(np.minimum(at - below, 1) - taps.astype(dtype))
