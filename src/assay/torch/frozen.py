@@ -97,13 +97,11 @@ class Guard:
 
 @functools.cache
 def _hear_of_optimisers() -> None:
-    register_optimizer_step_post_hook(_after_step)
+    register_optimizer_step_post_hook(torch.compiler.disable(_after_step))
 
 
 def _after_step(optimiser: torch.optim.Optimizer, *_: Any) -> None:
     """A fused step moves no version counter, and may leave both ends as they were, as of an embedding."""
-    if torch.compiler.is_compiling():  # a compiled step moves them itself
-        return
     stepped = (x for group in optimiser.param_groups if group.get("fused") for x in group["params"])
     torch.autograd.graph.increment_version([x for x in stepped if x.grad is not None and id(x) in _frozen])
 
