@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from torch_cases import assert_like_eager, compiled
 
 import assay
@@ -232,3 +233,36 @@ def test_interpolation_inside_a_transform():
         return torch.func.grad(lambda y: F.interpolate(y, scale_factor=2, mode="bilinear").square().sum())(x)
 
     assert_like_eager(fn, torch.randn(1, 2, 3, 4), **CLOSE)
+
+
+def test_checkpointed_attention_stays_compiled():
+    def attended(q, k):
+        return checkpoint(F.scaled_dot_product_attention, q.sin(), k, k, use_reentrant=False).exp()
+
+    q, k = torch.randn(2, 1, 2, 5, 8, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    before = assay.stats()["traces"]
+    assert_like_eager(attended, q, k)
+    assert assay.stats()["traces"] - before == 2
+
+
+def test_attention_in_a_branch():
+    def attended(q):
+        return torch.cond(q.sum() > 0, lambda q: F.scaled_dot_product_attention(q, q, q), torch.sin, (q,))
+
+    assert_like_eager(attended, torch.rand(1, 1, 5, 8))
+
+
+def test_checkpointed_dropout_with_eagers_masks():
+    from torch._inductor import config
+
+    made = compiled(lambda x: checkpoint(lambda x: F.dropout(x.exp(), 0.5) * x.exp(), x, use_reentrant=False))
+    x = torch.randn(64, requires_grad=True)
+    with config.patch(fallback_random=True):
+        y = made(x)
+        torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * y)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_interpolation_by_an_odd_factor_raises_no_alarm(mode):
+    x = torch.randn(1, 3, 60, 170, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    assert_like_eager(lambda x: F.interpolate(x, (37, 224), mode=mode), x, check="first")

@@ -13,6 +13,7 @@ from assay import config
 from assay.torch.decompositions import decompositions
 from assay.torch.frozen import Freezer
 from assay.torch.interpolating import keep_interpolation_whole
+from assay.torch.ops.attention import without_false_draws
 from assay.torch.ops.drawing import draws_kept_apart
 from assay.torch.ops.dropout import with_own_masks
 from assay.torch.options import read_options
@@ -64,5 +65,5 @@ def backend(
 
 
 def _parted(joint: fx.GraphModule, inputs: Any, **details: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
-    with draws_kept_apart(with_own_masks(joint)):
+    with draws_kept_apart(with_own_masks(without_false_draws(joint))):
         return partition(joint, inputs, **details)

@@ -57,6 +57,8 @@ class Scope:
         """Raises `NoLowering` if this work can't be a part of the trace."""
         if not self._hidden.isdisjoint(self.plan.results(node)):
             raise NoLowering("as_strided reads its storage, which has gaps or other elements")
+        if node.target is operator.getitem and self._is_outside(node.all_input_nodes[0]):
+            raise InPython("it takes one of the results of earlier work")
         self._views(node.all_input_nodes)
         kept = len(self.trace.builder.nodes)
         result = self._result(node)
@@ -85,7 +87,8 @@ class Scope:
         )
         for node in inner.plan.work:
             try:
-                if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+                is_seeded = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+                if is_seeded and node.target is not aten._scaled_dot_product_flash_attention_for_cpu.default:
                     raise NoLowering("it draws random numbers")
                 inner.lower(node)
             except NoLowering as cause:
@@ -96,8 +99,11 @@ class Scope:
     def require_offset(self, node: fx.Node) -> None:
         """That a stored node starts where PyTorch expects in its storage, which Dynamo does not guard."""
         is_saved = self.plan.role == "backward" and node in self.plan.inputs  # and may have been moved
-        if self.plan is self.trace.plan and self.trace.is_given(node) and not is_saved:
+        if self._is_outside(node) and not is_saved:
             self.trace.require_offset(node)
+
+    def _is_outside(self, node: fx.Node) -> bool:
+        return self.plan is self.trace.plan and self.trace.is_given(node)
 
     def _views(self, nodes: Sequence[fx.Node]) -> None:
         for view in self.plan.views_under(nodes, self.values):

@@ -11,6 +11,8 @@ import math
 from typing import Any
 
 import torch
+from torch import fx
+from torch._functorch.partitioners import must_recompute
 
 from assay import nn
 from assay.ir.size import product
@@ -32,6 +34,19 @@ _LIBRARY.define(
     "attention_backward(Tensor g, Tensor q, Tensor k, Tensor v, Tensor out, bool causal, Tensor? mask, "
     "float? scale) -> (Tensor, Tensor, Tensor)"
 )
+_LIBRARY.define(
+    "attention(Tensor q, Tensor k, Tensor v, float dropout_p=0.0, bool is_causal=False, *, "
+    "Tensor? attn_mask=None, float? scale=None) -> (Tensor, Tensor)"
+)
+_LIBRARY.impl("attention", _FORWARD, "CompositeExplicitAutograd")
+
+
+def without_false_draws(joint: fx.GraphModule) -> fx.GraphModule:
+    """PyTorch marks its op as random, so activation checkpointing would wrap it to replay the generator."""
+    for node in joint.graph.find_nodes(op="call_function", target=_FORWARD):
+        if must_recompute(node):
+            node.target = torch.ops.assay.attention.default
+    return joint
 
 
 def _backward_in_pytorch(
@@ -61,7 +76,7 @@ def _without_logsumexp(
     return torch.ops.assay.attention_backward(g, q, k, v, out, causal, attn_mask, scale)
 
 
-@lowers(_FORWARD)
+@lowers(_FORWARD, torch.ops.assay.attention)
 def _attention(
     node: Lowering,
     q: Any,
