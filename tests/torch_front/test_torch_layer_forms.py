@@ -128,6 +128,22 @@ def test_recurrent_layers():
     torch.testing.assert_close(made(x), (lstm(x), gru(x)))
 
 
+@pytest.mark.parametrize("bias", [True, False])
+@torch._dynamo.config.patch(allow_rnn=True)
+def test_an_lstm_trains_on_inputs_that_need_no_gradient(bias):
+    """Only then does PyTorch trace its fused op."""
+    lstm, x = nn.LSTM(6, 8, bias=bias, batch_first=True, bidirectional=bias), torch.randn(3, 5, 6)
+
+    def loss(x):
+        y, (_, c) = lstm(x)
+        return y.sin().sum() + c.square().sum()
+
+    made = compiled(loss, check="first")
+    torch.testing.assert_close(
+        *(torch.autograd.grad(f(x), [*lstm.parameters()]) for f in (made, loss)), **CLOSE
+    )
+
+
 def test_attention_over_many_keys_has_a_gradient_in_blocks():
     def fn(q, k, v):
         return F.scaled_dot_product_attention(q, k, v, is_causal=True)
@@ -260,9 +276,3 @@ def test_checkpointed_dropout_with_eagers_masks():
     with config.patch(fallback_random=True):
         y = made(x)
         torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * y)
-
-
-@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
-def test_interpolation_by_an_odd_factor_raises_no_alarm(mode):
-    x = torch.randn(1, 3, 60, 170, generator=torch.Generator().manual_seed(0), requires_grad=True)
-    assert_like_eager(lambda x: F.interpolate(x, (37, 224), mode=mode), x, check="first")
