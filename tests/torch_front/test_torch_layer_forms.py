@@ -276,3 +276,13 @@ def test_checkpointed_dropout_with_eagers_masks():
     with config.patch(fallback_random=True):
         y = made(x)
         torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * y)
+
+
+@torch._dynamo.config.patch(trace_autograd_ops=True)
+def test_a_gradient_penalty_through_interpolation():
+    def penalty(x):
+        y = x.sin()
+        score = F.interpolate(y, scale_factor=1.5, mode="bilinear").tanh().sum()
+        return torch.autograd.grad(score, y, create_graph=True)[0].square().sum()
+
+    assert_like_eager(penalty, torch.randn(1, 2, 4, 6, requires_grad=True), **CLOSE)

@@ -51,12 +51,25 @@ def _result(x: Any, size: Any, *options: Any) -> Any:
 class _Upsample(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Any, size: Any, options: Any) -> Any:
-        context.arguments = x.shape, *options
+        context.arguments = x.shape, options
         return UPSAMPLE(x, size, *options)
 
     @staticmethod
     def backward(context: Any, *gradients: Any) -> Any:
-        return UPSAMPLE_BACKWARD(*gradients, *context.arguments), None, None
+        return _UpsampleBackward.apply(*gradients, *context.arguments), None, None
+
+
+class _UpsampleBackward(torch.autograd.Function):
+    """A graph that calls `torch.autograd.grad` takes the gradient of a gradient."""
+
+    @staticmethod
+    def forward(context: Any, g: Any, shape: Any, options: Any) -> Any:
+        context.arguments = g.shape[2:], options
+        return UPSAMPLE_BACKWARD(g, shape, *options)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Any) -> Any:
+        return _Upsample.apply(*gradients, *context.arguments), None, None
 
 
 def keep_interpolation_whole(module: fx.GraphModule) -> None:
