@@ -286,3 +286,14 @@ def test_a_gradient_penalty_through_interpolation():
         return torch.autograd.grad(score, y, create_graph=True)[0].square().sum()
 
     assert_like_eager(penalty, torch.randn(1, 2, 4, 6, requires_grad=True), **CLOSE)
+
+
+def test_unpooling_has_eagers_strides_and_errors():
+    x, places = F.max_pool2d(
+        torch.randn(2, 3, 4, 6).to(memory_format=torch.channels_last), 2, return_indices=True
+    )
+    made = assert_like_eager(lambda x, places: F.max_unpool2d(x, places, 2), x.requires_grad_(), places)
+    for wrong in (-1, 24):
+        places[0, 1, 0, 0] = wrong
+        with pytest.raises(RuntimeError, match=f"index {wrong} is out of bounds"):
+            made(x, places)

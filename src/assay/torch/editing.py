@@ -10,7 +10,7 @@ import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
-from assay.torch.plan import aten, meta
+from assay.torch.plan import makes_view, meta
 
 ANY_SIZE = 8  # for a size that depends on data
 
@@ -25,8 +25,7 @@ def add_node(before: fx.Node, like: fx.Node, op: Any, *args: Any, **kwargs: Any)
 
 def is_view(node: fx.Node) -> bool:
     """Also true of one of several views, as of a split."""
-    op = node.all_input_nodes[0].target if node.target is operator.getitem else node.target
-    return getattr(op, "is_view", False) or op is aten._unsafe_view.default
+    return makes_view(node.all_input_nodes[0].target if node.target is operator.getitem else node.target)
 
 
 def base_of(node: fx.Node) -> fx.Node:

@@ -28,8 +28,7 @@ def nodes_in(arguments: Any) -> list[fx.Node]:
     return found
 
 
-def _is_view(node: fx.Node) -> bool:
-    op = node.target
+def makes_view(op: Any) -> bool:
     if not isinstance(op, OpOverload) or op.namespace not in ("aten", "prims"):
         return False
     return op.is_view or op is aten._unsafe_view.default
@@ -64,7 +63,7 @@ class Plan:
 
     def _sort(self, node: fx.Node) -> None:
         whole = node.args[0] if node.target is operator.getitem else None
-        if node.op == "get_attr" or _is_view(node) or whole in self._bases:
+        if node.op == "get_attr" or makes_view(node.target) or whole in self._bases:
             self._bases[node] = self.reads(node)
         elif isinstance(whole, fx.Node) and whole in self.items:
             self.items[whole].append(node)

@@ -16,6 +16,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from assay.nn.random_bits import WORD, kept
 from assay.torch.crossing import ELEMENTS, to_array, to_tensor
+from assay.torch.editing import add_node
 from assay.torch.ops.common import Lowering, aten
 from assay.torch.ops.drawing import scale_for
 from assay.torch.ops.table import lowers
@@ -72,7 +73,6 @@ def _is_plain(node: fx.Node) -> bool:
 
 
 def _add(before: fx.Node, fake: torch.Tensor, op: Any, *args: Any, **kwargs: Any) -> fx.Node:
-    with before.graph.inserting_before(before):
-        node = before.graph.call_function(op, args, kwargs)
-    node.meta = {name: x for name, x in before.meta.items() if name != "tensor_meta"} | {"val": fake}
+    node = add_node(before, before, op, *args, **kwargs)
+    node.meta["val"] = fake
     return node

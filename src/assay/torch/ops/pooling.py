@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from torch._prims_common import suggest_memory_format
+
 from assay.ir.dtypes import I32, I64, DType
 from assay.ir.graph import TensorType, Value
 from assay.ir.size import Dim, product
@@ -15,7 +17,7 @@ from assay.nn.pooling import Axes, divisors, gathered, over_taps, read_windows, 
 from assay.nn.sampling import counted, picked
 from assay.torch.ops.common import Lowering, aten, np, widened
 from assay.torch.ops.images import channels_first, channels_last, each_axis
-from assay.torch.ops.table import lowers
+from assay.torch.ops.table import decomposes, lowers
 from assay.tracing.arrays.operands import as_dim
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.traced_array import new_array
@@ -110,6 +112,14 @@ def _scattered(node: Lowering, g: Any, x: Any, places: Any) -> Any:
     zeros = b.full(0, TensorType(terms.dtype, (planes, area)))
     sums = b.scatter("sum", zeros, terms, b.positions(rows, 0), b.reshape(places.read(), rows))
     return new_array(b.reshape(sums, x.dims))
+
+
+@decomposes(aten.max_unpool2d.default, aten.max_unpool3d.default)
+def _unpool(x: Any, places: Any, size: Any, *geometry: Any) -> Any:
+    """PyTorch's decomposition lets a wrong index into the next plane, and drops the channels-last layout."""
+    values, positions = (item.flatten(-len(size)) for item in (x, places))
+    y = x.new_zeros(*values.shape[:-1], math.prod(size)).scatter(-1, positions, values).unflatten(-1, size)
+    return y.contiguous(memory_format=suggest_memory_format(x)) if len(size) == 2 else y
 
 
 def _divided(b: Call, sums: Value, axes: Axes, with_padding: bool, divisor: Any) -> Value:
