@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._C._dynamo.guards import _empty_strided_cpu
+from torch._C._dynamo.guards import _empty_strided_cpu  # type: ignore[attr-defined]
 
 from assay.ir.graph import Value
 from assay.ir.size import Shape, dense_strides

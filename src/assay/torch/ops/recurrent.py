@@ -83,7 +83,7 @@ def _backward_in_pytorch(operands: Any, flows: Any, reverse: bool) -> Any:
         *results, workspace = aten.mkldnn_rnn_layer(
             *given, reverse, [], _LSTM, size, 1, True, False, False, True
         )
-    settings = reverse, _LSTM, size, 1, True, True, False, [], False
+    settings: Any = reverse, _LSTM, size, 1, True, True, False, [], False
     found = aten.mkldnn_rnn_layer_backward(
         *given, *results, *(g.contiguous() for g in flows), *settings, workspace
     )
