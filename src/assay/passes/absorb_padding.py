@@ -20,8 +20,8 @@ def _rule(builder: GraphBuilder, node: Node, inputs: list[Value]) -> Value | Non
         return None
     padded, weights = inputs
     axes = tuple(range(padded.type.rank))
-    while padded.node and isinstance(padded.node.op, Transpose):
-        padded, axes = padded.node.inputs[0], tuple(padded.node.op.axes[axis] for axis in axes)
+    while padded.node and isinstance(turn := padded.node.op, Transpose):
+        padded, axes = padded.node.inputs[0], tuple(turn.axes[axis] for axis in axes)
     if not (padded.node and isinstance(update := padded.node.op, Update)):
         return None
     base, image = padded.node.inputs

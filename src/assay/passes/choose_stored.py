@@ -254,11 +254,11 @@ class _Chooser:
     def need_strided(self, value: Value, position: int, is_image: bool = False) -> None:
         """The register tile and lookups read from memory, with one stride for each axis."""
         merged, operand = False, value
-        while value.node and isinstance(op := value.node.op, View):
+        while (node := value.node) and isinstance(op := node.op, View):
             if merged and not isinstance(op, Reshape):
                 value = operand if is_image else value  # it takes a copy, which can put the channels last
                 break
-            source = value.node.inputs[0]
+            source = node.inputs[0]
             merged = merged or _has_quotient(op.source_index(fresh_index(value.shape)[1], source.shape))
             self.choices.last_read[value] = max(self.choices.last_read.get(value, 0), position)
             value = source

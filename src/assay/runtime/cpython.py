@@ -87,9 +87,8 @@ def capsule_address(capsule: object, name: bytes | None) -> int:
 @functools.cache
 def addresses() -> dict[str, int]:
     """Where each function and object named above is in this process."""
-    table = ctypes.cast(
-        capsule_address(np._core.multiarray._ARRAY_API, None), ctypes.POINTER(ctypes.c_size_t)
-    )  # type: ignore[attr-defined]
+    capsule = np._core.multiarray._ARRAY_API  # type: ignore[attr-defined]
+    table = ctypes.cast(capsule_address(capsule, None), ctypes.POINTER(ctypes.c_size_t))
     return {
         **{
             f.name: ctypes.cast(ctypes.pythonapi[f.name], ctypes.c_void_p).value or 0
