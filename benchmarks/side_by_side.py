@@ -38,7 +38,7 @@ def main(
     extras = dict.fromkeys(title for result in results for title in result.extras)
     table = Table("row", *(f"{engine} ms" for engine in workers), "ratio", *extras, box=box.MARKDOWN)
     for result in results:
-        times = (cell(result.seconds.get(engine), "{:.3g}", 1e3, "failed") for engine in workers)
+        times = (cell(result.seconds.get(engine), "{:.4g}", 1e3, "failed") for engine in workers)
         others = (cell(result.extras.get(title), "{:.4g}") for title in extras)
         table.add_row(result.row, *times, cell(result.ratio(), "{:.2f}"), *others)
     Console(width=200).print(table)

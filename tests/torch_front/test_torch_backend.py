@@ -101,3 +101,26 @@ def test_gradients_that_are_not_in_memory():
     for gradient in (w, torch._neg_view(w), torch._efficientzerotensor((3, 3))):
         got, expected = (torch.autograd.grad(f(x, w), x, gradient)[0] + 0 for f in (made, dense))
         torch.testing.assert_close(got.clone(), expected.clone())
+
+
+def test_tensors_that_are_not_aligned(each_target):
+    def layers(table, ids, w, filters, total):
+        rows = table[ids] @ w
+        total += rows.sum(0)
+        return rows.softmax(-1), torch.nn.functional.conv2d(table.view(1, 8, 10, 24), filters), w.t() * 2
+
+    def shifted(x):
+        moved = torch.frombuffer(bytearray(x.nbytes + 1), dtype=x.dtype, offset=1).view(x.shape)
+        assert moved.data_ptr() % 2
+        return moved.copy_(x)
+
+    given = (
+        torch.randn(80, 24),
+        torch.randint(80, (37,)),
+        torch.randn(24, 19),
+        torch.randn(8, 8, 3, 3),
+        torch.zeros(19),
+    )
+    unaligned = [*map(shifted, given)]
+    got = compiled(layers, check="first")(*unaligned)
+    torch.testing.assert_close((got, unaligned[-1]), (layers(*given), given[-1]), atol=1e-4, rtol=1e-4)

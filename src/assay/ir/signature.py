@@ -21,6 +21,8 @@ class Parameter:
 
     kind: Literal["array", "scalar", "float", "int", "bool"] = "array"
     strides: Shape | None = None  # in elements; None for C order
+    # x86-64 and AArch64 reach an array that is not aligned with the same instructions.
+    may_be_unaligned: bool = False
 
 
 @dataclass(frozen=True)

@@ -126,7 +126,8 @@ class _Entry:
         for position, (parameter, value, place) in enumerate(inputs):
             instance = b.load(arguments, position, ADDRESS)
             if parameter.kind == "array":
-                flags = cpython.ALIGNED | (cpython.WRITABLE if position in written else 0)
+                flags = 0 if parameter.may_be_unaligned else cpython.ALIGNED
+                flags |= cpython.WRITABLE if position in written else 0
                 self.refuse_unless(
                     b.call(arrays.IS_ARRAY, instance, self.dtype(value.dtype), value.type.rank, flags).ne(0)
                 )

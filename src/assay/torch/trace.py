@@ -22,6 +22,8 @@ from assay.tracing.arrays.traced_array import new_array
 
 
 class GraphTrace(Trace):
+    takes_unaligned = True  # as weights may be that are mapped from a safetensors file
+
     def __init__(self, plan: Plan, args: list[Any], made: dict[int, Any], freezer: Freezer) -> None:
         super().__init__()
         self.plan = plan
@@ -107,8 +109,6 @@ class GraphTrace(Trace):
     def _tensor(self, node: fx.Node, real: torch.Tensor, source: str) -> Value:
         require_plain(real)
         array, fake = to_array(real), meta(node) if isinstance(meta(node), torch.Tensor) else real
-        if not array.flags.aligned:
-            raise NoLowering("a tensor's data is not aligned")
         # Sizes 0 and 1 stay constants, as they do in Dynamo: they broadcast differently.
         axes = [axis for axis, size in enumerate(fake.shape) if _is_symbolic(size) and array.shape[axis] > 1]
         self.tensors[input_name(len(self.examples))] = source

@@ -39,12 +39,12 @@ def has_distinct_elements(array: Array) -> bool:
     return True
 
 
-def _checked_type(array: Array) -> DType:
+def _checked_type(trace: Trace, array: Array) -> DType:
     if type(array) is not np.ndarray:
         refuse(f"it uses a {type(array).__name__}, not a plain numpy.ndarray")
     element = element_type(array.dtype)
     strides = (stride for stride, size in zip(array.strides, array.shape, strict=True) if size > 1)
-    if not array.flags.aligned or any(stride % element.size for stride in strides):
+    if not (array.flags.aligned or trace.takes_unaligned) or any(stride % element.size for stride in strides):
         refuse("it uses an array that is not aligned; its `.copy()` would be", lasting=False)
     return element
 
@@ -58,7 +58,7 @@ def _root(trace: Trace, value: Value, order: Order | None, strides: Shape | None
 def array_input(
     trace: Trace, number: int, example: Array, symbolic_axes: Collection[int], symbolic_strides: bool
 ) -> ArrayInput:
-    element, name, sizes = _checked_type(example), input_name(number), trace.sizes
+    element, name, sizes = _checked_type(trace, example), input_name(number), trace.sizes
     dims = tuple(
         sizes.new(AXIS, size, f"{name}.shape[{axis}]") if axis in symbolic_axes else size
         for axis, size in enumerate(example.shape)
@@ -74,14 +74,15 @@ def array_input(
     order = dense_order(example)
     gaps = tuple(map(stride_of, range(example.ndim))) if order is None else None
     strides = None if example.flags.c_contiguous else gaps or dense_strides(dims, order)
-    value = trace.parameter(TensorType(element, dims), Parameter("array", strides), name, example)
+    parameter = Parameter("array", strides, trace.takes_unaligned)
+    value = trace.parameter(TensorType(element, dims), parameter, name, example)
     traced = _root(trace, value, order, gaps, name)
     traced.storage.is_read_only = not example.flags.writeable
     return ArrayInput(number, example, traced, value)
 
 
 def constant_array(trace: Trace, array: Array) -> TracedArray:
-    element, order = _checked_type(array), dense_order(array)
+    element, order = _checked_type(trace, array), dense_order(array)
     gaps = tuple(stride // element.size for stride in array.strides) if order is None else None
     # A view of its own, since the user can still assign to the constant's `shape`.
     traced = _root(trace, trace.data(array.view()), order, gaps, trace.prelude.name(array))

@@ -36,6 +36,8 @@ class Trace(Recorder):
     identity, guarded values), so it may be offered any objects.
     """
 
+    takes_unaligned = False
+
     def __init__(self, capture: Callable[[Array], TracedArray] | None = None, random: Any = None) -> None:
         """`capture(array)` is called when an op meets a real array that is no constant and no input yet.
 
