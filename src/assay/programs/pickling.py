@@ -22,12 +22,12 @@ _ALIGNMENT = 64  # a copy keeps its place within a cache line
 UNPICKLABLE = (pickle.PicklingError, AttributeError, TypeError, KeyError, RecursionError)
 
 
-def dumps(image: Image, outside: Sequence[Any]) -> bytes:
-    """The length of a pickle, the pickle, and the memory of the arrays that are not the graph's own."""
+def dumps(image: Image, outside: Sequence[Any]) -> list[Any]:
+    """In pieces: the length of a pickle, the pickle, and the memory of arrays that are not the graph's."""
     file = io.BytesIO()
     pickler = _Pickler(file, outside)
     pickler.dump(image)
-    return b"".join([file.tell().to_bytes(8, "little"), file.getbuffer(), *pickler.memories])
+    return [file.tell().to_bytes(8, "little"), file.getbuffer(), *pickler.memories]
 
 
 def loads(data: memoryview, outside: Sequence[Any]) -> Image:

@@ -103,7 +103,7 @@ class StoredProgram:
     def _write(self, image: Image, outline: Outline) -> None:
         mark, self._mark = os.urandom(_MARK_BYTES), None
         try:
-            data = mark + pickling.dumps(image, outline.outside)
+            data = b"".join([mark, *pickling.dumps(image, outline.outside)])
         except pickling.UNPICKLABLE:
             return
         if sources.unchanged() and self._store.write(self._key, data):

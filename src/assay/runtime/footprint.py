@@ -1,4 +1,4 @@
-"""Gives back to the system what building or linking a large program has left in this process."""
+"""What building or linking a large program leaves in this process, and what it costs to clear that away."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import ctypes
 import gc
 import mmap
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 # A mapping of LLVM's library that can't be written and has no page of its own, so the file has every byte.
 _UNCHANGED_LLVM = re.compile(
@@ -14,6 +15,20 @@ _UNCHANGED_LLVM = re.compile(
     rb"(?:[A-Z].*\n)*?Anonymous: +0 kB\n(?:[A-Z].*\n)*?Swap: +0 kB$",
     re.MULTILINE,
 )
+
+
+@contextmanager
+def old_objects_set_aside() -> Iterator[None]:
+    """Keeps the collector to new objects. A framework has millions, and each look at them takes 0.25 s."""
+    is_ours = not gc.get_freeze_count()
+    if is_ours:
+        gc.collect(1)
+        gc.freeze()
+    try:
+        yield
+    finally:
+        if is_ours:
+            gc.unfreeze()
 
 
 def shrink(*, collect: bool) -> None:

@@ -15,7 +15,7 @@ from torch import fx
 from assay.check.faults import CheckError
 from assay.errors import AssayError, AssayWarning, InternalError, Location, error, warn
 from assay.locks import ProcessLock
-from assay.runtime.footprint import shrink
+from assay.runtime.footprint import old_objects_set_aside, shrink
 from assay.torch.cuts import is_large_backward
 from assay.torch.eager import eager_function
 from assay.torch.frozen import Freezer
@@ -82,7 +82,7 @@ class Runner:
         self, position: int, args: list[Any], made: dict[int, Any], tried: tuple[Step, ...]
     ) -> Step:
         """Runs a step that another thread has made meanwhile, or else a new one."""
-        with self._lock():
+        with self._lock(), old_objects_set_aside():
             steps = self._steps.get(position, ())
             for step in steps:
                 if step not in tried and step.run(args, made):
@@ -92,13 +92,13 @@ class Runner:
                     self._drop(step)
             step = self._new_step(position, args, made)
             self._steps[position] = (*self._steps.get(position, ()), step)
-            if isinstance(step, Segment):  # under the lock, so that threads don't each check it
-                if not step.run(args, made):
-                    raise InternalError(f"{self.name} does not fit the inputs that it was compiled for")
-                if step.end == self._length and is_large_backward(self._plan):
-                    shrink(collect=True)  # compiling and checking are over, and the next step is the peak
-                return step
-        step.run(args, made)
+            # Under the lock, so that threads don't each check it.
+            if isinstance(step, Segment) and not step.run(args, made):
+                raise InternalError(f"{self.name} does not fit the inputs that it was compiled for")
+        if not isinstance(step, Segment):
+            step.run(args, made)
+        elif step.end == self._length and is_large_backward(self._plan):
+            shrink(collect=True)  # compiling and checking are over, and the next step is the peak
         return step
 
     def _drop(self, step: Step) -> None:
