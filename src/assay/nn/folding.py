@@ -13,9 +13,15 @@ def affine(scale: Any, bias: Any, mean: Any, variance: Any, *, eps: float) -> tu
     return factor, bias - mean * factor
 
 
-def scaled_filters(filters: Any, factor: Any, transposed_groups: int | None = None) -> Any:
-    """Those of each output channel are multiplied by its factor, in the factor's dtype."""
+def scaled_filters(filters: Any, factor: Any, transposed_groups: int | None = None, dtype: Any = None) -> Any:
+    """Those of each output channel are multiplied by its factor, in the factor's dtype.
+
+    With a `dtype` each product is rounded to that at once, which spares a wide copy.
+    """
     if transposed_groups is None:
-        return filters * factor.reshape(-1, *[1] * (filters.ndim - 1))
-    grouped = filters.reshape(transposed_groups, len(filters) // transposed_groups, filters.shape[1], -1)
-    return (grouped * factor.reshape(transposed_groups, 1, -1, 1)).reshape(filters.shape)
+        grouped, factors = filters, factor.reshape(-1, *[1] * (filters.ndim - 1))
+    else:
+        grouped = filters.reshape(transposed_groups, len(filters) // transposed_groups, filters.shape[1], -1)
+        factors = factor.reshape(transposed_groups, 1, -1, 1)
+    result = np.empty(grouped.shape, dtype or np.result_type(filters, factor))
+    return np.multiply(grouped, factors, out=result).reshape(filters.shape)

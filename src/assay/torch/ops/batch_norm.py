@@ -48,7 +48,7 @@ def _folded(node: Lowering, parameters: tuple[Any, ...], eps: float) -> Any:
     with numpy.errstate(all="ignore"):
         factor, shift = affine(*vectors[:4], eps=eps)
         shift = (shift if bias is None else shift + vectors[4] * factor).astype(source.dtype)
-        filters = scaled_filters(filters, factor, groups if transposed else None).astype(source.dtype)
+        filters = scaled_filters(filters, factor, groups if transposed else None, source.dtype)
     if not (numpy.isfinite(filters).all() and numpy.isfinite(shift).all()):
         return None  # inside a sum, infinities of both signs would make NaN
     running.location = location_of(layer)
