@@ -35,6 +35,13 @@ def error(kind: type[Exception], message: str, location: Location | None = None)
     return _error_class(base)(f"{message} (at {location})" if location else message)
 
 
+def is_meant(raised: Exception) -> bool:
+    """Whether the user should see it as it is, as it shows no fault in Assay."""
+    return isinstance(raised, AssayError | AssayWarning | MemoryError) and not isinstance(
+        raised, InternalError
+    )
+
+
 def warn(message: str, location: Location | None = None) -> None:
     if location is None:
         warnings.warn(message, AssayWarning, stacklevel=3)

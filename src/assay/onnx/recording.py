@@ -33,8 +33,7 @@ def trace_segment(plan: Plan, start: int, given: Mapping[str, Any], history: His
                 trace.failure = None
                 if end == start:
                     raise
-                del trace.builder.nodes[kept:]  # a test or a draw among them would still run
-                trace.values.rewind(kept)
+                trace.rewind(kept)
                 break
             end += 1
         leaves: list[Any] = []

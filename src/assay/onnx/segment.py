@@ -15,7 +15,7 @@ from assay import config
 from assay.cache.notes import still_stand
 from assay.compile import Compiled, Linked, compile_graph, link_image
 from assay.counters import count
-from assay.errors import AssayError, AssayWarning, InternalError, warn
+from assay.errors import is_meant, warn
 from assay.interpret import interpret
 from assay.ir.graph import Graph
 from assay.ir.regions import all_nodes
@@ -181,8 +181,7 @@ def _compiled(recipe: Recipe, settings: Settings, cache: bool) -> Compiled | Non
             cache=cache,
         )
     except Exception as fault:
-        is_meant = isinstance(fault, AssayError | AssayWarning | MemoryError)
-        if settings.strict or (is_meant and not isinstance(fault, InternalError)):
+        if settings.strict or is_meant(fault):
             raise
         problem = f"the compiler failed with {type(fault).__name__}: {fault}"
         warn(f"{settings.name} runs in NumPy, as {problem}. This is a fault in Assay: please report it")

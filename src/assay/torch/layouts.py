@@ -10,7 +10,7 @@ from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from assay.ir.size import dense_strides
 from assay.torch.editing import ANY_SIZE
-from assay.torch.plan import Plan, meta
+from assay.torch.plan import meta
 from assay.tracing.arrays.storage import Order
 
 
@@ -20,7 +20,7 @@ def expected_order(fake: torch.Tensor) -> Order:
     return tuple(sorted(range(fake.ndim), key=lambda axis: (-strides[axis], sizes[axis] == 1)))
 
 
-def layout_of(plan: Plan, node: fx.Node) -> tuple[Order, Callable[[torch.Tensor], torch.Tensor] | None]:
+def layout_of(node: fx.Node) -> tuple[Order, Callable[[torch.Tensor], torch.Tensor] | None]:
     """The order of a stored node's axes, and what then gives it PyTorch's exact strides, if it lacks them."""
     fake = meta(node)
     order, shape, strides = expected_order(fake), tuple(fake.shape), fake.stride()

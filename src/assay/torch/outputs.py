@@ -37,7 +37,7 @@ class Outputs:
     def add(self, node: fx.Node, value: Any) -> None:
         trace, source = self._trace, "{}"
         if type(value) is Value:
-            order, finish = layout_of(trace.plan, node)
+            order, finish = layout_of(node)
             if node in self._users and self._is_known_before(value.shape):
                 return self._allocate(node, value, order)
             value, source = new_array(value, order), f"{self._name(to_tensor)}({source})"

@@ -29,11 +29,10 @@ class Traced(NamedTuple):
     end: int  # the position of the first work that is left out
     recipe: Recipe
     source: str
-    namespace: Mapping[str, Any]
     held: Mapping[int, torch.Tensor]  # the frozen inputs, by place
 
     def bind(self, call: Callable[..., Any]) -> Run:
-        scope = {**self.namespace, "call": call}
+        scope = {**self.recipe.namespace, "call": call}
         exec(compile(self.source, "<ATen segment>", "exec"), scope)
         run: Run = scope.pop("run")  # or the program would wait for the collector
         return run
@@ -66,9 +65,7 @@ def _traced(trace: GraphTrace, start: int, stop: int) -> Traced:
             trace.failure = None
             if end == start:
                 raise
-            del trace.builder.nodes[kept:]  # a test or a draw among them would still run
-            trace.values.rewind(kept)
-            trace.memo.clear()
+            trace.rewind(kept)
             break
         end += 1
 
@@ -90,4 +87,4 @@ def _traced(trace: GraphTrace, start: int, stop: int) -> Traced:
     lines, results = recipe.source(variables, call="call", miss="return False")
     body = ["try:", *(f"    {line}" for line in fetches), "except Exception: return False", *lines]
     source = "\n    ".join(["def run(args, made):", *body, *outputs.handovers(results), "return True"])
-    return Traced(start, end, recipe, source, recipe.namespace, trace.held)
+    return Traced(start, end, recipe, source, trace.held)

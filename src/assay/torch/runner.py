@@ -13,7 +13,7 @@ from typing import Any
 from torch import fx
 
 from assay.check.faults import CheckError
-from assay.errors import AssayError, AssayWarning, InternalError, Location, error, warn
+from assay.errors import InternalError, Location, error, is_meant, warn
 from assay.locks import ProcessLock
 from assay.runtime.footprint import old_objects_set_aside, shrink
 from assay.torch.cuts import is_large_backward
@@ -148,8 +148,7 @@ class Runner:
                 plan, traced, Owner(self.name, self._options, self._freezer, self._drop, self._distrust)
             )
         except Exception as fault:
-            is_meant = isinstance(fault, AssayError | AssayWarning | MemoryError)
-            if self._options.strict or (is_meant and not isinstance(fault, InternalError)):
+            if self._options.strict or is_meant(fault):
                 raise
             problem = f"the compiler failed with {type(fault).__name__}: {fault}"
             return self._host_step(

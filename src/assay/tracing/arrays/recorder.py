@@ -67,6 +67,12 @@ class Recorder:
         except AssayError as cause:  # the user's mistakes have been raised by now
             refuse(f"Assay could not express this operation ({cause})")
 
+    def rewind(self, count: int) -> None:
+        """Forgets all but the first `count` nodes, since a test or a draw among the rest would still run."""
+        del self.builder.nodes[count:]
+        self.values.rewind(count)
+        self.memo.clear()
+
     def check_alive(self, values: Iterable[Value]) -> None:
         for value in values:
             if value in self.ended:
