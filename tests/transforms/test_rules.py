@@ -24,7 +24,10 @@ from assay.ops import FUNCTIONS
 from assay.ops.derivatives import DERIVATIVES
 from assay.transforms.plain import without_markers
 
-WITHOUT_RULES = {"attention": "a pass makes it, after the transforms"}
+WITHOUT_RULES = {
+    "attention": "a pass makes it, after the transforms",
+    "collective": "the partitioner makes it, after the transforms",
+}
 WITHOUT_GRADIENT = {
     **WITHOUT_RULES,
     **dict.fromkeys(["constant", "iota", "size_value"], "it has no inputs"),

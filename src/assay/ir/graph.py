@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -90,6 +90,14 @@ class Op:
     def batched(self, b: Any) -> Value | Sequence[Value]:
         """The results for a whole batch. `b` is an `ops.rules.Batching`."""
         return tuple(b.one_by_one())
+
+    def ways(self, s: Any) -> Iterable[Any]:
+        """Each `Way` to share the work between devices, besides replicating it. `s` is a `Sharding`."""
+        return ()
+
+    def sharded(self, s: Any) -> Value | Sequence[Value]:
+        """One device's part of the results, in any of the `ways`. `s` is an `ops.rules.Shard`."""
+        return tuple(s.add_node(self, *s.inputs))
 
     @property
     def is_random(self) -> bool:

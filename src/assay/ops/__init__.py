@@ -1,6 +1,7 @@
-"""The primitives, a file a family. Each has its type rule, reference, gradient and batching side by side."""
+"""The primitives, a file a family. Each has its reference and its rules side by side."""
 
 from assay.ops.attention import Attend
+from assay.ops.collective import Collective
 from assay.ops.contraction import Matmul
 from assay.ops.control import Cond, DefineSize, Require
 from assay.ops.convolution import Conv
@@ -23,6 +24,7 @@ __all__ = [
     "Attend",
     "Bitcast",
     "Broadcast",
+    "Collective",
     "Concatenate",
     "Cond",
     "Constant",

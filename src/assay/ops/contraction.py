@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from assay.ir.graph import Array, Op, TensorType, Value
+from assay.ir.layouts import SUM, Way
 from assay.ops.reduction import widened
 from assay.records import dataclass
 
 if TYPE_CHECKING:
-    from assay.ops.rules import Backward, Batching, Gradients
+    from assay.ops.rules import Backward, Batching, Gradients, Sharding
 
 
 @dataclass(frozen=True)
@@ -52,3 +54,10 @@ class Matmul(Op):
         size, *leading, m, k = left.shape
         rows = b.reshape(b.move_axis(left, 0, -3), (*leading, size * m, k))
         return b.move_axis(b.reshape(b.add(self, rows, shared), (*leading, size, m, shared.shape[-1])), -3, 0)
+
+    def ways(self, s: Sharding) -> Iterator[Way]:
+        rows = s.node.output.type.rank - 2
+        yield from s.along(range(rows))
+        yield Way((rows, None), (rows,))
+        yield Way((None, rows + 1), (rows + 1,))
+        yield Way((rows + 1, rows), (SUM,))

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from assay.ir.dtypes import BOOL, DType
 from assay.ir.graph import Array, Op, TensorType, Value
+from assay.ir.layouts import SUM, Way
 from assay.ops.derivatives import DERIVATIVES, Term
 from assay.records import dataclass
 
 if TYPE_CHECKING:
-    from assay.ops.rules import Backward, Batching, Gradients
+    from assay.ops.rules import Backward, Batching, Gradients, Sharding
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,12 @@ class Elementwise(Op):
     def batched(self, b: Batching) -> Value:
         return b.add(self, *b.aligned())
 
+    def ways(self, s: Sharding) -> Iterator[Way]:
+        yield from s.along()
+        # A product passes on no partial sum: a part that is 0, times infinity, would make a NaN.
+        if self.function in ("add", "subtract", "negative") and len({x.shape for x in s.node.inputs}) == 1:
+            yield Way((SUM,) * len(s.node.inputs), (SUM,))
+
 
 @dataclass(frozen=True)
 class Convert(Op):
@@ -144,6 +151,9 @@ class Convert(Op):
     def batched(self, b: Batching) -> Value:
         return b.add(self, *b.inputs)
 
+    def ways(self, s: Sharding) -> Iterator[Way]:
+        return s.along()
+
 
 @dataclass(frozen=True)
 class Bitcast(Op):
@@ -163,3 +173,6 @@ class Bitcast(Op):
 
     def batched(self, b: Batching) -> Value:
         return b.add(self, *b.inputs)
+
+    def ways(self, s: Sharding) -> Iterator[Way]:
+        return s.along()

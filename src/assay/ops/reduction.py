@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from assay.ir.dtypes import BOOL, I64, DType, from_numpy
 from assay.ir.graph import Array, Op, TensorType, Value
+from assay.ir.layouts import Partial, Way
 from assay.ir.size import product
 from assay.records import dataclass
 
 if TYPE_CHECKING:
-    from assay.ops.rules import Backward, Batching, Gradients
+    from assay.ops.rules import Backward, Batching, Gradients, Sharding
 
 UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 _SEARCHES: dict[str, Any] = {"argmax": np.argmax, "argmin": np.argmin}
@@ -99,6 +101,15 @@ class Reduce(Op):
     def batched(self, b: Batching) -> Value:
         return b.add(Reduce(self.kind, tuple(axis + 1 for axis in self.axes)), *b.inputs)
 
+    def ways(self, s: Sharding) -> Iterator[Way]:
+        (x,) = s.node.inputs
+        kept = [axis for axis in range(x.type.rank) if axis not in self.axes]
+        yield from (Way((axis,), (position,)) for position, axis in enumerate(kept))
+        if self.kind in ("sum", "max", "min"):
+            partial = Partial("max" if self.kind == "sum" and x.dtype is BOOL else self.kind)
+            yield from (Way((axis,), (partial,)) for axis in self.axes)
+            yield Way((partial,), (partial,))
+
 
 @dataclass(frozen=True)
 class Scan(Op):
@@ -136,3 +147,6 @@ class Scan(Op):
 
     def batched(self, b: Batching) -> Value:
         return b.add(Scan(self.kind, self.axis + 1), *b.inputs)
+
+    def ways(self, s: Sharding) -> Iterator[Way]:
+        return s.along(axis for axis in range(s.node.output.type.rank) if axis != self.axis)

@@ -1,0 +1,71 @@
+"""Communication between the ranks that run the shards of one graph."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from assay.errors import error
+from assay.ir.graph import Array, Op, TensorType
+from assay.records import dataclass
+
+KINDS = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all")
+
+
+@dataclass(frozen=True)
+class Collective(Op):
+    """An exchange within a group: the ranks that differ on one mesh `dimension`. This one is at `position`.
+
+    Arrays are cut and joined along their first axis, so that each piece is contiguous. `sent` and `received`
+    have the number of rows for each member, which may be 0.
+
+    - "all_reduce" gives the sum of all inputs.
+    - "reduce_scatter" cuts that sum by `sent`, and gives this member's piece.
+    - "all_gather" joins all inputs, whose lengths are `received`.
+    - "all_to_all" cuts the input by `sent`, and joins the pieces that are meant for this member.
+
+    Bools and 16-bit floats are never summed. It has an effect, as the other members wait for this one.
+    """
+
+    name = "collective"
+    kind: str
+    dimension: int
+    position: int
+    sent: tuple[int, ...] = ()
+    received: tuple[int, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return self.kind
+
+    @property
+    def has_effect(self) -> bool:
+        return True
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        (x,) = inputs
+        self.require(self.kind in KINDS, "is not a collective", x)
+        if self.kind == "all_reduce":
+            return x
+        taken = self.received[self.position] if self.kind == "all_gather" else sum(self.sent)
+        self.require(x.shape[:1] == (taken,), f"expected {taken} rows", x)
+        given = self.sent[self.position] if self.kind == "reduce_scatter" else sum(self.received)
+        return TensorType(x.dtype, (given, *x.shape[1:]))
+
+    def reference(self, *inputs: Array) -> Array:
+        raise error(RuntimeError, f"{self.kind} needs the other ranks, so it can't be interpreted alone")
+
+    def among(self, members: Sequence[Collective], inputs: Sequence[Array]) -> Array:
+        """What the op means: this member's result, from the op and the input of each member."""
+
+        def piece(sender: Collective, x: Array) -> Array:
+            start = sum(sender.sent[: self.position])
+            return x[start : start + sender.sent[self.position]]
+
+        if self.kind == "all_gather":
+            return np.concatenate(inputs)
+        if self.kind == "all_to_all":
+            return np.concatenate(list(map(piece, members, inputs)))
+        total = np.asarray(np.sum(inputs, axis=0, dtype=inputs[0].dtype))
+        return total if self.kind == "all_reduce" else piece(self, total)

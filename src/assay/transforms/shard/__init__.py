@@ -1,0 +1,11 @@
+"""Splits a graph of static sizes over a mesh of devices.
+
+`Options` lists the choices of each node, an `Assignment` takes one for each, `route` tells how a value gets
+from one layout to another, and `partition` gives the graph of one rank.
+"""
+
+from assay.transforms.shard.choices import Assignment, Choice
+from assay.transforms.shard.options import Options
+from assay.transforms.shard.routes import Move, route
+
+__all__ = ["Assignment", "Choice", "Move", "Options", "route"]

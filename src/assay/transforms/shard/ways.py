@@ -1,0 +1,50 @@
+"""Asks the ops for their ways, and keeps those that the types allow."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import cast
+
+from assay.errors import error
+from assay.ir.dtypes import BOOL
+from assay.ir.graph import Node, Value
+from assay.ir.layouts import FIRST, SUM, Role, Way
+from assay.ir.regions import all_nodes
+from assay.ops import Require
+from assay.ops.rules import Sharding
+from assay.transforms.shard.choices import whole_way
+
+
+def ways_of(node: Node) -> tuple[Way, ...]:
+    """The first needs no input split. In the others `blocks` is the most there can be, or 0 with no axis."""
+    whole = whole_way(node)
+    if runs_once(node):
+        if node.op.defines:
+            problem = f"can't run {node.op.label} in parallel: it has an effect, and decides a size"
+            raise error(NotImplementedError, problem, node.location)
+        return (whole._replace(results=(FIRST,) * len(node.outputs)),)
+    values = (*node.inputs, *node.outputs)
+    if not all(isinstance(dim, int) and dim for x in values for dim in x.shape):
+        return (whole,)
+    found = [whole]
+    for way in node.op.ways(Sharding(node)):
+        roles = list(roles_in(node, way))
+        # Partial sums of 16-bit floats would each be rounded, where one sum is kept in float32.
+        if any(role == SUM and (x.dtype.is_half or x.dtype is BOOL) for x, role in roles):
+            continue
+        lengths = [cast(int, x.shape[role]) for x, role in roles if isinstance(role, int)]
+        if (blocks := math.gcd(way.blocks, *lengths)) != 1:
+            found.append(way._replace(blocks=blocks))
+    return tuple(found)
+
+
+def runs_once(node: Node) -> bool:
+    """Whether rank 0 alone may run it. A `Require` is the one effect that all ranks have."""
+    return node.op.has_effect and any(
+        x.op.has_effect and not x.op.regions and not isinstance(x.op, Require) for x in all_nodes([node])
+    )
+
+
+def roles_in(node: Node, way: Way) -> Iterator[tuple[Value, Role]]:
+    return zip((*node.inputs, *node.outputs), way.inputs + way.results, strict=True)
