@@ -14,7 +14,7 @@ from assay.tracing.arrays.bincount import bincount
 from assay.tracing.jit import jit
 
 if _typing.TYPE_CHECKING:
-    from assay import native, nn, onnx, torch, tuning  # noqa: F401
+    from assay import native, nn, onnx, parallel, torch, tuning  # noqa: F401
     from assay.tracing.control.branches import cond
     from assay.tracing.control.gradients import stop_gradient
     from assay.tracing.control.loops import scan, while_loop
@@ -38,6 +38,7 @@ __all__ = [
     "jit",
     "native",
     "nn",
+    "parallel",
     "scan",
     "stats",
     "stop_gradient",
@@ -48,7 +49,7 @@ __all__ = [
 ]
 
 # These load on first use, so that `import assay` stays quick.
-_PACKAGES = ("native", "nn", "onnx", "torch", "tuning")
+_PACKAGES = ("native", "nn", "onnx", "parallel", "torch", "tuning")
 _FUNCTIONS = {
     "cond": "control.branches",
     "custom_op": "custom_op",

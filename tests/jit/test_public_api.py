@@ -98,7 +98,7 @@ SIGNATURES = {
     "tuning.import_results": "(path)",
     "tuning.remove_candidate": "(op, name)",
 }
-PACKAGES = ["native", "nn", "onnx", "torch", "tuning"]
+PACKAGES = ["native", "nn", "onnx", "parallel", "torch", "tuning"]
 # Their members are ONNX Runtime's or ONNX's, with which the tests of the front end compare them.
 ONNX_NAMES = "ExecutionMode ExecutionOrder GraphOptimizationLevel ModelMetadata NodeArg "
 ONNX_NAMES += "RunOptions SessionOptions backend"
@@ -106,7 +106,7 @@ ONNX_NAMES += "RunOptions SessionOptions backend"
 
 def test_public_names_and_signatures_are_pinned():
     inner = [f"{package}.{name}" for package in PACKAGES for name in getattr(assay, package).__all__]
-    others = ["AssayError", "AssayWarning", "__version__", "native.Library", *PACKAGES]
+    others = ["AssayError", "AssayWarning", "__version__", "native.Library", "parallel.Cluster", *PACKAGES]
     others += [f"onnx.{name}" for name in ONNX_NAMES.split()]
     assert sorted([*assay.__all__, "onnx", "torch", *inner]) == sorted([*SIGNATURES, *others])
     assert {name: bare(operator.attrgetter(name)(assay)) for name in SIGNATURES} == SIGNATURES

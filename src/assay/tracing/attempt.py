@@ -15,7 +15,7 @@ from assay.compile import Compiled, compile_graph
 from assay.counters import count
 from assay.errors import AssayError, AssayWarning, InternalError, Location, error
 from assay.records import dataclass
-from assay.tracing.arrays import Overlap, Untraceable, user_location
+from assay.tracing.arrays import Overlap, Trace, Untraceable, user_location
 from assay.tracing.arrays.state import is_misuse
 from assay.tracing.functions import is_copy
 from assay.tracing.guards import LEAVE, Source
@@ -53,6 +53,8 @@ class Failure:
 class Attempt:
     """Ends with either `compiled` or `failure`. It has no effect that the user's program could see."""
 
+    trace_class: type[Trace] = BoundedTrace
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -70,11 +72,11 @@ class Attempt:
             if name in static:
                 _require_hashable(name, value)
         count("traces")
-        self._reader = Reader(BoundedTrace(), self.history)
+        self._reader = Reader(self.trace_class(), self.history)
         failure = self._trace(function, static, names, args, kwargs)
         if failure and failure.bases:
             self._reader.forget()
-            self._reader = Reader(BoundedTrace(), self.history, failure.bases)
+            self._reader = Reader(self.trace_class(), self.history, failure.bases)
             failure = self._trace(function, static, names, args, kwargs)
         failure = failure or self._count_values() or self._weigh_host_calls() or self._compile()
         self._reader.forget()
@@ -123,7 +125,7 @@ class Attempt:
                 ]
                 copy = reader.fixed(function, self._name)
                 result = copy(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True)))
-                self._results = Results(reader, result)
+                self._results = Results(reader, self._returned(names, values, result))
                 reader.finish()
                 self._recipe = reader.trace.finish(self._results.leaves)
         except Untraceable as refusal:
@@ -146,6 +148,10 @@ class Attempt:
         except SystemExit:
             return Failure("it exits", None)
         return None
+
+    def _returned(self, names: list[str], arguments: list[Any], result: Any) -> Any:
+        """A subclass may look at the traced arguments here, and change the result."""
+        return result
 
     def _count_values(self) -> Failure | None:
         guards = self._reader.guards

@@ -153,6 +153,9 @@ class Reader:
     def input_names(self) -> list[str]:
         return [source.name for _, source, _ in self._inputs]
 
+    def input_labels(self) -> list[str]:
+        return [source.label for _, source, _ in self._inputs]
+
     def forget(self) -> None:
         """Stand-ins and this refer to each other, so the user's values would wait for the collector."""
         self._inputs = [(key, source, None) for key, source, _ in self._inputs]

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
-import difflib
 import re
-import tomllib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -14,7 +11,8 @@ from typing import Any
 
 from assay.cpu import convolution
 from assay.cpu.attention import AttentionConfig
-from assay.errors import Location, error, warn
+from assay.errors import Location, warn
+from assay.toml_files import Entry, TomlReader, read_text, statements, suggestion
 
 VERSION = 1
 OPS = ("matmul", "conv", "attention", "reduction")
@@ -24,13 +22,6 @@ ALGORITHMS = tuple(
     )
 )
 _MATCHED = ("op", "algorithm", "candidate", "cpu", "llvm")
-_LARGEST_BYTES = 1 << 20
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # it starts like UTF-16's
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _warned: set[tuple[Location, str]] = set()
 
 
@@ -63,73 +54,25 @@ def _matches(patterns: Collection[str], names: Collection[str]) -> bool:
 
 def read_denylist(path: Path, added: Collection[str] = ()) -> list[Rule]:
     """Raises one error with a line for each mistake. `added` are the names of the users' candidates."""
-    try:
-        with open(path, "rb") as file:
-            data = file.read(_LARGEST_BYTES + 1)
-    except OSError as cause:
-        message = f"can't read the denylist {path} ({cause.strerror}); mend or unset ASSAY_DENYLIST"
-        raise error(type(cause), message) from None
-    if len(data) > _LARGEST_BYTES:
-        raise error(ValueError, f"the denylist {path} is over 1 MiB; is ASSAY_DENYLIST the right file?")
+    text = read_text(path, "denylist", "mend or unset ASSAY_DENYLIST", "is ASSAY_DENYLIST the right file?")
     reader = _Reader(str(path), (*ALGORITHMS, *added))
-    rules = reader.rules(_decoded(data))
-    if reader.mistakes:
-        lines = "".join(f"\n  {path}:{line}: {text}" for line, text in sorted(reader.mistakes))
-        raise error(
-            ValueError, f"the denylist has {'mistakes' if reader.mistakes[1:] else 'a mistake'}:{lines}"
-        )
+    rules = reader.rules(text)
+    reader.raise_mistakes("denylist")
     return rules
 
 
-def _decoded(data: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    if encoding is None and b"\0" in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    try:
-        text = data.decode(encoding or "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode(encoding or "cp1252", "replace")
-    return re.sub(r"\r*\n|\r", "\n", text.rstrip("\x1a")).replace("\n\ufeff", "\n")
-
-
-def _statements(text: str) -> Iterator[tuple[int, str, dict[str, Any]]]:
-    """Each header or assignment of a valid document, with its first line: a parser keeps no positions."""
-    start, source = 1, ""
-    for number, line in enumerate(text.split("\n"), 1):
-        source += line + "\n"
-        if number > start and not re.search(r"""[]}"']""", line):
-            continue  # nothing here can close what is open
-        try:
-            value = tomllib.loads(source)
-        except tomllib.TOMLDecodeError:
-            continue
-        if value:
-            yield start, source, value
-        start, source = number + 1, ""
-
-
-_Entry = list[tuple[int, str, Any]]  # each key with its line and its value
-
-
-class _Reader:
+class _Reader(TomlReader):
     def __init__(self, file: str, algorithms: Collection[str]) -> None:
-        self.file, self.algorithms = file, algorithms
-        self.mistakes: list[tuple[int, str]] = []
+        super().__init__(file)
+        self.algorithms = algorithms
 
     def rules(self, text: str) -> list[Rule]:
-        try:
-            tomllib.loads(text)
-        except (tomllib.TOMLDecodeError, RecursionError) as cause:
-            place = re.search(r" \(at (?:line (\d+), .*|end of document)\)$", str(cause))
-            line = int(place[1]) if place and place[1] else text.rstrip().count("\n") + 1
-            problem = str(cause).removesuffix(place[0] if place else "")
-            hint = '; text needs straight quotes, as in op = "conv"' if problem == "Invalid value" else ""
-            self.mistakes.append((line, f"this is not valid TOML: {problem}{hint}"))
+        if not self.is_valid(text, 'op = "conv"'):
             return []
-        top: _Entry = []
-        entries: list[tuple[int, _Entry]] = []
+        top: Entry = []
+        entries: list[tuple[int, Entry]] = []
         current = top
-        for line, source, statement in _statements(text):
+        for line, source, statement in statements(text):
             ((key, value),) = statement.items()
             if source.lstrip().startswith("["):
                 current = []
@@ -145,36 +88,11 @@ class _Reader:
                 ]
             else:
                 current.append((line, key, value))
-        if (top or entries) and not self.is_known_version(top):
+        if (top or entries) and not self.is_known_version(top, VERSION, (), "; entries go under [[deny]]"):
             return []
         return [self.rule(line, entry) for line, entry in entries]
 
-    def is_known_version(self, top: _Entry) -> bool:
-        before = len(self.mistakes)
-        line, version = self.keys(top, ("version",), "; entries go under [[deny]]").get("version", (1, None))
-        if type(version) is int and version > VERSION:  # its keys may be right for that version
-            del self.mistakes[before:]
-            problem = f"version {version} is newer than this Assay reads ({VERSION}); upgrade Assay"
-            self.mistakes.append((line, problem))
-            return False
-        if version is None:
-            self.mistakes.append((line, f"the file must start with `version = {VERSION}`"))
-        elif type(version) is not int or version != VERSION:
-            self.mistakes.append((line, f"version must be the number {VERSION}, not {version!r}"))
-        return True
-
-    def keys(self, entry: _Entry, known: tuple[str, ...], advice: str) -> dict[str, tuple[int, Any]]:
-        found: dict[str, tuple[int, Any]] = {}
-        for line, key, value in entry:
-            if key.casefold() not in known:
-                self.mistakes.append((line, f"unknown key {key!r}{_suggestion(key, known) or advice}"))
-            elif key.casefold() in found:
-                self.mistakes.append((line, f"{key!r} is given twice"))
-            else:
-                found[key.casefold()] = line, value
-        return found
-
-    def rule(self, start: int, entry: _Entry) -> Rule:
+    def rule(self, start: int, entry: Entry) -> Rule:
         keys = self.keys(entry, (*_MATCHED, "reason"), f"; the keys are {', '.join(_MATCHED)} and reason")
         line, reason = keys.get("reason", (start, ""))
         if not isinstance(reason, str) or not reason.strip():
@@ -223,15 +141,10 @@ class _Reader:
         """Only a warning: it may name a candidate that another program adds."""
         if not _matches([pattern], self.algorithms) and (location, item) not in _warned:
             _warned.add((location, item))
-            hint = _suggestion(item, self.algorithms) or f"; the algorithms are {', '.join(self.algorithms)}"
+            hint = suggestion(item, self.algorithms) or f"; the algorithms are {', '.join(self.algorithms)}"
             advice = f'For a candidate that another program adds, write candidate = "{item}"'
             warn(f"{location}: no algorithm or added candidate is called {item!r}{hint}. {advice}", location)
 
 
 def _is_list_of(value: Any, kind: type) -> bool:
     return isinstance(value, list) and all(isinstance(item, kind) for item in value)
-
-
-def _suggestion(word: str, known: Collection[str]) -> str:
-    close = difflib.get_close_matches(word.casefold(), list(known), 1)
-    return f" (the nearest is {close[0]!r})" if close else ""

@@ -1,0 +1,23 @@
+"""Splits a training step over devices. Planning needs no MPI."""
+
+import importlib as _importlib
+import typing as _typing
+
+if _typing.TYPE_CHECKING:
+    from assay.parallel.cluster import Cluster
+
+__all__ = ["Cluster"]
+
+# The module of each name, which loads on first use.
+_MODULES = {"Cluster": "cluster"}
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'assay.parallel' has no attribute {name!r}")
+    globals()[name] = getattr(_importlib.import_module(f"assay.parallel.{_MODULES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
