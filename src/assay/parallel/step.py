@@ -15,6 +15,7 @@ from assay.ir.graph import Graph, Op, Value
 from assay.ir.signature import Signature
 from assay.ops import Constant
 from assay.passes.remove_dead_code import remove_dead_code
+from assay.passes.share_subexpressions import share_subexpressions
 from assay.tracing.arrays import Trace
 from assay.tracing.arrays.traced_array import TracedArray
 from assay.tracing.attempt import Attempt, Failure
@@ -30,13 +31,15 @@ class Step:
     renewed: Mapping[int, int | None]
     batch: frozenset[int]  # the inputs whose axis 0 is the batch
     names: tuple[str, ...] = ()  # of the inputs
+    in_place: frozenset[int] = frozenset()  # the outputs that are written over their inputs
 
     @staticmethod
     def of(graph: Graph, signature: Signature, batch: Collection[int], names: Sequence[str] = ()) -> Step:
-        """The step whose state is the inputs that it writes over."""
+        """The step whose state is the inputs that it writes over. Inputs and outputs keep their order."""
         results = enumerate(signature.results)
         renewed = {result.into: k for k, result in results if result.into is not None and not result.is_fresh}
-        return Step(remove_dead_code(graph), renewed, frozenset(batch), tuple(names))
+        graph = share_subexpressions(remove_dead_code(graph))
+        return Step(graph, renewed, frozenset(batch), tuple(names), frozenset(renewed.values()))
 
     def name(self, index: int) -> str:
         return self.names[index] if index < len(self.names) and self.names[index] else f"input {index}"
