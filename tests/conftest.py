@@ -8,6 +8,7 @@ from assay.target import runnable_targets
 # Many tests plant faults in the compiler or count compiles. Their subprocesses inherit this.
 os.environ["ASSAY_CACHE_SIZE"] = "0"
 os.environ["ASSAY_DENYLIST"] = os.devnull  # a developer's own must steer no test
+os.environ.update(KERAS_BACKEND="assay", KERAS_ALLOW_UNOFFICIAL_BACKEND="1")
 
 
 @pytest.fixture

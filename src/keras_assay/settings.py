@@ -1,0 +1,97 @@
+"""The Python attributes that a trace may have read, so that a change to one leads to a new trace."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from itertools import starmap
+from typing import Any
+
+from keras.src.backend import config
+from keras.src.backend.common import KerasVariable, global_state
+from keras.src.dtype_policies import DTypePolicy
+from keras.src.losses import Loss
+from keras.src.metrics import Metric
+from keras.src.optimizers import Optimizer
+from keras.src.optimizers.schedules.learning_rate_schedule import LearningRateSchedule
+from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR, SeedGenerator
+from keras.src.regularizers import Regularizer
+
+from keras_assay.src.layer import BackendLayer
+from keras_assay.tensor import Tensor
+
+_PLAIN = frozenset([bool, int, float, str, type(None)])
+_PARTS = (BackendLayer, KerasVariable, Optimizer, LearningRateSchedule, Loss, Metric, Regularizer)
+_PARTS += (SeedGenerator, DTypePolicy)  # type: ignore[assignment]
+# Keras and the back end change these as they go, and no step reads them.
+_BOOK_KEEPING = frozenset(
+    """
+    _called _initial_epoch _is_lent _losses _loss_ids _losses_override _build_shapes_dict _lock _parent_path
+    _inbound_nodes _outbound_nodes _compiled_trainable_state _eval_epoch_iterator history memory
+    stop_training stop_evaluating stop_predicting train_function test_function predict_function
+    """.split()  # noqa: SIM905
+)
+_LONGEST = 1_000  # a longer list is data, such as a vocabulary or a log
+
+
+class Settings:
+    """Those of a model, and of the layers, variables, optimisers, losses and metrics that it holds."""
+
+    def __init__(self, model: Any) -> None:
+        self._globals, self._seeds = _globals(), None
+        self._attributes: list[tuple[dict[str, Any], str, Any]] = []
+        self._sequences: list[tuple[Any, list[Any]]] = []
+        pending, seen = [model], set()
+        while pending:
+            holder = pending.pop()
+            if id(holder) in seen:
+                continue
+            seen.add(id(holder))
+            if isinstance(holder, _PARTS):
+                found = vars(holder)
+                items = [(found, name, x) for name, x in found.items() if name not in _BOOK_KEEPING]
+                self._attributes += [item for item in items if _is_watched(item[2])]
+                pending += [x for _, _, x in items]
+            elif isinstance(holder, list | tuple) and len(holder) <= _LONGEST:
+                parts = [x for x in holder if isinstance(x, _PARTS)]
+                self._sequences += [(holder, list(holder))] * bool(parts)
+                pending += [x for x in holder if isinstance(x, (*_PARTS, list, tuple))]
+            elif isinstance(holder, dict) and len(holder) <= _LONGEST:
+                pending += [x for x in holder.values() if isinstance(x, _PARTS)]
+
+    def note_trace(self, variables: Sequence[Any]) -> None:
+        """What the trace has set itself, such as a layer's latest output, is no setting."""
+        self._attributes = [item for item in self._attributes if _is_same(*item)]
+        self._sequences = [item for item in self._sequences if _has_same_items(*item)]
+        seeds = _global_seeds()
+        self._seeds = seeds if seeds and any(x is seeds.state for x in variables) else None
+
+    def are_current(self) -> bool:
+        return (
+            self._globals == _globals()
+            and self._seeds in (None, _global_seeds())
+            and all(starmap(_is_same, self._attributes))
+            and all(starmap(_has_same_items, self._sequences))
+        )
+
+
+def _is_same(attributes: dict[str, Any], name: str, old: Any) -> bool:
+    new = attributes.get(name)
+    return new is old or (type(new) is type(old) and type(old) in _PLAIN and new == old)
+
+
+def _has_same_items(sequence: Any, old: list[Any]) -> bool:
+    return len(sequence) == len(old) and all(map(operator.is_, sequence, old))
+
+
+def _is_watched(value: Any) -> bool:
+    return type(value) in _PLAIN or callable(value) or isinstance(value, (*_PARTS, Tensor, tuple))
+
+
+def _globals() -> tuple[Any, ...]:
+    return config.floatx(), config.epsilon(), config.image_data_format()
+
+
+def _global_seeds() -> Any:
+    """What unseeded draws use. `set_random_seed` replaces it."""
+    return global_state.get_global_attribute(GLOBAL_SEED_GENERATOR)

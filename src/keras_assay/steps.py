@@ -1,0 +1,158 @@
+"""A model's step as compiled programs: one for each kind of batch, made when that is first met."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import optree
+
+from assay import config
+from assay.compile import Compiled, compile_graph
+from assay.counters import count
+from assay.errors import InternalError, Location, is_meant, warn
+from assay.ir.graph import Array
+from assay.locks import ProcessLock
+from assay.runtime.footprint import old_objects_set_aside
+from assay.tracing.arrays import Untraceable, current_trace
+from assay.tracing.limits import VARIANT_LIMIT
+from keras_assay.batches import as_tensor, batch_array, flatten
+from keras_assay.recording import AlreadyRun, Recording, record
+from keras_assay.settings import Settings
+
+
+class Program:
+    def __init__(self, name: str, recording: Recording, structure: optree.PyTreeSpec) -> None:
+        recipe = recording.recipe
+        self.compiled: Compiled = compile_graph(
+            recipe.graph, recipe.signature, name, check=config.check_mode(None)
+        )
+        self.structure, self.result = structure, recording.result
+        self.run = recording.bind(self.compiled.call)
+        if self.compiled.checked:
+            self.compiled.checked.settled = lambda call: setattr(self, "run", recording.bind(call))
+
+
+class Eager(Exception):
+    """Why a step has no compiled form, and where."""
+
+
+class Step:
+    """`function` takes a batch. The first shape of a batch gets a program, and then one serves all others."""
+
+    def __init__(self, model: Any, function: Callable[[Any], Any]) -> None:
+        self.name = f"{model.name}.{function.__name__}"
+        self._model, self._function = model, function
+        self._told: set[str] = set()
+        self._lock = ProcessLock()
+        self._forget()
+
+    def __call__(self, batch: Any) -> Any:
+        leaves, structure = flatten(batch)
+        arrays = list(map(batch_array, leaves))
+        if self._model.run_eagerly or not self._model.jit_compile or current_trace() is not None:
+            return self._run_eagerly(structure, arrays)
+        tried = self._programs
+        for program in tried:
+            if program.structure == structure and (results := program.run(arrays)) is not None:
+                return program.result.unflatten(results)
+        if not config.disabled():
+            if self._refusal is None:
+                with self._lock(), old_objects_set_aside():
+                    if self._programs is not tried:  # another thread's may fit
+                        return self(batch)
+                    try:
+                        return self._run_new(structure, arrays)
+                    except Eager as refusal:
+                        self._warn(
+                            f"{self.name} runs eagerly, which is far slower: {refusal.args[0]}",
+                            refusal.args[1],
+                        )
+                        self._refusal = refusal.args[0]
+            count("fallbacks")
+        return self._run_eagerly(structure, arrays)
+
+    def refresh(self) -> None:
+        """Drops the programs if an attribute has changed that they may have been built on."""
+        if self._settings and not self._settings.are_current():
+            self._forget()
+
+    def program_for(self, structure: optree.PyTreeSpec, arrays: Sequence[Array]) -> Program:
+        """What a first call would compile. Nothing runs. May raise `Eager`."""
+        recording = self.record(structure, arrays, may_run=False)
+        assert isinstance(recording, Recording)
+        return self._compile(recording, structure)
+
+    def record(
+        self,
+        structure: optree.PyTreeSpec,
+        arrays: Sequence[Array],
+        varying: Sequence[dict[int, int]] = (),
+        may_run: bool = True,
+    ) -> Recording | AlreadyRun:
+        try:
+            return record(self._function, structure, arrays, varying, may_run)
+        except Untraceable as refusal:
+            raise Eager(refusal.reason, refusal.location) from None
+        finally:
+            self._model._clear_losses()  # they were traced
+
+    def _forget(self) -> None:
+        self._programs: tuple[Program, ...] = ()  # replaced and never changed, so calls need no lock
+        self._shapes: dict[tuple[Any, int, int], tuple[tuple[int, ...], dict[int, int]]] = {}
+        self._settings: Settings | None = None
+        self._refusal: str | None = None
+        self._made_variables = False
+
+    def _run_eagerly(self, structure: optree.PyTreeSpec, arrays: Sequence[Array]) -> Any:
+        return self._function(structure.unflatten(map(as_tensor, arrays)))
+
+    def _run_new(self, structure: optree.PyTreeSpec, arrays: Sequence[Array]) -> Any:
+        self.refresh()
+        varying = [self._varying_axes((structure, place, x.ndim), x.shape) for place, x in enumerate(arrays)]
+        self._settings, variables = Settings(self._model), ()
+        try:
+            recording = self.record(structure, arrays, varying)
+            variables = getattr(recording, "variables", ())
+        finally:
+            self._settings.note_trace(variables)
+        if isinstance(recording, AlreadyRun):
+            if self._made_variables:
+                reason = "it makes new variables in each call; make them in `build`"
+                self._warn(f"{self.name} runs eagerly, which is far slower: {reason}", None)
+                self._refusal = reason
+            self._made_variables = True
+            return recording.result
+        self._made_variables = False
+        program = self._compile(recording, structure)
+        for call in program.compiled.build.host_calls:
+            message = f"{self.name} runs {call.name} as a host call, outside compiled code: {call.reason}"
+            self._warn(message, call.location)
+        # The first is for the full batches, so it stays in front.
+        self._programs = (*self._programs[:1], program, *self._programs[1 : VARIANT_LIMIT - 1])
+        if (results := program.run(arrays)) is None:
+            raise InternalError(f"{self.name} does not fit the batch that it was compiled for")
+        return program.result.unflatten(results)
+
+    def _varying_axes(self, key: tuple[Any, int, int], shape: tuple[int, ...]) -> dict[int, int]:
+        """Those that have had more than one size, each with the greatest."""
+        first, varying = self._shapes.setdefault(key, (shape, {}))
+        for axis, (old, new) in enumerate(zip(first, shape, strict=True)):
+            if new != old:
+                varying[axis] = max(old, new, varying.get(axis, 0))
+        return varying
+
+    def _compile(self, recording: Recording, structure: optree.PyTreeSpec) -> Program:
+        try:
+            return Program(self.name, recording, structure)
+        except Exception as fault:
+            if is_meant(fault):
+                raise
+            problem = f"the compiler failed with {type(fault).__name__}: {fault}"
+            raise Eager(f"{problem}. This is a fault in Assay: please report it", None) from fault
+
+    def _warn(self, message: str, location: Location | None) -> None:
+        message += f" (at {location})" if location else ""
+        if message not in self._told:
+            warn(message, location)
+            self._told.add(message)
