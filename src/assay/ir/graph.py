@@ -96,7 +96,7 @@ class Op:
         return ()
 
     def sharded(self, s: Any) -> Value | Sequence[Value]:
-        """One device's part of the results, in any of the `ways`. `s` is an `ops.rules.Shard`."""
+        """One device's part of the results, in any of the `ways`. `s` is an `ops.sharding.Shard`."""
         return tuple(s.add_node(self, *s.inputs))
 
     @property

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, TypeAlias
 
 from assay.ir.graph import TensorType
+from assay.ir.size import Shape
 
 
 class Split(NamedTuple):
@@ -48,6 +48,8 @@ class Way(NamedTuple):
 
 
 class RegionWay(NamedTuple):
+    """The roles of a region's inputs and outputs, and a way for each of its nodes."""
+
     inputs: tuple[Role, ...]
     nodes: tuple[Way, ...]
     outputs: tuple[Role, ...]
@@ -68,7 +70,7 @@ def group(mesh: Mesh, rank: int, dimension: int) -> list[int]:
     return [first + position * stride for position in range(mesh[dimension])]
 
 
-def bounds(shape: Sequence[int], layout: Layout, mesh: Mesh, rank: int) -> tuple[slice, ...]:
+def bounds(shape: Shape, layout: Layout, mesh: Mesh, rank: int) -> tuple[slice, ...]:
     """The part of an array that a rank has, as a NumPy key. No rank has more than rank 0."""
     found = [slice(0, length) for length in shape]
     for place, parts, position in zip(layout, mesh, coordinates(mesh, rank), strict=True):
@@ -83,7 +85,7 @@ def bounds(shape: Sequence[int], layout: Layout, mesh: Mesh, rank: int) -> tuple
 def shard_type(type: TensorType, layout: Layout, mesh: Mesh, rank: int = 0) -> TensorType:
     if not any(isinstance(place, Split) for place in layout):
         return type
-    key = bounds(cast(tuple[int, ...], type.shape), layout, mesh, rank)
+    key = bounds(type.shape, layout, mesh, rank)
     return TensorType(type.dtype, tuple(run.stop - run.start for run in key))
 
 
@@ -104,7 +106,7 @@ def is_consistent(layout: Layout) -> bool:
     return first == last or not (isinstance(first, Partial) and isinstance(last, Partial))
 
 
-def canonical(shape: Sequence[int], layout: Layout, mesh: Mesh) -> Layout:
+def canonical(shape: Shape, layout: Layout, mesh: Mesh) -> Layout:
     """The one spelling of a layout: an even split has the unit 1, and a single device splits nothing."""
 
     def spelled(place: Place, parts: int) -> Place:

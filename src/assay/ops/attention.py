@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from assay.ir.graph import Array, Op, TensorType
+from assay.ir.layouts import Way
 from assay.ops.contraction import Matmul
 from assay.records import dataclass
+
+if TYPE_CHECKING:
+    from assay.ops.sharding import Sharding
 
 
 @dataclass(frozen=True)
@@ -31,3 +36,9 @@ class Attend(Op):
         weights = np.exp(scores - scores.max(axis=-1, keepdims=True, initial=-np.inf))
         weights = weights / weights.sum(axis=-1, keepdims=True)
         return (np.where(np.isnan(weights), 0, weights) if self.zeroes_nan else weights) @ values
+
+    def ways(self, s: Sharding) -> Iterator[Way]:
+        """Batches, heads and queries. A split of the values' columns would repeat the softmax."""
+        rows = s.node.output.type.rank - 2
+        yield from s.along(range(rows))
+        yield Way((rows, None), (rows,))

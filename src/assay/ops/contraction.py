@@ -13,7 +13,8 @@ from assay.ops.reduction import widened
 from assay.records import dataclass
 
 if TYPE_CHECKING:
-    from assay.ops.rules import Backward, Batching, Gradients, Sharding
+    from assay.ops.rules import Backward, Batching, Gradients
+    from assay.ops.sharding import Sharding
 
 
 @dataclass(frozen=True)

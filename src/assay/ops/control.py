@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, compress, pairwise
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Self
 from assay.errors import Location, error
 from assay.ir.dtypes import BOOL, I64
 from assay.ir.graph import Array, Graph, Op, TensorType, Value
+from assay.ir.layouts import Role, Way
 from assay.ir.regions import active_outputs, all_nodes
 from assay.ir.size import Symbol
 from assay.ops.creation import Constant
@@ -26,6 +27,7 @@ from assay.records import dataclass
 if TYPE_CHECKING:
     from assay.ops.emitter import Emitter
     from assay.ops.rules import Backward, Batching, Gradients, Split
+    from assay.ops.sharding import Shard, Sharding
 
 FLAG = TensorType(BOOL, ())
 
@@ -36,6 +38,15 @@ def types_of(values: Sequence[Value]) -> tuple[TensorType, ...]:
 
 def either(first: Sequence[bool], second: Sequence[bool]) -> list[bool]:
     return [x or y for x, y in zip(first, second, strict=True)]
+
+
+def merged(first: Sequence[Role], second: Sequence[Role]) -> list[Role]:
+    """The first roles, and the second where those are replicated."""
+    return [y if x is None else x for x, y in zip(first, second, strict=True)]
+
+
+def axes_of(values: Sequence[Value]) -> list[tuple[int, int]]:
+    return [(position, axis) for position, x in enumerate(values) for axis in range(x.type.rank)]
 
 
 def cut(values: Sequence[Value], *counts: int) -> list[Sequence[Value]]:
@@ -119,6 +130,22 @@ class Cond(Op):
         yes = _branch_where(b, self.if_true, flag, operands)
         no = _branch_where(b, self.if_false, b.apply("invert", flag), operands)
         return [b.apply("where", b.stretch(flag, x.shape), x, y) for x, y in zip(yes, no, strict=True)]
+
+    def ways(self, s: Sharding) -> Iterator[Way]:
+        def attempt(roles: list[Role], length: int) -> Way | None:
+            inputs, outputs = roles[1:], list[Role]([None] * len(s.node.outputs))
+            while True:
+                yes, no = (s.follow(region, inputs, length, outputs) for region in self.regions)
+                if yes is None or no is None:
+                    return None
+                if (yes.inputs, yes.outputs) == (no.inputs, no.outputs):
+                    return Way((None, *yes.inputs), yes.outputs, inner=(yes, no))
+                inputs, outputs = merged(yes.inputs, no.inputs), merged(yes.outputs, no.outputs)
+
+        return s.through_regions(axes_of(s.node.inputs), attempt)
+
+    def sharded(self, s: Shard) -> Sequence[Value]:
+        return s.add_node(Cond(*s.regions()), *s.inputs)
 
 
 def _branch_where(b: Batching, branch: Graph, taken: Value, operands: Sequence[Value]) -> Sequence[Value]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import numpy as np
 
 from assay.ir.graph import Array, Op, TensorType, Value
+from assay.ir.layouts import SUM, Way
 from assay.ir.size import Dim, Shape, ceil_divide
 from assay.ops.movement import Slice, Update
 from assay.ops.reduction import widened
@@ -19,6 +20,7 @@ from assay.records import dataclass
 if TYPE_CHECKING:
     from assay.ops.emitter import Emitter
     from assay.ops.rules import Backward, Batching, Gradients
+    from assay.ops.sharding import Shard, Sharding
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,26 @@ class Conv(Op):
             return b.one_by_one()
         result = b.add(replace(self, groups=b.size * self.groups), _folded(b, x, 1), _folded(b, w, 1))
         return b.move_axis(b.reshape(result, (*rest, b.size, outputs)), -2, 0)
+
+    def ways(self, s: Sharding) -> Iterator[Way]:
+        x, w = s.node.inputs
+        last = x.type.rank - 1
+        yield Way((0, None), (0,))
+        if self.groups > 1:
+            yield Way((last, last), (last,), self.groups)
+        else:
+            yield Way((None, last), (last,))
+            yield Way((last, last - 1), (SUM,))
+        # An axis that one window covers exactly is a plain sum, as the batch is in a grouped weight gradient.
+        for axis, form in enumerate(zip(self.shape, self.dilations, self.before, w.shape, strict=False)):
+            if form == (1, 1, 0, x.shape[1 + axis]):
+                yield Way((1 + axis, axis), (SUM,))
+
+    def sharded(self, s: Shard) -> Value:
+        x, w = s.inputs
+        if w.type.count == 0:
+            return s.full(0, s.types[0])
+        return s.add(replace(self, groups=cast(int, x.shape[-1] // w.shape[-2])), x, w)
 
 
 def _folded(b: Emitter, x: Value, groups: int) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,11 +11,13 @@ import numpy as np
 from assay.errors import error
 from assay.ir.dtypes import I64, DType, from_numpy
 from assay.ir.graph import Array, Op, TensorType, Value
+from assay.ir.layouts import Way
 from assay.ir.size import Dim
 from assay.records import dataclass
 
 if TYPE_CHECKING:
     from assay.ops.rules import Batching
+    from assay.ops.sharding import Shard, Sharding
 
 _LARGEST_COMPARED_BYTES = 1024
 
@@ -68,6 +70,13 @@ class Iota(Op):
     def reference(self, *inputs: Array) -> Array:
         assert isinstance(self.length, int)
         return np.arange(self.length, dtype=np.int64)
+
+    def ways(self, s: Sharding) -> Iterator[Way]:
+        return s.along()
+
+    def sharded(self, s: Shard) -> Value:
+        own, start = s.add(Iota(s.shape[0])), s.start(s.node.output, s.given[0], 0)
+        return s.apply("add", own, start) if start else own
 
 
 @dataclass(frozen=True)

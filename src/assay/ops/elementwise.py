@@ -10,12 +10,13 @@ import numpy as np
 
 from assay.ir.dtypes import BOOL, DType
 from assay.ir.graph import Array, Op, TensorType, Value
-from assay.ir.layouts import SUM, Way
+from assay.ir.layouts import Way
 from assay.ops.derivatives import DERIVATIVES, Term
 from assay.records import dataclass
 
 if TYPE_CHECKING:
-    from assay.ops.rules import Backward, Batching, Gradients, Sharding
+    from assay.ops.rules import Backward, Batching, Gradients
+    from assay.ops.sharding import Sharding
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ class Elementwise(Op):
         yield from s.along()
         # A product passes on no partial sum: a part that is 0, times infinity, would make a NaN.
         if self.function in ("add", "subtract", "negative") and len({x.shape for x in s.node.inputs}) == 1:
-            yield Way((SUM,) * len(s.node.inputs), (SUM,))
+            yield s.linear()
 
 
 @dataclass(frozen=True)

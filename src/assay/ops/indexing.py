@@ -6,14 +6,16 @@ here and none counts from the end: a front end adds the `Require` and the arithm
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from assay.ir.dtypes import BOOL, I64
 from assay.ir.graph import Array, Op, TensorType, Value
+from assay.ir.layouts import SUM, Partial, Role, Split, Way
 from assay.ir.size import Dim, Shape, product
+from assay.ops.counting import counted_axis
 from assay.ops.creation import Iota
 from assay.ops.movement import View
 from assay.ops.reduction import UFUNCS, widened
@@ -22,6 +24,7 @@ from assay.records import dataclass
 
 if TYPE_CHECKING:
     from assay.ops.rules import Backward, Batching, Gradients
+    from assay.ops.sharding import Shard, Sharding
 
 
 def _picked_shape(op: Op, x: TensorType, indices: Sequence[TensorType]) -> Shape:
@@ -57,6 +60,46 @@ class Gather(Op):
         if b.is_batched[0]:
             indices.insert(0, b.positions(indices[0].shape, 0))
         return b.add(self, b.inputs[0], *indices)
+
+    def ways(self, s: Sharding) -> Iterator[Way]:
+        x, *indices = s.node.inputs
+        for table, picked, index in _splits(x, indices):
+            yield Way((table, *[index] * len(indices)), (SUM if picked is None else picked,))
+
+    def sharded(self, s: Shard) -> Value:
+        """Where a table's rows are split, each rank gives zeros for those that it lacks."""
+        (x, *indices), whole = s.inputs, s.node.inputs[0]
+        found = []
+        for axis, counted in _split_rows(s, len(indices)):
+            if counted is not None:
+                indices[axis] = s.positions(indices[axis].shape, counted)
+                continue
+            clipped = s.apply(
+                "maximum", s.apply("minimum", indices[axis], s.size_value(whole.shape[axis] - 1)), 0
+            )
+            own = indices[axis] = s.apply("subtract", clipped, s.start(whole, s.taken[0], axis))
+            found += [s.apply("greater_equal", own, 0), s.apply("less", own, s.size_value(x.shape[axis]))]
+        result = s.add(self, x, *indices)
+        for holds in found:
+            result = s.apply("where", s.stretch(holds, result.shape), result, 0)
+        return result
+
+
+def _splits(x: Value, indices: Sequence[Value]) -> Iterator[tuple[Role, Role, Role]]:
+    """The axes of an array, of the elements picked from it and of the indices that can be split together."""
+    rank, count = indices[0].type.rank, len(indices)
+    counted = [counted_axis(index, dim) for index, dim in zip(indices, x.shape, strict=False)]
+    # An index that counts along its axis, as in `x[arange(n), y]`, keeps each rank to its own rows.
+    yield from ((axis, along, along) for axis, along in enumerate(counted))
+    yield from ((None, axis, axis) for axis in range(rank) if axis not in counted)
+    yield from ((axis, axis - count + rank, None) for axis in range(count, x.type.rank))
+
+
+def _split_rows(s: Shard, count: int) -> Iterator[tuple[int, int | None]]:
+    """Each indexed axis of the first input that is split, and any axis of the indices that goes with it."""
+    places = zip(s.taken[0], s.taken[-1], strict=True)
+    rows = {own.axis: index for own, index in places if isinstance(own, Split) and own.axis < count}
+    return ((axis, index.axis if isinstance(index, Split) else None) for axis, index in rows.items())
 
 
 def _clipped(b: Backward, index: Value, dim: Dim) -> Value:
@@ -140,6 +183,27 @@ class Scatter(Op):
         base, updates, *indices = b.spread_all()
         return b.add(self, base, updates, b.positions(indices[0].shape, 0), *indices)
 
+    def ways(self, s: Sharding) -> Iterator[Way]:
+        base, _, *indices = s.node.inputs
+        for table, picked, index in _splits(base, indices):
+            others = (picked, *[index] * len(indices))
+            if table is not None:
+                yield Way((table, *others), (table,))
+            elif self.kind in ("sum", "max", "min"):
+                yield Way((Partial(self.kind), *others), (Partial(self.kind),))
+
+    def sharded(self, s: Shard) -> Value:
+        """An update of a row that another rank has is outside this rank's part, and so is skipped."""
+        base, updates, *indices = s.inputs
+        for axis, counted in _split_rows(s, len(indices)):
+            if counted is not None:
+                indices[axis] = s.positions(indices[axis].shape, counted)
+            else:
+                indices[axis] = s.apply(
+                    "subtract", indices[axis], s.start(s.node.inputs[0], s.taken[0], axis)
+                )
+        return s.add(self, base, updates, *indices)
+
 
 def _is_last(b: Backward, shape: Shape, indices: Sequence[Value]) -> Value:
     """Which updates have no later one at the same place."""
@@ -199,6 +263,11 @@ class SearchSorted(Op):
             return b.add(self, *b.spread_all())
         rows = table.type.rank - 1
         return b.move_axis(b.add(self, table, b.move_axis(values, 0, rows)), rows, 0)
+
+    def ways(self, s: Sharding) -> Iterator[Way]:
+        table, values = s.node.inputs
+        for axis in range(values.type.rank):
+            yield Way((axis if axis < table.type.rank - 1 else None, axis), (axis,))
 
 
 def bisect(table: Array, values: Array, side: str) -> Array:

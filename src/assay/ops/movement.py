@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from assay.ir.graph import Array, Op, TensorType, Value
+from assay.ir.layouts import Way
 from assay.ir.size import Dim, Shape, dense_strides, dot, product
 from assay.records import dataclass
 
 if TYPE_CHECKING:
     from assay.ops.rules import Backward, Batching, Gradients
+    from assay.ops.sharding import Shard, Sharding
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,18 @@ class Reshape(View):
     def batched(self, b: Batching) -> Value:
         return b.reshape(b.inputs[0], (b.size, *self.shape))
 
+    def ways(self, s: Sharding) -> Iterator[Way]:
+        """Two axes go together if the same number of elements lies outside each."""
+        source = s.node.inputs[0].shape
+        new = {product(self.shape[:axis]): axis for axis, dim in enumerate(self.shape) if dim != 1}
+        for axis, dim in enumerate(source):
+            if dim != 1 and (outer := product(source[:axis])) in new:
+                yield Way((axis,), (new[outer],))
+        yield s.linear()
+
+    def sharded(self, s: Shard) -> Value:
+        return s.add(replace(self, shape=s.shape), *s.inputs)
+
 
 def _matching_runs(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
     """Cut both shapes into the shortest runs of axes that hold equally many elements."""
@@ -98,6 +114,10 @@ class Transpose(View):
     def batched(self, b: Batching) -> Value:
         return b.transpose(b.inputs[0], (0, *(axis + 1 for axis in self.axes)))
 
+    def ways(self, s: Sharding) -> Iterator[Way]:
+        yield from (Way((old,), (new,)) for new, old in enumerate(self.axes))
+        yield s.linear()
+
 
 @dataclass(frozen=True)
 class Broadcast(View):
@@ -131,6 +151,14 @@ class Broadcast(View):
         source = b.node.inputs[0].shape
         padded = b.reshape(b.inputs[0], (b.size, *(1,) * (len(self.shape) - len(source)), *source))
         return b.broadcast(padded, (b.size, *self.shape))
+
+    def ways(self, s: Sharding) -> Iterator[Way]:
+        source = s.node.inputs[0].shape
+        for new, old in enumerate(range(len(source) - len(self.shape), len(source))):
+            yield Way((old if old >= 0 and source[old] != 1 else None,), (new,))
+
+    def sharded(self, s: Shard) -> Value:
+        return s.add(replace(self, shape=s.shape), *s.inputs)
 
 
 @dataclass(frozen=True)
@@ -196,6 +224,15 @@ class Slice(View):
             indices.append(b.apply("add", offsets, b.stretch(b.size_values(start), shape)))
         return indices
 
+    def ways(self, s: Sharding) -> Iterator[Way]:
+        """Also those of an `Update` of this window."""
+        spans = zip(self.starts, self.shape, self.steps, s.node.inputs[0].shape, strict=True)
+        yield from s.along(axis for axis, (*span, dim) in enumerate(spans) if span == [0, dim, 1])
+        yield s.linear()
+
+    def sharded(self, s: Shard) -> Value:
+        return s.add(replace(self, shape=s.shape), *s.inputs)
+
 
 @dataclass(frozen=True)
 class Update(Op):
@@ -231,6 +268,9 @@ class Update(Op):
         base, part = b.spread_all()
         return b.scatter("set", base, part, *self.window(part.shape[1:]).element_indices(b))
 
+    def ways(self, s: Sharding) -> Iterator[Way]:
+        return self.window(s.node.inputs[1].shape).ways(s)
+
 
 @dataclass(frozen=True)
 class Concatenate(Op):
@@ -258,3 +298,7 @@ class Concatenate(Op):
 
     def batched(self, b: Batching) -> Value:
         return b.add(Concatenate(self.axis + 1), *b.spread_all())
+
+    def ways(self, s: Sharding) -> Iterator[Way]:
+        yield from s.along(axis for axis in range(s.node.output.type.rank) if axis != self.axis)
+        yield s.linear()

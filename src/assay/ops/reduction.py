@@ -15,7 +15,8 @@ from assay.ir.size import product
 from assay.records import dataclass
 
 if TYPE_CHECKING:
-    from assay.ops.rules import Backward, Batching, Gradients, Sharding
+    from assay.ops.rules import Backward, Batching, Gradients
+    from assay.ops.sharding import Sharding
 
 UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 _SEARCHES: dict[str, Any] = {"argmax": np.argmax, "argmin": np.argmin}

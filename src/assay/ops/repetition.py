@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import TYPE_CHECKING
 
 from assay.ir.dtypes import I64
 from assay.ir.graph import Graph, Op, TensorType, Value
+from assay.ir.layouts import RegionWay, Role, Way
 from assay.ir.regions import active_outputs, all_nodes, fresh_symbol
 from assay.ir.size import Dim
-from assay.ops.control import FLAG, Cond, DefineSize, cut, either, types_of
+from assay.ops.control import FLAG, Cond, DefineSize, axes_of, cut, either, merged, types_of
 from assay.ops.host import HostCall
 from assay.records import dataclass
 
 if TYPE_CHECKING:
     from assay.ops.emitter import Emitter
     from assay.ops.rules import Backward, Batching, Gradients, Split
+    from assay.ops.sharding import Shard, Sharding
 
 
 def _ever_active(body: Graph, carried: int, active: Sequence[bool]) -> tuple[list[bool], list[bool]]:
@@ -39,6 +41,21 @@ def _batched_body(b: Batching, body: Graph, carried: int) -> tuple[Graph, list[b
         if outputs[:carried] == inputs[:carried]:
             return graph, inputs, outputs
         inputs[:carried] = outputs[:carried]
+
+
+def _sharded_body(
+    s: Sharding, body: Graph, carried: int, roles: Sequence[Role], length: int
+) -> RegionWay | None:
+    """The state leaves each turn in the roles in which it came."""
+    while way := s.follow(body, roles, length, roles[:carried]):
+        if way.inputs[:carried] == way.outputs[:carried]:
+            return way
+        roles = [*merged(way.inputs[:carried], way.outputs[:carried]), *way.inputs[carried:]]
+    return None
+
+
+def _shifted(roles: Sequence[Role], first: int, end: int, by: int) -> tuple[Role, ...]:
+    return tuple(x + by if isinstance(x, int) and first <= i < end else x for i, x in enumerate(roles))
 
 
 @dataclass(frozen=True)
@@ -109,6 +126,21 @@ class While(Op):
         test = b.region(types_of(body.inputs), lambda e, running, *inputs: [e.reduce("max", running)])
         running = b.broadcast(b.inline_batched(b, self.test, b.inputs)[0], (b.size,))
         return b.add_node(While(test, body), running, *map(b.spread, range(carried)), *b.inputs[carried:])[1:]
+
+    def ways(self, s: Sharding) -> Iterator[Way]:
+        """All ranks must take the same turns, so the test may depend on nothing that is split."""
+
+        def attempt(roles: list[Role], length: int) -> Way | None:
+            body = _sharded_body(s, self.body, len(s.node.outputs), roles, length)
+            test = body and s.follow(self.test, body.inputs, length)
+            if body is None or test is None or (test.inputs, test.outputs) != (body.inputs, (None,)):
+                return None
+            return Way(body.inputs, body.outputs, inner=(test, body))
+
+        return s.through_regions(axes_of(s.node.inputs), attempt)
+
+    def sharded(self, s: Shard) -> Sequence[Value]:
+        return s.add_node(While(*s.regions()), *s.inputs)
 
 
 @dataclass(frozen=True)
@@ -215,3 +247,22 @@ class Loop(Op):
             inputs[i] = b.move_axis(inputs[i], 0, 1) if taken[i] else inputs[i]
         results = b.add_node(replace(self, body=body), *inputs)
         return [b.move_axis(x, 0, 1) if i >= self.carried and given[i] else x for i, x in enumerate(results)]
+
+    def ways(self, s: Sharding) -> Iterator[Way]:
+        start, end = self.carried, self.carried + self.scanned
+
+        def attempt(roles: list[Role], length: int) -> Way | None:
+            body = _sharded_body(s, self.body, start, _shifted(roles, start, end, -1), length)
+            if body is None:
+                return None
+            results = _shifted(body.outputs, start, len(body.outputs), 1)
+            return Way(_shifted(body.inputs, start, end, 1), results, inner=(body,))
+
+        axes = [(i, axis) for i, axis in axes_of(s.node.inputs) if axis or not start <= i < end]
+        yield from s.through_regions(axes, attempt)
+        if not self.carried and s.node.outputs and not self.has_effect:  # the turns are independent
+            yield Way((0,) * end + (None,) * (len(s.node.inputs) - end), (0,) * len(s.node.outputs))
+
+    def sharded(self, s: Shard) -> Sequence[Value]:
+        length = s.shape[0] if s.types and not self.carried else self.length
+        return s.add_node(replace(self, body=s.regions()[0], length=length), *s.inputs)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from numpy.lib.stride_tricks import as_strided
 
 from assay.ir.graph import Array, TensorType, Value
+from assay.ir.layouts import Way
 from assay.ir.size import Shape
 from assay.ops.movement import View
 from assay.records import dataclass
 
 if TYPE_CHECKING:
     from assay.ops.rules import Backward, Batching, Gradients
+    from assay.ops.sharding import Shard, Sharding
 
 Sums = tuple[tuple[int, ...], ...]
 
@@ -69,3 +73,12 @@ class Restride(View):
     def batched(self, b: Batching) -> Value:
         sums = ((0,), *(tuple(axis + 1 for axis in axes) for axes in self.sums))
         return b.add(Restride((b.size, *self.shape), sums), *b.inputs)
+
+    def ways(self, s: Sharding) -> Iterator[Way]:
+        used = [axis for axes in self.sums for axis in axes]
+        for old, (new, *others) in enumerate(self.sums):
+            if not others and used.count(new) == 1 and self.shape[new] == s.node.inputs[0].shape[old]:
+                yield Way((old,), (new,))
+
+    def sharded(self, s: Shard) -> Value:
+        return s.add(replace(self, shape=s.shape), *s.inputs)

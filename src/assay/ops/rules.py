@@ -1,16 +1,15 @@
-"""What an op's gradient, batching and sharding rules are given. The transforms fill in what is abstract."""
+"""What an op's gradient rule and batching rule are given. The transforms fill in the abstract methods."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Protocol, TypeAlias
 
 from assay.errors import error
 from assay.ir.dtypes import F32
 from assay.ir.graph import Graph, GraphBuilder, Node, Op, TensorType, Value, result_types
-from assay.ir.layouts import Way
 from assay.ir.size import Dim, Quotient, Symbol, ordered_terms, symbols
 from assay.ops.emitter import Emitter
 from assay.ops.repetition import Loop
@@ -204,15 +203,3 @@ def loop_over_batch(b: Emitter, body: Graph, inputs: Sequence[Value], size: Dim)
     ordered = rows + [(inner, x) for inner, x in pairs if x.type.rank == inner.type.rank]
     body = Graph(tuple(inner for inner, _ in ordered), body.nodes, body.outputs)
     return b.add_node(Loop(body, size, 0, len(rows)), *(x for _, x in ordered))
-
-
-class Sharding:
-    """`node` is the node whose ways are wanted. All its sizes are ints, and none is 0."""
-
-    def __init__(self, node: Node) -> None:
-        self.node = node
-
-    def along(self, axes: Iterable[int] | None = None) -> Iterator[Way]:
-        """The ways that split one axis of the result, and the same of each input that is not 0-d."""
-        for axis in range(self.node.output.type.rank) if axes is None else axes:
-            yield Way(tuple(axis if x.shape else None for x in self.node.inputs), (axis,))

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from assay.ir.dtypes import BOOL, I64
 from assay.ir.graph import Array, Op, TensorType, Value
+from assay.ir.layouts import Way
 from assay.ir.size import Dim
 from assay.ops.reduction import widened
 from assay.records import dataclass
 
 if TYPE_CHECKING:
     from assay.ops.rules import Backward, Batching, Gradients
+    from assay.ops.sharding import Sharding
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,9 @@ class Ordering(Op):
 
     def batched(self, b: Batching) -> Value:
         return b.add(self, *b.inputs)
+
+    def ways(self, s: Sharding) -> Iterator[Way]:
+        return s.along(range(s.node.output.type.rank - 1))
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,10 @@
 from one layout to another, and `partition` gives the graph of one rank.
 """
 
+from assay.transforms.shard.by_batch import data_parallel
 from assay.transforms.shard.choices import Assignment, Choice
 from assay.transforms.shard.options import Options
+from assay.transforms.shard.partitioner import partition
 from assay.transforms.shard.routes import Move, route
 
-__all__ = ["Assignment", "Choice", "Move", "Options", "route"]
+__all__ = ["Assignment", "Choice", "Move", "Options", "data_parallel", "partition", "route"]

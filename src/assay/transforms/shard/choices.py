@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, cast
 
 from assay.ir.graph import Graph, Node, TensorType, Value
@@ -19,12 +19,16 @@ class Choice(NamedTuple):
 
 
 class Assignment(NamedTuple):
-    """The layouts in which a graph's inputs arrive and its outputs leave, and a choice for each node."""
+    """The layouts in which a graph's inputs arrive and its outputs leave, and a choice for each node.
+
+    A value in `kept` is first moved to that layout, and all its users are served from there.
+    """
 
     mesh: Mesh
     inputs: tuple[Layout, ...]
     choices: tuple[Choice, ...]
     outputs: tuple[Layout, ...]
+    kept: Mapping[Value, Layout] | None = None
 
     def layouts(self, graph: Graph) -> dict[Value, Layout]:
         """The layout in which each value is made."""
@@ -35,11 +39,15 @@ class Assignment(NamedTuple):
 
     def transfers(self, graph: Graph) -> list[tuple[Value, Layout, Layout]]:
         """Each value that is needed in another layout than its own, once for each such layout."""
-        made = self.layouts(graph)
+        made, kept = self.layouts(graph), self.kept or {}
         pairs = zip(graph.nodes, self.choices, strict=True)
         needs = [need for node, choice in pairs for need in zip(node.inputs, choice.inputs, strict=True)]
         needs += zip(graph.outputs, self.outputs, strict=True)
-        return [(x, made[x], layout) for x, layout in dict.fromkeys(needs) if layout != made[x]]
+        found = [(x, made[x], layout) for x, layout in kept.items() if layout != made[x]]
+        for x, layout in dict.fromkeys(needs):
+            if layout not in (made[x], source := kept.get(x, made[x])):
+                found.append((x, source, layout))
+        return found
 
 
 def layout_of(type: TensorType, roles: Sequence[Role], blocks: Sequence[int], mesh: Mesh) -> Layout | None:

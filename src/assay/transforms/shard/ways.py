@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import cast
 
 from assay.errors import error
 from assay.ir.dtypes import BOOL
-from assay.ir.graph import Node, Value
-from assay.ir.layouts import FIRST, SUM, Role, Way
+from assay.ir.graph import Graph, Node, Value
+from assay.ir.layouts import FIRST, SUM, RegionWay, Role, Way
 from assay.ir.regions import all_nodes
 from assay.ops import Require
-from assay.ops.rules import Sharding
+from assay.ops.sharding import Sharding
 from assay.transforms.shard.choices import whole_way
+from assay.transforms.shard.propagation import propagate
 
 
 def ways_of(node: Node) -> tuple[Way, ...]:
@@ -28,15 +30,27 @@ def ways_of(node: Node) -> tuple[Way, ...]:
     if not all(isinstance(dim, int) and dim for x in values for dim in x.shape):
         return (whole,)
     found = [whole]
-    for way in node.op.ways(Sharding(node)):
+    for way in node.op.ways(_Sharding(node)):
         roles = list(roles_in(node, way))
         # Partial sums of 16-bit floats would each be rounded, where one sum is kept in float32.
         if any(role == SUM and (x.dtype.is_half or x.dtype is BOOL) for x, role in roles):
             continue
         lengths = [cast(int, x.shape[role]) for x, role in roles if isinstance(role, int)]
-        if (blocks := math.gcd(way.blocks, *lengths)) != 1:
+        inner = [each.blocks for region in way.inner for each in region.nodes]
+        if (blocks := math.gcd(way.blocks, *lengths, *inner)) != 1:
             found.append(way._replace(blocks=blocks))
     return tuple(found)
+
+
+class _Sharding(Sharding):
+    @cached_property
+    def _inner_ways(self) -> dict[Node, tuple[Way, ...]]:
+        return {node: ways_of(node) for region in self.node.op.regions for node in region.nodes}
+
+    def follow(
+        self, region: Graph, inputs: Sequence[Role], length: int, outputs: Sequence[Role] = ()
+    ) -> RegionWay | None:
+        return propagate(region, self._inner_ways, inputs, outputs, [length], may_communicate=False)
 
 
 def runs_once(node: Node) -> bool:
