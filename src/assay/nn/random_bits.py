@@ -21,12 +21,23 @@ WORD = 2**32
 
 def random_bits(key: Any, shape: Sequence[Any]) -> Any:
     """Uniform uint32s. `key` is two random uint32s, which no other array may be drawn with."""
-    count, first, second = math.prod(shape), key[0], key[1]
-    places = np.arange(count)
-    if count > WORD:
+    return bits_between(key, 0, math.prod(shape)).reshape(shape)
+
+
+def bits_between(key: Any, start: int, stop: Any) -> Any:
+    """A part of the key's sequence."""
+    places, first, second = np.arange(start, stop), key[0], key[1]
+    if stop > WORD:
         second = second ^ _mixed((places >> 32).astype(uint32))
     # After one round, the bits of two keys would be one sequence, shifted.
-    return _mixed(_mixed(places.astype(uint32) + first) ^ second).reshape(shape)
+    return _mixed(_mixed(places.astype(uint32) + first) ^ second)
+
+
+def key_from(first: Any, second: Any) -> tuple[Any, Any]:
+    """A key for any two uint32 arrays, such as a seed and a step. No two pairs get the same one."""
+    for constant in (0x9E3779B9, 0x3C6EF372, 0xDAA66D2B, 0x78DDE6E4):  # a Feistel network
+        first, second = second, first ^ _mixed(second + uint32(constant))
+    return first, second
 
 
 @traceable
