@@ -7,7 +7,8 @@ from typing import Any
 
 from assay import nn
 from assay.errors import error
-from assay.nn.calls import new_call, promoted as element_of
+from assay.nn.calls import new_call
+from assay.nn.calls import promoted as element_of
 from keras_assay.ops.common import array, floating, is_number, np, promoted, widened
 from keras_assay.ops.table import NN, provides
 
