@@ -81,6 +81,11 @@ def scan(
     return current.build(), ys.build(foreseen[1])
 
 
+def step_count(xs: Any, length: Any) -> Dim:
+    """How many steps `scan` would take."""
+    return _count(*flatten(xs), length)
+
+
 def _from_range(numbers: range) -> Any:
     return np.array(numbers, np.int64) if current_trace() is None else as_array(numbers)
 
