@@ -106,8 +106,16 @@ def thread_count() -> int:
             message = f"ASSAY_NUM_THREADS must be a whole number from 1 to {MAX_THREADS}, not {setting!r}"
             raise error(ValueError, message)
         return int(setting)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, cgroup_cores() or cores, MAX_THREADS)
+    return min(usable_cores(), MAX_THREADS)
+
+
+def usable_cores() -> int:
+    cores = len(allowed_cores())
+    return min(cores, cgroup_cores() or cores)
+
+
+def allowed_cores() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
 def cgroup_cores(
@@ -123,12 +131,21 @@ def cgroup_cores(
     return min(quotas, default=None)
 
 
-def _cgroup_folders(mount: Path, membership: Path) -> Iterator[Path]:
+def cgroup_bytes(
+    mount: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
+) -> int | None:
+    """The tightest limit on the memory of this process's cgroup or a parent of it."""
+    folders, names = _cgroup_folders(mount, membership, "memory"), ("memory.max", "memory.limit_in_bytes")
+    words = (word for folder in folders for name in names for word in _words(folder / name))
+    return min((int(word) for word in words if word.isdecimal()), default=None)
+
+
+def _cgroup_folders(mount: Path, membership: Path, controller: str = "cpu") -> Iterator[Path]:
     for entry in _words(membership):
         controllers, _, path = entry.partition(":")[2].partition(":")
-        if controllers and "cpu" not in controllers.split(","):
+        if controllers and controller not in controllers.split(","):
             continue
-        root = mount / "cpu" if controllers else mount  # version 1 has a tree for each controller
+        root = mount / controller if controllers else mount  # version 1 has a tree for each controller
         group = Path(path.lstrip("/"))
         yield from (root / folder for folder in (group, *group.parents))
 

@@ -215,13 +215,13 @@ def test_a_native_function_is_called_at_its_present_address():
 
 
 def test_no_other_op_with_a_callable_could_be_folded():
-    """`fold_constants` leaves these two alone, and any op with regions."""
+    """`fold_constants` leaves these alone, and any op with regions."""
 
     def holds(kind, word):
         return any(word in str(field.type) for field in dataclasses.fields(kind))
 
     risky = {kind for kind in Op.registry.values() if holds(kind, "Callable") and not holds(kind, "Graph")}
-    assert risky <= {ops.HostCall, ops.NativeCall}
+    assert risky <= {ops.HostCall, ops.NativeCall, ops.Exchange}
 
 
 def defined(source, file):

@@ -39,10 +39,11 @@ WITHOUT_GRADIENT = {
 WITHOUT_BATCHING = {
     **WITHOUT_RULES,
     **dict.fromkeys(["constant", "iota"], "it is the same for all elements"),
-    **dict.fromkeys(["host_call", "native_call"], "it runs in a loop over the batch"),
+    **dict.fromkeys(["host_call", "native_call", "exchange"], "it runs in a loop over the batch"),
 }
 TESTED_ELSEWHERE = {"require", "stop_gradient", "native_call"}
-NEVER_TRANSFORMED = {"integer_matmul"}  # only the ONNX front end makes it
+# Only the ONNX front end makes the first, and the second takes the place of a collective.
+NEVER_TRANSFORMED = {"integer_matmul", "exchange"}
 FLOAT_FUNCTIONS = [name for name, f in FUNCTIONS.items() if "f" in f.kinds and not f.gives_bool]
 DOMAINS = {
     **dict.fromkeys(["sqrt", "log", "log2", "log10", "power"], (0.2, 3)),

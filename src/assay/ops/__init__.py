@@ -7,6 +7,7 @@ from assay.ops.control import Cond, DefineSize, Require
 from assay.ops.convolution import Conv
 from assay.ops.creation import Constant, Iota, SizeValue
 from assay.ops.elementwise import FUNCTIONS, Bitcast, Convert, Elementwise
+from assay.ops.exchange import Exchange
 from assay.ops.host import HostCall
 from assay.ops.indexing import Gather, Scatter, SearchSorted
 from assay.ops.integer_matmul import IntegerMatmul
@@ -33,6 +34,7 @@ __all__ = [
     "CustomGradient",
     "DefineSize",
     "Elementwise",
+    "Exchange",
     "Gather",
     "HostCall",
     "IntegerMatmul",

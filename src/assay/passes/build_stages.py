@@ -42,6 +42,7 @@ from assay.ops import (
     Cond,
     Constant,
     DefineSize,
+    Exchange,
     HostCall,
     Loop,
     NativeCall,
@@ -98,6 +99,8 @@ class _StageBuilder:
             if isinstance(node.op, Constant):
                 self.places[node.output] = constant_place(node.op.value, node.output)
                 self.read_only.add(self.places[node.output].buffer)
+            elif isinstance(node.op, Exchange):
+                self.exchange(node, node.op)
             elif isinstance(node.op, HostCall | NativeCall | Cond | While | Loop | Require | DefineSize):
                 self.run_whole(node)
             elif node.output in self.choices.stored:
@@ -292,6 +295,15 @@ class _StageBuilder:
             self.steps.append(RunOnHost(node, tuple(inputs), tuple(outputs)))
         for value, place in inherited.items():
             self.hold(value, place)
+
+    def exchange(self, node: Node, op: Exchange) -> None:
+        (value,) = node.inputs
+        source = self.places[value]
+        if not is_c_order(source, value.shape) or (op.in_place and not self.is_free(source.buffer)):
+            source = self.copy(value)
+        target = source if op.in_place else self.unused_place(node.output, in_c_order=True)
+        self.steps.append(RunOnHost(node, (source,), (target,)))
+        self.hold(node.output, target)
 
     def inherited_places(self, node: Node, inputs: Sequence[Place]) -> dict[Value, Place]:
         """A branch or loop in a region updates its operands in place, or each outer turn would copy them."""

@@ -24,6 +24,7 @@ from assay.ops import (
     Conv,
     Convert,
     Elementwise,
+    Exchange,
     Gather,
     Iota,
     Matmul,
@@ -195,6 +196,8 @@ class _Chooser:
         if not isinstance(op, (*LEAVES, *POINTWISE, *LOOKUPS, View, Reduce, *_PRODUCTS, *_ALWAYS_STORED)):
             for value in node.inputs:
                 self.need_in_memory(value, position)
+            if isinstance(op, Exchange):
+                self.choices.in_c_order.update(node.inputs)
             for value in node.outputs:
                 self.note_reads(value, self.uses.pop(value, ()))
             return

@@ -8,7 +8,7 @@ from dataclasses import replace
 from assay.ir.graph import Graph, Node, Value
 from assay.ir.size import Shape, dense_strides
 from assay.kernels.steps import Place
-from assay.ops import Constant, Reshape, Scatter, Transpose, Update
+from assay.ops import Constant, Exchange, Reshape, Scatter, Transpose, Update
 
 
 def wanted_places(graph: Graph, outputs: Sequence[Place]) -> dict[Value, Place]:
@@ -21,7 +21,7 @@ def wanted_places(graph: Graph, outputs: Sequence[Place]) -> dict[Value, Place]:
                 place = replace(place, strides=op.source_index(place.strides, place.strides))
             elif is_plain_reshape(value.node) and is_c_order(place, value.shape):
                 place = replace(place, strides=dense_strides(value.node.inputs[0].shape))
-            elif not isinstance(op, Update | Scatter):
+            elif not isinstance(op, Update | Scatter) and not (isinstance(op, Exchange) and op.in_place):
                 break
             value = value.node.inputs[0]
     return wanted
@@ -29,7 +29,9 @@ def wanted_places(graph: Graph, outputs: Sequence[Place]) -> dict[Value, Place]:
 
 def after_effects(wanted: dict[Value, Place], graph: Graph, inputs: Sequence[Place]) -> dict[Value, Place]:
     """A value must not be made in an argument early, if an error may yet keep it from being assigned."""
-    last = max((position for position, node in enumerate(graph.nodes) if node.op.has_effect), default=0)
+    # An exchange that fails ends the job, so nobody would see the argument.
+    may_raise = (node.op.has_effect and not isinstance(node.op, Exchange) for node in graph.nodes)
+    last = max((position for position, raises in enumerate(may_raise) if raises), default=0)
     early, arguments = set(graph.nodes[:last]), {place.buffer for place in inputs}
     return {x: place for x, place in wanted.items() if x.node not in early or place.buffer not in arguments}
 

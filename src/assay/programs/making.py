@@ -82,7 +82,7 @@ def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault 
     faults = [*found, *_kernel_faults(generated, summaries)]
     on_host = [step.node for step in all_steps(program.steps) if isinstance(step, RunOnHost)]
     host_calls = tuple(
-        HostCallSummary(n.op.title, n.op.reason, n.location) for n in on_host if isinstance(n.op, HostCall)
+        HostCallSummary(n.op.title, n.op.reason, n.location) for n in on_host if type(n.op) is HostCall
     )
     arena_bytes = estimate(memory.size, signature.hints)
     return Image(assembled, target, summaries, host_calls, arena_bytes, notes.stamps), faults

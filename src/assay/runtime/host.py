@@ -25,7 +25,7 @@ from assay.kernels.steps import (
     Step,
     buffers_used,
 )
-from assay.ops import NativeCall, Require
+from assay.ops import Exchange, NativeCall, Require
 from assay.runtime.frame import HELD, Frame
 
 
@@ -149,7 +149,8 @@ class _Call:
         ]
         for symbol in {s for size in node.op.sizes() for s in size.symbols}.difference(node.op.defines):
             self.sizes[symbol] = self.sizes[symbol]
-        count("host_calls")
+        if not isinstance(node.op, Exchange):
+            count("host_calls")
         try:
             results = run_node(node, inputs, self.sizes)
         except Exception as problem:

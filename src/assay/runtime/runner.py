@@ -9,6 +9,7 @@ from __future__ import annotations
 from assay.ir.dtypes import BOOL, I64
 from assay.loops.builder import Builder, Variable, null
 from assay.loops.code import ADDRESS, POINTER, Function, Operand, Value
+from assay.ops import exchange
 from assay.ops.native import CHECKED_SHAPES, SHAPE_FACTOR
 from assay.runtime import cpython
 from assay.runtime.cpython import WORD, is_null
@@ -30,6 +31,9 @@ PYTHON = "python_step"  # a callable, which gets the address of the operands aft
 # A `NativeFunction`'s words, where its status goes, the counts of buffers and of sizes, and then those.
 NATIVE = "native_step"
 _NATIVE_FUNCTION = Function("native", (POINTER, POINTER, POINTER), cpython.INT)
+EXCHANGE = "exchange_step"  # the words of an `Exchange`, and the addresses of its input and result
+# On x86-64 and AArch64 a function that takes fewer arguments, or narrower ones, can be called like this too.
+_LIBRARY_FUNCTION = Function("library", (WORD,) * exchange.ARGUMENTS, cpython.INT)
 # Holds the address of the `parallel_for` in use, so that a host's own thread pool can stand in.
 PARALLEL_FOR_POINTER = "parallel_for_pointer"
 
@@ -44,6 +48,7 @@ def runner_functions(target: Target) -> list[Function]:
         _test(step(TEST)),
         _python(step(PYTHON)),
         _native(step(NATIVE)),
+        _exchange(step(EXCHANGE)),
     ]
 
 
@@ -113,6 +118,24 @@ def _native(b: Builder) -> Function:
     status = b.call(_NATIVE_FUNCTION, buffers, sizes, null(b), through=function).to(I64)
     b.store(b.load(values, 1, ADDRESS), 0, status)
     b.ret(status)
+    return b.function
+
+
+def _exchange(b: Builder) -> Function:
+    (values,) = b.arguments
+    words = b.load(values, 0, ADDRESS)
+    with b.loop(0, b.load(words, exchange.CALL_COUNT, I64)) as number:
+        call, arguments = b.offset(words, exchange.CALLS + number * (1 + 2 * exchange.ARGUMENTS), I64), []
+        for position in range(exchange.ARGUMENTS):
+            base, offset = (b.load(call, 2 * position + part, I64) for part in (1, 2))
+            arguments.append(b.select(base.eq(exchange.NUMBER), offset, b.load(values, base, I64) + offset))
+        status = b.call(_LIBRARY_FUNCTION, *arguments, through=b.load(call, 0, ADDRESS)).to(I64)
+        with b.when(status.ne(0), rare=True):
+            b.store(words, exchange.STATUS, status)
+            b.ret(status)
+    finished = b.load(words, exchange.FINISHED, ADDRESS)
+    b.store(finished, 0, b.load(finished, 0, I64) + 1)
+    b.ret(0)
     return b.function
 
 

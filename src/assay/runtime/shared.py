@@ -86,6 +86,11 @@ class Runtime:
         cpython.keep_for_ever(library)
         return library[function.name]
 
+    def step(self, name: str, *operands: int) -> int:
+        """Runs one of the runner's steps, outside any program, and gives its status."""
+        function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(self.addresses[name])
+        return int(function((ctypes.c_int64 * len(operands))(*operands)))
+
     def share_openmp(self, library: ctypes.CDLL) -> None:
         """From now on, uses the threads of a framework's OpenMP: two spinning pools ruin each other."""
         imports = {f.name: ctypes.cast(library[f.name], ctypes.c_void_p).value or 0 for f in OPENMP_FUNCTIONS}

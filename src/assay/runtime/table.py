@@ -6,6 +6,7 @@ import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from assay.kernels.steps import (
 )
 from assay.loops.builder import Builder
 from assay.loops.code import Function
-from assay.ops import NativeCall
+from assay.ops import Exchange, NativeCall
 from assay.runtime import runner
 from assay.runtime.frame import FRAME, SELF, Frame, Operand
 from assay.runtime.host import HostSteps
@@ -110,9 +111,24 @@ class Table:
                 return start
             case ReadSize():
                 return self._define((step.symbol,), [frame.address(Element(step.source, 0))], then)
+            case RunOnHost() if isinstance(step.node.op, Exchange):
+                return self._exchange(step, step.node.op.function, then)
             case RunOnHost() if step.node.op.defines:
                 then = self._define(step.node.op.defines, [], then)
         return self._python(step, then)
+
+    def _exchange(self, step: RunOnHost, function: Any, then: _Row | int) -> _Row:
+        """A check wraps the function, and has a flag that is set while it must hear of the calls."""
+        frame, own = self.frame, getattr(function, "__wrapped__", function)
+        places = [Element(place.buffer, 0) for place in (*step.inputs, *step.outputs)]
+        failure = self._python(CallPython(own.raise_failure, ()), runner.FAILED)
+        native = self._row(runner.EXCHANGE, frame.operands((own.words.ctypes.data, *places)), then, failure)
+        heard = self._python(
+            step, then
+        )  # in any case, since an image is linked both with a check and without
+        if own is function:
+            return native
+        return self._row(runner.TEST, [frame.size(ctypes.addressof(function.is_heard))], native, heard)
 
     def _python(self, step: Step, then: _Row | int) -> _Row:
         frame = self.frame

@@ -60,6 +60,10 @@ class PoolState:
         """The threads that a program gets if it asks for so many; 0 asks for all."""
         return min(wanted or self.threads, self.threads)
 
+    def limit(self, threads: int) -> None:
+        """Later programs get at most so many, as other processes need the rest of the cores."""
+        self.threads = min(self.threads, threads)
+
     def reset(self) -> None:
         """No thread has started. A forked child has none of its parent's, so it begins here too."""
         self._words[:] = 0

@@ -14,9 +14,10 @@ from assay.check.faults import CheckError, Fault, Mismatch, announce, lane_patte
 from assay.check.program.culprit import Culprit, Mended, Search, whole_compiler, without_compiler
 from assay.check.program.differences import WrongElement
 from assay.check.program.examination import Examination, Finding, rehearse
-from assay.check.program.replay import Call, Listening, bind_sizes, with_sites
+from assay.check.program.replay import Call, Listening, bind_sizes, site_of, with_sites
 from assay.check.program.script import program_script
 from assay.ir.graph import Graph
+from assay.ir.regions import all_nodes
 from assay.ir.signature import Signature
 from assay.target import Target
 
@@ -84,6 +85,8 @@ class CheckedProgram:
                 self.judged(self.verdict)
             if not self._always and self._refusal is None:
                 self._is_settled = True
+                for site in filter(None, map(site_of, all_nodes(self._graph.nodes))):
+                    site.is_heard.value = False
                 self.settled(self.build.call)
         return outcome.results
 

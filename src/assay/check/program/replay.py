@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -34,6 +35,7 @@ class Site:
         self.op, self.location, self.listening = node.op, node.location, listening
         self.__wrapped__ = node.op.function
         self.__name__ = getattr(node.op.function, "__name__", node.op.title)
+        self.is_heard = ctypes.c_bool(True)  # until this is cleared, an `Exchange` goes through Python
 
     def __call__(self, *arrays: Array) -> Sequence[Any]:
         listener = self.listening.listener
