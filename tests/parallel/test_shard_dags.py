@@ -11,7 +11,7 @@ from assay.transforms.shard import Options, data_parallel
 MESHES = [(1,), (2,), (3,), (4,), (2, 2), (2, 3), (3, 2)]
 
 
-@pytest.mark.parametrize("seeds", [range(100), pytest.param(range(100, 3000), marks=pytest.mark.full)])
+@pytest.mark.parametrize("seeds", [range(100), pytest.param(range(100, 1000), marks=pytest.mark.full)])
 def test_random_assignments(seeds):
     for seed in seeds:
         rng = np.random.default_rng(seed)

@@ -75,7 +75,7 @@ class Options:
         needed: dict[_Axis, set[int]] = defaultdict(set)
         for x in batches:
             needed[self._family((x, 0))].add(cast(int, x.shape[0]))
-        spatial = set()
+        spatial: set[_Axis] = set()
         for node, ways in self.ways.items():
             for way in ways:
                 axes = _axes(node, way)
