@@ -17,7 +17,7 @@ REPLICATED = {
     **dict.fromkeys(["host_call", "native_call"], "nothing is known of the function"),
     **dict.fromkeys(["stop_gradient", "custom_gradient"], "it is expanded first"),
     "constant": "a slice of it is folded",
-    "collective": "it is made afterwards",
+    **dict.fromkeys(["collective", "exchange"], "it is made afterwards"),
 }
 
 

@@ -11,7 +11,7 @@ from assay.ir.graph import Graph, Node, Value
 from assay.ir.layouts import Layout, Mesh, Partial, Split, Way, canonical, replicated
 from assay.ops import Conv
 from assay.transforms.shard.choices import Choice, combine
-from assay.transforms.shard.ways import roles_in, ways_of
+from assay.transforms.shard.ways import roles_in, ways_by_node
 
 _Axis: TypeAlias = tuple[Value, int]
 _Cut: TypeAlias = tuple[Way, int, bool]  # a way, its number of blocks, and whether it splits the batch
@@ -27,7 +27,7 @@ class Options:
     def __init__(self, graph: Graph, batch: Iterable[int] = ()) -> None:
         self.graph = graph
         self.batch = tuple(batch)
-        self.ways = {node: ways_of(node) for node in graph.nodes}
+        self.ways = ways_by_node(graph.nodes)
         self._parents: dict[_Axis, _Axis] = {}
         self._users: dict[Value, list[tuple[Node, int]]] = defaultdict(list)
         for node, ways in self.ways.items():

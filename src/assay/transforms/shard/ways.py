@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import cast
 
@@ -12,13 +12,24 @@ from assay.ir.dtypes import BOOL
 from assay.ir.graph import Graph, Node, Value
 from assay.ir.layouts import FIRST, SUM, RegionWay, Role, Way
 from assay.ir.regions import all_nodes
-from assay.ops import Require
+from assay.ops import Gather, HostCall, Require, Scatter
 from assay.ops.sharding import Sharding
 from assay.transforms.shard.choices import whole_way
 from assay.transforms.shard.propagation import propagate
 
 
-def ways_of(node: Node) -> tuple[Way, ...]:
+def ways_by_node(nodes: Iterable[Node]) -> dict[Node, tuple[Way, ...]]:
+    """Equal ops on equal types are asked once, unless the answer depends on what makes their inputs."""
+    known: dict[Hashable, tuple[Way, ...]] = {}
+    found = {}
+    for node in nodes:
+        is_alone = isinstance(node.op, Gather | Scatter | HostCall)  # a host function need not be hashable
+        key = node if is_alone else (node.op, *((x.dtype, x.shape) for x in node.inputs))
+        found[node] = known.get(key) or known.setdefault(key, _ways_of(node))
+    return found
+
+
+def _ways_of(node: Node) -> tuple[Way, ...]:
     """The first needs no input split. In the others `blocks` is the most there can be, or 0 with no axis."""
     whole = whole_way(node)
     if runs_once(node):
@@ -45,7 +56,7 @@ def ways_of(node: Node) -> tuple[Way, ...]:
 class _Sharding(Sharding):
     @cached_property
     def _inner_ways(self) -> dict[Node, tuple[Way, ...]]:
-        return {node: ways_of(node) for region in self.node.op.regions for node in region.nodes}
+        return ways_by_node(node for region in self.node.op.regions for node in region.nodes)
 
     def follow(
         self, region: Graph, inputs: Sequence[Role], length: int, outputs: Sequence[Role] = ()
