@@ -91,6 +91,7 @@ SIGNATURES = {
     "onnx.get_available_providers": "()",
     "onnx.get_device": "()",
     "onnx.set_default_logger_severity": "(severity)",
+    "parallel.search": "(fn, *args, cluster, state=(), batch=(), time_limit=10.0)",
     "torch.backend": "(module, example_inputs, *, mode=None, options=None)",
     "torch.explain": "(fn, /, *args, **kwargs)",
     "tuning.add_candidate": "(op, name, fn)",
@@ -106,7 +107,8 @@ ONNX_NAMES += "RunOptions SessionOptions backend"
 
 def test_public_names_and_signatures_are_pinned():
     inner = [f"{package}.{name}" for package in PACKAGES for name in getattr(assay, package).__all__]
-    others = ["AssayError", "AssayWarning", "__version__", "native.Library", "parallel.Cluster", *PACKAGES]
+    others = ["AssayError", "AssayWarning", "__version__", "native.Library", *PACKAGES]
+    others += ["parallel.Cluster", "parallel.Plan"]
     others += [f"onnx.{name}" for name in ONNX_NAMES.split()]
     assert sorted([*assay.__all__, "onnx", "torch", *inner]) == sorted([*SIGNATURES, *others])
     assert {name: bare(operator.attrgetter(name)(assay)) for name in SIGNATURES} == SIGNATURES

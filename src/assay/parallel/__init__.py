@@ -5,11 +5,13 @@ import typing as _typing
 
 if _typing.TYPE_CHECKING:
     from assay.parallel.cluster import Cluster
+    from assay.parallel.plan import Plan
+    from assay.parallel.searching import search
 
-__all__ = ["Cluster"]
+__all__ = ["Cluster", "Plan", "search"]
 
 # The module of each name, which loads on first use.
-_MODULES = {"Cluster": "cluster"}
+_MODULES = {"Cluster": "cluster", "Plan": "plan", "search": "searching"}
 
 
 def __getattr__(name: str) -> _typing.Any:

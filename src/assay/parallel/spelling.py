@@ -1,0 +1,39 @@
+"""Layouts and sizes as text."""
+
+from __future__ import annotations
+
+import functools
+import re
+
+from assay.ir.layouts import Layout, Partial, Place, Split
+
+
+@functools.lru_cache(maxsize=1024)
+def layout_text(layout: Layout) -> str:
+    return ", ".join(map(_place_text, layout))
+
+
+def _place_text(place: Place) -> str:
+    if isinstance(place, Split):
+        return f"axis {place.axis}" + f" by {place.unit}" * (place.unit != 1)
+    return f"partial {place.kind}" if place else "whole"
+
+
+@functools.lru_cache(maxsize=1024)
+def parse_layout(text: str) -> Layout:
+    places: list[Place] = []
+    for word in text.split(", "):
+        if found := re.fullmatch(r"axis (\d+)(?: by ([1-9]\d*))?", word):
+            places.append(Split(int(found[1]), int(found[2] or 1)))
+        elif re.fullmatch(r"whole|partial \w+", word):
+            places.append(None if word == "whole" else Partial(word.split()[1]))
+        else:
+            raise ValueError(f"{text!r} is no layout")
+    return tuple(places)
+
+
+def bytes_text(size: float) -> str:
+    for unit, scale in (("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if size >= scale:
+            return f"{size / scale:,.1f} {unit}"
+    return f"{size:.0f} B"
