@@ -18,7 +18,16 @@ NATIVE = pytest.param(
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/guide.md", "docs/transforms.md", "docs/nn.md", "docs/torch.md", NATIVE]
+    "page",
+    [
+        "README.md",
+        "docs/guide.md",
+        "docs/transforms.md",
+        "docs/nn.md",
+        "docs/torch.md",
+        "docs/keras.md",
+        NATIVE,
+    ],
 )
 def test_samples_run_and_compile(page):
     samples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

@@ -1,7 +1,7 @@
 """Assay compiles NumPy functions into fused, vectorised, multi-threaded machine code.
 
-The names in `__all__` are the public interface, with `assay.onnx` and `assay.torch`, which `import *` leaves
-out as they would hide the packages of those names. Everything else is internal.
+The names in `__all__` are the public interface, with `assay.keras`, `assay.onnx` and `assay.torch`, which
+`import *` leaves out as they would hide the packages of those names. Everything else is internal.
 """
 
 import importlib as _importlib
@@ -14,7 +14,7 @@ from assay.tracing.arrays.bincount import bincount
 from assay.tracing.jit import jit
 
 if _typing.TYPE_CHECKING:
-    from assay import native, nn, onnx, parallel, torch, tuning  # noqa: F401
+    from assay import keras, native, nn, onnx, parallel, torch, tuning  # noqa: F401
     from assay.tracing.control.branches import cond
     from assay.tracing.control.gradients import stop_gradient
     from assay.tracing.control.loops import scan, while_loop
@@ -49,7 +49,7 @@ __all__ = [
 ]
 
 # These load on first use, so that `import assay` stays quick.
-_PACKAGES = ("native", "nn", "onnx", "parallel", "torch", "tuning")
+_PACKAGES = ("keras", "native", "nn", "onnx", "parallel", "torch", "tuning")
 _FUNCTIONS = {
     "cond": "control.branches",
     "custom_op": "custom_op",

@@ -15,6 +15,7 @@ from assay.ir.graph import Array
 from assay.locks import ProcessLock
 from assay.runtime.footprint import old_objects_set_aside
 from assay.tracing.arrays import Untraceable, current_trace
+from assay.tracing.jitted import name_of
 from assay.tracing.limits import VARIANT_LIMIT
 from keras_assay.batches import as_tensor, batch_array, flatten
 from keras_assay.recording import AlreadyRun, Recording, record
@@ -34,14 +35,18 @@ class Program:
 
 
 class Eager(Exception):
-    """Why a step has no compiled form, and where."""
+    """Why a step has no compiled form."""
+
+    def __init__(self, reason: str, location: Location | None = None) -> None:
+        super().__init__(f"{reason} (at {location})" if location else reason)
+        self.location = location
 
 
 class Step:
     """`function` takes a batch. The first shape of a batch gets a program, and then one serves all others."""
 
     def __init__(self, model: Any, function: Callable[[Any], Any]) -> None:
-        self.name = f"{model.name}.{function.__name__}"
+        self.name = f"{model.name}.{name_of(function).rpartition('.')[2]}"
         self._model, self._function = model, function
         self._told: set[str] = set()
         self._lock = ProcessLock()
@@ -57,18 +62,14 @@ class Step:
             if program.structure == structure and (results := program.run(arrays)) is not None:
                 return program.result.unflatten(results)
         if not config.disabled():
-            if self._refusal is None:
+            if not self._is_eager:
                 with self._lock(), old_objects_set_aside():
                     if self._programs is not tried:  # another thread's may fit
                         return self(batch)
                     try:
                         return self._run_new(structure, arrays)
                     except Eager as refusal:
-                        self._warn(
-                            f"{self.name} runs eagerly, which is far slower: {refusal.args[0]}",
-                            refusal.args[1],
-                        )
-                        self._refusal = refusal.args[0]
+                        self._give_up(refusal)
             count("fallbacks")
         return self._run_eagerly(structure, arrays)
 
@@ -76,6 +77,11 @@ class Step:
         """Drops the programs if an attribute has changed that they may have been built on."""
         if self._settings and not self._settings.are_current():
             self._forget()
+
+    def verdicts(self) -> list[str]:
+        """Those of the programs' checks."""
+        found = ((x.compiled.checked or x.compiled).verdict for x in self._programs)
+        return [verdict for verdict in found if verdict]
 
     def program_for(self, structure: optree.PyTreeSpec, arrays: Sequence[Array]) -> Program:
         """What a first call would compile. Nothing runs. May raise `Eager`."""
@@ -101,7 +107,7 @@ class Step:
         self._programs: tuple[Program, ...] = ()  # replaced and never changed, so calls need no lock
         self._shapes: dict[tuple[Any, int, int], tuple[tuple[int, ...], dict[int, int]]] = {}
         self._settings: Settings | None = None
-        self._refusal: str | None = None
+        self._is_eager = False
         self._made_variables = False
 
     def _run_eagerly(self, structure: optree.PyTreeSpec, arrays: Sequence[Array]) -> Any:
@@ -118,16 +124,14 @@ class Step:
             self._settings.note_trace(variables)
         if isinstance(recording, AlreadyRun):
             if self._made_variables:
-                reason = "it makes new variables in each call; make them in `build`"
-                self._warn(f"{self.name} runs eagerly, which is far slower: {reason}", None)
-                self._refusal = reason
+                self._give_up(Eager("it makes new variables in each call; make them in `build`"))
             self._made_variables = True
             return recording.result
         self._made_variables = False
         program = self._compile(recording, structure)
         for call in program.compiled.build.host_calls:
             message = f"{self.name} runs {call.name} as a host call, outside compiled code: {call.reason}"
-            self._warn(message, call.location)
+            self._warn(f"{message} (at {call.location})", call.location)
         # The first is for the full batches, so it stays in front.
         self._programs = (*self._programs[:1], program, *self._programs[1 : VARIANT_LIMIT - 1])
         if (results := program.run(arrays)) is None:
@@ -149,10 +153,13 @@ class Step:
             if is_meant(fault):
                 raise
             problem = f"the compiler failed with {type(fault).__name__}: {fault}"
-            raise Eager(f"{problem}. This is a fault in Assay: please report it", None) from fault
+            raise Eager(f"{problem}. This is a fault in Assay: please report it") from fault
+
+    def _give_up(self, cause: Eager) -> None:
+        self._warn(f"{self.name} runs eagerly, which is far slower: {cause}", cause.location)
+        self._is_eager = True
 
     def _warn(self, message: str, location: Location | None) -> None:
-        message += f" (at {location})" if location else ""
         if message not in self._told:
             warn(message, location)
             self._told.add(message)

@@ -71,6 +71,8 @@ SIGNATURES = {
     "value_and_grad": "(fn, argnums=0, has_aux=False)",
     "vmap": "(fn, in_axes=0, out_axes=0)",
     "while_loop": "(test, body, state)",
+    "keras.explain": "(model, x, y=None)",
+    "keras.gradients": "(fn, variables)",
     "native.build": "(source, *, name=None, language='c++', framework=None, flags=(), defines=None, "
     "include_dirs=(), link_flags=())",
     "nn.attention": "(q, k, v, *, mask=None, causal=False, scale=None)",
@@ -99,7 +101,7 @@ SIGNATURES = {
     "tuning.import_results": "(path)",
     "tuning.remove_candidate": "(op, name)",
 }
-PACKAGES = ["native", "nn", "onnx", "parallel", "torch", "tuning"]
+PACKAGES = ["keras", "native", "nn", "onnx", "parallel", "torch", "tuning"]
 # Their members are ONNX Runtime's or ONNX's, with which the tests of the front end compare them.
 ONNX_NAMES = "ExecutionMode ExecutionOrder GraphOptimizationLevel ModelMetadata NodeArg "
 ONNX_NAMES += "RunOptions SessionOptions backend"
@@ -110,7 +112,7 @@ def test_public_names_and_signatures_are_pinned():
     others = ["AssayError", "AssayWarning", "__version__", "native.Library", *PACKAGES]
     others += ["parallel.Cluster", "parallel.Plan"]
     others += [f"onnx.{name}" for name in ONNX_NAMES.split()]
-    assert sorted([*assay.__all__, "onnx", "torch", *inner]) == sorted([*SIGNATURES, *others])
+    assert sorted([*assay.__all__, "keras", "onnx", "torch", *inner]) == sorted([*SIGNATURES, *others])
     assert {name: bare(operator.attrgetter(name)(assay)) for name in SIGNATURES} == SIGNATURES
     visible = {name for name, value in vars(assay).items() if name[0] != "_" and not inspect.ismodule(value)}
     assert visible == set(assay.__all__) - {"__version__", *PACKAGES}

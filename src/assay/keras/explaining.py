@@ -1,0 +1,47 @@
+"""The report of a model's step."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+
+from assay import config
+from assay.errors import error
+from assay.report import Report, report_compiled
+from keras_assay.batches import batch_array, flatten
+from keras_assay.steps import Eager, Step
+
+
+def explain(model: Any, x: Any, y: Any = None) -> Report:
+    """How the model would take a step on this one batch: a step of training with `y`, else one of `predict`.
+
+    A model that is not built is built. The step is compiled and its kernels are checked, but it is not taken.
+    """
+    step, batch = step_of(model, x, y, "explain")
+    if model.run_eagerly or not model.jit_compile or config.disabled():
+        cause = "run_eagerly is set" if model.run_eagerly else "jit_compile is False"
+        return Report(step.name, fallback="ASSAY_DISABLE is set" if config.disabled() else cause)
+    leaves, structure = flatten(batch)
+    try:
+        compiled = step.program_for(structure, list(map(batch_array, leaves))).compiled
+    except Eager as refusal:
+        return Report(step.name, fallback=str(refusal))
+    return report_compiled(
+        step.name, compiled.build, step.verdicts() or list(filter(None, [compiled.verdict]))
+    )
+
+
+def step_of(model: Any, x: Any, y: Any, title: str) -> tuple[Step, tuple[Any, ...]]:
+    """The model's step and its batch, with all that they need built."""
+    if not isinstance(model, keras.Model):
+        raise error(TypeError, f"{title}: expected a keras.Model, not {type(model).__name__}")
+    if y is None:
+        model._build_to_predict((x,))
+        return model.make_predict_function(), (x,)
+    if not model.compiled:
+        raise error(
+            ValueError, f"{title}: a step of training needs a loss, so call the model's `compile` first"
+        )
+    model._build_for_batch((x, y))
+    return model.make_train_function(), (x, y)
