@@ -1,9 +1,9 @@
 """A step of Keras's `fit` on Assay, beside Keras on JAX, TensorFlow and PyTorch.
 
-The time is that of whole calls of `fit` on shuffled arrays, over their steps. TensorFlow runs with and without XLA,
-and PyTorch with and without Inductor; each keeps its faster form. Every engine's losses over three steps without
-dropout must agree with those of the first engine. `first s` is Assay's first `fit`, of one batch, in a new process
-with an empty cache.
+The time is that of whole calls of `fit` on shuffled arrays, over their steps. TensorFlow runs with and
+without XLA, and PyTorch with and without Inductor; each keeps its faster form. Every engine's losses over
+three steps without dropout must agree with those of the first engine. `first s` is Assay's first `fit`, of
+one batch, in a new process with an empty cache.
 """
 
 import multiprocessing

@@ -1,4 +1,4 @@
-"""Trains a Keras model that uses one tensor seven times, and the same model with a broadcast in place of five.
+"""Trains a Keras model that uses one tensor seven times, and its twin with a broadcast in place of five.
 
 python examples/keras_repeat.py
 mpiexec -n 2 python examples/keras_repeat.py
