@@ -201,7 +201,7 @@ def test_explain_takes_no_step(counted):
 
 
 def test_mistakes_in_a_batch_are_keras_errors_or_index_errors():
-    with pytest.raises(ValueError, match="expected axis -1|expected shape|Invalid input shape"):
+    with pytest.raises(ValueError, match="Invalid input shape"):
         regression().predict_on_batch(X[:, :2])
     model = keras.Sequential([layers.Embedding(4, 2, name="words")])
     with pytest.raises(IndexError, match=r"7.*layer 'words'"):

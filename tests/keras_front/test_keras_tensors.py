@@ -23,7 +23,7 @@ def test_a_tensor_never_changes():
     x = keras.ops.convert_to_tensor(source)
     source[0] = 5
     for change in (lambda: x.__setitem__(0, 5), lambda: np.add(x, 1, out=x), lambda: np.copyto(x, 5)):
-        with pytest.raises((TypeError, ValueError), match="never changes|read-only"):
+        with pytest.raises((TypeError, ValueError), match=r"never changes|read-only"):
             change()
     x.numpy()[1] = 5
     assert x.tolist() == [1, 1, 1] and not np.asarray(x).flags.writeable
