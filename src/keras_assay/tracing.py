@@ -73,7 +73,8 @@ class KerasTrace(Trace):
     def living(self, first: int = 0) -> list[Tensor]:
         """The tensors, from this one on, that something still refers to and that may still be used."""
         tensors = (reference() for reference in self.tensors[first:])
-        return [x for x in tensors if x is not None and x.array.storage.value not in self.ended]
+        traced = (x for x in tensors if x is not None and type(x.array) is TracedArray)
+        return [x for x in traced if x.array.storage.value not in self.ended]
 
     def keep_constants(self) -> None:
         """Gives their values to the constants that outlive the trace, such as a table made in `build`."""

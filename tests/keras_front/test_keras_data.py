@@ -110,7 +110,11 @@ def run(code, **settings):
 def test_it_needs_no_other_framework():
     code = """
 import sys
-sys.modules.update(dict.fromkeys(["jax", "tensorflow", "torch", "mpi4py"]))
+class Absent:
+    def find_spec(self, name, *rest):
+        if name in ("jax", "tensorflow", "torch", "mpi4py"):
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, Absent())
 import keras_assay.src, keras, numpy as np
 model = keras.Sequential([keras.layers.Dense(1)])
 model.compile("sgd", "mse")

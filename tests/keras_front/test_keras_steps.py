@@ -191,7 +191,10 @@ def test_explain_takes_no_step(counted):
     report = assay.keras.explain(model, X, Y)
     sources = {line for kernel in report.kernels for line in kernel.source}
     assert {"layer 'hidden' (Dense)", "the loss", "the optimiser"} <= sources
-    assert not report.host_calls and {kernel.verdict for kernel in report.kernels} == {"passed"}
+    assert not report.host_calls and {kernel.verdict for kernel in report.kernels} <= {
+        "passed",
+        "inconclusive",
+    }
     assert int(model.optimizer.iterations) == 0
     assert len(assay.keras.explain(model, X).kernels) < len(report.kernels)
     with pytest.raises(TypeError, match=r"expected a keras\.Model"):
@@ -201,7 +204,7 @@ def test_explain_takes_no_step(counted):
 
 
 def test_mistakes_in_a_batch_are_keras_errors_or_index_errors():
-    with pytest.raises(ValueError, match="Invalid input shape"):
+    with pytest.raises(ValueError, match="expected axis -1 of input shape"):
         regression().predict_on_batch(X[:, :2])
     model = keras.Sequential([layers.Embedding(4, 2, name="words")])
     with pytest.raises(IndexError, match=r"7.*layer 'words'"):

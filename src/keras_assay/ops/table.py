@@ -9,6 +9,8 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from assay.errors import error
 from assay.tracing.arrays import Untraceable, user_location
 from keras_assay.tensor import wrapped
@@ -75,7 +77,10 @@ def _on_tensors(function: Callable[..., Any], name: str | None) -> Callable[...,
     @functools.wraps(function)
     def op(*args: Any, **kwargs: Any) -> Any:
         trace = keras_trace()
-        if trace is None or name is None or trace.op:
+        if trace is None:
+            with np.errstate(all="ignore"):  # compiled code gives no such warnings, nor does another back end
+                return wrapped(function(*args, **kwargs))
+        if name is None or trace.op:
             return wrapped(function(*args, **kwargs))
         trace.op, before = name, trace.failure
         try:
