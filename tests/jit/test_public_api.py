@@ -93,6 +93,8 @@ SIGNATURES = {
     "onnx.get_available_providers": "()",
     "onnx.get_device": "()",
     "onnx.set_default_logger_severity": "(severity)",
+    "parallel.gather": "(tree)",
+    "parallel.jit": "(fn, *, plan=None, state=(), batch=())",
     "parallel.search": "(fn, *args, cluster, state=(), batch=(), time_limit=10.0)",
     "torch.backend": "(module, example_inputs, *, mode=None, options=None)",
     "torch.explain": "(fn, /, *args, **kwargs)",

@@ -6,12 +6,20 @@ import typing as _typing
 if _typing.TYPE_CHECKING:
     from assay.parallel.cluster import Cluster
     from assay.parallel.plan import Plan
+    from assay.parallel.running import jit
     from assay.parallel.searching import search
+    from assay.parallel.sharded import gather
 
-__all__ = ["Cluster", "Plan", "search"]
+__all__ = ["Cluster", "Plan", "gather", "jit", "search"]
 
 # The module of each name, which loads on first use.
-_MODULES = {"Cluster": "cluster", "Plan": "plan", "search": "searching"}
+_MODULES = {
+    "Cluster": "cluster",
+    "Plan": "plan",
+    "gather": "sharded",
+    "jit": "running",
+    "search": "searching",
+}
 
 
 def __getattr__(name: str) -> _typing.Any:

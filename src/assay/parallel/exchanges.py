@@ -17,10 +17,9 @@ from assay.ir.graph import Graph, GraphBuilder, Node, Value
 from assay.ir.layouts import Mesh
 from assay.ops import Collective, Concatenate, Exchange
 from assay.ops.emitter import Emitter
+from assay.parallel.cost import BUCKET_BYTES
 from assay.parallel.mpi_calls import MpiCalls
 from assay.parallel.world import Ranks, Task
-
-BUCKET_BYTES = 1 << 20
 
 
 class Need(NamedTuple):

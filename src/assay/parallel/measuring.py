@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 import os
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -62,7 +61,8 @@ def _seconds(ranks: Ranks, run: Callable[[], object]) -> float:
 
     _meet(ranks)
     runs = min(_MOST_RUNS, int(_SECONDS_EACH / max(ranks.everyone(once()))))
-    return max(ranks.everyone(statistics.median(once() for _ in range(max(runs, _FEWEST_RUNS)))))
+    times = ranks.everyone([once() for _ in range(max(runs, _FEWEST_RUNS))])
+    return float(np.quantile(np.max(times, 0), 0.25))  # other work on the machine only ever adds time
 
 
 def _device(ranks: Ranks) -> dict[str, Any]:

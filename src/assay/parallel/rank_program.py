@@ -55,12 +55,12 @@ class RankProgram:
             mode = config.check_mode(check)
             self.compiled = compile_graph(graph, signature, name, check=mode, strict=strict, tune=tune)
         self._name, self._call, self._together = name, self.compiled.call, ranks.together
-        self.task = Task(f"calls {name}", [f"the program {preparing.code:x}"])
+        self._task = Task(f"calls {name}", [f"the program {preparing.code:x}"])
         if checked := self.compiled.checked:
             checked.settled = lambda native: setattr(self, "_call", native)
 
-    def __call__(self, *parts: Any, task: Task | None = None) -> tuple[Any, ...]:
-        with self._together(task or self.task):
+    def __call__(self, *parts: Any) -> tuple[Any, ...]:
+        with self._together(self._task):
             results: tuple[Any, ...] = self._call(*parts)
             if results is NotImplemented:
                 problem = (

@@ -97,6 +97,7 @@ class StepAttempt(Attempt):
 
     trace_class = Trace  # no plain Python could take the place of a long trace
     step: Step
+    signature: Signature
 
     def __init__(
         self,
@@ -106,10 +107,11 @@ class StepAttempt(Attempt):
         kwargs: dict[str, Any],
         state: tuple[str, ...],
         batch: tuple[str, ...],
+        history: History | None = None,
     ) -> None:
         self._state, self._batch = state, batch
         self._mistake: str | None = None
-        super().__init__(function, options, History(), args, kwargs)
+        super().__init__(function, options, history or History(), args, kwargs)
         if self._mistake:
             raise error(ValueError, f"{self._name}: {self._mistake}", self._definition)
         if self.failure and self.failure.raised and self.failure.deliberate:
@@ -138,7 +140,7 @@ class StepAttempt(Attempt):
                 self._batched.append(self._inputs[id(leaf)])
         self._renewals: dict[Value, Any] = {}
         if not self._state:
-            return result
+            return self._apart(result)
         if len(self._state) == 1:
             try:
                 leaves[self._state[0]][0].match(result)
@@ -149,7 +151,15 @@ class StepAttempt(Attempt):
             self._mistake = f"it must return the new {', '.join(self._state)} first, with the same structure"
             return None
         new = [self._renew(name, *leaves[name], x) for name, x in zip(self._state, result, strict=False)]
-        return type(result)([*new, *result[len(new) :]])
+        rest = [*map(self._apart, result[len(new) :])]
+        return type(result)([*new, *rest])
+
+    def _apart(self, result: Any) -> Any:
+        """With a copy of each array that shares an argument's memory, which may be sharded."""
+        tree, leaves = flatten(result)
+        shared = [type(x) is TracedArray and bool(x.storage.source) and bool(x.dims) for x in leaves]
+        pairs = zip(leaves, shared, strict=True)
+        return tree.build(x.copy() if is_shared else x for x, is_shared in pairs) if any(shared) else result
 
     def _renew(self, name: str, tree: Any, old: list[Any], returned: Any) -> Any:
         try:
@@ -191,17 +201,18 @@ class StepAttempt(Attempt):
                 renewed.setdefault(places[value], None)
             elif found := re.fullmatch(r"_t_out\[(\d+)\]", sources[id(leaf)]):
                 renewed[places[value]] = int(found[1])
-        self.step = replace(step, renewed=renewed)
+        self.step, self.signature = replace(step, renewed=renewed), recipe.signature
         return None
+
+
+def without_jit(fn: Callable[..., Any]) -> tuple[Callable[..., Any], Options]:
+    if isinstance(fn, MethodType) and isinstance(fn.__func__, Jitted):
+        return MethodType(fn.__func__.__wrapped__, fn.__self__), fn.__func__._options
+    return (fn.__wrapped__, fn._options) if isinstance(fn, Jitted) else (fn, Options())
 
 
 def trace_step(fn: Callable[..., Any], args: tuple[Any, ...], state: Any, batch: Any) -> Step:
     if not callable(fn):
         raise error(TypeError, f"expected a function, not {type(fn).__name__}")
-    if isinstance(fn, MethodType) and isinstance(fn.__func__, Jitted):
-        args, fn = (fn.__self__, *args), fn.__func__
-    options = Options()
-    if isinstance(fn, Jitted):
-        options, fn = fn._options, fn.__wrapped__
     names = argument_names("state", state), argument_names("batch", batch)
-    return StepAttempt(fn, options, args, {}, *names).step
+    return StepAttempt(*without_jit(fn), args, {}, *names).step

@@ -87,8 +87,11 @@ class Attempt:
 
     def compiled_variant(self) -> Callable[..., Any]:
         assert self.compiled is not None
+        return self.variant_calling(self.compiled.call)
+
+    def variant_calling(self, native: Callable[..., Any]) -> Callable[..., Any]:
         reader = self._reader
-        call = reader.guards.constant(self.compiled.call)
+        call = reader.guards.constant(native)
         lines, leaves = self._recipe.source(reader.input_names(), call=call, miss=LEAVE)
         named = reader.guards.constant(functools.partial(_out_of_memory, self._name, self._definition))
         # A `try` costs nothing until something is raised.

@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from assay import config
 from assay.compile import Compiled
@@ -19,6 +19,8 @@ from assay.tracing.guards import MISS, on_miss
 from assay.tracing.history import History
 from assay.tracing.jitted import Jitted, Options, definition_of, name_of
 from assay.tracing.limits import VARIANT_LIMIT
+
+Site: TypeAlias = tuple[str, Location | None]  # of a warning, which is given once
 
 
 def make_jitted(function: Callable[..., Any], options: Options) -> Jitted:
@@ -53,7 +55,7 @@ class Dispatcher:
         # Replaced and never changed, so that calls read them without the lock. Newest first.
         self._compiled: tuple[_Variant, ...] = ()
         self._fallbacks: tuple[_Variant, ...] = ()
-        self._warned: set[tuple[str, Location | None]] = set()
+        self._warned: set[Site] = set()
         # By process, because after a fork the parent's lock may be held by a thread that no longer exists.
         self._locks: dict[int, threading.RLock] = {}
 
@@ -90,7 +92,7 @@ class Dispatcher:
     def _add_variant(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Attempt:
         attempt = Attempt(self._function, self._options, self._history, args, kwargs)
         if attempt.compiled is not None:
-            self._announce_host_calls(attempt.compiled)
+            announce_host_calls(self._name, attempt.compiled, self._options.strict, self._warned)
             self._history = attempt.history
             variant = self._variant(attempt.compiled_variant())
             checks = self._jitted._program_checks
@@ -150,7 +152,7 @@ class Dispatcher:
     def _announce_fallback(self, failure: Failure) -> None:
         if self._options.strict:
             raise self._strict_error(failure) from failure.cause
-        self._warn_once(f"{self._name} runs as plain Python: {failure}", failure.site)
+        _warn_once(f"{self._name} runs as plain Python: {failure}", failure.site, self._warned)
 
     def _strict_error(self, failure: Failure) -> Exception:
         message = f"{self._name} can't be compiled, and strict=True forbids plain Python: {failure}"
@@ -164,16 +166,18 @@ class Dispatcher:
                 return error(kind, message)
         return error(RuntimeError, message)
 
-    def _announce_host_calls(self, compiled: Compiled) -> None:
-        for call in compiled.build.host_calls:
-            message = f"{self._name} runs {call.name} as a host call, outside compiled code: {call.reason}"
-            if self._options.strict:
-                raise error(RuntimeError, f"{message}; strict=True forbids that", call.location)
-            where = f" (at {call.location})" if call.location else ""
-            advice = "If it is slow, call it outside the jitted function and pass its result in"
-            self._warn_once(f"{message}{where}. {advice}", (message, call.location))
 
-    def _warn_once(self, message: str, site: tuple[str, Location | None]) -> None:
-        if site not in self._warned:
-            self._warned.add(site)
-            warn(message, site[1])
+def announce_host_calls(name: str, compiled: Compiled, strict: bool, warned: set[Site]) -> None:
+    for call in compiled.build.host_calls:
+        message = f"{name} runs {call.name} as a host call, outside compiled code: {call.reason}"
+        if strict:
+            raise error(RuntimeError, f"{message}; strict=True forbids that", call.location)
+        where = f" (at {call.location})" if call.location else ""
+        advice = "If it is slow, call it outside the jitted function and pass its result in"
+        _warn_once(f"{message}{where}. {advice}", (message, call.location), warned)
+
+
+def _warn_once(message: str, site: Site, warned: set[Site]) -> None:
+    if site not in warned:
+        warned.add(site)
+        warn(message, site[1])

@@ -30,6 +30,10 @@ class History:
     def copy(self) -> History:
         return History(dict(self._layouts), dict(self._first_ints), dict(self._values))
 
+    def of_ints(self) -> History:
+        """With it, the next trace has static sizes, and may hold a scalar to yet another value."""
+        return History(_first_ints=dict(self._first_ints))
+
     def note_array(self, key: Key, array: Array) -> tuple[frozenset[int], bool]:
         """The axes that have had more than one size, and whether one shape has had different strides."""
         strides = tuple(stride // max(array.itemsize, 1) for stride in array.strides)

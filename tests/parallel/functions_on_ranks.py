@@ -1,0 +1,156 @@
+"""Scenarios for `mpiexec`, on `assay.parallel.jit`. The oracle is the same function in plain NumPy."""
+
+import copy
+import tracemalloc
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from scenarios import main, raises
+
+import assay
+from assay import parallel
+from assay.parallel.measuring import measured_cluster
+from assay.parallel.world import world
+
+ranks = world()
+# Links without latency and slow devices make it pay to split even a tiny model.
+LINK = {"latency": 0, "bandwidth": 1e6}
+EAGER_TO_SPLIT = parallel.Cluster(
+    ranks.size, flops=1e6, bandwidth=1e6, cache=0, kernel_seconds=0, within=LINK
+)
+
+
+def close(got, expected):
+    if isinstance(expected, dict):
+        assert got.keys() == expected.keys()
+        got, expected = [*got.values()], [*expected.values()]
+    if isinstance(expected, list | tuple):
+        for x, y in zip(got, expected, strict=True):
+            close(x, y)
+    else:
+        np.testing.assert_allclose(got, expected, 1e-9, 1e-12, strict=True)
+
+
+def descend(weights, x, y, rate):
+    hidden = np.tanh(x @ weights["first"])
+    error = hidden @ weights["second"] - y
+    slopes = {"first": x.T @ (error @ weights["second"].T * (1 - hidden**2)), "second": hidden.T @ error}
+    return {name: w - rate / len(x) * slopes[name] for name, w in weights.items()}, np.mean(error**2)
+
+
+def example(rows=7, width=13):
+    rng = np.random.default_rng(0)
+    weights = {"first": rng.normal(size=(5, width)), "second": rng.normal(size=(width, 3))}
+    return weights, rng.normal(size=(rows, 5)), rng.normal(size=(rows, 3))
+
+
+def split(fn, *args, **roles):
+    return parallel.jit(fn, plan=parallel.search(fn, *args, cluster=EAGER_TO_SPLIT, **roles), **roles)
+
+
+def training():
+    """With a short batch between full ones, and another function that reads the state."""
+    weights, x, y = example()
+    step = split(descend, weights, x, y, 0.1, state="weights", batch=("x", "y"))
+    state, expected, kept = weights, weights, []
+    for rows, rate in [(7, 0.1), (7, 0.05), (2, 0.1), (7, 0.2)]:
+        state, loss = step(state, x[:rows], y[:rows], rate=rate) if rows == 2 else step(state, x, y, rate)
+        expected, wanted = descend(expected, x[:rows], y[:rows], rate)
+        close(loss, wanted)
+        kept.append((state, expected))
+    for earlier, wanted in kept:  # no later call has changed them
+        close(parallel.gather(earlier), wanted)
+    close(weights, example()[0])
+    predict = parallel.jit(lambda weights, x: (np.tanh(x @ weights["first"]), weights["second"].T), batch="x")
+    close(predict(state, x), (np.tanh(x @ expected["first"]), expected["second"].T))
+    if ranks.size > 1:
+        assert len({(x.mesh, x.layout) for each, _ in kept for x in [each["first"]]}) == 1
+        assert state["first"].local.size < state["first"].size and state["first"].local.base is None
+        for misuse in (np.asarray, np.sum, lambda x: x + 1, lambda x: x[0]):
+            with raises(TypeError, r"assay\.parallel\.gather"):
+                misuse(state["first"])
+        close(parallel.gather(copy.deepcopy(state)), expected)
+
+
+@dataclass
+class Model:
+    weights: np.ndarray
+    frozen: np.ndarray
+    steps: np.ndarray
+
+
+def in_place():
+    def update(model, x, turn):
+        model.weights[...] -= x.T @ (x @ (model.weights * model.frozen)) / (turn + 10)
+        return Model(model.weights, model.frozen, model.steps + 1)
+
+    weights, x, _ = example()
+    model = Model(weights["first"], weights["first"] ** 2, np.zeros((), np.int64))
+    expected, step = copy.deepcopy(model), split(update, model, x, 0, state="model", batch="x")
+    given, before = model, assay.stats()["traces"]
+    for turn in range(5):
+        earlier, model, expected = model, step(model, x, turn), update(expected, x, turn)
+        if turn == 0:
+            close(given.weights, expected.weights)  # as in NumPy
+        else:
+            assert model.weights is earlier.weights and model.frozen is earlier.frozen
+    assert assay.stats()["traces"] - before <= 3
+    close(vars(parallel.gather(model)), vars(expected))
+
+
+def changes_and_draws():
+    """A changed closure gives the new answer, and all ranks see one draw."""
+    rng, twin, scale = np.random.default_rng(ranks.rank), np.random.default_rng(0), 1
+
+    def noisy(w, x):
+        return w + x.T @ (x + rng.standard_normal((7, 5))) * scale
+
+    w, x = np.ones((5, 5)) * (1 + ranks.rank), example()[1]  # rank 0's state counts
+    step, expected = split(noisy, w, x, state="w", batch="x"), np.ones((5, 5))
+    with warnings.catch_warnings(action="ignore"):  # of the host call
+        for scale in (1, 1, 2):
+            w, expected = step(w, x), expected + x.T @ (x + twin.standard_normal((7, 5))) * scale
+    close(parallel.gather(w), expected)
+
+
+def shared_errors():
+    """What all ranks raise alike can be caught, and the job goes on."""
+    table, index = np.arange(24.0).reshape(8, 3), np.array([0, 1, 2, 3, 7])
+    look_up = split(lambda table, index: table[index].sum(0), table, index, batch="index")
+    for _ in range(2):
+        with raises(IndexError, "out of"):
+            look_up(table, index + 1)
+        close(look_up(table, index), table[index].sum(0))
+    plan = parallel.search(np.negative, table, cluster=EAGER_TO_SPLIT)
+    with raises(ValueError, "graph"):
+        parallel.jit(lambda x: x + 1, plan=plan)(table)
+    with raises(ValueError, "devices"):
+        parallel.jit(np.negative, plan=parallel.search(np.negative, table, cluster=parallel.Cluster(5)))
+    if ranks.size > 1:
+        with raises(ValueError, "x differs between rank 0 and rank 1"):
+            parallel.jit(lambda x: x.sum(), batch="x")(table + ranks.rank)
+        with raises(
+            RuntimeError, r"rank 0 has x of type f64\[8, 3\], where rank 1 has x of type f64\[7, 3\]"
+        ):
+            parallel.jit(lambda x: x.sum(), batch="x")(table[ranks.rank :])
+
+
+def searched():
+    """A plan from measurements. A wide layer's weights are split, and the ranks keep only their parts."""
+    weights, x, y = example(rows=8, width=1 << 16)
+    step, expected = parallel.jit(descend, state="weights", batch=("x", "y")), weights
+    state = weights
+    for _ in range(2):
+        (state, loss), (expected, wanted) = step(state, x, y, 1e-5), descend(expected, x, y, 1e-5)
+    np.testing.assert_allclose(loss, wanted)
+    tracemalloc.start()
+    state, _ = step(state, x, y, 0.0)
+    assert tracemalloc.get_traced_memory()[0] < 0.6 * sum(w.nbytes for w in weights.values())
+    tracemalloc.stop()
+    np.testing.assert_allclose(parallel.gather(state)["first"], expected["first"], atol=1e-9)
+    assert len(set(ranks.everyone(measured_cluster()))) == 1 and measured_cluster().devices == ranks.size
+
+
+if __name__ == "__main__":
+    main(globals())
