@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import starmap
 from typing import Any
 
@@ -18,9 +17,8 @@ from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR, SeedGenerator
 from keras.src.regularizers import Regularizer
 
 from keras_assay.src.layer import BackendLayer
-from keras_assay.tensor import Tensor
 
-_PLAIN = frozenset([bool, int, float, str, type(None)])
+_PLAIN = frozenset([int, float, str])
 _PARTS = (BackendLayer, KerasVariable, Optimizer, LearningRateSchedule, Loss, Metric, Regularizer)
 _PARTS += (SeedGenerator, DTypePolicy)  # type: ignore[assignment]
 # Keras and the back end change these as they go, and no step reads them.
@@ -39,8 +37,8 @@ class Settings:
 
     def __init__(self, model: Any) -> None:
         self._globals, self._seeds = _globals(), None
-        self._attributes: list[tuple[dict[str, Any], str, Any]] = []
-        self._sequences: list[tuple[Any, list[Any]]] = []
+        self._items: list[tuple[Any, Any, Any]] = []  # a container, a key in it, and what was there
+        self._lengths: list[tuple[Any, int]] = []
         pending, seen = [model], set()
         while pending:
             holder = pending.pop()
@@ -48,21 +46,20 @@ class Settings:
                 continue
             seen.add(id(holder))
             if isinstance(holder, _PARTS):
-                found = vars(holder)
-                items = [(found, name, x) for name, x in found.items() if name not in _BOOK_KEEPING]
-                self._attributes += [item for item in items if _is_watched(item[2])]
-                pending += [x for _, _, x in items]
-            elif isinstance(holder, list | tuple) and len(holder) <= _LONGEST:
-                parts = [x for x in holder if isinstance(x, _PARTS)]
-                self._sequences += [(holder, list(holder))] * bool(parts)
-                pending += [x for x in holder if isinstance(x, (*_PARTS, list, tuple))]
-            elif isinstance(holder, dict) and len(holder) <= _LONGEST:
-                pending += [x for x in holder.values() if isinstance(x, _PARTS)]
+                holder = vars(holder)
+                keys: Iterable[Any] = holder.keys() - _BOOK_KEEPING
+            elif isinstance(holder, list | tuple | dict) and len(holder) <= _LONGEST:
+                keys = holder if isinstance(holder, dict) else range(len(holder))
+                self._lengths.append((holder, len(holder)))
+            else:
+                continue
+            self._items += [(holder, key, holder[key]) for key in keys]
+            pending += [holder[key] for key in keys]
 
     def note_trace(self, variables: Sequence[Any]) -> None:
         """What the trace has set itself, such as a layer's latest output, is no setting."""
-        self._attributes = [item for item in self._attributes if _is_same(*item)]
-        self._sequences = [item for item in self._sequences if _has_same_items(*item)]
+        self._items = [item for item in self._items if _is_same(*item)]
+        self._lengths = [(holder, length) for holder, length in self._lengths if len(holder) == length]
         seeds = _global_seeds()
         self._seeds = seeds if seeds and any(x is seeds.state for x in variables) else None
 
@@ -70,22 +67,17 @@ class Settings:
         return (
             self._globals == _globals()
             and self._seeds in (None, _global_seeds())
-            and all(starmap(_is_same, self._attributes))
-            and all(starmap(_has_same_items, self._sequences))
+            and all(len(holder) == length for holder, length in self._lengths)
+            and all(starmap(_is_same, self._items))
         )
 
 
-def _is_same(attributes: dict[str, Any], name: str, old: Any) -> bool:
-    new = attributes.get(name)
+def _is_same(holder: Any, key: Any, old: Any) -> bool:
+    try:
+        new = holder[key]
+    except LookupError:
+        return False
     return new is old or (type(new) is type(old) and type(old) in _PLAIN and new == old)
-
-
-def _has_same_items(sequence: Any, old: list[Any]) -> bool:
-    return len(sequence) == len(old) and all(map(operator.is_, sequence, old))
-
-
-def _is_watched(value: Any) -> bool:
-    return type(value) in _PLAIN or callable(value) or isinstance(value, (*_PARTS, Tensor, tuple))
 
 
 def _globals() -> tuple[Any, ...]:

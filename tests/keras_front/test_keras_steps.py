@@ -24,11 +24,11 @@ def regression(*before, **options):
 class Scale(layers.Layer):
     def __init__(self):
         super().__init__()
-        self.factor = 2.0
+        self.factor, self.options = 2.0, {"signs": [1]}
 
     def call(self, x):
         self.latest = x
-        return x * self.factor
+        return x * self.factor * self.options["signs"][0]
 
 
 def test_two_programs_serve_every_batch_size(counted):
@@ -66,6 +66,20 @@ def test_a_changed_attribute_gives_the_new_answer(counted):
         assert_allclose(model.predict_on_batch(X), factor * X.sum(1, keepdims=True), atol=1e-5)
         model(X)  # which sets `latest`
     assert counted("traces") == 2
+    scale.options["signs"][0] = -1
+    assert_allclose(model.predict_on_batch(X), -5 * X.sum(1, keepdims=True), atol=1e-5)
+
+
+def test_epochs_and_callbacks_need_no_new_trace(counted, tmp_path):
+    model, callbacks = regression(layers.Dropout(0.1), Scale(), metrics=["mae"]), keras.callbacks
+    hooks = [
+        callbacks.ModelCheckpoint(tmp_path / "model.weights.h5", save_weights_only=True),
+        callbacks.ReduceLROnPlateau(patience=0),
+        callbacks.LambdaCallback(on_epoch_end=lambda *_: (model(X), model.predict(X, verbose=0))),
+    ]
+    for _ in range(2):
+        model.fit(X, Y, epochs=3, validation_data=(X, Y), callbacks=hooks, verbose=0)
+    assert counted("traces") == 3
 
 
 def test_freezing_and_the_learning_rate_take_effect(counted):
