@@ -10,7 +10,10 @@ from scenarios import main, raises
 
 import assay
 from assay import parallel
+from assay.ir.layouts import Split, canonical
 from assay.parallel.measuring import measured_cluster
+from assay.parallel.searching import search_step
+from assay.parallel.step import trace_step
 from assay.parallel.world import world
 
 ranks = world()
@@ -46,7 +49,11 @@ def example(rows=7, width=13):
 
 
 def split(fn, *args, **roles):
-    return parallel.jit(fn, plan=parallel.search(fn, *args, cluster=EAGER_TO_SPLIT, **roles), **roles)
+    """With the best plan among those that split the last axis of all state."""
+    step, mesh = trace_step(fn, args, roles.get("state", ()), roles["batch"]), (ranks.size,)
+    shapes = {k: shape for k in step.renewed if (shape := step.graph.inputs[k].shape)}
+    layouts = {k: canonical(shape, (Split(len(shape) - 1),), mesh) for k, shape in shapes.items()}
+    return parallel.jit(fn, plan=search_step(step, EAGER_TO_SPLIT, mesh=mesh, state_layouts=layouts), **roles)
 
 
 def training():
