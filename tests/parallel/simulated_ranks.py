@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from assay.compile import compile_graph
-from assay.interpret import run_node
+from assay.interpret import interpret, run_node
 from assay.ir.graph import GraphBuilder
 from assay.ir.layouts import Partial, bounds, group
 from assay.ir.regions import copy_nodes
 from assay.ir.verify import verify
 from assay.ops import Collective
-from assay.transforms.shard import partition
+from assay.transforms.shard import partition, route
 
 COMBINE = {
     "sum": np.add.reduce,
@@ -19,6 +19,20 @@ COMBINE = {
     "min": np.minimum.reduce,
     "first": lambda parts: parts[0],
 }
+
+
+def check(graph, assignment, arrays, compiled=False, tolerance=1e-10):
+    """The ranks must give what the interpreter does for the whole graph."""
+    for got, wanted in zip(
+        simulate(graph, assignment, arrays, compiled), interpret(graph, arrays), strict=True
+    ):
+        np.testing.assert_allclose(got, wanted, tolerance, tolerance, strict=True)
+
+
+def collectives(graph, assignment):
+    """Each with the value that it moves."""
+    moves = ((x, route(x.type, old, new, assignment.mesh)) for x, old, new in assignment.transfers(graph))
+    return [(x, move) for x, each in moves for move in each if not move.is_local]
 
 
 def simulate(graph, assignment, arrays, compiled=False):

@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 from random_dags import random_assignment
-from simulated_ranks import simulate
+from simulated_ranks import check, simulate
 
-from assay.interpret import interpret
 from assay.ir.graph import Op
 from assay.ir.layouts import SUM, Split, replicated
 from assay.ir.regions import all_nodes
@@ -47,6 +46,12 @@ CASES = {
     "where": (2, graph("c: bool[5, 2], x: f64[5, 2], s: f64", "elementwise(c, x, s, function='where')")),
     "subtract": (3, graph("x: i32[5, 2], y: i32[5, 2]", "elementwise(x, y, function='subtract')")),
     "add a number": (1, graph("x: f64[5], y: f64", "elementwise(x, y, function='add')")),
+    "scale": (1, graph("x: f64", "k = constant(value=f64(3))", "elementwise(x, k, function='divide')")),
+    "divide by a sum": (
+        0,
+        graph("x: f64", "k = constant(value=f64(3))", "elementwise(k, x, function='divide')"),
+    ),
+    "any factor": (0, graph("x: f64, k: f64", "elementwise(x, k, function='multiply')")),
     "guarded": (1, graph("x: f64[5], y: f64", "guarded(x, y, function='multiply')")),
     "convert": (2, graph("x: f64[5, 2]", "convert(x, dtype=f32)")),
     "bitcast": (1, graph("x: f64[5]", "bitcast(x, dtype=i64)")),
@@ -167,11 +172,6 @@ def sample(graph, rng):
         np.asarray(x > 2 if dtype.kind == "b" else x).astype(dtype.numpy)
         for x, (dtype, _) in zip(arrays, shapes, strict=True)
     ]
-
-
-def check(graph, assignment, arrays):
-    for got, wanted in zip(simulate(graph, assignment, arrays), interpret(graph, arrays), strict=True):
-        np.testing.assert_allclose(got, wanted, 1e-12, 1e-12, strict=True, err_msg=str(assignment))
 
 
 def test_every_op_has_a_rule_or_a_reason():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +11,10 @@ import numpy as np
 
 from assay.ir.dtypes import BOOL, DType
 from assay.ir.graph import Array, Op, TensorType, Value
-from assay.ir.layouts import Way
+from assay.ir.layouts import SUM, Way
+from assay.ops.creation import Constant
 from assay.ops.derivatives import DERIVATIVES, Term
+from assay.ops.movement import View
 from assay.records import dataclass
 
 if TYPE_CHECKING:
@@ -78,6 +81,14 @@ FUNCTIONS: dict[str, Function] = {
 }
 
 
+def is_ordinary_number(x: Value) -> bool:
+    """Whether all elements are one constant that is finite and not 0."""
+    while x.node and isinstance(x.node.op, View):
+        x = x.node.inputs[0]
+    op = x.node.op if x.node else None
+    return isinstance(op, Constant) and op.value.size == 1 and 0 < abs(op.value.item()) < math.inf
+
+
 @dataclass(frozen=True)
 class Elementwise(Op):
     name = "elementwise"
@@ -126,9 +137,14 @@ class Elementwise(Op):
 
     def ways(self, s: Sharding) -> Iterator[Way]:
         yield from s.along()
-        # A product passes on no partial sum: a part that is 0, times infinity, would make a NaN.
         if self.function in ("add", "subtract", "negative") and len({x.shape for x in s.node.inputs}) == 1:
             yield s.linear()
+        # So that a loop can add up means. Other factors may be infinite, and a part that is 0 would give NaN.
+        if self.function in ("multiply", "divide") and not s.node.output.shape:
+            if is_ordinary_number(s.node.inputs[1]):
+                yield Way((SUM, None), (SUM,))
+            elif self.function == "multiply" and is_ordinary_number(s.node.inputs[0]):
+                yield Way((None, SUM), (SUM,))
 
 
 @dataclass(frozen=True)

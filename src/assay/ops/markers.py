@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -12,9 +11,7 @@ import numpy as np
 from assay.ir.graph import Array, Graph, Op, TensorType, Value
 from assay.ir.regions import active_outputs, copy_nodes
 from assay.ir.size import Symbol
-from assay.ops.creation import Constant
-from assay.ops.elementwise import Elementwise
-from assay.ops.movement import View
+from assay.ops.elementwise import Elementwise, is_ordinary_number
 from assay.records import dataclass
 
 if TYPE_CHECKING:
@@ -69,18 +66,10 @@ class Guarded(Marker, Elementwise):
     def expand(self, b: Emitter, *inputs: Value) -> Sequence[Value]:
         x, y = inputs
         plain = b.apply(self.function, x, y)
-        if any(map(_is_ordinary_number, inputs)) or (x is y and self.function == "multiply"):
+        if any(map(is_ordinary_number, inputs)) or (x is y and self.function == "multiply"):
             return [plain]
         vanishes = b.apply("equal", y, 0) if self.function == "multiply" else b.apply("isinf", y)
         return [b.apply("where", b.apply("bitwise_or", b.apply("equal", x, 0), vanishes), 0, plain)]
-
-
-def _is_ordinary_number(x: Value) -> bool:
-    """Whether all elements are one constant that is finite and not 0."""
-    while x.node and isinstance(x.node.op, View):
-        x = x.node.inputs[0]
-    op = x.node.op if x.node else None
-    return isinstance(op, Constant) and op.value.size == 1 and 0 < abs(op.value.item()) < math.inf
 
 
 @dataclass(frozen=True)

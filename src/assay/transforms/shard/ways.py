@@ -12,18 +12,22 @@ from assay.ir.dtypes import BOOL
 from assay.ir.graph import Graph, Node, Value
 from assay.ir.layouts import FIRST, SUM, RegionWay, Role, Way
 from assay.ir.regions import all_nodes
-from assay.ops import Gather, HostCall, Require, Scatter
+from assay.ops import Elementwise, Gather, HostCall, Require, Scatter
 from assay.ops.sharding import Sharding
 from assay.transforms.shard.choices import whole_way
 from assay.transforms.shard.propagation import propagate
 
 
 def ways_by_node(nodes: Iterable[Node]) -> dict[Node, tuple[Way, ...]]:
-    """Equal ops on equal types are asked once, unless the answer depends on what makes their inputs."""
+    """Equal ops on equal types are asked once, unless the answer depends on what makes their inputs.
+
+    Host calls are not compared, as their functions need not be hashable.
+    """
     known: dict[Hashable, tuple[Way, ...]] = {}
     found = {}
     for node in nodes:
-        is_alone = isinstance(node.op, Gather | Scatter | HostCall)  # a host function need not be hashable
+        is_number = isinstance(node.op, Elementwise) and not node.output.shape
+        is_alone = is_number or isinstance(node.op, Gather | Scatter | HostCall)
         key = node if is_alone else (node.op, *((x.dtype, x.shape) for x in node.inputs))
         found[node] = known.get(key) or known.setdefault(key, _ways_of(node))
     return found
