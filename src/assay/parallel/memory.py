@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import bisect
-import functools
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from assay.ir.graph import Value
-from assay.parallel.sites import Sites
 from assay.parallel.solve.problem import Table
 from assay.parallel.tables import Tables
 
@@ -22,25 +20,9 @@ class Holding(NamedTuple):
     last: int
 
 
-@functools.lru_cache(maxsize=1)
-def _lifetimes(sites: Sites) -> list[list[tuple[int, Value, int, int]]]:
-    """For each site, the number, value and lifetime of each result that takes memory."""
-    graph, fusion = sites.step.graph, sites.fusion
-    found = [[(0, x, 0, len(graph.nodes))] for x in graph.inputs]
-    for position, node in enumerate(graph.nodes):
-        found.append(
-            [
-                (k, x, position, position if x in sites.kept else fusion.last_use.get(x, position))
-                for k, x in enumerate(node.outputs)
-                if x in fusion.stored and x not in sites.in_place
-            ]
-        )
-    return found + [[]] * (len(sites.sites) - len(found))
-
-
 def holdings(tables: Tables, picks: Sequence[int]) -> Iterator[Holding]:
     sites = tables.sites
-    for kind, pick, results in zip(sites.kinds, picks, _lifetimes(sites), strict=True):
+    for kind, pick, results in zip(sites.kinds, picks, sites.lifetimes, strict=True):
         for k, value, first, last in results:
             yield Holding(value, tables.site_bytes[kind][k][pick], first, last)
     for edge in sites.edges:
@@ -74,7 +56,7 @@ def priced(
         return bisect.bisect_right(positions, last) - bisect.bisect_left(positions, first)
 
     singles, pairs = [], []
-    for kind, results in zip(sites.kinds, _lifetimes(sites), strict=True):
+    for kind, results in zip(sites.kinds, sites.lifetimes, strict=True):
         counts = tuple((k, count(first, last)) for k, _, first, last in results)
         if (kind, counts) not in known:
             size = sum(n * tables.site_bytes[kind][k] for k, n in counts)

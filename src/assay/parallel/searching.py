@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import math
 import numbers
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from assay.dump import Dump
 from assay.errors import error
-from assay.ir.layouts import Layout, Mesh
+from assay.ir.layouts import Layout, Mesh, shard_bytes
 from assay.parallel.cluster import Cluster
 from assay.parallel.dot import to_dot
 from assay.parallel.fitting import Fitting, evaluate
@@ -31,6 +33,18 @@ _UNTIED_SITES_A_SECOND = 1500  # times meshes: a larger graph is searched only w
 _QUICK_ENTRIES = 5e7
 
 
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """A large step makes millions of objects and little garbage, so collecting would take a third longer."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def search(
     fn: Callable[..., Any],
     *args: Any,
@@ -46,7 +60,10 @@ def search(
     """
     started = time.monotonic()
     check_options(cluster, time_limit)
-    return search_step(trace_step(fn, args, state, batch), cluster, time_limit=time_limit, started=started)
+    with collector_paused():
+        return search_step(
+            trace_step(fn, args, state, batch), cluster, time_limit=time_limit, started=started
+        )
 
 
 def check_options(cluster: Any, time_limit: Any) -> None:
@@ -59,6 +76,7 @@ def check_options(cluster: Any, time_limit: Any) -> None:
         raise error(ValueError if is_number else TypeError, problem)
 
 
+@collector_paused()
 def search_step(
     step: Step,
     cluster: Cluster,
@@ -79,7 +97,7 @@ def search_step(
     dump = Dump("plan")
     try:
         meshes = [mesh] if mesh else meshes_of(cluster)
-        found = _Search(Sites(step, state_layouts or {}), cluster, meshes, state_layouts or {})
+        found = _Search(step, cluster, meshes, state_layouts or {})
         if data_parallel:
             found.best = found.baseline
         else:
@@ -102,9 +120,9 @@ def meshes_of(cluster: Cluster) -> list[Mesh]:
 
 
 class _Search:
-    def __init__(
-        self, sites: Sites, cluster: Cluster, meshes: list[Mesh], fixed: Mapping[int, Layout]
-    ) -> None:
+    def __init__(self, step: Step, cluster: Cluster, meshes: list[Mesh], fixed: Mapping[int, Layout]) -> None:
+        self._began = time.monotonic()
+        sites = Sites(step, fixed)
         self.sites, self.cluster, self.meshes = sites, cluster, meshes
         self.tables = {meshes[0]: Tables(sites, cluster, meshes[0])}
         renewed = sites.step.renewed
@@ -124,15 +142,15 @@ class _Search:
 
     def run(self, started: float, time_limit: float) -> None:
         deadline = started + _SHARE_FOR_SOLVING * time_limit
-        ties, longest = find_ties(self.sites), 0.0
+        ties, longest = find_ties(self.sites), 0.0  # and a guess at the seconds that another mesh takes
         for mesh in self.meshes:
             now = time.monotonic()
             if mesh not in self.tables:
-                if now + longest > deadline and self.best:
+                if now + longest > deadline:
                     return
                 self.tables[mesh] = Tables(self.sites, self.cluster, mesh)
             self._solve(mesh, ties, Effort(deadline, most_entries=_QUICK_ENTRIES, uses_highs=False))
-            longest = max(longest, (time.monotonic() - now) * (3 if len(mesh) == 1 else 1))
+            longest = time.monotonic() - (now if len(mesh) > 1 else self._began)
         if len(self.sites.sites) * len(self.meshes) <= _UNTIED_SITES_A_SECOND * time_limit:
             ties = []
         bounds = self.tied_bounds if ties else self.bounds
@@ -153,7 +171,9 @@ class _Search:
     def plan(self) -> Plan:
         bound = min(self.cutoff, *self.bounds.values())
         if self.best is None:
-            raise error(MemoryError, too_large(self.smallest, self.cluster, is_proven=bound == math.inf))
+            inputs = sum(shard_bytes(x.type, (), ()) for x in self.sites.step.graph.inputs)
+            is_proven = bound == math.inf or inputs > self.cluster.devices * self.cluster.memory
+            raise error(MemoryError, too_large(self.smallest, self.cluster, is_proven))
         baseline = self.baseline.ticks if self.baseline.peak <= self.cluster.memory else math.inf
         tied = sum(self.tied_bounds[mesh] >= self.cutoff for mesh in self.meshes)
         return make_plan(self.best, self.by_batch, baseline, bound, (tied, len(self.meshes)))

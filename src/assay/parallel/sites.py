@@ -6,6 +6,7 @@ several users is kept, so that they share a collective. Sites of one *kind* have
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from typing import Literal, NamedTuple
@@ -101,6 +102,21 @@ class Sites:
             if ways[1:] or any(ways[0].results):  # else it is replicated, from which all layouts are free
                 for k, x in enumerate(node.outputs):
                     self._connect(x, Port(self.first_node + position, -1 - k), users[x], position)
+
+    @functools.cached_property
+    def lifetimes(self) -> list[list[tuple[int, Value, int, int]]]:
+        """The number, value, and first and last position of each result of each site that takes memory."""
+        graph, fusion = self.step.graph, self.fusion
+        found = [[(0, x, 0, len(graph.nodes))] for x in graph.inputs]
+        for position, node in enumerate(graph.nodes):
+            found.append(
+                [
+                    (k, x, position, position if x in self.kept else fusion.last_use.get(x, position))
+                    for k, x in enumerate(node.outputs)
+                    if x in fusion.stored and x not in self.in_place
+                ]
+            )
+        return found + [[]] * (len(self.sites) - len(found))
 
     def _input(self, k: int, x: Value, fixed: Layout | None) -> Site:
         if k in self.step.renewed and x.shape:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,7 +40,8 @@ class Tables:
         self._layouts: list[tuple[Layout, ...]] = []
         self._ports: dict[Port, int] = {}
         self._routes: dict[tuple[int, int, object], _Routes] = {}
-        self._moves: dict[tuple[TensorType, int, int, bool, bool], Table] = {}
+        self._known: dict[tuple[Layout, Layout, object], list[tuple[Any, ...]]] = {}
+        self._edges: dict[Hashable, Table] = {}
         # A site that is no node has one "input", its layout.
         self.choices: list[Sequence[Choice]] = []
         for site in sites.examples:
@@ -64,10 +65,15 @@ class Tables:
 
     def moves(self, edge: EdgeKind) -> Table:
         """The ticks from each choice of the source to each of the target."""
-        key = edge.type, self.list_number(edge.source), self.list_number(edge.target), *edge[3:5]
-        found = self._moves.get(key)  # type: ignore[arg-type]
+        return self._shared(self._move_ticks, edge, edge.can_wait)
+
+    def _shared(self, make: Callable[[EdgeKind], Table], edge: EdgeKind, flag: bool) -> Table:
+        """Many kinds of edge have equal tables."""
+        ends = self.list_number(edge.source), self.list_number(edge.target)
+        key = make.__name__, edge.type.shape, edge.type.dtype.size, ends, edge.is_stored, flag
+        found = self._edges.get(key)
         if found is None:
-            found = self._moves[key] = self._move_ticks(edge)  # type: ignore[index]
+            found = self._edges[key] = make(edge)
         return found
 
     def least_work(self) -> float:
@@ -90,12 +96,12 @@ class Tables:
 
     @functools.cached_property
     def edge_bytes(self) -> list[Table]:
-        found = []
-        for edge in self.sites.edge_kinds:
-            before, after = (self.costs.bytes(edge.type, self.layouts(p)) for p in (edge.source, edge.target))
-            stays = before[:, None] * (edge.is_handed_over and edge.is_stored)
-            found.append(np.where(self._routes_of(edge).is_remote, after, stays))
-        return found
+        return [self._shared(self._held_bytes, edge, edge.is_handed_over) for edge in self.sites.edge_kinds]
+
+    def _held_bytes(self, edge: EdgeKind) -> Table:
+        before, after = (self.costs.bytes(edge.type, self.layouts(p)) for p in (edge.source, edge.target))
+        stays = before[:, None] * (edge.is_handed_over and edge.is_stored)
+        return np.where(self._routes_of(edge).is_remote, after, stays)
 
     def _choices(self, site: Site) -> Sequence[Choice]:
         options, mesh, x = self.sites.options, self.mesh, site.value
@@ -153,11 +159,7 @@ class Tables:
         self._routes[*numbers, edge.type.shape if _has_units((*sources, *targets)) else None] = found
         return found
 
-    @functools.cached_property
-    def _known(self) -> dict[tuple[Layout, Layout, object], list[tuple]]:
-        return {}
-
-    def _collectives(self, type: TensorType, source: Layout, target: Layout) -> list[tuple]:
+    def _collectives(self, type: TensorType, source: Layout, target: Layout) -> list[tuple[Any, ...]]:
         key = source, target, type.shape if _has_units((source, target)) else None
         if key not in self._known:
             self._known[key] = []

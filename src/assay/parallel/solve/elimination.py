@@ -18,7 +18,7 @@ class _Factor(NamedTuple):
 
 
 def elimination_order(problem: Problem, largest: int) -> tuple[list[int], float]:
-    """A greedy order, and the entries of all its tables, or infinity if one has over `largest`.
+    """A greedy order, and about how many entries its tables have, if none may have over `largest`.
 
     The next variable is the one that joins the fewest pairs of values that were apart.
     """
@@ -44,7 +44,7 @@ def elimination_order(problem: Problem, largest: int) -> tuple[list[int], float]
             continue
         del ranks[v]
         order.append(v)
-        work += math.inf if fill == math.inf else entries
+        work += min(entries, largest)
         for a in near[v]:
             near[a].remove(v)
             if fill < math.inf:  # else its bucket is cut up, and joins only some of them

@@ -14,29 +14,32 @@ from assay.parallel.solve.reductions import Reduction
 class Effort(NamedTuple):
     """What a solver may spend."""
 
-    deadline: float = math.inf  # by `time.monotonic`; the first guess is made even after it
-    largest_table: int = 1 << 23
-    most_entries: float = 4e8  # of all the tables of an exact elimination
-    guess_table: int = 1 << 13  # the largest table of the first guess
+    deadline: float = math.inf  # by `time.monotonic`; the first elimination runs even after it
+    largest_tables: tuple[int, ...] = (1 << 17, 1 << 20, 1 << 23)  # an elimination is tried with each
+    most_entries: float = 4e8  # of all the tables of a later elimination
     uses_highs: bool = True
 
 
 def solve(problem: Problem, effort: Effort, cutoff: float = math.inf) -> Solution:
-    """Stops as soon as it is proven that nothing costs less than `cutoff`."""
+    """Stops as soon as it is proven that nothing costs less than its picks, or than `cutoff`."""
     reduction = Reduction(problem)
     core, cutoff = reduction.core, cutoff - reduction.offset
-    order, work = elimination_order(core, effort.largest_table)
-    picks, bound = eliminate(core, order, effort.guess_table, math.inf)
-    assert picks is not None
-    cost = core.cost(picks)
-    if bound < min(cost, cutoff):
-        if work <= effort.most_entries:
-            found = eliminate(core, order, effort.largest_table, effort.deadline)
-        elif effort.uses_highs:
-            found = solve_program(core, min(cost, cutoff), effort.deadline)
-        else:
-            found = Solution(None, bound)
+    best: list[int] = []
+    cost, bound = math.inf, -math.inf
+
+    def is_settled_by(found: Solution) -> bool:
+        nonlocal best, cost, bound
+        if found.picks is not None and (own := core.cost(found.picks)) < cost:
+            best, cost = found.picks, own
         bound = max(bound, found.bound)
-        if found.picks is not None and core.cost(found.picks) < cost:
-            picks = found.picks
-    return Solution(reduction.expand(picks), bound + reduction.offset)
+        return bound >= min(cost, cutoff)
+
+    for k, largest in enumerate(effort.largest_tables):
+        order, entries = elimination_order(core, largest)
+        if k and entries > effort.most_entries:
+            break
+        if is_settled_by(eliminate(core, order, largest, effort.deadline if k else math.inf)):
+            break
+    if bound < min(cost, cutoff) and effort.uses_highs:
+        is_settled_by(solve_program(core, min(cost, cutoff), effort.deadline))
+    return Solution(reduction.expand(best), bound + reduction.offset)

@@ -80,10 +80,12 @@ def _path(shape: tuple[int, ...], source: Layout, target: Layout, mesh: Mesh) ->
                 heapq.heappush(queue, (cost + traffic, next(order), there, (*steps, step)))
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def _share(layout: Layout, mesh: Mesh) -> float:
     return 1 / math.prod(parts for place, parts in zip(layout, mesh, strict=True) if isinstance(place, Split))
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def _kind(shape: tuple[int, ...], here: Layout, there: Layout, dimension: int, mesh: Mesh) -> str | None:
     """The one move between two layouts, if there is one."""
     rests = [canonical(shape, (*x[:dimension], None, *x[dimension + 1 :]), mesh) for x in (here, there)]
