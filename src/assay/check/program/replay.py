@@ -15,7 +15,7 @@ from assay.ir.graph import Array, Graph, GraphBuilder, Node, Op, Value, map_regi
 from assay.ir.regions import all_nodes
 from assay.ir.signature import Signature
 from assay.ir.size import Dim, Symbol, as_symbol, evaluate
-from assay.ops import HostCall, NativeCall, Require
+from assay.ops import Exchange, HostCall, NativeCall, Require
 
 KEPT_BYTES = 128 << 20
 _PYTHON_TYPES = {"array": np.ndarray, "scalar": np.generic, "float": float, "int": int, "bool": bool}
@@ -163,7 +163,7 @@ class Call:
     ) -> None:
         self.graph, self.signature, self.args, self.sizes = graph, signature, args, sizes
         self.answers: dict[tuple[Site, int], Answer] = {}  # by the number of earlier calls at the site
-        self._room = _Room()
+        self._room, self._exchanged = _Room(), _Room()  # summed gradients are as large as the weights again
         self._updated = [x.into for x in signature.results if x.into is not None and not x.is_fresh]
         pairs = zip(graph.inputs, args, strict=False)
         self.inputs: list[Any] = [np.asarray(x, value.dtype.numpy) for value, x in pairs]
@@ -190,7 +190,7 @@ class Call:
     def record(self, site: Site, turn: int, results: Sequence[Any], is_sure: bool) -> Answer:
         kept: list[Readable] = []
         for x in map(np.asarray, results):
-            copy = self._room.copy_of(x)
+            copy = (self._exchanged if isinstance(site.op, Exchange) else self._room).copy_of(x)
             kept.append(
                 Pieces(self._room, None, x.shape, f"the result of {site.op.title}") if copy is None else copy
             )
