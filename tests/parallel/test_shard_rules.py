@@ -214,6 +214,20 @@ def test_an_uneven_batch_stays_in_place_through_a_reshape():
     assert not assignment.transfers(case)
 
 
+def test_images_are_not_split_in_space_but_their_flattened_features_are():
+    case = graph(
+        "x: f64[2, 8, 3], w: f64[3, 3, 4], dense: f64[24, 5]",
+        "c = conv(x, w, shape=(6,), strides=(1,), dilations=(1,), before=(0,), groups=1)",
+        "t = elementwise(c, function='tanh')",
+        "r = reshape(t, shape=(2, 24))",
+        "matmul(r, dense)",
+    )
+    options = Options(case, [0])
+    of_tanh, of_matmul = ({x.results[0][0] for x in options.choices(node, (2,))} for node in case.nodes[1::2])
+    assert of_tanh == {None, Split(0), Split(2)}
+    assert of_matmul == {None, Split(0), Split(1), SUM}
+
+
 def test_a_value_is_moved_once_for_all_its_users():
     lines = [
         "s = reduce(x, kind='sum', axes=(0,))",

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, cast
 
-from assay.ir.graph import Graph, Node, TensorType, Value
+from assay.ir.graph import Graph, Node, Value
 from assay.ir.layouts import Layout, Mesh, RegionWay, Role, Split, Way, canonical, is_consistent
 from assay.transforms.shard.routes import route
 
@@ -50,9 +51,11 @@ class Assignment(NamedTuple):
         return found
 
 
-def layout_of(type: TensorType, roles: Sequence[Role], blocks: Sequence[int], mesh: Mesh) -> Layout | None:
+@functools.lru_cache(maxsize=1 << 14)
+def _layout_of(
+    shape: tuple[int, ...], roles: tuple[Role, ...], blocks: tuple[int, ...], mesh: Mesh
+) -> Layout | None:
     """A value's layout, from its role and the number of blocks on each dimension. None if they clash."""
-    shape = cast(tuple[int, ...], type.shape)
     layout = tuple(
         Split(role, shape[role] // count) if isinstance(role, int) else role
         for role, count in zip(roles, blocks, strict=True)
@@ -63,7 +66,8 @@ def layout_of(type: TensorType, roles: Sequence[Role], blocks: Sequence[int], me
 def _layouts_of(
     values: Sequence[Value], roles: Sequence[Sequence[Role]], blocks: Sequence[int], mesh: Mesh
 ) -> tuple[Layout, ...] | None:
-    found = tuple(layout_of(x.type, each, blocks, mesh) for x, *each in zip(values, *roles, strict=True))
+    pairs = zip(values, zip(*roles, strict=True), strict=True)
+    found = tuple([_layout_of(x.shape, each, tuple(blocks), mesh) for x, each in pairs])
     return None if None in found else cast(tuple[Layout, ...], found)
 
 

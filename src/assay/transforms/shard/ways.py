@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import cast
 
 from assay.errors import error
 from assay.ir.dtypes import BOOL
-from assay.ir.graph import Graph, Node, Value
+from assay.ir.graph import Graph, Node
 from assay.ir.layouts import FIRST, SUM, RegionWay, Role, Way
 from assay.ir.regions import all_nodes
 from assay.ops import Elementwise, Gather, HostCall, Require, Scatter
@@ -46,7 +46,7 @@ def _ways_of(node: Node) -> tuple[Way, ...]:
         return (whole,)
     found = [whole]
     for way in node.op.ways(_Sharding(node)):
-        roles = list(roles_in(node, way))
+        roles = list(zip(values, way.inputs + way.results, strict=True))
         # Partial sums of 16-bit floats would each be rounded, where one sum is kept in float32.
         if any(role == SUM and (x.dtype.is_half or x.dtype is BOOL) for x, role in roles):
             continue
@@ -73,7 +73,3 @@ def runs_once(node: Node) -> bool:
     return node.op.has_effect and any(
         x.op.has_effect and not x.op.regions and not isinstance(x.op, Require) for x in all_nodes([node])
     )
-
-
-def roles_in(node: Node, way: Way) -> Iterator[tuple[Value, Role]]:
-    return zip((*node.inputs, *node.outputs), way.inputs + way.results, strict=True)
