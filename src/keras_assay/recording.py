@@ -12,8 +12,9 @@ from assay.counters import count
 from assay.ir.graph import Array
 from assay.ir.size import Size
 from assay.passes.remove_dead_code import remove_dead_code
-from assay.tracing.arrays import Recipe
+from assay.tracing.arrays import Recipe, TracedArray
 from assay.tracing.arrays.prelude import input_name
+from assay.tracing.arrays.traced_array import new_array
 from keras_assay.batches import flatten
 from keras_assay.tensor import Tensor, unwrapped
 from keras_assay.tracing import KerasTrace
@@ -73,7 +74,8 @@ def record(
         finally:
             trace.keep_constants()
         leaves, shape = flatten(unwrapped(result))
-        recipe = trace.finish(leaves)
+        # A tensor never changes, so it does not matter whether a result would be a view.
+        recipe = trace.finish([new_array(x.read()) if type(x) is TracedArray else x for x in leaves])
 
     hints = dict(recipe.signature.hints)
     for traced, sizes in zip(inputs, varying, strict=False):

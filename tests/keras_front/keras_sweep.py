@@ -139,6 +139,19 @@ class Layer(Case):
         return function, list(map(seeded, layer.weights))
 
 
+class Whole(Case):
+    """`function(run_eagerly)` makes a model and runs it, with a second batch size. It must all compile."""
+
+    def check(self, expected):
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", assay.AssayWarning)
+            for how, run_eagerly in {"compiled": False, "eagerly": True}.items():
+                _assert_same(self.results(run_eagerly), expected, self, how)
+
+    def results(self, run_eagerly=False):
+        return tree.flatten(real(self.function(run_eagerly)))
+
+
 def public(name):
     return operator.attrgetter(name)(keras)
 
@@ -186,7 +199,7 @@ class _Run:
         total = 0.0
         for x in filter(_is_float, self._results(*xs)):  # uneven weights show a gradient in the wrong place
             weights = ops.cast(ops.bitwise_and(ops.arange(math.prod(x.shape)) * 5, 7), "float32") - 2.5
-            total = total + ops.sum(ops.cast(x, "float32") * ops.reshape(weights, x.shape))
+            total = total + ops.sum(ops.cast(ops.ravel(x), "float32") * weights)
         return total
 
 
@@ -199,6 +212,8 @@ def _on_jax(area, numbers):
 
     def results(case):
         try:
+            if isinstance(case, Whole):
+                return case.results()
             run = _Run(case)
             try:
                 return real(jax.jit(run)(*run.arrays(BATCHES[0])))  # far quicker than op by op
@@ -232,6 +247,8 @@ def _check_eagerly(case, expected):
             return None
         raise AssertionError("it is supported")
     assert not isinstance(expected, str), f"Keras on JAX raised:\n{expected}"
+    if isinstance(case, Whole):
+        return case.check(expected)
     run = _Run(case)
     run.expected = {BATCHES[0]: run.eagerly(BATCHES[0])}
     if case.like_jax:

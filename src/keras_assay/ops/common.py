@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy
+from keras.src.backend import config
 from keras.src.backend.common import KerasVariable, dtypes, standardize_dtype
 
-from assay.tracing.arrays import TracedArray, numpy_proxy
+from assay.tracing.arrays import TracedArray, current_trace, numpy_proxy
 from keras_assay.tensor import Tensor, unwrapped
 
 np: Any = numpy_proxy
@@ -17,8 +19,7 @@ _NARROWED = {numpy.dtype(wide): numpy.dtype(narrow) for wide, narrow in dtypes.B
 
 def dtype_of(dtype: Any) -> numpy.dtype[Any]:
     """NumPy's dtype for one of Keras's. None is `floatx`."""
-    name = standardize_dtype(dtype)
-    return numpy.dtype(object if name == "string" else name)
+    return _numpy_dtype(config.floatx() if dtype is None else dtype)
 
 
 def narrowed(dtype: numpy.dtype[Any]) -> numpy.dtype[Any]:
@@ -31,7 +32,7 @@ def array(x: Any, dtype: Any = None) -> Any:
     if isinstance(x, KerasVariable):
         x = x.value
     if type(x) is Tensor:
-        x = np.asarray(x.array)
+        x = x.array if type(x.array) is numpy.ndarray and current_trace() is None else np.asarray(x.array)
         return x if dtype is None else _as_type(x, dtype_of(dtype))
     wanted = None if dtype is None else dtype_of(dtype)
     if type(x) is TracedArray or isinstance(x, numpy.ndarray | numpy.generic):
@@ -54,8 +55,8 @@ def is_number(x: Any) -> bool:
 def promoted(*operands: Any, to_float: bool = False) -> list[Any]:
     """Arrays of the one dtype that Keras gives the operands together."""
     given = [x if is_number(x) else array(x) for x in operands]
-    dtype = _promoted_type(given)
-    return [array(x, dtypes.promote_to_float_dtype(dtype) if to_float else dtype) for x in given]
+    dtype = _promoted_type(given, to_float)
+    return [_as_type(np.asarray(x) if is_number(x) else x, dtype) for x in given]
 
 
 def floating(x: Any) -> Any:
@@ -65,7 +66,7 @@ def floating(x: Any) -> Any:
 
 def widened(x: Any) -> Any:
     """A 16-bit float as float32, for an op of several steps."""
-    return x.astype(numpy.float32) if x.dtype.name in ("float16", "bfloat16") else x
+    return x.astype(numpy.float32) if x.dtype.itemsize == 2 and "float" in x.dtype.name else x
 
 
 def _as_type(x: Any, dtype: numpy.dtype[Any]) -> Any:
@@ -76,6 +77,18 @@ def _leaves(x: Any) -> list[Any]:
     return [leaf for item in x for leaf in _leaves(item)] if isinstance(x, list | tuple | range) else [x]
 
 
-def _promoted_type(items: list[Any]) -> numpy.dtype[Any]:
-    kinds = dict.fromkeys(x.dtype.name if hasattr(x, "dtype") else x.__class__ for x in items)
-    return dtype_of(dtypes.result_type(*kinds))
+def _promoted_type(items: list[Any], to_float: bool = False) -> numpy.dtype[Any]:
+    kinds = dict.fromkeys(x.dtype if hasattr(x, "dtype") else x.__class__ for x in items)
+    return _result_type(tuple(kinds), to_float, config.floatx(), config.x64_mode())
+
+
+@functools.cache
+def _result_type(kinds: tuple[Any, ...], to_float: bool, *settings: str) -> numpy.dtype[Any]:
+    dtype = dtypes.result_type(*(kind.name if isinstance(kind, numpy.dtype) else kind for kind in kinds))
+    return dtype_of(dtypes.promote_to_float_dtype(dtype) if to_float else dtype)
+
+
+@functools.lru_cache(typed=True)
+def _numpy_dtype(dtype: Any) -> numpy.dtype[Any]:
+    name = standardize_dtype(dtype)
+    return numpy.dtype(object if name == "string" else name)

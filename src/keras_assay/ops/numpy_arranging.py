@@ -5,10 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy
+from keras.src import tree
+from keras.src.backend.common import KerasVariable
+
 from assay.errors import error
 from keras_assay.ops.common import array, dtype_of, np, promoted
 from keras_assay.ops.options import plain
 from keras_assay.ops.table import NUMPY, provides
+from keras_assay.tensor import Tensor
 
 
 def _of_one(name: str) -> Callable[..., Any]:
@@ -68,7 +73,14 @@ def repeat(x: Any, repeats: Any, axis: Any = None) -> Any:
 
 @provides(NUMPY)
 def roll(x: Any, shift: Any, axis: Any = None) -> Any:
-    return np.roll(array(x), plain(shift), plain(axis))
+    x, axis = array(x), plain(axis)
+    if not any(isinstance(item, Tensor | KerasVariable) for item in tree.flatten(shift)):
+        return np.roll(x, plain(shift), axis)
+    # The shift may come from data.
+    result, shifts, axes = np.ravel(x) if axis is None else x, np.ravel(array(shift)), numpy.ravel(axis or 0)
+    for along, place in numpy.broadcast(axes, range(len(shifts))):
+        result = np.take(result, np.arange(result.shape[along]) - shifts[place], along, mode="wrap")
+    return np.reshape(result, x.shape)
 
 
 @provides(NUMPY)

@@ -6,11 +6,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from keras.src.backend.common.backend_utils import vectorize_impl
+
 from assay.errors import error
 from assay.tracing.arrays import is_traced
 from keras_assay.ops.common import array, floating, np, promoted, widened
 from keras_assay.ops.options import plain
-from keras_assay.ops.table import NUMPY, provides
+from keras_assay.ops.table import CORE, NUMPY, provides
 
 
 def numeric(*operands: Any) -> list[Any]:
@@ -191,3 +193,20 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 def divide_no_nan(x1: Any, x2: Any) -> Any:
     x1, x2 = _floats(x1, x2)
     return np.where(x2 == 0, array(0, x1.dtype), x1 / x2)
+
+
+@provides(NUMPY, calls_back=True)
+def vectorize(pyfunc: Callable[..., Any], *, excluded: Any = None, signature: Any = None) -> Any:
+    def mapped(function: Callable[..., Any], in_axes: Any = 0) -> Callable[..., Any]:
+        def call(*xs: Any) -> Any:
+            places = [place for place in range(len(xs)) if in_axes == 0 or in_axes[place] is not None]
+
+            def of_rows(rows: Any) -> Any:
+                given = dict(zip(places, rows, strict=True))
+                return function(*(given.get(place, x) for place, x in enumerate(xs)))
+
+            return CORE.vectorized_map(of_rows, [xs[place] for place in places])
+
+        return call
+
+    return vectorize_impl(pyfunc, mapped, excluded=excluded, signature=signature)

@@ -76,14 +76,16 @@ def unique(
     values, others = array(values, x.dtype), [other.astype("int32") for other in others]
     if size is not None:
         values = np.moveaxis(values, axis or 0, 0)
-        values = _resized(values, size, values[:1] if fill_value is None else array(fill_value, x.dtype))
+        values = _resized(values, size, values[0] if fill_value is None else array(fill_value, x.dtype))
         values = np.moveaxis(values, 0, axis or 0)
         if return_index:
-            others[0] = _resized(others[0], size, others[0][:1])
+            others[0] = _resized(others[0], size, others[0][0])
         if return_counts:
             others[-1] = _resized(others[-1], size, array(0))
     return (values, *others) if others else values
 
 
 def _resized(x: Any, size: int, filler: Any) -> Any:
-    return np.concatenate([x, np.broadcast_to(filler, (size, *x.shape[1:]))])[:size]
+    places = np.arange(size)
+    is_filled = np.reshape(places < x.shape[0], (size, *[1] * (x.ndim - 1)))
+    return np.where(is_filled, np.take(x, places, 0, mode="clip"), filler)
