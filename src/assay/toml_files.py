@@ -85,7 +85,11 @@ class TomlReader:
             place = re.search(r" \(at (?:line (\d+), .*|end of document)\)$", str(cause))
             line = int(place[1]) if place and place[1] else text.rstrip().count("\n") + 1
             problem = str(cause).removesuffix(place[0] if place else "")
-            hint = f"; text needs straight quotes, as in {example}" if problem == "Invalid value" else ""
+            hint = (
+                f"; text needs straight quotes, as in {example}"
+                if problem.startswith(("Invalid value", "Expected newline"))
+                else ""
+            )
             self.mistakes.append((line, f"this is not valid TOML: {problem}{hint}"))
             return False
         return True

@@ -73,6 +73,7 @@ SIGNATURES = {
     "while_loop": "(test, body, state)",
     "keras.explain": "(model, x, y=None)",
     "keras.gradients": "(fn, variables)",
+    "keras.plan": "(model, cluster, batch_size, *, x=None, y=None, time_limit=10.0)",
     "native.build": "(source, *, name=None, language='c++', framework=None, flags=(), defines=None, "
     "include_dirs=(), link_flags=())",
     "nn.attention": "(q, k, v, *, mask=None, causal=False, scale=None)",

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 import assay
-from assay.cli import cache, doctor, explain, run, tune
+from assay.cli import cache, doctor, explain, plan, run, tune
 from assay.errors import AssayError
 from assay.report.table import printable
 
@@ -21,6 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     run.configure(commands.add_parser("run", help="run an ONNX model, and time it"))
     explain.configure(commands.add_parser("explain", help="list an ONNX model's kernels, with their times"))
     tune.configure(commands.add_parser("tune", help="find the fastest kernels for an ONNX model"))
+    plan.configure(commands.add_parser("plan", help="split a training step over a cluster"))
     doctor.configure(commands.add_parser("doctor", help="describe this machine and test the maths on it"))
     cache.configure(commands.add_parser("cache", help="show, explain or clear the cache on disk"))
     options = parser.parse_args(arguments)

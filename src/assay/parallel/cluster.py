@@ -14,6 +14,7 @@ from assay.errors import error
 FILE_VERSION = 1
 MOST_DEVICES = 1 << 20
 COUNTS = ("devices", "nodes")
+_UNITS = {"flops": "FLOP/s", "bandwidth": "B/s", "memory": "B", "cache": "B", "latency": "s", "seconds": "s"}
 _MAY_BE_ZERO = ("latency", "cache", "kernel_seconds", "call_seconds")
 
 
@@ -96,9 +97,9 @@ class Cluster:
         return read_cluster(Path(path))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        lines = [f"version = {FILE_VERSION}", *(f"{name} = {getattr(self, name)!r}" for name in NUMBERS)]
+        lines = [f"version = {FILE_VERSION}", *(_setting(name, getattr(self, name)) for name in NUMBERS)]
         for name in LINKS:
-            given = (f"{key} = {x!r}" for key, x in asdict(getattr(self, name)).items() if x is not None)
+            given = (_setting(key, x) for key, x in asdict(getattr(self, name)).items() if x is not None)
             lines += ["", f"[{name}]", *given]
         write_text(path, "\n".join(lines) + "\n")
 
@@ -106,6 +107,11 @@ class Cluster:
         """The slowest that the groups of a dimension use. Ranks are numbered node by node."""
         is_inside = self.devices // self.nodes % math.prod(mesh[dimension:]) == 0
         return self.within if is_inside else self.between
+
+
+def _setting(name: str, value: float) -> str:
+    unit = _UNITS.get(name.rpartition("_")[2]) if value < math.inf else None
+    return f'{name} = "{value!r} {unit}"' if unit else f"{name} = {value!r}"
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:

@@ -167,10 +167,12 @@ class Plan:
             problem = f"{name} is a plan of version {version!r}, and this Assay reads version {VERSION}"
             raise error(ValueError, f"{problem}; {advice}")
         try:
-            return _parsed(data)
+            plan = _parsed(data)
+            plan.to_dot()  # it follows every reference among the graph and its splits
         except (AssayError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as cause:
             problem = f"it lacks {cause}" if isinstance(cause, KeyError) else str(cause)
             raise error(ValueError, f"the plan in {name} is damaged ({problem}); search again") from None
+        return plan
 
     def require_devices(self, devices: int) -> None:
         if devices != self.cluster.devices:
@@ -208,6 +210,12 @@ def _refusal(other: str, reason: str) -> Exception:
     return error(ValueError, f"the plan was made for another {other}: {reason}. Search again for this one")
 
 
+def _layer(name: Any, split: Any, memory_bytes: Any, collectives: Any, **times: Any) -> Layer:
+    sent = {kind: int(size) for kind, size in collectives.items()}
+    seconds = {key: float(item) for key, item in times.items()}
+    return Layer(str(name), str(split), int(memory_bytes), collectives=sent, **seconds)
+
+
 def _parsed(data: dict[str, Any]) -> Plan:
     def number(item: Any) -> float:
         return math.inf if item is None else float(item)
@@ -227,7 +235,7 @@ def _parsed(data: dict[str, Any]) -> Plan:
         *(number(data[key]) for key in ("seconds", "data_parallel_seconds", "least_seconds")),
         int(data["memory_bytes"]),
         (int(tied), int(meshes)),
-        [Layer(**layer) for layer in data["layers"]],
+        [_layer(**layer) for layer in data["layers"]],
         Sketch(graph["fingerprint"], inputs, nodes, graph["outputs"]),
         Splits(**data["splits"]),
     )

@@ -1,0 +1,115 @@
+"""The plan of a model's training step on a cluster."""
+
+from __future__ import annotations
+
+import numbers
+import re
+import time
+from dataclasses import replace
+from typing import Any
+
+import keras
+import numpy as np
+
+from assay.errors import error
+from assay.keras.explaining import step_of
+from assay.parallel.cluster import Cluster
+from assay.parallel.plan import Plan
+from assay.parallel.searching import check_options, collector_paused, search_step
+from assay.parallel.step import Step
+from keras_assay.batches import batch_array, flatten
+from keras_assay.recording import Recording
+from keras_assay.steps import Eager
+
+
+def plan(
+    model: Any, cluster: Cluster, batch_size: int, *, x: Any = None, y: Any = None, time_limit: float = 10.0
+) -> Plan:
+    """Searches for the best split of a compiled model's training step, prints it, and returns it.
+
+    `batch_size` counts the samples of all devices. `x` and `y` are examples with any number of samples,
+    for a model that does not tell the shapes of its inputs or of its targets.
+    """
+    started = time.monotonic()
+    check_options(cluster, time_limit)
+    found = search_step(
+        training_step(model, batch_size, x, y), cluster, time_limit=time_limit, started=started
+    )
+    print(found)
+    return found
+
+
+@collector_paused()
+def training_step(model: Any, batch_size: int, x: Any = None, y: Any = None) -> Step:
+    """What `fit` would trace for a batch of this size. The model and its optimiser are built, not trained."""
+    if not isinstance(model, keras.Model):
+        raise error(TypeError, f"plan: expected a keras.Model, not {type(model).__name__}")
+    if not isinstance(batch_size, numbers.Integral) or isinstance(batch_size, bool) or batch_size < 1:
+        raise error(ValueError, f"plan: batch_size must be a whole number from 1 up, not {batch_size!r}")
+    if not model.compiled:
+        raise error(ValueError, "plan: a step of training needs a loss, so call the model's `compile` first")
+    x = _zeros_like(_inputs_of(model) if x is None else x, batch_size)
+    y = _zeros_like(_targets_of(model, x) if y is None else y, batch_size)
+    step, _ = step_of(model, _zeros_like(x, 1), _zeros_like(y, 1), "plan")
+    arrays, structure = flatten((x, y))
+    try:
+        recording = step.record(structure, arrays, may_run=False)
+    except Eager as refusal:
+        reason, location = refusal.args
+        raise error(
+            ValueError, f"{step.name} can't be split, as it can't be traced: {reason}", location
+        ) from None
+    assert isinstance(recording, Recording)
+    return step_from(recording)
+
+
+def step_from(recording: Recording) -> Step:
+    """Every variable is state, also one that the step only reads."""
+    recipe, count = recording.recipe, recording.batch_arrays
+    sources = recipe.arguments[: len(recipe.graph.inputs)]
+    given = [int(found[1]) if (found := re.fullmatch(r"_t_in(\d+)", x)) else None for x in sources]
+    labels = [f"batch array {k}" for k in range(count)] + [x.path for x in recording.variables]
+    batch = [k for k, n in enumerate(given) if n is not None and n < count and recipe.graph.inputs[k].shape]
+    step = Step.of(recipe.graph, recipe.signature, batch, ["" if n is None else labels[n] for n in given])
+    variables = dict.fromkeys(k for k, n in enumerate(given) if n is not None and n >= count)
+    return replace(step, renewed={**variables, **step.renewed})
+
+
+def _zeros_like(examples: Any, samples: int) -> Any:
+    """They take no memory, however large the batch."""
+
+    def zeros(leaf: Any) -> Any:
+        like = leaf if isinstance(leaf, keras.KerasTensor | np.ndarray) else batch_array(leaf)
+        if not like.shape or None in like.shape[1:]:
+            problem = f"the shape {tuple(like.shape)} does not tell the size of a sample"
+            raise error(ValueError, f"plan: {problem}; pass examples with a batch axis as x= and y=")
+        return np.broadcast_to(batch_array(np.zeros(1, like.dtype))[0], (samples, *like.shape[1:]))
+
+    return keras.tree.map_structure(lambda leaf: None if leaf is None else zeros(leaf), examples)
+
+
+def _inputs_of(model: Any) -> Any:
+    functional = model._functional if isinstance(model, keras.Sequential) else model
+    if not isinstance(functional, keras.Function):
+        raise error(
+            ValueError, "plan: this model does not tell the shapes of its inputs; pass an example as x="
+        )
+    return functional.input
+
+
+def _targets_of(model: Any, x: Any) -> Any:
+    """Each has its output's shape, or is a class number if that output's loss is a sparse one."""
+    inputs = keras.tree.map_structure(lambda leaf: keras.KerasTensor(leaf.shape, leaf.dtype.name), x)
+    outputs = model(inputs)
+    leaves, losses = keras.tree.flatten(outputs), model.loss
+    if isinstance(losses, dict) and not isinstance(outputs, dict):
+        losses = [losses.get(name) for name in getattr(model, "output_names", ())]
+    losses = keras.tree.flatten(losses)
+    targets = []
+    for output, loss in zip(
+        leaves, losses if len(losses) == len(leaves) else losses[:1] * len(leaves), strict=True
+    ):
+        name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
+        is_sparse = name.lower().replace("_", "").startswith("sparsecategorical")
+        targets.append(keras.KerasTensor(output.shape[:-1], "int32") if is_sparse else output)
+    return keras.tree.pack_sequence_as(outputs, targets)
