@@ -11,6 +11,7 @@ from keras.src.random.seed_generator import draw_seed
 
 from assay.errors import error
 from assay.nn.random_bits import bits_between, key_from, random_bits
+from assay.nn.special import inverse_erf
 from assay.tracing.arrays import current_trace
 from keras_assay.ops.common import array, np
 from keras_assay.tensor import Tensor, unwrapped
@@ -18,16 +19,6 @@ from keras_assay.tensor import Tensor, unwrapped
 Key: TypeAlias = tuple[Any, Any]
 
 _BLOCK = 2**15  # of an eager draw: NumPy's many passes over it stay in the cache
-
-# Giles's fits of `erfinv(x) / x` for float32, in w = -log(1 - x^2) below and above 5. Highest power first.
-_CENTRE = (
-    *(2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087),
-    *(-0.00125372503, -0.00417768164, 0.246640727, 1.50140941),
-)
-_TAILS = (
-    *(-0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773),
-    *(-0.0076224613, 0.00943887047, 1.00167406, 2.83297682),
-)
 
 
 def next_key(seed: Any) -> Key:
@@ -48,7 +39,7 @@ def sizes(shape: Any) -> tuple[Any, ...]:
     is_one = not isinstance(shape, tuple | list) and not getattr(shape, "ndim", 0)
     found = (shape,) if is_one else tuple(shape)
     if any(size is None or size < 0 for size in found):
-        raise error(ValueError, f"a random tensor can't have the shape {found}")
+        raise error(ValueError, f"a tensor can't have the shape {found}")
     return found
 
 
@@ -84,16 +75,4 @@ def fine_fraction(bits: Any) -> Any:
 def standard_normal(bits: Any, limit: float = math.inf) -> Any:
     """A float32 from the part of the normal distribution that is within `limit` of 0."""
     share = math.erf(limit / math.sqrt(2))
-    x = (fraction(bits) * 2 - (1 - 2.0**-24)) * share
-    w = -np.log((1 - x) * (1 + x))
-    ratio = _polynomial(w - 2.5, _CENTRE)
-    if 1 - share * share < math.exp(-5):
-        ratio = np.where(w < 5, ratio, _polynomial(np.sqrt(np.abs(w)) - 3, _TAILS))
-    return ratio * x * math.sqrt(2)
-
-
-def _polynomial(x: Any, coefficients: tuple[float, ...]) -> Any:
-    total: Any = coefficients[0]
-    for coefficient in coefficients[1:]:
-        total = total * x + coefficient
-    return total
+    return inverse_erf((fraction(bits) * 2 - (1 - 2.0**-24)) * share, share) * math.sqrt(2)

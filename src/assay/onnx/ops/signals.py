@@ -5,16 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy
-
+from assay.nn.fourier import LONGEST, fitted, transform, whole_spectrum
 from assay.onnx.ops.common import Lowering, axis_of, dtype_of, np, widened
 from assay.onnx.ops.table import lowers
 from assay.tracing.arrays import is_traced
 from assay.tracing.arrays.operands import new_shape
 from assay.tracing.arrays.state import NoLowering
-
-# A transform is a product with a matrix. A longer one is two shorter ones, if its length has factors.
-_DIRECT, _LONGEST_PRIME, _LONGEST = 256, 1024, 2**20
 
 
 def _cosine_window(node: Lowering, size: Any, periodic: int, code: int, *weights: float) -> Any:
@@ -64,50 +60,12 @@ def mel_filters(
     return np.where(bins == peak, 1, np.maximum(slopes, 0)).astype(dtype_of(output_datatype))
 
 
-def _turns(rows: int, columns: int, length: int) -> Any:
-    """exp(-2 pi i * row * column / length), with exact zeros at the quarter turns."""
-    steps = numpy.outer(numpy.arange(rows), numpy.arange(columns)) % length
-    roots = numpy.exp(-2j * math.pi / length * numpy.arange(length))
-    return numpy.where(numpy.arange(length) * 4 % length == 0, roots.round(), roots)[steps]
-
-
-def _factors(turns: Any, parts: int, dtype: Any) -> Any:
-    """Complex numbers as real matrices on two new last axes, from 1 or 2 parts to 2."""
-    matrices = numpy.stack([turns.real, turns.imag, -turns.imag, turns.real], -1)
-    return matrices.reshape(*turns.shape, 2, 2)[..., :parts, :].astype(dtype)
-
-
-def _transform(x: Any, wanted: int) -> Any:
-    """The first `wanted` frequencies along the axis before the last, which has the 1 or 2 parts."""
-    *batch, length, parts = x.shape
-    short = max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
-    if length <= _DIRECT or short == 1:
-        if length > _LONGEST_PRIME:
-            raise NoLowering(f"its length has the large prime factor {length}")
-        matrix = _factors(_turns(length, wanted, length), parts, x.dtype).transpose(0, 2, 1, 3)
-        result = x.reshape(*batch, length * parts) @ matrix.reshape(length * parts, wanted * 2)
-        return result.reshape(*batch, wanted, 2)
-    long = length // short
-    columns = _transform(np.swapaxes(x.reshape(*batch, short, long, parts), -2, -3), short)
-    twists = _factors(_turns(long, short, length), 2, x.dtype)
-    twisted = columns[..., :1] * twists[..., 0, :] + columns[..., 1:] * twists[..., 1, :]
-    rows = _transform(np.swapaxes(twisted, -2, -3), kept := -(-wanted // short))
-    return np.swapaxes(rows, -2, -3).reshape(*batch, kept * short, 2)[..., :wanted, :]
-
-
-def _fitted(x: Any, length: int) -> Any:
-    """Cut or padded with zeros, along the axis before the last."""
-    if x.shape[-2] >= length:
-        return x[..., :length, :]
-    return np.pad(x, [(0, 0)] * (x.ndim - 2) + [(0, length - x.shape[-2]), (0, 0)])
-
-
 def _length(node: Lowering, length: Any) -> int:
     if is_traced(length):
         raise NoLowering("the length of its transform changes")
     if length < 1:
         raise ValueError(f"the length of a transform must be positive, not {length}")
-    if length > _LONGEST:
+    if length > LONGEST:
         node.scope.trace.require_room((int(length), 2), 8)
         raise NoLowering("the tables of so long a transform would be too large")
     return int(length)
@@ -117,10 +75,6 @@ def _signal(x: Any) -> Any:
     if x.ndim < 2 or x.shape[-1] not in (1, 2):
         raise ValueError("a signal's last axis must hold a real part, or that and an imaginary part")
     return widened(x)
-
-
-def _conjugate(x: Any) -> Any:
-    return x * numpy.array([1, -1], x.dtype) if x.shape[-1] == 2 else x
 
 
 @lowers("DFT")
@@ -142,11 +96,9 @@ def fourier(
     length = _length(node, whole if given_length is None else node.value(given_length).item())
     signal, half = np.moveaxis(_signal(x), axis, -2), length // 2 + 1
     if not inverse:
-        result = _transform(_fitted(signal, length), half if onesided else length)
-    elif onesided:  # the frequencies that are left out add as much to the real part as their mirror images
-        counts = numpy.where(numpy.arange(half) * 2 % length == 0, 1, 2).astype(signal.dtype)[:, None]
-        spectrum = _fitted(_conjugate(_fitted(signal, half)) * counts, length)
-        result = _transform(spectrum, length)[..., :1] / length
+        result = transform(fitted(signal, length), half if onesided else length)
+    elif onesided:
+        result = transform(whole_spectrum(signal, length), length)[..., :1] / length
     else:
         # ONNX's tests of it hold results that should be 0 to the rounding errors of NumPy's FFT.
         raise NoLowering("of the inverse transforms only the one-sided one has a lowering")
@@ -172,4 +124,4 @@ def short_time_fourier(
         np.lib.stride_tricks.sliding_window_view(signal, length, -2)[..., ::step, :, :], -1, -2
     )
     frames = frames if window is None else frames * widened(window)[:, None]
-    return _transform(frames, length // 2 + 1 if onesided else length).astype(x.dtype)
+    return transform(frames, length // 2 + 1 if onesided else length).astype(x.dtype)

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy
 
+from assay.nn.special import BERNOULLI, SHIFT, log_gamma, polynomial, rising
 from assay.torch.ops.common import Lowering, aten, np
 from assay.torch.ops.promotion import apply, cast
 from assay.torch.ops.table import lowers
 from assay.tracing.arrays.state import NoLowering
 
-_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)  # the even ones, from the second
-_SHIFT = 8  # from there on Stirling's series is as exact as float64
-_ZETA = (math.pi**2 / 6, 1.2020569031595942)  # at 2 and 3
 _ROOT_PI = math.sqrt(math.pi)
 
 
@@ -32,42 +30,15 @@ def _in_float64(*ops: Any) -> Callable[[Callable[[Any], Any]], Any]:
     return register
 
 
-def _polynomial(x: Any, coefficients: Sequence[float]) -> Any:
-    """The constant comes first."""
-    total: Any = coefficients[-1]
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total
-
-
-def _rising(x: Any) -> tuple[Any, Any]:
-    """`x (x + 1) ...` up to the shift, and its derivative."""
-    product, slope = x, 1.0
-    for step in range(1, _SHIFT):
-        product, slope = product * (x + step), slope * (x + step) + product
-    return product, slope
-
-
-@_in_float64(aten.lgamma)
-def _log_gamma(x: Any) -> Any:
-    size = np.abs(x)
-    far = size + _SHIFT
-    terms = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)]
-    result = (far - 0.5) * np.log(far) - far + _polynomial(1 / (far * far), terms) / far
-    result = result - np.log(_rising(size)[0] / math.sqrt(2 * math.pi))
-    for shift in (0, 1):  # round the roots at 1 and 2, where those terms cancel
-        taylor = (0, shift - numpy.euler_gamma, (_ZETA[0] - shift) / 2, (shift - _ZETA[1]) / 3)
-        result = np.where(np.abs(gap := size - (1 + shift)) < 1e-3, _polynomial(gap, taylor), result)
-    reflected = np.log(math.pi / np.abs(x * np.sin(math.pi * (x - np.rint(x))))) - result
-    return np.where(np.isinf(x), math.inf, np.where(x < 0, reflected, result))
+_in_float64(aten.lgamma)(log_gamma)
 
 
 @_in_float64(aten.digamma)
 def _digamma(x: Any) -> Any:
     size, fraction = np.where(x < 0, 1 - x, x), x - np.rint(x)
-    far, (product, slope) = size + _SHIFT, _rising(size)
-    terms = [0, *(b / (2 * k) for k, b in enumerate(_BERNOULLI, 1))]
-    result = np.log(far) - 0.5 / far - _polynomial(1 / (far * far), terms) - slope / product
+    far, (product, slope) = size + SHIFT, rising(size)
+    terms = [0, *(b / (2 * k) for k, b in enumerate(BERNOULLI, 1))]
+    result = np.log(far) - 0.5 / far - polynomial(1 / (far * far), terms) - slope / product
     reflected = np.where(fraction == 0, math.nan, result - math.pi / np.tan(math.pi * fraction))
     return np.where(x == math.inf, x, np.where(x < 0, reflected, result))
 
@@ -97,7 +68,7 @@ def _normal_quantile(p: Any) -> Any:
 
 @_in_float64(aten.special_erfcx)
 def _scaled_erfc(x: Any) -> Any:
-    far = _polynomial(1 / (x * x), (1, -1 / 2, 3 / 4, -15 / 8)) / (x * _ROOT_PI)
+    far = polynomial(1 / (x * x), (1, -1 / 2, 3 / 4, -15 / 8)) / (x * _ROOT_PI)
     return np.where(x > 25, far, np.exp(x * x) * apply("erfc", x))
 
 
@@ -110,10 +81,10 @@ def _log_normal_share(x: Any) -> Any:
 def _bessel(x: Any, order: int, is_scaled: bool) -> Any:
     """The modified function of the first kind: its power series up to 12, and then its asymptotic one."""
     size = np.abs(x)
-    near = _polynomial(x * x / 4, [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(22)])
+    near = polynomial(x * x / 4, [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(22)])
     near = near * size / 2 if order else near
     terms = [math.prod(((2 * j + 1) ** 2 - 4 * order) / (8 * j + 8) for j in range(k)) for k in range(14)]
-    far = _polynomial(1 / size, terms) / np.sqrt(2 * math.pi * size)
+    far = polynomial(1 / size, terms) / np.sqrt(2 * math.pi * size)
     near, far = (near * np.exp(-size), far) if is_scaled else (near, far * np.exp(size))
     result = np.where(size < 12, near, far)
     return np.copysign(result, x) if order else result
