@@ -16,7 +16,7 @@ def _identity(x: Any) -> Any:
 
 
 def _over(x: Any, gaps: Any) -> Any:
-    """A quotient in which 0 stays 0, so that equal values harm only a gradient that depends on their vectors."""
+    """0 stays 0, so that equal values harm only a gradient that depends on their vectors."""
     return np.where(x == 0, 0, x / np.where(x == 0, 1, gaps))
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import ml_dtypes
-import numpy
 from keras.src.backend.config import standardize_data_format
 
 from assay import nn
