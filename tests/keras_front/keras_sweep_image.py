@@ -104,7 +104,9 @@ CASES = [
         for method, antialias in (("linear", True), ("cubic", False), ("lanczos3", True))
     ),
     Case("ops.image.elastic_transform", {"alpha": 3.0, "sigma": 1.0, "seed": 1}, IMAGES, like_jax=False),
-    Case("ops.image.elastic_transform: no shift", {"alpha": 0.0, "seed": 1}, floats(2, 4, 5, 1), symbolic=False),
+    Case(
+        "ops.image.elastic_transform: no shift", {"alpha": 0.0, "seed": 1}, floats(2, 4, 5, 1), symbolic=False
+    ),
     Case("ops.image.rgb_to_grayscale", {}, COLOURS),
     Case("ops.image.rgb_to_grayscale: bytes", {}, BYTES),
     Case("ops.image.rgb_to_grayscale: grey", FIRST, floats(1, 4, 5)),
@@ -121,7 +123,11 @@ CASES = [
     Case("ops.image.sobel_edges", {}, IMAGES),
     Case("ops.image.sobel_edges: first", FIRST, IMAGES),
     Case("ops.image.ssim", {"filter_size": 3}, COLOURS, COLOURS, tolerance=2e-4),
-    Case("ops.image.pad_images", {"top_padding": 1, "left_padding": 2, "target_height": 9, "target_width": 12}, IMAGES),
+    Case(
+        "ops.image.pad_images",
+        {"top_padding": 1, "left_padding": 2, "target_height": 9, "target_width": 12},
+        IMAGES,
+    ),
     Case(
         "ops.image.crop_images",
         {"top_cropping": 1, "left_cropping": 2, "target_height": 4, "target_width": 3},

@@ -31,7 +31,9 @@ MATHS = [
     Case(f"{SPECIAL}: bfloat16", special, floats(B, 9, low=0.1, high=0.9, dtype="bfloat16")),
     Case("ops.logsumexp", lambda x: [ops.logsumexp(x, a) for a in (None, 0, -1, (0, 2))], floats(B, 3, 5)),
     Case("ops.logsumexp: kept", {"axis": [1], "keepdims": True}, floats(B, 3, low=200, high=203)),
-    Case("ops.logsumexp: edges", {"axis": 1}, np.stack([EDGES, np.full(13, -np.inf, 'float32')], 1), grad=False),
+    Case(
+        "ops.logsumexp: edges", {"axis": 1}, np.stack([EDGES, np.full(13, -np.inf, "float32")], 1), grad=False
+    ),
     Case("ops.logsumexp: integers", {}, ints(B, 3)),
     Case("ops.top_k", {"k": 3}, floats(B, 2, 7)),
     Case("ops.top_k: ties", {"k": 3}, TIES),
@@ -77,9 +79,7 @@ FOURIER = [
         for options in ({}, {"window": "hamming", "center": False}, {"window": None}, {"fft_length": 9})
         for case in (
             Case(f"ops.stft: {options}", framed(**options), floats(B, 21)),
-            Case(
-                f"ops.istft: {options}", paired(ops.istft, **framed(**options)), *[floats(B, 7, 5)] * 2
-            ),
+            Case(f"ops.istft: {options}", paired(ops.istft, **framed(**options)), *[floats(B, 7, 5)] * 2),
         )
     ),
     Case("ops.stft: a window", lambda x, w: ops.stft(x, **framed(window=w)), floats(20), floats(6, low=0)),

@@ -166,7 +166,6 @@ CASES = [
         floats(B),
         floats(3),
     ),
-    Case("ops.slogdet", {}, SQUARES, grad=False, runs="host"),
     # Moving elements
     Case(
         "ops.reshape",

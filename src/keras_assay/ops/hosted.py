@@ -23,8 +23,7 @@ def on_host(
     dtypes = dtypes or [arrays[0].dtype] * len(shapes)
 
     def call(*given: Any) -> list[Any]:
-        with numpy.errstate(all="ignore"):
-            found = function(*map(numpy.asarray, given))
+        found = function(*map(numpy.asarray, given))
         return list(map(numpy.asarray, found if len(shapes) > 1 else [found], dtypes))
 
     if current_trace() is None:
@@ -43,7 +42,6 @@ def differentiable(function: Callable[..., Any]) -> Callable[..., Any]:
     def op(*arrays: Any, **options: Any) -> Any:
         if current_trace() is not None:
             return call_with_gradient(function, arrays, options)
-        with numpy.errstate(all="ignore"):
-            return function(*arrays, **options)[0]
+        return function(*arrays, **options)[0]
 
     return op

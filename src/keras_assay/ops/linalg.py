@@ -18,7 +18,7 @@ from keras_assay.gradients import differentiate
 from keras_assay.ops import factorisations as lapack
 from keras_assay.ops.common import array, floating, np, promoted, widened
 from keras_assay.ops.hosted import on_host
-from keras_assay.ops.table import LINALG, MATH, provides
+from keras_assay.ops.table import LINALG, MATH, NUMPY, provides
 from keras_assay.tensor import wrapped
 
 
@@ -55,6 +55,7 @@ def _solved(solver: Callable[..., Any], a: Any, b: Any) -> Any:
 
 
 provides(LINALG, "det")(on_matrices()(lapack.determinant))
+provides(NUMPY, "slogdet")(on_matrices()(lapack.signed_log_determinant))
 provides(LINALG, "inv")(on_matrices()(lapack.inverse))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from assay.errors import error
-from keras_assay.ops.common import array, floating, np, promoted, widened
+from keras_assay.ops.common import array, np, promoted, widened
 from keras_assay.ops.options import plain
 from keras_assay.ops.table import NUMPY, provides
 
@@ -65,8 +65,3 @@ def cross(x1: Any, x2: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, a
         return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
     spatial = [np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, 3 - x.shape[-1])]) for x in (a, b)]
     return _product(np.cross, spatial, axisc=axisc)
-
-
-@provides(NUMPY)
-def slogdet(x: Any) -> Any:
-    return tuple(np.linalg.slogdet(floating(x)))

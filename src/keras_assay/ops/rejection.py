@@ -61,16 +61,14 @@ def _log_of_gamma(key: Key, shape: tuple[Any, ...], alpha: Any) -> Any:
 
 @provides(RANDOM)
 def gamma(shape: Any, alpha: Any, dtype: Any = None, seed: Any = None) -> Any:
-    with numpy.errstate(all="ignore"):
-        return np.exp(_log_of_gamma(next_key(seed), sizes(shape), alpha)).astype(float_types(dtype)[0])
+    return np.exp(_log_of_gamma(next_key(seed), sizes(shape), alpha)).astype(float_types(dtype)[0])
 
 
 @provides(RANDOM)
 def beta(shape: Any, alpha: Any, beta: Any, dtype: Any = None, seed: Any = None) -> Any:
     key, shape = next_key(seed), sizes(shape)
-    with numpy.errstate(all="ignore"):
-        odds = _log_of_gamma(subkey(key, 0), shape, alpha) - _log_of_gamma(subkey(key, 1), shape, beta)
-        return np.exp(-np.logaddexp(0, -odds)).astype(float_types(dtype)[0])
+    odds = _log_of_gamma(subkey(key, 0), shape, alpha) - _log_of_gamma(subkey(key, 1), shape, beta)
+    return np.exp(-np.logaddexp(0, -odds)).astype(float_types(dtype)[0])
 
 
 def _few_successes(key: Key, is_wanted: Any, n: Any, p: Any) -> Any:
@@ -115,10 +113,9 @@ def _many_successes(key: Key, is_wanted: Any, n: Any, p: Any) -> Any:
 def binomial(shape: Any, counts: Any, probabilities: Any, dtype: Any = None, seed: Any = None) -> Any:
     key, shape = next_key(seed), sizes(shape)
     n, p = (np.broadcast_to(stop_gradient(array(x, "float64")), shape) for x in (counts, probabilities))
-    with numpy.errstate(all="ignore"):
-        n, rarer = np.floor(n), np.minimum(p, 1 - p)
-        is_valid = (n >= 0) & np.isfinite(n) & (rarer >= 0)
-        is_small = n * rarer < _LEAST_MEAN
-        few = _few_successes(subkey(key, 0), is_valid & is_small, n, rarer)
-        found = np.where(is_small, few, _many_successes(subkey(key, 1), is_valid & ~is_small, n, rarer))
-        return np.where(is_valid, np.where(p > 0.5, n - found, found), numpy.nan).astype(dtype_of(dtype))
+    n, rarer = np.floor(n), np.minimum(p, 1 - p)
+    is_valid = (n >= 0) & np.isfinite(n) & (rarer >= 0)
+    is_small = n * rarer < _LEAST_MEAN
+    few = _few_successes(subkey(key, 0), is_valid & is_small, n, rarer)
+    found = np.where(is_small, few, _many_successes(subkey(key, 1), is_valid & ~is_small, n, rarer))
+    return np.where(is_valid, np.where(p > 0.5, n - found, found), numpy.nan).astype(dtype_of(dtype))
