@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from itertools import starmap
 from typing import Any
 
-from keras.src.backend import config
 from keras.src.backend.common import KerasVariable, global_state
 from keras.src.dtype_policies import DTypePolicy
 from keras.src.losses import Loss
@@ -17,6 +16,8 @@ from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR, SeedGenerator
 from keras.src.regularizers import Regularizer
 
 from keras_assay.src.layer import BackendLayer
+from keras_assay.tensor import Tensor
+from keras_assay.under_jit import global_settings
 
 _PLAIN = frozenset([int, float, str])
 _PARTS = (BackendLayer, KerasVariable, Optimizer, LearningRateSchedule, Loss, Metric, Regularizer)
@@ -39,6 +40,9 @@ class Settings:
         self._globals, self._seeds = _globals(), None
         self._items: list[tuple[Any, Any, Any]] = []  # a container, a key in it, and what was there
         self._lengths: list[tuple[Any, int]] = []
+        self._globals, self._seeds = global_settings(), None
+        self._attributes: list[tuple[dict[str, Any], str, Any]] = []
+        self._sequences: list[tuple[Any, list[Any]]] = []
         pending, seen = [model], set()
         while pending:
             holder = pending.pop()
@@ -65,7 +69,7 @@ class Settings:
 
     def are_current(self) -> bool:
         return (
-            self._globals == _globals()
+            self._globals == global_settings()
             and self._seeds in (None, _global_seeds())
             and all(len(holder) == length for holder, length in self._lengths)
             and all(starmap(_is_same, self._items))
@@ -82,6 +86,12 @@ def _is_same(holder: Any, key: Any, old: Any) -> bool:
 
 def _globals() -> tuple[Any, ...]:
     return config.floatx(), config.epsilon(), config.image_data_format()
+def _has_same_items(sequence: Any, old: list[Any]) -> bool:
+    return len(sequence) == len(old) and all(map(operator.is_, sequence, old))
+
+
+def _is_watched(value: Any) -> bool:
+    return type(value) in _PLAIN or callable(value) or isinstance(value, (*_PARTS, Tensor, tuple))
 
 
 def _global_seeds() -> Any:

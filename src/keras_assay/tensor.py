@@ -16,13 +16,17 @@ from keras.src.backend.common import KerasTensor, KerasVariable
 
 from assay.errors import error
 from assay.tracing.arrays import TracedArray, current_trace, is_traced, stand_in
+from assay.tracing.arrays.traced_array import new_array
 
 
 class Tensor:
     def __init__(self, array: Any) -> None:
         self.array = array
         if type(array) is TracedArray:
-            array.storage.trace.tensors.append(weakref.ref(self))  # type: ignore[attr-defined]
+            if (tensors := getattr(array.storage.trace, "tensors", None)) is not None:
+                tensors.append(weakref.ref(self))
+            else:  # a function under `jit` or `grad` may go on to update the array
+                self.array = new_array(array.read())
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -134,11 +138,8 @@ class Tensor:
 
 
 def wrapped(result: Any) -> Any:
-    """Arrays as tensors, at any depth. A function under `jit` or `grad` works on arrays, and keeps them."""
-    if isinstance(result, np.ndarray | np.generic):
-        trace = current_trace()
-        return Tensor(result) if trace is None or hasattr(trace, "tensors") else result
-    return _each(wrapped, result)
+    """Arrays as tensors, at any depth."""
+    return Tensor(result) if isinstance(result, np.ndarray | np.generic) else _each(wrapped, result)
 
 
 def unwrapped(given: Any) -> Any:

@@ -8,7 +8,9 @@ import numpy as np
 from keras.src.backend.common import KerasVariable
 
 from assay.ir.graph import Array
+from assay.tracing.arrays import current_trace, is_traced
 from assay.tracing.arrays.state import refuse
+from assay.tracing.control.live import LiveTrace
 from keras_assay.ops.common import array
 from keras_assay.tensor import Tensor, wrapped
 from keras_assay.tracing import keras_trace, outside_traces
@@ -46,8 +48,11 @@ class Variable(KerasVariable):
     def _value(self) -> Any:
         if self.memory is None:
             return None
-        trace = keras_trace()
-        return Tensor(trace.read(self) if trace else self.lend())
+        if trace := keras_trace():
+            return Tensor(trace.read(self))
+        if current_trace() is not None and type(current_trace()) is not LiveTrace:
+            refuse(f"it reads the Keras variable {self.path}, which may change")
+        return Tensor(self.lend())
 
     @_value.setter
     def _value(self, value: Any) -> None:
@@ -64,8 +69,8 @@ class Variable(KerasVariable):
     def _direct_assign(self, value: Any) -> None:
         if trace := keras_trace():
             trace.write(self, value.array)
-        elif type(value) is Tensor:
-            self.keep(value.array)
+        elif current_trace() is None or type(current_trace()) is LiveTrace:
+            self.keep(value.numpy() if is_traced(value.array) else value.array)
         else:
             refuse("it assigns to a Keras variable")
 

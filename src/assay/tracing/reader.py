@@ -15,6 +15,8 @@ from assay.tracing import library
 from assay.tracing.arrays import Trace, concrete, is_constant, is_traced, original
 from assay.tracing.containers import DictView, ListView, View
 from assay.tracing.draws import RandomModule, is_generator, traced_draw
+from assay.tracing.framework_forms import framework_form
+from assay.tracing.frameworks import framework_of
 from assay.tracing.functions import Functions
 from assay.tracing.guards import Guards, Source
 from assay.tracing.history import History, Key
@@ -236,6 +238,8 @@ class Reader:
 
     def _object(self, value: Any, source: Source) -> Any:
         kind = type(value)
+        if (framework := framework_of(value)) is not None:
+            return framework_form(self, framework, value, source)
         known = self._substitutes.get(id(value)) or library.tracing_form(value)
         if known is not None or issubclass(kind, type | enum.Enum):
             self._require_same(value, source)

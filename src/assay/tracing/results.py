@@ -11,6 +11,7 @@ import numpy as np
 
 from assay.tracing import library
 from assay.tracing.arrays import is_traced, original
+from assay.tracing.frameworks import tensor_class
 from assay.tracing.proxy import handle_of
 from assay.tracing.reader import Reader
 
@@ -43,6 +44,8 @@ class Results:
         if is_traced(value) or kind is np.ndarray:
             self.leaves.append(value)
             return f"leaf{len(self.leaves) - 1}"
+        if tensor_class(value) and len(vars(value)) == 1:
+            return self._assign(f"{self._constant(kind)}({self._expression(value.array)})")
         if kind is tuple:
             return self._assign(f"({self._listed(value)})")
         if kind is list:

@@ -12,7 +12,6 @@ from keras.src.backend.common import KerasVariable
 from keras.src.backend.common.backend_utils import standardize_argnums
 
 from assay.errors import error
-from assay.tracing.arrays import TracedArray
 from assay.tracing.control import gradients
 from keras_assay.gradients import differentiate
 from keras_assay.ops.common import array
@@ -41,7 +40,7 @@ def convert_to_numpy(x: Any) -> Any:
 
 
 def is_tensor(x: Any) -> bool:
-    return type(x) is Tensor or type(x) is TracedArray
+    return type(x) is Tensor
 
 
 def shape(x: Any) -> tuple[Any, ...]:
@@ -63,18 +62,19 @@ def stop_gradient(variable: Any) -> Any:
 
 @provides(CORE)
 def grad(f: Callable[..., Any], argnums: Any = 0) -> Callable[..., Any]:
-    def gradient(*args: Any, **kwargs: Any) -> Any:
-        positions = standardize_argnums(argnums, len(args))
-        chosen = tuple(args[position] for position in positions)
+    return lambda *args, **kwargs: _gradient(f, argnums, args, kwargs)
 
-        def loss(tensors: list[Any]) -> tuple[Any, None]:
-            given = dict(zip(positions, tree.pack_sequence_as(chosen, tensors), strict=True))
-            return f(*(given.get(position, x) for position, x in enumerate(args)), **kwargs), None
 
-        found = tree.pack_sequence_as(chosen, differentiate(loss, tree.flatten(chosen))[1])
-        return found[0] if isinstance(argnums, int) else found
+def _gradient(f: Callable[..., Any], argnums: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    positions = standardize_argnums(argnums, len(args))
+    chosen = tuple(args[position] for position in positions)
 
-    return gradient
+    def loss(tensors: list[Any]) -> tuple[Any, None]:
+        given = dict(zip(positions, tree.pack_sequence_as(chosen, tensors), strict=True))
+        return f(*(given.get(position, x) for position, x in enumerate(args)), **kwargs), None
+
+    found = tree.pack_sequence_as(chosen, differentiate(loss, tree.flatten(chosen))[1])
+    return found[0] if isinstance(argnums, int) else found
 
 
 @contextlib.contextmanager

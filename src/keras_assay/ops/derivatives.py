@@ -23,19 +23,22 @@ Function = Callable[..., Any]
 
 @provides(CORE)
 def custom_gradient(fun: Function) -> Function:
+    def with_gradient(*args: Any, **kwargs: Any) -> Any:
+        return _call_with_gradient(fun, args, kwargs)
+
+    return with_gradient if current_trace() else functools.update_wrapper(with_gradient, fun, updated=())
+
+
+def _call_with_gradient(fun: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     def on_arrays(*args: Any, **kwargs: Any) -> tuple[Any, Function]:
         result, backward = fun(*wrapped(args), **kwargs)
         # In a list, so that the gradients of several results come as one argument.
         return [arrays(result)], lambda upstream: arrays(backward(wrapped(upstream)))
 
-    @functools.wraps(fun)
-    def with_gradient(*args: Any, **kwargs: Any) -> Any:
-        args = arrays(args, keeps_numbers=True)
-        if current_trace() is None:
-            return wrapped(on_arrays(*args, **kwargs)[0][0])
-        return wrapped(call_with_gradient(on_arrays, args, kwargs)[0])
-
-    return with_gradient
+    args = arrays(args, keeps_numbers=True)
+    if current_trace() is None:
+        return wrapped(on_arrays(*args, **kwargs)[0][0])
+    return wrapped(call_with_gradient(on_arrays, args, kwargs)[0])
 
 
 @provides(CORE)

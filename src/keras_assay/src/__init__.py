@@ -2,6 +2,7 @@
 
 from keras.src.backend.common.name_scope import name_scope
 
+from keras_assay import under_jit  # noqa: F401
 from keras_assay.ops.core import device_scope
 from keras_assay.ops.table import RANDOM as random
 from keras_assay.ops.table import RNN as rnn

@@ -42,7 +42,7 @@ def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *
     Both branches must give the same structure, shapes and dtypes.
     """
     require_callable("cond", if_true=if_true, if_false=if_false)
-    truth_of(pred, "cond", "the predicate")
+    pred = truth_of(pred, "cond", "the predicate")
     if is_traced(pred) and not is_eager_here():
         return _traced(truth(pred), if_true, if_false, operands)
     result = live(if_true if pred else if_false)(*operands)

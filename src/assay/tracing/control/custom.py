@@ -26,6 +26,7 @@ from assay.tracing.control.forms import (
 )
 from assay.tracing.control.live import is_live_here, live
 from assay.tracing.control.trees import Mismatch, Tree, flatten
+from assay.tracing.frameworks import unboxed
 
 _TITLE = "custom_gradient"
 
@@ -163,7 +164,7 @@ class _Call:
             raise mistake(TypeError, f"{_TITLE}: {problem}; gradients{path} is {given}, not {wanted}")
         paths, gradients = self._tree.paths(), []
         for place, form in self._forms.items():
-            leaf, name = leaves[place], f"the gradient of argument{paths[place]}"
+            leaf, name = unboxed(leaves[place]), f"the gradient of argument{paths[place]}"
             if leaf is not None and not same_shape((given := form_of(leaf, _TITLE, name)).shape, form.shape):
                 raise mistake(TypeError, f"{_TITLE}: {name} is {given}, but that argument is {form}")
             gradients.append(0.0 if leaf is None else leaf)

@@ -18,6 +18,7 @@ from assay.tracing.arrays.state import NoLowering, active, located, mistake, ref
 from assay.tracing.arrays.storage import Storage
 from assay.tracing.arrays.traced_array import new_array
 from assay.tracing.control.trees import class_of
+from assay.tracing.frameworks import unboxed
 
 _PYTHON = {kind: np.dtype(kind) for kind in (bool, int, float, complex)}
 
@@ -149,6 +150,7 @@ def memory_of(leaf: Any) -> set[Storage]:
 
 def truth_of(flag: Any, title: str, name: str) -> Any:
     """Checks what decides a branch or ends a loop."""
+    flag = unboxed(flag)
     form = form_of(flag, title, name)
     if form.shape:
         raise mistake(TypeError, f"{title}: {name} must be one bool, not {form}; use .any() or .all()")

@@ -28,6 +28,7 @@ from assay.tracing.control.forms import (
 )
 from assay.tracing.control.live import LiveTrace, is_live_here, live
 from assay.tracing.control.trees import Tree, flatten
+from assay.tracing.frameworks import unboxed
 from assay.transforms.grad import differentiate
 
 
@@ -107,6 +108,7 @@ def _traced(
         result = fn(*given, **kwargs)
         output, aux = _split(result) if has_aux else (result, None)
         output_form = _output_form(output, has_aux)
+        output_tree, (output,) = flatten(output)
         region.output(graph_value(output, output_form))
         aux_tree, extras = flatten(aux)
         numbers = [place for place, x in enumerate(extras) if type(x) is TracedScalar and x.value is not None]
@@ -134,7 +136,7 @@ def _traced(
         for g, x, form in zip(found, leaves, strong, strict=True)
     )
     by_position = {position: tree.build(gradients) for position, tree in trees.items()}
-    output = leaf_of(value, output_form)
+    output = output_tree.build([leaf_of(value, output_form)])
     return (
         (output, aux_tree.build(extras)) if has_aux else output,
         by_position[positions[0]] if is_one else tuple(by_position[position] for position in positions),
@@ -170,7 +172,7 @@ def _split(result: Any) -> tuple[Any, Any]:
 
 def _output_form(output: Any, has_aux: bool) -> Form:
     tree, advice = flatten(output)[0], "sum or average it"
-    form = form_of(output, "grad", "the function's result") if tree.kind is None else None
+    form = form_of(unboxed(output), "grad", "the function's result") if tree.kind is None else None
     if form is not None and not form.shape and is_float(form):
         return form
     if form is None:

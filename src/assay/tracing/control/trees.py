@@ -8,8 +8,11 @@ from collections.abc import Iterable, Iterator
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from assay.tracing import library
 from assay.tracing.arrays import is_traced
+from assay.tracing.frameworks import tensor_class, unboxed
 from assay.tracing.proxy import Handle, handle_of, make_proxy
 
 
@@ -25,6 +28,7 @@ class Tree(NamedTuple):
     parts: tuple[Tree, ...] = ()
     text: str | None = None
     objects: Any = None  # for what a traced function must see through a proxy
+    tensor: Any = None  # the class that a leaf's array came wrapped in
 
     def build(self, leaves: Iterable[Any], *, real: bool = False) -> Any:
         """New containers that hold these leaves. A constructor is not run: it might not expect them."""
@@ -36,7 +40,7 @@ class Tree(NamedTuple):
         if (top.kind, top.text) != (self.kind, self.text) or {*top.keys} != {*self.keys}:
             raise Mismatch(path, self.describe(), top.describe())
         if self.kind is None:
-            return [value]
+            return [unboxed(value)]
         by_key = dict(zip(top.keys, items, strict=True))
         return [
             leaf
@@ -81,7 +85,8 @@ class Tree(NamedTuple):
     def _build(self, leaves: Iterator[Any], real: bool) -> Any:
         kind = self.kind
         if kind is None:
-            return next(leaves)
+            leaf = next(leaves)
+            return self.tensor(leaf) if self.tensor and isinstance(leaf, np.ndarray | np.generic) else leaf
         if kind in (type(None), str):
             return self.text
         items = [part._build(leaves, real) for part in self.parts]
@@ -102,7 +107,7 @@ LEAF = Tree(None)
 def flatten(value: Any) -> tuple[Tree, list[Any]]:
     top, items = _open(value)
     if top.kind is None:
-        return top, [value]
+        return top, [unboxed(value)]
     parts = [flatten(item) for item in items]
     return top._replace(parts=tuple(tree for tree, _ in parts)), [x for _, leaves in parts for x in leaves]
 
@@ -116,6 +121,8 @@ def _open(value: Any) -> tuple[Tree, list[Any]]:
     """The outermost container, without its parts, and its items."""
     if is_traced(value):
         return LEAF, []
+    if tensor := tensor_class(value):
+        return Tree(None, tensor=tensor), []
     kind, handle = class_of(value), handle_of(value)
     objects = None if handle is None else handle.objects
     if value is None or kind is str:
