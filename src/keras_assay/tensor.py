@@ -167,7 +167,8 @@ def _in_numpy(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """NumPy's functions compile in a layer. Outside a trace they give what NumPy gives."""
     if current_trace() is None:
         return function(*_read_only(args), **_read_only(kwargs))
-    return wrapped(function(*unwrapped(args), **unwrapped(kwargs)))
+    result = function(*unwrapped(args), **unwrapped(kwargs))
+    return wrapped(result) if hasattr(current_trace(), "tensors") else result
 
 
 def _read_only(given: Any) -> Any:

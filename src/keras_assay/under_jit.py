@@ -8,7 +8,7 @@ from typing import Any
 from keras.src.backend import config
 from keras.src.backend.common import KerasVariable
 
-from assay.tracing.frameworks import Framework, add_framework
+from assay.tracing.arrays.frameworks import Framework, add_framework
 from keras_assay.tensor import Tensor
 
 # Not the packages themselves, whose `get` and `deserialize` look in tables that the user can change.

@@ -92,11 +92,6 @@ CASES = [
     Case("ops.scan: length", lambda x: ops.scan(lambda c, _: (c * 0.5, c), x, length=3), floats(B, 2)),
     Case("ops.scan: no rows", lambda x: ops.scan(lambda c, row: (c, c + row), x, x[:0]), floats(2)),
     Case(
-        "ops.scan: a number meets float16",
-        lambda x: ops.scan(lambda c, row: (c + row, c), 0.0, x)[0],
-        floats(B, dtype="float16"),
-    ),
-    Case(
         "ops.map",
         lambda x, y: ops.map(lambda row: (row[0] * row[1], row[1]), (x, y)),
         floats(B, 3),

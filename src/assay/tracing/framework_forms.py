@@ -8,10 +8,10 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from assay.tracing.arrays import original
+from assay.tracing.arrays.frameworks import Framework
 from assay.tracing.arrays.operands import frozen
 from assay.tracing.arrays.state import refuse
 from assay.tracing.control.trees import flatten
-from assay.tracing.frameworks import Framework
 from assay.tracing.guards import Source
 from assay.tracing.proxy import handle_of
 

@@ -13,10 +13,10 @@ import numpy as np
 
 from assay.tracing import library
 from assay.tracing.arrays import Trace, concrete, is_constant, is_traced, original
+from assay.tracing.arrays.frameworks import framework_of
 from assay.tracing.containers import DictView, ListView, View
 from assay.tracing.draws import RandomModule, is_generator, traced_draw
 from assay.tracing.framework_forms import framework_form
-from assay.tracing.frameworks import framework_of
 from assay.tracing.functions import Functions
 from assay.tracing.guards import Guards, Source
 from assay.tracing.history import History, Key

@@ -11,7 +11,7 @@ import numpy as np
 
 from assay.tracing import library
 from assay.tracing.arrays import is_traced, original
-from assay.tracing.frameworks import tensor_class
+from assay.tracing.arrays.frameworks import tensor_class
 from assay.tracing.proxy import handle_of
 from assay.tracing.reader import Reader
 

@@ -26,6 +26,7 @@ from assay.tracing.arrays.found_sizes import (
     size_as_value,
     stretch_found,
 )
+from assay.tracing.arrays.frameworks import tensor_class
 from assay.tracing.arrays.layout import copy_layout
 from assay.tracing.arrays.sizes import PASSED, mentions
 from assay.tracing.arrays.state import NoLowering, active, is_traced, original, refuse
@@ -112,6 +113,8 @@ def as_array(value: Any, dtype: DType | None = None) -> TracedArray:
         return active().captured(value)
     if isinstance(value, np.generic):
         return new_array(active().literal(value, element_type(value.dtype)), is_scalar=True)
+    if tensor_class(value):
+        return new_array(as_array(value.array).read())
     # A list from outside may offer itself as one input, which is cheaper than an input for each number.
     if (
         hasattr(kind, "__traced_array__")

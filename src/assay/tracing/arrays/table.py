@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
+from assay.tracing.arrays.frameworks import tensor_class
 from assay.tracing.arrays.state import NoLowering, active, located, user_location
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
@@ -36,6 +39,8 @@ def lowering_of(function: Any) -> Callable[..., Any] | None:
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`function(*args, **kwargs)` in the running trace."""
     active().count_use()
+    if function is np.ufunc.__call__ and (tensor := next(filter(tensor_class, args), None)) is not None:
+        return tensor.__array_ufunc__(args[0], "__call__", *args[1:], **kwargs)  # as NumPy would
     try:
         reason = "it has no lowering"
         if lowering := lowering_of(function):

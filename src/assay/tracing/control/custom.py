@@ -11,6 +11,7 @@ import numpy as np
 from assay.ir.graph import Array
 from assay.ops import CustomGradient, HostCall
 from assay.tracing.arrays import TracedArray, TracedScalar, Untraceable, current_trace, is_traced, traceable
+from assay.tracing.arrays.frameworks import unboxed
 from assay.tracing.arrays.operands import element_type, operand, value_of
 from assay.tracing.arrays.regions import Region
 from assay.tracing.arrays.state import active, mistake, refuse, running
@@ -26,7 +27,6 @@ from assay.tracing.control.forms import (
 )
 from assay.tracing.control.live import is_live_here, live
 from assay.tracing.control.trees import Mismatch, Tree, flatten
-from assay.tracing.frameworks import unboxed
 
 _TITLE = "custom_gradient"
 

@@ -12,13 +12,13 @@ from assay.ir.graph import Value
 from assay.ir.size import Dim, Shape
 from assay.tracing.arrays import TracedArray, current_trace, is_traced
 from assay.tracing.arrays.data_numbers import number_of
+from assay.tracing.arrays.frameworks import unboxed
 from assay.tracing.arrays.layout import is_plain
 from assay.tracing.arrays.operands import as_array, element_type, operand, value_of
 from assay.tracing.arrays.state import NoLowering, active, located, mistake, refuse, user_location
 from assay.tracing.arrays.storage import Storage
 from assay.tracing.arrays.traced_array import new_array
 from assay.tracing.control.trees import class_of
-from assay.tracing.frameworks import unboxed
 
 _PYTHON = {kind: np.dtype(kind) for kind in (bool, int, float, complex)}
 

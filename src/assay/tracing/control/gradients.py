@@ -11,6 +11,7 @@ from assay.errors import AssayError, error
 from assay.ops import StopGradient
 from assay.tracing.arrays import TracedArray, TracedScalar, Untraceable, current_trace, is_traced, traceable
 from assay.tracing.arrays.data_numbers import number_of
+from assay.tracing.arrays.frameworks import unboxed
 from assay.tracing.arrays.layout import copy_layout
 from assay.tracing.arrays.regions import Region
 from assay.tracing.arrays.state import active, mistake, user_location
@@ -28,7 +29,6 @@ from assay.tracing.control.forms import (
 )
 from assay.tracing.control.live import LiveTrace, is_live_here, live
 from assay.tracing.control.trees import Tree, flatten
-from assay.tracing.frameworks import unboxed
 from assay.transforms.grad import differentiate
 
 

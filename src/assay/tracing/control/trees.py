@@ -12,7 +12,7 @@ import numpy as np
 
 from assay.tracing import library
 from assay.tracing.arrays import is_traced
-from assay.tracing.frameworks import tensor_class, unboxed
+from assay.tracing.arrays.frameworks import tensor_class, unboxed
 from assay.tracing.proxy import Handle, handle_of, make_proxy
 
 

@@ -33,7 +33,10 @@ def framework_of(value: Any) -> Framework | None:
 
 def tensor_class(value: Any) -> type | None:
     # Hashing the class could run the user's code.
-    return next((kind for kind in _BY_TENSOR if kind is type(value)), None)
+    for kind in _BY_TENSOR:
+        if kind is type(value):
+            return kind
+    return None
 
 
 def unboxed(value: Any) -> Any:
