@@ -16,7 +16,6 @@ from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR, SeedGenerator
 from keras.src.regularizers import Regularizer
 
 from keras_assay.src.layer import BackendLayer
-from keras_assay.tensor import Tensor
 from keras_assay.under_jit import global_settings
 
 _PLAIN = frozenset([int, float, str])
@@ -37,12 +36,9 @@ class Settings:
     """Those of a model, and of the layers, variables, optimisers, losses and metrics that it holds."""
 
     def __init__(self, model: Any) -> None:
-        self._globals, self._seeds = _globals(), None
+        self._globals, self._seeds = global_settings(), None
         self._items: list[tuple[Any, Any, Any]] = []  # a container, a key in it, and what was there
         self._lengths: list[tuple[Any, int]] = []
-        self._globals, self._seeds = global_settings(), None
-        self._attributes: list[tuple[dict[str, Any], str, Any]] = []
-        self._sequences: list[tuple[Any, list[Any]]] = []
         pending, seen = [model], set()
         while pending:
             holder = pending.pop()
@@ -82,16 +78,6 @@ def _is_same(holder: Any, key: Any, old: Any) -> bool:
     except LookupError:
         return False
     return new is old or (type(new) is type(old) and type(old) in _PLAIN and new == old)
-
-
-def _globals() -> tuple[Any, ...]:
-    return config.floatx(), config.epsilon(), config.image_data_format()
-def _has_same_items(sequence: Any, old: list[Any]) -> bool:
-    return len(sequence) == len(old) and all(map(operator.is_, sequence, old))
-
-
-def _is_watched(value: Any) -> bool:
-    return type(value) in _PLAIN or callable(value) or isinstance(value, (*_PARTS, Tensor, tuple))
 
 
 def _global_seeds() -> Any:

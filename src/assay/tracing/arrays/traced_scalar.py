@@ -298,9 +298,14 @@ def _polynomial(trace: Trace, function: Any, operands: list[Any]) -> Dim | None:
 def _compare(function: Any, left: Any, right: Any) -> Any:
     left, right = settled(left), settled(right)
     dims = _dims([left, right])
-    if dims is None or any(mentions(dim, PASSED) for dim in dims) or mentions(dims[0] - dims[1], FOUND):
+    if dims is None or any(mentions(dim, PASSED) for dim in dims):
         return compute(function, left, right)
     sizes = active().sizes
+    if mentions(dims[0] - dims[1], FOUND):  # no guard can speak of it, but a size is never negative
+        for sign in (1, -1):
+            if sizes.always_at_least(sign * (dims[0] - dims[1]), 1):
+                return function(sign, 0)
+        return compute(function, left, right)
     if function in (operator.eq, operator.ne):
         return sizes.equal(*dims) == (function is operator.eq)
     larger, smaller = dims if function in (operator.ge, operator.lt) else dims[::-1]
