@@ -50,12 +50,13 @@ def random_plans(first, count):
 
 
 def _collectives(names):
-    """Each kind on each dtype, with uneven pieces of which some are empty."""
+    """Each kind on each dtype, with pieces that are even, or uneven and partly empty."""
     rng, size, cases = np.random.default_rng(0), ranks.size, []
-    for name in names:
+    for number, name in enumerate(names):
         dtype, rows = DTYPES[name], rng.integers(1, 9, (size, size))
         rows[rng.integers(size)] = rows[:, rng.integers(size)] = 0
         table, some = rows.tolist(), tuple(rng.permutation([0, *range(3, size + 2)]).tolist())
+        some = (2,) * size if number % 3 == 1 else some
         members = {
             "all_gather": [((), some, some[k]) for k in range(size)],
             "all_to_all": [(table[k], rows[:, k].tolist(), sum(table[k])) for k in range(size)],

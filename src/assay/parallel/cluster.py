@@ -69,6 +69,7 @@ class Cluster:
     flops: float = 100e9  # a second, in a large float32 matmul
     memory: float = 16.0 * 2**30  # bytes
     bandwidth: float = 12e9  # bytes read and written in a second, of arrays far larger than the cache
+    matmul_bandwidth: float = 6e9  # the same, of a matmul's largest matrix, which is taken in tiles
     cache: float = 2.0 * 2**20  # bytes
     cache_bandwidth: float = 40e9
     kernel_seconds: float = 0.3e-6  # of a kernel with no work

@@ -16,7 +16,7 @@ import numpy as np
 from assay.ir.graph import Graph, Node, TensorType
 from assay.ir.layouts import Layout, Mesh, Split, replicated, shard_bytes, shard_type
 from assay.kernels.expr import op_cost
-from assay.ops import Cond, Conv, Gather, HostCall, Loop, Ordering, Reduce, Scatter, View
+from assay.ops import Cond, Conv, Gather, HostCall, Loop, Matmul, Ordering, Reduce, Scatter, View
 from assay.parallel.cluster import Cluster
 from assay.parallel.solve.problem import Table
 from assay.parallel.work import PRODUCTS, Fusion, Work
@@ -24,9 +24,11 @@ from assay.passes.choose_stored import LEAVES, POINTWISE
 from assay.transforms.shard import Choice, Move
 
 BUCKET_BYTES = 1 << 20  # smaller all-reduces that no product waits for go together
-_FLOPS_AN_OP = 4  # a map has one vector instruction where a matmul has two multiply-adds
+_FLOPS_AN_OP = 2  # a map starts vector instructions as often as a matmul starts multiply-adds
 _TILE_COLUMNS = 16
 _TILE_START = 8  # loading and storing a register tile, in steps of its sum
+# Winograd's convolution has a quarter of the products, and its transforms take about as long again.
+_WINOGRAD_SHARE, _WINOGRAD_CHANNELS = 0.5, 16
 _HOST_CALL_SECONDS = 20e-6
 
 
@@ -71,6 +73,8 @@ class Costs:
         width = max(4, *(x.dtype.size for x in (*node.inputs, *node.outputs))) / 4
         if isinstance(op, PRODUCTS):
             flops = np.array([self._flops(node, choice) for choice in choices])
+            if isinstance(op, Matmul):
+                seconds += self._tiling(node, choices, made[0])
         else:
             flops = counts * (_instructions(node) * work.copies * _FLOPS_AN_OP)
         return seconds + flops * (width / self.cluster.flops) + isinstance(op, HostCall) * _HOST_CALL_SECONDS
@@ -86,9 +90,14 @@ class Costs:
         cluster = self.cluster
         fastest = max(cluster.bandwidth, cluster.cache_bandwidth)
         launch = cluster.kernel_seconds * cluster.devices
-        return Costs(
-            replace(cluster, bandwidth=fastest, cache_bandwidth=fastest, kernel_seconds=launch), (1,)
-        )
+        speeds = dict.fromkeys(("bandwidth", "matmul_bandwidth", "cache_bandwidth"), fastest)
+        return Costs(replace(cluster, kernel_seconds=launch, **speeds), (1,))  # type: ignore[arg-type]
+
+    def _tiling(self, node: Node, choices: Sequence[Choice], made: Table) -> Table:
+        """What it costs beyond a map's pass to take the largest matrix in tiles, whose rows lie far apart."""
+        taken = (self.bytes(x.type, tuple(c.inputs[k] for c in choices)) for k, x in enumerate(node.inputs))
+        each_byte = max(1 / self.cluster.matmul_bandwidth - 1 / self.cluster.bandwidth, 0)
+        return cast(Table, np.max([made, *taken], 0) * each_byte)
 
     def _flops(self, node: Node, choice: Choice) -> float:
         """With those that are lost on a narrow tile or a short sum."""
@@ -96,7 +105,8 @@ class Costs:
         *rows, columns = _shape(node.output.type, choice.results[0], self.mesh)
         depth = math.prod(right[:-1]) if isinstance(node.op, Conv) else right[-2]
         padded = min(-(columns // -_TILE_COLUMNS) * _TILE_COLUMNS, 4 * columns)
-        return 2.0 * math.prod(rows) * padded * (depth + min(_TILE_START, depth))
+        share = _WINOGRAD_SHARE if _suits_winograd(node) else 1
+        return share * 2.0 * math.prod(rows) * padded * (depth + min(_TILE_START, depth))
 
     def _regions(self, node: Node, choices: Sequence[Choice]) -> Table:
         """A `While` counts as one turn, and a `Cond` as its dearer branch."""
@@ -127,6 +137,12 @@ class Costs:
 def bucket_share(size: Table, members: int) -> Table:
     """The part of a latency that an all-reduce pays, if `members` of them can wait for each other."""
     return np.clip(size / BUCKET_BYTES, 1 / max(members, 1), 1)
+
+
+def _suits_winograd(node: Node) -> bool:
+    op, (*taps, channels, outputs) = node.op, _shape(node.inputs[1].type, (None,), (1,))
+    is_plain = isinstance(op, Conv) and taps == [3, 3] and {*op.strides, *op.dilations, op.groups} == {1}
+    return is_plain and min(channels, outputs) >= _WINOGRAD_CHANNELS
 
 
 def _instructions(node: Node) -> float:

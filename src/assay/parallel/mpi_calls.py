@@ -72,7 +72,10 @@ class MpiCalls:
         starts, sizes = self._pieces(self._op.sent)
         if not self._is_large:
             counts, target = [size // unit for size in sizes], self._buffer(TARGET, sizes[self._op.position])
-            yield "Reduce_scatter", self._buffer(SOURCE, self._bytes), target, counts, *sum_of, self._group
+            name, count = (
+                ("Reduce_scatter_block", counts[0]) if len({*sizes}) == 1 else ("Reduce_scatter", counts)
+            )
+            yield name, self._buffer(SOURCE, self._bytes), target, count, *sum_of, self._group
             return
         for root, start in enumerate(starts):
             for at, size in _chunks(SOURCE, start, sizes[root]):
@@ -84,7 +87,11 @@ class MpiCalls:
             yield from self._in_pairs([0] * len(sizes), [self._bytes] * len(sizes))
         else:
             source, target = self._buffer(SOURCE, self._bytes), self._buffer(TARGET, sum(sizes))
-            yield "Allgatherv", source, self._bytes, byte, target, sizes, starts, byte, self._group
+            # Libraries have better algorithms for equal pieces.
+            name, *pieces = (
+                ("Allgather", self._bytes) if len({*sizes}) == 1 else ("Allgatherv", sizes, starts)
+            )
+            yield name, source, self._bytes, byte, target, *pieces, byte, self._group
 
     def _all_to_all(self) -> Iterator[tuple[Any, ...]]:
         byte, (offsets, sent), (starts, sizes) = (

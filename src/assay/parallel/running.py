@@ -6,6 +6,7 @@ import functools
 import inspect
 import math
 import mmap
+import operator
 import threading
 from collections.abc import Callable
 from types import MethodType
@@ -155,11 +156,18 @@ class _OnRanks(_Function):
 
 def _replaced(tree: Any, change: Callable[[Any], Any]) -> Any:
     """The same object, if no leaf changes."""
-    if type(tree) in (np.ndarray, ShardedArray):
+    kind = type(tree)
+    if kind is ShardedArray or kind is np.ndarray:
         return change(tree)
+    if kind in (list, tuple, dict):  # as below, in a fraction of the time
+        old = tree.values() if kind is dict else tree
+        new = [_replaced(x, change) for x in old]
+        if all(map(operator.is_, old, new)):
+            return tree
+        return dict(zip(tree, new, strict=True)) if kind is dict else kind(new)
     structure, old = flatten(tree)
     new = [*map(change, old)]
-    return tree if all(x is y for x, y in zip(old, new, strict=True)) else structure.build(new, real=True)
+    return tree if all(map(operator.is_, old, new)) else structure.build(new, real=True)
 
 
 def _untouched(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
