@@ -1,8 +1,8 @@
 """Two ranks in two network namespaces, with MPI over TCP: the plan that each speed of the link leads to.
 
-The namespaces are joined by a pair of virtual Ethernet devices, which `tc` slows down. Assay is told nothing of
-that: it measures the link. The last column is the plan of the first row, run on each row's link. This needs
-Linux, root, iproute2 and MPICH, and it removes what it has made.
+The namespaces are joined by a pair of virtual Ethernet devices, which `tc` slows down. Assay is told nothing
+of that: it measures the link. The last column is the plan of the first row, run on each row's link. This
+needs Linux, root, iproute2 and MPICH, and it removes what it has made.
 """
 
 import argparse
