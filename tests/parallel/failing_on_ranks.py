@@ -16,6 +16,12 @@ import numpy as np  # noqa: E402
 from assay import parallel  # noqa: E402
 from assay.parallel import rank_program  # noqa: E402
 
+if HOW == "own_mpi":
+    from mpi4py import MPI
+
+    if MPI.COMM_WORLD.rank == 1:
+        raise OSError("no data here")
+
 
 def descend(w, x):
     return w - (0.2 if IS_FAILING and HOW == "other_program" else 0.1) * x.T @ (x @ w)

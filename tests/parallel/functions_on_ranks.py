@@ -1,6 +1,8 @@
 """Scenarios for `mpiexec`, on `assay.parallel.jit`. The oracle is the same function in plain NumPy."""
 
 import copy
+import subprocess
+import sys
 import tracemalloc
 import warnings
 from dataclasses import dataclass
@@ -77,6 +79,8 @@ def training():
         for misuse in (np.asarray, np.sum, lambda x: x + 1, lambda x: x[0]):
             with raises(TypeError, r"assay\.parallel\.gather"):
                 misuse(state["first"])
+        with raises(AttributeError, r"assay\.parallel\.gather"):
+            state["first"].mean()
         close(parallel.gather(copy.deepcopy(state)), expected)
 
 
@@ -141,6 +145,12 @@ def shared_errors():
             RuntimeError, r"rank 0 has x of type f64\[8, 3\], where rank 1 has x of type f64\[7, 3\]"
         ):
             parallel.jit(lambda x: x.sum(), batch="x")(table[ranks.rank :])
+
+
+def children():
+    """A process that a rank starts is alone, although it inherits the launcher's settings."""
+    code = "from assay.parallel.world import world; print(world().size)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1\n"
 
 
 def searched():

@@ -17,14 +17,16 @@ def full(*values):
 
 
 @needs_mpi
-def test_training_on_three_ranks():
-    run_scenarios(3, SCRIPT, "training")
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_training(ranks):
+    run_scenarios(ranks, SCRIPT, "training")
 
 
 @needs_mpi
-@pytest.mark.parametrize("ranks", [1, *map(full, (2, 3, 4))])
+@pytest.mark.full
+@pytest.mark.parametrize("ranks", [1, 2, 3, 4])
 def test_every_scenario(ranks):
-    run_scenarios(ranks, SCRIPT, *SCENARIOS, *["searched"] * (ranks == 2))
+    run_scenarios(ranks, SCRIPT, *SCENARIOS, *["searched", "children"] * (ranks == 2))
 
 
 @needs_mpi
@@ -38,6 +40,7 @@ def test_every_scenario(ranks):
         full("gather", "rank 0 calls descend, while rank 1 calls gather"),
         full("other_program", "rank 0 has the number 0.1, of type f64, where rank 1 has the number 0.2"),
         full("caught", "it alone raised MemoryError: no room to compile, while it compiles descend"),
+        full("own_mpi", "rank 1 of 2 ends the job: OSError: no data here"),
         full("before_mpi", "OSError: no data here"),
     ],
 )

@@ -8,11 +8,11 @@ CHECKS = ("buckets", "fault_on_one_rank", "one_rank_has_a_cache")
 
 def test_collectives_and_checks(monkeypatch):
     monkeypatch.delenv("ASSAY_NUM_THREADS", raising=False)
-    run_scenarios(2, SCRIPT, "shared_cores", "every_dtype", *CHECKS)
+    run_scenarios(2, SCRIPT, "shared_cores", "every_dtype", "in_chunks", *CHECKS)
 
 
 def test_random_plans_on_both_meshes():
-    run_scenarios(4, SCRIPT, "in_chunks", "random_plans:0:2")
+    run_scenarios(4, SCRIPT, "random_plans:0:2")
 
 
 @pytest.mark.full

@@ -3,6 +3,8 @@
 import importlib as _importlib
 import typing as _typing
 
+from assay.parallel import launcher as _launcher
+
 if _typing.TYPE_CHECKING:
     from assay.parallel.cluster import Cluster
     from assay.parallel.plan import Plan
@@ -20,6 +22,9 @@ _MODULES = {
     "jit": "running",
     "search": "searching",
 }
+
+if _launcher.launched_ranks() != 1:
+    _launcher.end_job_on_exceptions()
 
 
 def __getattr__(name: str) -> _typing.Any:

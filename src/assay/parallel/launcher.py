@@ -1,27 +1,34 @@
-"""What the launcher has told this process, and the start of MPI."""
+"""What the launcher has told this process, the start of MPI, and the end of a job that has failed."""
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import sys
 import threading
+import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from assay import config
 from assay.errors import error
 
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")
-_SECONDS_BETWEEN_LOOKS = 1.0
+_OWNER = "_ASSAY_RANK_PROCESS"  # a rank's children inherit what the launcher has told it
+_SECONDS_BETWEEN_LOOKS, _SECONDS_TO_FORWARD_OUTPUT = 1.0, 0.1
 
 
 def launched_ranks() -> int | None:
     """How many ranks were started, or None if a launcher is at work that doesn't say."""
+    if os.environ.get(_OWNER, str(os.getpid())) != str(os.getpid()):
+        return 1
     for name in _SIZES:
         if os.environ.get(name, "").isdecimal():
             return int(os.environ[name])
-    return None if "PMIX_RANK" in os.environ else 1
+    if "PMIX_RANK" in os.environ:
+        return None
+    return mpi.COMM_WORLD.Get_size() if (mpi := _running_mpi()) else 1
 
 
 def start_mpi() -> Any:
@@ -29,7 +36,7 @@ def start_mpi() -> Any:
     launched = launched_ranks()
     if launched == 1:
         return None
-    mpi = sys.modules.get("mpi4py.MPI") or _load()
+    mpi, os.environ[_OWNER] = sys.modules.get("mpi4py.MPI") or _load(), str(os.getpid())
     if not mpi.Is_initialized():
         _initialise(mpi)
     size = mpi.COMM_WORLD.Get_size()
@@ -42,9 +49,42 @@ def start_mpi() -> Any:
     return mpi if size > 1 else None
 
 
+def end_job_on_exceptions() -> None:
+    """A rank that raises would otherwise wait in MPI_Finalize, and the others for it."""
+    earlier, process = sys.excepthook, os.getpid()
+
+    def on_exception(kind: type[BaseException], problem: BaseException, trace: Any) -> None:
+        earlier(kind, problem, trace)
+        if os.getpid() == process and (mpi := _running_mpi()) and mpi.COMM_WORLD.Get_size() > 1:
+            end_job(summary(problem))
+
+    sys.excepthook = on_exception
+
+
+def end_job(cause: str) -> NoReturn:
+    ranks = sys.modules["mpi4py.MPI"].COMM_WORLD
+    with contextlib.suppress(OSError, ValueError):
+        sys.stdout.flush()
+    with contextlib.suppress(OSError, ValueError):
+        sys.stderr.write(f"assay: rank {ranks.Get_rank()} of {ranks.Get_size()} ends the job: {cause}\n")
+        sys.stderr.flush()
+    time.sleep(_SECONDS_TO_FORWARD_OUTPUT)
+    ranks.Abort(1)
+    os._exit(1)
+
+
+def summary(problem: BaseException) -> str:
+    return f"{type(problem).__name__}: {problem}".removesuffix(": ")
+
+
 def address_of(mpi: Any, function: str) -> int:
     """A look-up in mpi4py's extension goes on into the library that it is linked with."""
     return ctypes.cast(ctypes.CDLL(mpi.__file__)[function], ctypes.c_void_p).value or 0
+
+
+def _running_mpi() -> Any:
+    mpi = sys.modules.get("mpi4py.MPI")
+    return mpi if mpi and mpi.Is_initialized() and not mpi.Is_finalized() else None
 
 
 def _load() -> Any:

@@ -49,6 +49,10 @@ class ShardedArray:
     __add__ = __sub__ = __mul__ = __truediv__ = __matmul__ = __pow__ = __lt__ = __gt__ = _refuse
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __eq__ = __le__ = __ge__ = _refuse
 
+    def __getattr__(self, name: str) -> NoReturn:
+        advice = "assay.parallel.gather, called on every rank, gives a NumPy array"
+        raise error(AttributeError, f"a sharded array has no attribute {name!r}; {advice}")
+
     def __deepcopy__(self, memo: object = None) -> ShardedArray:
         return ShardedArray(self.local.copy(), self.shape, self.layout, self.mesh)
 

@@ -15,12 +15,11 @@ import itertools
 import os
 import pickle
 import socket
-import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -28,7 +27,7 @@ from assay import config
 from assay.errors import error
 from assay.ir.graph import Array
 from assay.ir.layouts import Mesh, group
-from assay.parallel.launcher import start_mpi
+from assay.parallel.launcher import end_job, start_mpi, summary
 from assay.runtime.shared import runtime
 
 T = TypeVar("T")
@@ -36,7 +35,6 @@ T = TypeVar("T")
 LARGEST_MESSAGE = 1 << 30  # bytes; MPI's counts have 32 bits
 _SECONDS_TO_FAIL_ALIKE = 3.0
 _SPIN_SECONDS, _LONGEST_SLEEP = 0.02, 0.02
-_SECONDS_TO_FORWARD_OUTPUT = 0.1
 
 
 class Task:
@@ -95,7 +93,7 @@ class Ranks(World):
                 point = Task(f"{type(problem).__name__} after {self.finished[0]}")
                 if not self._all_have(self._failures, point.code, _SECONDS_TO_FAIL_ALIKE):
                     traceback.print_exception(problem)
-                    self.end_job(f"it alone raised {_summary(problem)}, while it {task.text}")
+                    end_job(f"it alone raised {summary(problem)}, while it {task.text}")
                 raise
 
     def everyone(self, item: T) -> list[T]:
@@ -132,17 +130,6 @@ class Ranks(World):
                 self._groups[key] = self.all.Split(group(mesh, self.rank, dimension)[0], self.rank)
         return self._groups[key]
 
-    def end_job(self, cause: str) -> NoReturn:
-        with contextlib.suppress(OSError, ValueError):
-            sys.stdout.flush()
-        with contextlib.suppress(OSError, ValueError):
-            print(
-                f"assay: rank {self.rank} of {self.size} ends the job: {cause}", file=sys.stderr, flush=True
-            )
-        time.sleep(_SECONDS_TO_FORWARD_OUTPUT)
-        self.mpi.COMM_WORLD.Abort(1)
-        os._exit(1)
-
     def _meet(self, task: Task) -> str | None:
         """How the ranks' tasks differ, if they do."""
         try:
@@ -150,7 +137,7 @@ class Ranks(World):
                 self.finished += 1
                 return None
         except BaseException as problem:  # a signal's; the meeting can't be called off
-            self.end_job(f"{_summary(problem)}, while it waited for the others")
+            end_job(f"{summary(problem)}, while it waited for the others")
         return _difference(self._meetings.allgather((task.text, list(task.details))))
 
     def _all_have(self, communicator: Any, code: int, patience: float = float("inf")) -> bool:
@@ -170,16 +157,9 @@ class Ranks(World):
         return bool(extremes[0] == -extremes[1])
 
     def _watch_the_end(self) -> None:
-        earlier = sys.excepthook
-
-        def on_exception(kind: type[BaseException], problem: BaseException, trace: Any) -> None:
-            earlier(kind, problem, trace)
-            if os.getpid() == self._process and not self.mpi.Is_finalized():
-                self.end_job(_summary(problem))
-
         def on_finalize(*_: object) -> None:
             if difference := self._meet(_EXIT):
-                self.end_job(difference)
+                end_job(difference)
 
         def on_exit() -> None:
             if os.getpid() == self._process and not self.mpi.Is_finalized():
@@ -188,7 +168,6 @@ class Ranks(World):
         # MPI_Finalize deletes this attribute first. When mpi4py calls that, it is too late to run Python.
         key = self.mpi.Comm.Create_keyval(delete_fn=on_finalize)
         self.mpi.COMM_SELF.Set_attr(key, True)
-        sys.excepthook = on_exception
         atexit.register(on_exit)
 
     def _share_cores(self) -> None:
@@ -210,15 +189,14 @@ def world() -> World:
     return World() if mpi is None else Ranks(mpi)
 
 
-def _summary(problem: BaseException) -> str:
-    return f"{type(problem).__name__}: {problem}".removesuffix(": ")
+os.register_at_fork(after_in_child=world.cache_clear)  # a rank's child is no rank
 
 
 def _portable(problem: Exception) -> Exception:
     try:
         copy: Exception = pickle.loads(pickle.dumps(problem))
     except Exception:
-        return error(RuntimeError, f"rank 0 raised {_summary(problem)}")
+        return error(RuntimeError, f"rank 0 raised {summary(problem)}")
     return copy
 
 

@@ -148,7 +148,9 @@ class _Writer:
             return builder.add_node(Constant(_Named(name, op.value)))  # type: ignore[arg-type]
         if isinstance(op, HostCall):
             self.named[name] = f"host_call({', '.join(self._answers(node))})"
-            return builder.add_node(replace(op, function=_Named(name)), *inputs)
+            # An exchange too becomes a plain host call, so that the script needs no other rank.
+            plain = HostCall(_Named(name), op.title, op.results, op.new_sizes, op.effect, op.reason)
+            return builder.add_node(plain, *inputs)
         if isinstance(op, NativeCall):
             results = [repr((value.dtype.name, value.type.rank)) for value in node.outputs]
             ranks = sum(value.type.rank for value in inputs)
