@@ -159,7 +159,8 @@ def generate(
     """What runs each kernel, and the object code. The kernels named in `avoid` get no code."""
     results = []
     for distinct, nodes in kernels.items():
-        own = replace(machine, hints={**machine.hints, **distinct.fixed}, fixed=distinct.fixed)
+        hints = {**machine.hints, **distinct.typical, **distinct.fixed}
+        own = replace(machine, hints=hints, fixed=distinct.fixed)
         configs = [] if distinct.name in avoid else candidates(distinct.kernel, own)
         if choose and configs:
             configs.insert(0, configs.pop(configs.index(choose(configs))))

@@ -37,6 +37,8 @@ from assay.ops import Elementwise
 # A result this small with a sum this long has too few tiles for the threads, so the sum is cut up.
 _SMALL_RESULT, _LONG_SUM, _MOST_PARTS = 128 * 128, 2048, 64
 _SHARERS = 16  # how many times longer than its copy a strip of `a` should be in use
+# A panel comes from the level 2 cache, anew for each tile. One of two rows would use it up sooner than that.
+_CYCLES_FOR_EACH_VECTOR = 1.5
 _LEAST_MIRRORED = 128  # rows and depth from which half of a symmetric product is worth a second pass
 
 
@@ -78,6 +80,7 @@ def tile_configs(kernel: Kernel, machine: Machine) -> list[TileConfig]:
     def cycles(tile: tuple[int, int]) -> float:
         rows, vectors = tile
         step, panels = step_cycles(rows, vectors), math.ceil(n / (vectors * lanes))
+        step = step if streams else max(step, _CYCLES_FOR_EACH_VECTOR * vectors)
         # All sizes of a model share the panels of its weights, so their width must not follow the rows.
         tiles = 1 / rows if streams else math.ceil(m / rows)
         return tiles * panels * (step * k + 2 * rows * vectors + 40)

@@ -24,11 +24,12 @@ def make_launches(program: Program, code: Mapping[Distinct, Implementation], thr
         if not isinstance(step, Use):
             return [step]
         distinct, implementation = step.distinct, code[step.distinct]
+        fixed = distinct.fixed | step.lengths
         if callable(implementation):
-            sizes = (distinct.fixed.get(symbol, symbol.dim) for symbol in distinct.kernel.sizes)
+            sizes = (fixed.get(symbol, symbol.dim) for symbol in distinct.kernel.sizes)
             return [CallPython(implementation, (*step.places, *sizes))]
         places = dict(zip(distinct.buffers, step.places, strict=True))
-        return [_launch(phase, places, distinct.fixed, packed, threads) for phase in implementation]
+        return [_launch(phase, places, fixed, packed, threads) for phase in implementation]
 
     steps = map_blocks(program.steps, lambda block: [new for step in block for new in steps_of(step)])
     return replace(program, steps=steps)

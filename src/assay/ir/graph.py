@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any, ClassVar, Self, TypeAlias
@@ -107,7 +109,8 @@ class Op:
     @property
     def has_effect(self) -> bool:
         """An op with an effect is never dropped, merged or moved past another such op."""
-        return any(node.op.has_effect for region in self.regions for node in region.nodes)
+        regions = self.regions
+        return bool(regions) and any(node.op.has_effect for region in regions for node in region.nodes)
 
     @property
     def defines(self) -> tuple[Symbol, ...]:
@@ -132,7 +135,7 @@ class Op:
         return self.name
 
     def attributes(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: getattr(self, name) for name in _field_names(self.__class__)}
 
     def sizes(self) -> Iterator[Size]:
         """The symbolic sizes among the attributes."""
@@ -161,6 +164,11 @@ class Op:
             raise error(TypeError, f"{self.label}: {problem}; got {', '.join(map(repr, inputs))}")
 
 
+@functools.cache
+def _field_names(kind: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(kind))
+
+
 class Node:
     __slots__ = ("inputs", "location", "op", "outputs")
 
@@ -174,6 +182,13 @@ class Node:
     def output(self) -> Value:
         (only,) = self.outputs
         return only
+
+    def on(self, inputs: tuple[Value, ...]) -> Node:
+        """A copy, for other inputs of the same types."""
+        node = Node.__new__(Node)
+        node.op, node.inputs, node.location = self.op, inputs, self.location
+        node.outputs = tuple([Value(value.type, node) for value in self.outputs])
+        return node
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,19 +229,37 @@ class GraphBuilder:
         return Graph(tuple(self.inputs), tuple(self.nodes), tuple(outputs))
 
 
+class _Rewriter(GraphBuilder):
+    """Most passes leave most nodes alone, so the `old` one is kept, or copied without inferring its types."""
+
+    old: Node | None = None
+
+    def add_node(self, op: Op, *inputs: Value) -> tuple[Value, ...]:
+        old = self.old
+        if old is None or op is not old.op or self.location is not old.location:
+            return super().add_node(op, *inputs)
+        if inputs != old.inputs and [*map(_TYPE, inputs)] != [*map(_TYPE, old.inputs)]:
+            return super().add_node(op, *inputs)
+        self.nodes.append(old if inputs == old.inputs else old.on(inputs))
+        self.old = None
+        return self.nodes[-1].outputs
+
+
+_TYPE = operator.attrgetter("type")
 Rule: TypeAlias = Callable[[GraphBuilder, Node, list[Value]], Value | Sequence[Value] | None]
 
 
 def rewrite(graph: Graph, rule: Rule) -> Graph:
-    """Copy a graph node by node.
+    """Copy a graph node by node. The copy shares the nodes that nothing has changed.
 
     `rule(builder, node, inputs)` gets the old node and its new inputs. It returns what replaces the
     node's results, or None to keep the node.
     """
-    builder = GraphBuilder()
-    new = {value: builder.input(value.type) for value in graph.inputs}
+    builder = _Rewriter()
+    builder.inputs += graph.inputs
+    new = {value: value for value in graph.inputs}
     for node in graph.nodes:
-        builder.location = node.location
+        builder.location, builder.old = node.location, node
         inputs = [new[value] for value in node.inputs]
         results = rule(builder, node, inputs)
         if results is None:

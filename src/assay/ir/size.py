@@ -6,7 +6,6 @@ when they are the same polynomial. Every symbol stands for an integer that is at
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import field
 from functools import cached_property
@@ -55,7 +54,7 @@ Monomial: TypeAlias = tuple[Atom, ...]
 class Size:
     """A polynomial that is not constant. Make one with `symbol` and arithmetic."""
 
-    __slots__ = ("_hash", "symbols", "terms")
+    __slots__ = ("_hash", "slopes", "symbols", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
@@ -68,6 +67,7 @@ class Size:
                 else:
                     found.update(symbols(atom.numerator), symbols(atom.divisor))
         self.symbols = frozenset(found)
+        self.slopes: dict[str, Dim | None] = {}  # what `coefficient` has found, by the symbol's name
 
     def __hash__(self) -> int:
         return self._hash
@@ -76,6 +76,8 @@ class Size:
         return isinstance(other, Size) and self._hash == other._hash and self.terms == other.terms
 
     def __add__(self, other: Dim) -> Dim:
+        if other.__class__ is int and not other:
+            return self
         total = dict(self.terms)
         for monomial, factor in terms(other).items():
             total[monomial] = total.get(monomial, 0) + factor
@@ -184,10 +186,12 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 
 def dot(indices: Iterable[Dim], strides: Iterable[Dim]) -> Dim:
-    result: Dim = 0
+    total: dict[Monomial, int] = {}
     for index, stride in zip(indices, strides, strict=True):
-        result = result + index * stride
-    return result
+        term, scale = (index, stride) if isinstance(stride, int) else (index * stride, 1)
+        for monomial, factor in terms(term).items():
+            total[monomial] = total.get(monomial, 0) + factor * scale
+    return from_terms(total)
 
 
 def ceil_divide(numerator: Dim, divisor: int) -> Dim:
@@ -205,43 +209,45 @@ def dense_strides(shape: Shape, order: Iterable[int] | None = None) -> Shape:
 
 
 def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
-    if isinstance(dim, int) or not any(s in values for s in dim.symbols):
+    if isinstance(dim, int) or not any(map(values.__contains__, dim.symbols)):
         return dim
-    total: Dim = 0
+    total: dict[Monomial, int] = {}
     for monomial, factor in dim.terms.items():
-        term: Dim = factor
+        term: Dim = 1
         for atom in monomial:
             if isinstance(atom, Symbol):
-                term = term * values.get(atom, atom.dim)
+                term = term * (atom.dim if (value := values.get(atom)) is None else value)
             else:
                 divisor = substitute(atom.divisor, values)
                 term = term * _floor_divide(substitute(atom.numerator, values), divisor)
-        total = total + term
-    return total
+        for part, its_factor in terms(term).items():
+            total[part] = total.get(part, 0) + factor * its_factor
+    return from_terms(total)
 
 
 def evaluate(dim: Dim, values: Mapping[Symbol, int]) -> int:
-    return _evaluate(dim, values.__getitem__)
+    return dim if isinstance(dim, int) else _evaluate(dim, values.__getitem__)
 
 
 def estimate(dim: Dim, hints: Mapping[Symbol, int]) -> int:
     """A typical magnitude, for cost models: at least 1, unless `dim` is always 0. It may be far off."""
+    if isinstance(dim, int):
+        return abs(dim)
     return abs(_evaluate(dim, lambda s: hints.get(s, 256))) or int(dim != 0)
 
 
 def _evaluate(dim: Dim, value_of: Callable[[Symbol], int]) -> int:
     if isinstance(dim, int):
         return dim
-    return sum(
-        factor
-        * math.prod(
-            value_of(atom)
-            if isinstance(atom, Symbol)
-            else _evaluate(atom.numerator, value_of) // max(_evaluate(atom.divisor, value_of), 1)
-            for atom in monomial
-        )
-        for monomial, factor in dim.terms.items()
-    )
+    total = 0
+    for monomial, factor in dim.terms.items():
+        for atom in monomial:
+            if isinstance(atom, Symbol):
+                factor *= value_of(atom)
+            else:
+                factor *= _evaluate(atom.numerator, value_of) // max(_evaluate(atom.divisor, value_of), 1)
+        total += factor
+    return total
 
 
 def quotients(dim: Dim) -> Iterator[Quotient]:
@@ -254,10 +260,20 @@ def quotients(dim: Dim) -> Iterator[Quotient]:
 
 def coefficient(dim: Dim, variable: Symbol) -> Dim | None:
     """How much `dim` grows with each step of `variable`; None if that is not always the same."""
-    if variable not in symbols(dim):
+    if not isinstance(dim, Size):
         return 0
-    slope = {}
-    for monomial, factor in terms(dim).items():
+    if variable.name not in dim.slopes:
+        dim.slopes[variable.name] = _slope(dim, variable) if variable in dim.symbols else 0
+    return dim.slopes[variable.name]
+
+
+def _slope(dim: Size, variable: Symbol) -> Dim | None:
+    slope: dict[Monomial, int] = {}
+    for monomial, factor in dim.terms.items():
+        if len(monomial) == 1 and isinstance(only := monomial[0], Symbol):
+            if only.name == variable.name:
+                slope[()] = factor
+            continue
         rest = tuple(atom for atom in monomial if atom != variable)
         hidden = any(isinstance(a, Quotient) and variable in Size({(a,): 1}).symbols for a in rest)
         if hidden or len(rest) < len(monomial) - 1:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from assay.errors import AssayError, InternalError
-from assay.ir.graph import Graph, Value, result_types
-from assay.ir.size import Dim, Symbol, symbols
+from assay.ir.graph import Graph, Node, Value, result_types
+from assay.ir.size import Size, Symbol, symbols
 
 
 def verify(graph: Graph, sizes: Iterable[Symbol] = (), stage: str = "the front end") -> None:
@@ -14,40 +14,56 @@ def verify(graph: Graph, sizes: Iterable[Symbol] = (), stage: str = "the front e
 
     `sizes` are the symbols that have a value besides those in the shapes of the inputs.
     """
+    Verifier().verify(graph, sizes, stage)
 
-    def fail(problem: str) -> InternalError:
-        return InternalError(f"invalid graph after {stage}: {problem}")
 
-    def check_sizes(dims: Iterable[Dim], where: str) -> None:
-        for dim in dims:
-            if not symbols(dim) <= known:
-                raise fail(f"{where} uses the size {dim} before it has a value")
-            if isinstance(dim, int) and dim < 0:
-                raise fail(f"{where} has the negative size {dim}")
+class Verifier:
+    """For one graph after another. It infers the types of each op once, while its operands keep theirs."""
 
-    known = {*sizes, *(s for value in graph.inputs for dim in value.shape for s in symbols(dim))}
-    defined: set[Value] = set(graph.inputs)
-    if len(defined) != len(graph.inputs) or any(value.node for value in graph.inputs):
-        raise fail("an input is listed twice or is the result of a node")
-    for position, node in enumerate(graph.nodes):
-        where = f"node {position} ({node.op.label})"
+    def __init__(self) -> None:
+        # By the identities of an op and its types, which the node keeps alive. With the sizes that it uses.
+        self._typed: dict[tuple[int, ...], tuple[Node, list[Size]]] = {}
+
+    def verify(self, graph: Graph, sizes: Iterable[Symbol] = (), stage: str = "the front end") -> None:
+        known = {*sizes, *(s for value in graph.inputs for dim in value.shape for s in symbols(dim))}
+        defined: set[Value] = set(graph.inputs)
+        if len(defined) != len(graph.inputs) or any(value.node for value in graph.inputs):
+            raise _invalid(stage, "an input is listed twice or is the result of a node")
+        for position, node in enumerate(graph.nodes):
+            if problem := self._problem(node, defined, known):
+                raise _invalid(stage, f"node {position} ({node.op.label}){problem}")
+            for region in node.op.regions:
+                self.verify(region, known, stage)
+            defined.update(node.outputs)
+        if not defined.issuperset(graph.outputs):
+            raise _invalid(stage, "an output is not defined")
+
+    def _problem(self, node: Node, defined: set[Value], known: set[Symbol]) -> str | None:
+        """Adds the sizes that the node defines to `known`."""
         if not defined.issuperset(node.inputs):
-            raise fail(f"{where} reads a value that is not defined before it")
+            return " reads a value that is not defined before it"
         if not defined.isdisjoint(node.outputs):
-            raise fail(f"{where} is listed twice")
-        try:
-            expected = result_types(node.op, node.inputs)
-        except AssayError as cause:
-            raise fail(f"{where}: {cause}") from cause
-        if expected != tuple(value.type for value in node.outputs):
-            raise fail(f"{where} should give {expected}")
-        if not known.isdisjoint(node.op.defines):
-            raise fail(f"{where} defines a size that already has a value")
-        known.update(node.op.defines)
-        check_sizes(node.op.sizes(), where)
-        check_sizes((dim for type in expected for dim in type.shape), where)
-        for region in node.op.regions:
-            verify(region, known, stage)
-        defined.update(node.outputs)
-    if not defined.issuperset(graph.outputs):
-        raise fail("an output is not defined")
+            return " is listed twice"
+        key = id(node.op), len(node.inputs), *[id(value.type) for value in node.inputs + node.outputs]
+        if key not in self._typed:
+            try:
+                expected = result_types(node.op, node.inputs)
+            except AssayError as cause:
+                return f": {cause}"
+            if expected != tuple(value.type for value in node.outputs):
+                return f" should give {expected}"
+            dims = [*node.op.sizes(), *(dim for type in expected for dim in type.shape)]
+            if negative := [dim for dim in dims if isinstance(dim, int) and dim < 0]:
+                return f" has the negative size {negative[0]}"
+            self._typed[key] = node, [dim for dim in dims if isinstance(dim, Size)]
+        if not known.isdisjoint(defines := node.op.defines):
+            return " defines a size that already has a value"
+        known.update(defines)
+        for size in self._typed[key][1]:
+            if not size.symbols <= known:
+                return f" uses the size {size} before it has a value"
+        return None
+
+
+def _invalid(stage: str, problem: str) -> InternalError:
+    return InternalError(f"invalid graph after {stage}: {problem}")

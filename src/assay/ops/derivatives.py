@@ -106,9 +106,11 @@ DERIVATIVES: dict[str, tuple[Formula | None, ...]] = {
     "add": _both(lambda g, r, x, y: g),
     "subtract": (lambda g, r, x, y: g, lambda g, r, x, y: -g),
     "negative": (lambda g, r, x: -g,),
-    "multiply": _both(lambda g, r, x, y: g * y),
+    **dict.fromkeys(("multiply", "guarded_multiply"), _both(lambda g, r, x, y: g * y)),
     "multiply_add": (lambda g, r, x, y, z: g * y, lambda g, r, x, y, z: g * x, lambda g, r, x, y, z: g),
-    "divide": (lambda g, r, x, y: g / y, lambda g, r, x, y: -(g / y * r)),
+    **dict.fromkeys(
+        ("divide", "guarded_divide"), (lambda g, r, x, y: g / y, lambda g, r, x, y: -(g / y * r))
+    ),
     "where": (
         None,
         lambda g, r, c, x, y: _call("where", c, g, 0),

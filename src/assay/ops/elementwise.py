@@ -53,6 +53,17 @@ def _power(x: Array, y: Array) -> Any:
     return np.power(x, exponent).reshape(shape)
 
 
+def _guarded(function: np.ufunc, vanishes: Callable[[Array], Any], cost: int) -> dict[str, Function]:
+    """As in gradients: 0 times anything is 0, and dividing by infinity is multiplying by 0."""
+
+    def reference(x: Array, y: Array) -> Any:
+        result = np.asarray(function(x, y))
+        np.copyto(result, result.dtype.type(0), where=(x == 0) | vanishes(y))
+        return result
+
+    return {f"guarded_{function.__name__}": Function(2, "f", reference, cost)}
+
+
 # Each function means what the NumPy or SciPy function of its name does.
 FUNCTIONS: dict[str, Function] = {
     **_numpy("add multiply maximum minimum", "biufc", 1),
@@ -78,6 +89,8 @@ FUNCTIONS: dict[str, Function] = {
     "power": Function(2, "iufc", _power, 50, is_elementary=True),  # an integer to a negative power is 1
     "where": Function(3, "biufc", np.where, 1),
     "multiply_add": Function(3, "f", lambda a, b, c: a * b + c, 1),  # rounds once or twice
+    **_guarded(np.multiply, lambda y: y == 0, 4),
+    **_guarded(np.divide, np.isinf, 10),
 }
 
 

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from assay.ir.graph import Array, Graph, Op, TensorType, Value
 from assay.ir.regions import active_outputs, copy_nodes
 from assay.ir.size import Symbol
@@ -53,23 +51,18 @@ class StopGradient(Marker):
 class Guarded(Marker, Elementwise):
     """A "multiply" or "divide" in which 0 times anything is 0. Dividing by infinity is multiplying by 0.
 
-    It differentiates as the ordinary function does, which its expansion would not.
+    It differentiates as the ordinary function does. Its expansion has a guard only where one can matter.
     """
 
     name = "guarded"
 
     def reference(self, *inputs: Array) -> Any:
-        x, y = inputs
-        is_zero = (x == 0) | (y == 0 if self.function == "multiply" else np.isinf(y))
-        return np.where(is_zero, x.dtype.type(0), super().reference(x, y))
+        return Elementwise(f"guarded_{self.function}").reference(*inputs)
 
     def expand(self, b: Emitter, *inputs: Value) -> Sequence[Value]:
         x, y = inputs
-        plain = b.apply(self.function, x, y)
-        if any(map(is_ordinary_number, inputs)) or (x is y and self.function == "multiply"):
-            return [plain]
-        vanishes = b.apply("equal", y, 0) if self.function == "multiply" else b.apply("isinf", y)
-        return [b.apply("where", b.apply("bitwise_or", b.apply("equal", x, 0), vanishes), 0, plain)]
+        is_plain = any(map(is_ordinary_number, inputs)) or (x is y and self.function == "multiply")
+        return [b.apply(self.function if is_plain else f"guarded_{self.function}", x, y)]
 
 
 @dataclass(frozen=True)

@@ -23,12 +23,14 @@ def fold_constants(graph: Graph) -> Graph:
 
     def rule(builder: GraphBuilder, node: Node, inputs: list[Value]) -> Value | None:
         op = node.op
+        if not all(value in known for value in node.inputs):
+            return None
         # What a function gives must not go into a stored program, whose key says nothing of the function.
         calls = any(map(callable, op.attributes().values()))
         if len(node.outputs) != 1 or op.regions or calls or any(op.sizes()):
             return None
         count = node.output.type.count
-        if not isinstance(count, int) or not all(value in known for value in node.inputs):
+        if not isinstance(count, int):
             return None
         if not isinstance(op, Constant | Broadcast):
             stored = [data.size for data in map(constant_of, inputs) if data is not None]

@@ -49,18 +49,18 @@ def group_stages(program: Program, hints: Hints) -> Program:
 
     def group_block(steps: Sequence[Step]) -> list[Step]:
         done: list[Step] = []
-        group = None
+        group, ahead = None, list[Step]()
         for step, following in zip_longest(steps, steps[1:]):
             alone = _Group([step], most_rows(step)) if isinstance(step, Stage) else None
             if group and alone and (joined := join(group, step, following)):
                 group = joined
             elif group and alone and _may_go_first(step, group, hints):
-                done.append(finish(alone))
+                ahead.append(step)
             else:
-                done += [finish(group)] if group else []
+                done += [*group_block(ahead), finish(group)] if group else []
                 done += [] if alone else [step]
-                group = alone
-        return [*done, finish(group)] if group else done
+                group, ahead = alone, []
+        return [*done, *group_block(ahead), finish(group)] if group else done
 
     return replace(program, steps=map_blocks(program.steps, group_block))
 

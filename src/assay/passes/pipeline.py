@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from assay.ir.graph import Graph, map_regions
 from assay.passes.absorb_padding import absorb_padding
+from assay.passes.compare_rectified import compare_rectified
 from assay.passes.contract_multiply_add import contract_multiply_add
 from assay.passes.drop_unused_stacks import drop_unused_stacks
 from assay.passes.expand_thin_matmuls import expand_thin_matmuls
@@ -15,12 +16,13 @@ from assay.passes.fuse_attention import fuse_attention
 from assay.passes.gather_before_widening import gather_before_widening
 from assay.passes.move_to_host import move_complex_to_host
 from assay.passes.remove_dead_code import remove_dead_code
-from assay.passes.share_subexpressions import share_subexpressions
+from assay.passes.share_subexpressions import share_scalars, share_subexpressions
 from assay.passes.simplify import simplify
 from assay.passes.widen_accumulators import widen_accumulators
 
 GRAPH_PASSES: tuple[Callable[[Graph], Graph], ...] = (
     remove_dead_code,  # first, so that nothing unused is folded
+    share_scalars,  # early, which saves the other passes time
     drop_unused_stacks,  # once their dead readers are gone
     gather_before_widening,  # before the wide table is folded
     widen_accumulators,  # before weights are folded, and before matmuls are expanded into products
@@ -29,6 +31,7 @@ GRAPH_PASSES: tuple[Callable[[Graph], Graph], ...] = (
     simplify,  # clears up the views that the passes above leave
     absorb_padding,  # once a padding is one update, and the weights are folded
     share_subexpressions,
+    compare_rectified,  # once the forward and the backward pass share the test
     remove_dead_code,  # contraction counts the uses of each product
     fuse_attention,  # it too counts uses, and must see `x - x.max()` before that is contracted
     find_positions,  # in the scores of fused attention

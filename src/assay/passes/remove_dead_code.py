@@ -9,13 +9,14 @@ from assay.ir.size import Symbol, symbols
 def remove_dead_code(graph: Graph) -> Graph:
     live = set(graph.outputs)
     live_sizes: set[Symbol] = set()
-    kept = []
+    kept, defines_sizes = [], any(node.op.defines for node in graph.nodes)
     for node in reversed(graph.nodes):
         op = node.op
         if not live.isdisjoint(node.outputs) or op.has_effect or not live_sizes.isdisjoint(op.defines):
             kept.append(node)
             live.update(node.inputs)
-            live_sizes |= _sizes_used(node)
+            if defines_sizes:
+                live_sizes |= _sizes_used(node)
     return Graph(graph.inputs, tuple(reversed(kept)), graph.outputs)
 
 

@@ -20,7 +20,7 @@ from assay.ir.graph import Graph, Node
 from assay.ir.signature import Signature
 from assay.ir.size import Symbol, as_symbol, ceil_divide, estimate, symbols
 from assay.ir.text import format_graph
-from assay.ir.verify import verify
+from assay.ir.verify import Verifier
 from assay.kernels.distinct import Use, find_distinct
 from assay.kernels.steps import RunOnHost, all_steps
 from assay.ops import Elementwise, HostCall
@@ -42,6 +42,7 @@ def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault 
     """It reads no setting: whatever may change the code belongs in the description, and so in the key."""
     graph, signature, avoid = description.graph, description.signature, description.avoid
     known, hints = _given_sizes(graph, signature), _hints(graph, signature)
+    verify = Verifier().verify
     verify(graph, known)
     dump.write("traced.txt", partial(format_graph, graph, brief=True))
     for name, graph in run_passes(description):

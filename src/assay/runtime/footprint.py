@@ -15,19 +15,22 @@ _UNCHANGED_LLVM = re.compile(
     rb"(?:[A-Z].*\n)*?Anonymous: +0 kB\n(?:[A-Z].*\n)*?Swap: +0 kB$",
     re.MULTILINE,
 )
+_YOUNG_OBJECTS = 50_000  # between collections, since most of what a build makes lives until it ends
 
 
 @contextmanager
 def old_objects_set_aside() -> Iterator[None]:
     """Keeps the collector to new objects. A framework has millions, and each look at them takes 0.25 s."""
-    is_ours = not gc.get_freeze_count()
+    is_ours, (young, *older) = not gc.get_freeze_count(), gc.get_threshold()
     if is_ours:
         gc.collect(1)
         gc.freeze()
+        gc.set_threshold(young and max(young, _YOUNG_OBJECTS), *older)
     try:
         yield
     finally:
         if is_ours:
+            gc.set_threshold(young, *older)
             gc.unfreeze()
 
 

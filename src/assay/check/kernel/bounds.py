@@ -149,7 +149,7 @@ class Arithmetic:
         )
         if name in ("add", "subtract", "negative", "absolute", "sin", "cos", "tanh", "erf", *_EXTREMES):
             return np.asarray(sum(errors))  # no slope is much above 1
-        if name in ("multiply", "multiply_add"):
+        if name in ("multiply", "guarded_multiply", "multiply_add"):
             both = errors[0] * errors[1]
             return np.asarray(
                 _scaled(args[0].error, values[1]) + _scaled(args[1].error, values[0]) + both + sum(errors[2:])
@@ -209,7 +209,7 @@ def rounded(value: Array, dtype: DType, error: Array | None, own: Array | None =
 def _passes_a_break(name: str, values: Sequence[Array], errors: Sequence[Any]) -> Any:
     """Where a pole or a jump may lie between the ends of an operand's range, which then don't bound it."""
     margins = [2 * SLACK * error for error in errors]
-    if name == "divide":
+    if name in ("divide", "guarded_divide"):
         return margins[1] > np.abs(values[1])
     if name == "tan":
         return margins[0] > np.abs(np.cos(values[0]))
@@ -226,8 +226,12 @@ def _passes_a_break(name: str, values: Sequence[Array], errors: Sequence[Any]) -
 def agrees(got: Array, expected: Bounded, dtype: DType) -> Array:
     value, error = expected.value, 0.0 if expected.error is None else expected.error
     bits = f"u{dtype.size}"
-    same = (got.view(bits) == value.view(bits)) | (error == np.inf)
-    if not dtype.is_float or same.all():
-        return np.asarray(same)
-    close = (error > 0) & (np.abs(wide(got) - wide(value)) <= SLACK * error)
-    return np.asarray(same | close | (np.isnan(got) & np.isnan(value)))
+    same = np.asarray(got.view(bits) == value.view(bits))
+    if same.all():
+        return same
+    same |= error == np.inf
+    if dtype.is_float:
+        same |= (error > 0) & (np.abs(wide(got) - wide(value)) <= SLACK * error)
+        if not same.all():
+            same |= np.isnan(got) & np.isnan(value)
+    return same

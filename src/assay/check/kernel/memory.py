@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import mmap
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from assay.check.kernel.bounds import Bounded
 from assay.check.kernel.reference import Grid, accesses
@@ -33,6 +35,14 @@ def lazy_zeros(count: int, dtype: np.dtype[Any]) -> Array:
     return np.frombuffer(mmap.mmap(-1, count * dtype.itemsize, flags), dtype)
 
 
+def _repeated(content: Array, length: int) -> Array:
+    if len(content) >= length:
+        return content[:length].copy()
+    periods = np.empty((length // len(content) + 1, len(content)), content.dtype)
+    periods[...] = content
+    return periods.ravel()[:length]
+
+
 class TrialBuffer:
     """Only the `watched` blocks hold data and are compared: all of them, unless the buffer is sparse."""
 
@@ -45,7 +55,7 @@ class TrialBuffer:
         self.watched: Array | None = None
         poison = np.full(self.dtype.size, POISON, np.uint8).view(self.dtype.numpy)
         self.content = poison if content is None else content
-        touched = sum(np.prod(grid.shape) for _, grid in uses)
+        touched = sum(math.prod(grid.shape) for _, grid in uses)
         if self.length > 8 * touched + 64 * GUARD:
             is_watched = np.zeros(self.length // _BLOCK, bool)
             for element, grid in uses:
@@ -53,9 +63,11 @@ class TrialBuffer:
             used = np.flatnonzero(is_watched)
             is_watched[used - 1] = is_watched[used + 1] = True
             self.watched = np.flatnonzero(is_watched)
-            self.initial = self.content[self.positions() % len(self.content)]
+            bits = _repeated(self.content, len(self.content) + _BLOCK).view(f"u{self.dtype.size}")
+            blocks = sliding_window_view(bits, _BLOCK)[self.watched * _BLOCK % len(self.content)]
+            self.initial = blocks.ravel().view(self.content.dtype)
         else:
-            self.initial = np.tile(self.content, self.length // len(self.content) + 1)[: self.length]
+            self.initial = _repeated(self.content, self.length)
         self.reset()
 
     def positions(self) -> Array:

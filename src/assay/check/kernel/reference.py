@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from assay.check.kernel.attended import attend_bounded
 from assay.check.kernel.bounded_sums import combine, contract, contract_inexact
@@ -95,8 +94,10 @@ class Grid:
         if (layout := self.strided(element)) is None:
             return array, self.offsets(element.offset) + origin
         first, shape, steps = layout
-        raw = array[origin + first :].view(f"u{array.itemsize}")  # as_strided does not know bfloat16
-        return as_strided(raw, shape, [step * array.itemsize for step in steps]).view(array.dtype), ...
+        size = array.itemsize
+        raw = array.view(f"u{size}")  # a buffer can't hold bfloat16
+        strides = [step * size for step in steps]
+        return np.ndarray(shape, raw.dtype, raw, (origin + first) * size, strides).view(array.dtype), ...
 
 
 class Memory(Protocol):

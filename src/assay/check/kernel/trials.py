@@ -71,13 +71,11 @@ def trials(
     def complete(chosen: Mapping[Symbol, int]) -> dict[Symbol, int]:
         sizes = {symbol: min(size, fixed.get(symbol, size)) for symbol, size in chosen.items()}
         sizes |= {s: 1 for dim in extents for s in symbols(dim) if s not in sizes}
+        least = min(*chosen.values(), 1, 1)
         for step in range(12):  # an extent such as n - 8 needs a larger n
-            for symbol in (
-                s
-                for dim in extents
-                if evaluate(dim, sizes) < min(*chosen.values(), 1, 1)
-                for s in symbols(dim)
-            ):
+            if all(evaluate(dim, sizes) >= least for dim in extents):
+                break
+            for symbol in (s for dim in extents if evaluate(dim, sizes) < least for s in symbols(dim)):
                 sizes[symbol] += 0 if symbol in shrinking else 2**step
         return _with_strides(kernel, sizes, hints) | settings[0]
 
@@ -186,6 +184,8 @@ def _extreme_axes(kernel: Kernel) -> list[Sequence[Symbol]]:
 
 def _with_strides(kernel: Kernel, sizes: dict[Symbol, int], hints: Hints) -> dict[Symbol, int]:
     """Values for the symbols that are in no extent, such that no two points write to one place."""
+    if all(symbol in sizes for symbol in kernel.sizes):
+        return sizes
     for stage in kernel.stages:
         reach, offset = 1, stage.target.offset
         for axis in sorted(stage.target.axes, key=lambda axis: (stride(offset, axis, hints), axis.name)):
@@ -242,9 +242,10 @@ def pattern(dtype: DType, data: str, seed: int, spacing: int = 0) -> Array:
             elif data == "missing":
                 plain = np.where(noise[2] * spacing < 1, np.nan, signed)
             # Mostly the sizes at which functions change their method, but some of every size.
-            anything = signed * largest ** (
-                (2 * noise[3] - 1) ** 3 * np.where(noise[1] * 4 % 1 < 0.5, 1, 7 / np.log2(largest))
-            )
+            anything = signed
+            if data == "extreme":
+                spread = np.where(noise[1] * 4 % 1 < 0.5, 1, 7 / np.log2(largest))
+                anything = signed * largest ** ((2 * noise[3] - 1) ** 3 * spread)
         plain, edges, anything = (x.astype(dtype.numpy) for x in (plain, edges, anything))
     edge = edges[(noise[3] * len(edges)).astype(int)]
     if data == "tied":

@@ -40,14 +40,14 @@ def choose_windows(cells: Sequence[Cell], evaluator: Evaluator, work: float) -> 
         return planned([_windows(cell.shape, elements, columns) for cell in cells])
 
     counts = [math.prod(cell.shape) for cell in cells]
-    whole = planned([[cell.box] for cell in cells])
+    may_be_whole = sum(counts) <= _MOST_WHOLE
+    whole = planned([[cell.box] * (may_be_whole or len(cells) == 1) for cell in cells])
     if len(cells) == 1 and math.isinf(whole[1].work):  # but the first turns of the loop were followed
         for elements in (_WINDOW_ELEMENTS, 1 << 10, 64, 4, 1):
             boxes = _windows(cells[0].shape, elements, _WINDOW_COLUMNS)
             for corner in (planned([boxes[:1]]), planned([boxes[-1:]])):
                 if math.isfinite(corner[1].work):
                     return corner
-    may_be_whole = sum(counts) <= _MOST_WHOLE
     if may_be_whole and whole[1].element_work + _COMPARING_WORK * sum(counts) <= work + whole[1].work / 2:
         return whole
     size = max(min(_WINDOW_ELEMENTS, max(counts) // 8, _MOST_WHOLE // (4 * len(cells))), 1), _WINDOW_COLUMNS

@@ -40,8 +40,8 @@ APPETITE = 16  # memory for one op, in multiples of an operand
 DEEPEST_CHAIN = 512  # terms that a compiled matmul adds in a row
 _TILE_UNITS = 16  # roundings of the largest terms nearby, for each axis that Winograd's method may take
 
-_EXACT_ON_WHOLE_NUMBERS = ("add", "subtract", "multiply", "multiply_add")
-_ARITHMETIC = {*_EXACT_ON_WHOLE_NUMBERS, "divide", "sqrt", "floor_divide", "remainder"}
+_EXACT_ON_WHOLE_NUMBERS = ("add", "subtract", "multiply", "guarded_multiply", "multiply_add")
+_ARITHMETIC = {*_EXACT_ON_WHOLE_NUMBERS, "divide", "guarded_divide", "sqrt", "floor_divide", "remainder"}
 _MATHS = {name for name, function in FUNCTIONS.items() if function.is_elementary}
 _EXTREMES = ("maximum", "minimum", "fmax", "fmin")
 
@@ -152,7 +152,7 @@ class NoisyRun:
         self, name: str, inputs: Sequence[Array], result: Array, noisy: Array, doubt: Any
     ) -> tuple[Array, Any]:
         scale, underflows = np.abs(computable(noisy)), noisy != 0
-        if name in ("multiply", "multiply_add"):
+        if name in ("multiply", "guarded_multiply", "multiply_add"):
             a, b = map(computable, inputs[:2])
             product = np.abs(a * b) if name == "multiply_add" else scale
             scale, underflows = np.maximum(scale, product), (a != 0) & (b != 0)

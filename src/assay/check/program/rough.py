@@ -50,7 +50,7 @@ class RoughRun:
             scale = _contraction_scale(op, a, b, x)
         elif is_real and isinstance(op, Reduce | Scan) and op.kind == "sum":
             # NumPy sums down a column in sequence, so the reference may be the less accurate side.
-            x = np.asarray(op.reference(inputs[0].astype(np.float64)))
+            x = _wide_sum(op, inputs[0])
             units = math.sqrt(x.shape[op.axis]) if isinstance(op, Scan) else 2
             scale = 0.0 if is_whole(inputs[0]) else units * op.reference(np.abs(computable(inputs[0])))
         elif is_real and isinstance(op, Elementwise | Convert):
@@ -59,7 +59,10 @@ class RoughRun:
             if self._loudness == 1 and not is_elementary and not narrows:
                 return (result,)
             # Counts, positions and masks are whole and exact. The lowest float is whole too.
-            scale = np.where(np.abs(x - np.rint(x)) > 0, np.abs(x), 0) * (2 if is_elementary else 1)
+            scale = np.abs(x)
+            scale *= 2 if is_elementary else 1
+            if not (is_inexact_number := (x != np.rint(x)) & (x == x)).all():
+                scale = np.where(is_inexact_number, scale, 0)
         else:
             self.is_telling = False
             return (result,)
@@ -75,13 +78,24 @@ class RoughRun:
         if dtype.itemsize == 2:
             loudness = max(min(loudness, _LOUDEST_HALF), -_LOUDEST_HALF)
         start = hash((self._seed, number)) % _PERIOD
-        noise = np.resize(_table()[start : start + min(x.size, _PERIOD)], x.shape)
-        return np.asarray(x + noise * (scale * (loudness * limits.unit))).astype(dtype, copy=False)
+        noise = _table()[start : start + _PERIOD]
+        flat, scales = (np.broadcast_to(each, x.shape).reshape(-1) for each in (x, scale))
+        shaken = np.empty(x.size, dtype)
+        for first in range(0, x.size, _PERIOD):  # a period stays in cache
+            part = slice(first, first + _PERIOD)
+            shaken[part] = flat[part] + noise[: x.size - first] * (scales[part] * (loudness * limits.unit))
+        return shaken.reshape(x.shape)
 
 
 @functools.cache
 def _table() -> Array:
     return np.tile(draws(np.arange(_PERIOD, dtype=np.uint32), 0), 2)
+
+
+def _wide_sum(op: Reduce | Scan, x: Array) -> Array:
+    if isinstance(op, Scan):
+        return np.asarray(op.reference(x.astype(np.float64)))
+    return np.asarray(np.add.reduce(computable(x), op.axes, np.float64))
 
 
 def _contraction_scale(op: Matmul | Conv, a: Array, b: Array, result: Array) -> Array:
@@ -101,7 +115,10 @@ def _contraction_scale(op: Matmul | Conv, a: Array, b: Array, result: Array) -> 
         rows = np.sqrt(squares).astype(a.dtype)
         rows = rows if op.groups == 1 else rows.repeat(b.shape[-1] // op.groups, -1)
         columns = _norms("kj,kj->j", b.reshape(depth, b.shape[-1]))
-    return np.asarray(rows * (units * columns) + np.abs(result) * (math.sqrt(min(depth, DEEPEST_CHAIN)) / 4))
+    scale: Array = np.abs(result)
+    scale *= math.sqrt(min(depth, DEEPEST_CHAIN)) / 4
+    scale += rows * (units * columns)
+    return scale
 
 
 def _norms(subscripts: str, x: Array) -> Array:

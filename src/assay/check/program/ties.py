@@ -29,11 +29,13 @@ from assay.ops.reduction import widened
 
 REACH = 4
 _STEPS = ("floor", "ceil", "trunc", "rint", "sign")
+_GUARDED = ("guarded_multiply", "guarded_divide")  # they jump at 0 if the other factor is not finite
 # For each operand, the points at which a function jumps, has a pole or leaves its domain.
 _EDGES: dict[str, tuple[tuple[int, ...], ...]] = {
     **dict.fromkeys(("sqrt", "log", "log2", "log10", "signbit", "heaviside"), ((0,),)),
     **dict.fromkeys(("arcsin", "arccos", "arctanh"), ((-1, 1),)),
     **dict.fromkeys(("divide", "copysign", "floor_divide", "remainder", "fmod"), ((), (0,))),
+    "guarded_divide": ((), (0,)),
     "log1p": ((-1,),),
     "arccosh": ((1,),),
     "arctan2": ((0,), (0,)),
@@ -88,7 +90,7 @@ def may_jump(op: Op, result: DType, is_loose: Sequence[bool]) -> bool:
     if result.kind not in "fc" or isinstance(op, Bitcast):
         return any(is_loose)
     name = op.function if isinstance(op, Elementwise) else ""
-    if name in (*_STEPS, "tan", "power", "floor_divide", "remainder", "fmod"):
+    if name in (*_STEPS, *_GUARDED, "tan", "power", "floor_divide", "remainder", "fmod"):
         return any(is_loose)
     return any(loose and points for loose, points in zip(is_loose, _EDGES.get(name, ()), strict=False))
 
@@ -133,6 +135,12 @@ def unspecified(op: Op, values: Sequence[Layers]) -> Any:
     x, y = computable(x), computable(values[-1][0])
     if name in ("signbit", "copysign"):
         return doubt | np.isnan(y)
+    if name == "guarded_multiply":
+        for value, other in zip(values, (y, x), strict=True):
+            if not np.isfinite(other).all():
+                doubt = doubt | (_near(value, 0) & ~np.isfinite(other))
+    if name == "guarded_divide":
+        return (doubt & ((x != 0) | (reach(values[0]) > 0))) | (_near(values[0], 0) & ~(np.abs(y) > 0))
     if name == "tan":
         return np.abs(np.cos(x)) < reach(values[0])
     if name == "power" and x.dtype.kind != "c":

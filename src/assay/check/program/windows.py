@@ -38,6 +38,7 @@ from assay.ops import (
     Scan,
     Scatter,
     SearchSorted,
+    Transpose,
     Update,
     View,
 )
@@ -77,6 +78,16 @@ class Plan:
     def reads(self, step: _Step) -> list[Request]:
         pairs = zip(step.cell.inputs, step.needed, strict=True)
         return [self.holder(cell, box) for cell, box in pairs if box is not None and cell in self.boxes]
+
+    def owners(self) -> dict[Request, Request]:
+        """For each view that takes no memory of its own, what it keeps alive."""
+        found: dict[Request, Request] = {}
+        for step in self.steps:
+            if isinstance(step.cell.op, Transpose | Broadcast) and (reads := self.reads(step)):
+                owner = found.get(reads[0], reads[0])
+                if not isinstance(owner[0].op, Update):  # what is updated in place is copied for a view
+                    found[step.cell, step.box] = owner
+        return found
 
 
 class Evaluator:
@@ -190,15 +201,14 @@ class Evaluator:
         def size(cell: Cell, box: Box) -> int:
             return volume(box) * cell.dtype.size
 
-        layers = min(self._appetite, 3)
-        live = {
-            plan.holder(*request) for request in requests if request[0] in plan.boxes and volume(request[1])
-        }
+        layers, owners = min(self._appetite, 3), plan.owners()
+        wanted = (plan.holder(cell, box) for cell, box in requests if cell in plan.boxes and volume(box))
+        live = {owners.get(request, request) for request in wanted}
         held = sum(size(*request) for request in live)
         for step in reversed(plan.steps):
             cell, box, needed = step
-            for request in plan.reads(step):
-                if request not in live:
+            for read in plan.reads(step):
+                if (request := owners.get(read, read)) not in live:
                     live.add(request)
                     held += size(*request)
             pairs = enumerate(zip(cell.inputs, needed, strict=True))

@@ -81,8 +81,14 @@ def next_bits(x: Value, y: Value, x_bits: Value, y_bits: Value) -> Value:
     return b.select(x.ne(x), x_bits, b.select((x < y) | (x > y), stepped, y_bits))
 
 
+def _unless(vanishes: Value, x: Value) -> Value:
+    return x.builder.select(vanishes, 0, x)
+
+
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     "divide": lambda x, y: x / y,
+    "guarded_multiply": lambda x, y: _unless(x.eq(0) | y.eq(0), x * y),
+    "guarded_divide": lambda x, y: _unless(x.eq(0) | abs(y).eq(math.inf), x / y),
     "multiply_add": lambda x, y, z: x.builder.fma(x, y, z),
     "sqrt": sqrt,
     "absolute": abs,
