@@ -25,10 +25,10 @@ from assay.runtime import runner
 from assay.runtime.shared import runtime
 from assay.target import choose_target
 
-_SECONDS_EACH, _MOST_RUNS, _FEWEST_RUNS = 0.03, 30, 3
+_SECONDS_EACH, _MOST_RUNS, _FEWEST_RUNS = 0.03, 30, 5
 _SIDE = 384  # of the matrices, for each thread
-_BEYOND_CACHE = 48 << 20
-_THIN = 48, 3072, 4096  # the rows, depth and columns of a matmul whose right matrix is as large
+_BEYOND_CACHE = 64 << 20
+_THIN = 32, 4096, 4096  # the rows, depth and columns of a matmul whose right matrix is as large
 # A link is timed on ever larger messages, until one takes long enough or is of a large layer's size.
 _MESSAGES, _LONG_ENOUGH = (1 << 16, 1 << 19, 1 << 22), 0.005
 
@@ -79,12 +79,11 @@ def _device(ranks: Ranks) -> dict[str, Any]:
     cache = min(ranks.everyone(choose_target(host(), config.cpu_name()).l2_bytes * threads))
     rows = _SIDE * min(ranks.everyone(threads))
     negate = functools.partial(timed, Elementwise("negative"), in_place=True)
-    # Of two matmuls, one has a small matrix for its work and the other a large one.
-    square = timed(Matmul(), (rows, _SIDE), (_SIDE, _SIDE))
-    thin = timed(Matmul(), (_THIN[0], _THIN[1]), _THIN[1:])
-    work, thin_work = 2 * rows * _SIDE**2, 2 * math.prod(_THIN)
-    size, thin_size = F32.size * rows * _SIDE, F32.size * math.prod(_THIN[1:])
-    each_byte = max(thin - thin_work * square / work, thin / 10) / thin_size
+    # A matmul's time has a part for its work and one for its largest matrix. Two of them tell these apart.
+    square, thin = timed(Matmul(), (rows, _SIDE), (_SIDE, _SIDE)), timed(Matmul(), _THIN[:2], _THIN[1:])
+    work, size = 2 * rows * _SIDE**2, F32.size * rows * _SIDE
+    squares, thin_size = 2 * math.prod(_THIN) / work, F32.size * math.prod(_THIN[1:])
+    each_byte = max(thin - squares * square, thin / 10) / (thin_size - squares * size)
     return {
         "flops": work / max(square - size * each_byte, square / 2),
         "matmul_bandwidth": 1 / each_byte,
