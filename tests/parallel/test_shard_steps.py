@@ -86,6 +86,23 @@ def test_a_loop_adds_up_partial_means():
     check(step.graph, assignment, arrays)
 
 
+@pytest.mark.parametrize("mesh", [(3,), (2, 2)])
+def test_rows_joined_with_time_first_are_split_along_time(mesh):
+    def loss(w, u, x):
+        def turn(h, row):
+            return np.tanh(row + h @ u), None
+
+        return assay.scan(turn, np.zeros((len(x), 2)), x.swapaxes(0, 1) @ w)[0].sum()
+
+    arrays = [np.random.default_rng(0).normal(size=shape) for shape in [(3, 2), (2, 2), (5, 7, 3)]]
+    step = trace_step(lambda w, u, x: assay.value_and_grad(loss, (0, 1))(w, u, x), arrays, (), "x")
+    assignment = data_parallel(Options(step.graph, step.batch), mesh)
+    assert "all_to_all" in {move.kind for _, move in collectives(step.graph, assignment)}
+    for x, layout in assignment.layouts(step.graph).items():
+        assert x.type.count % 5 or all(isinstance(place, Split) for place in layout), x
+    check(step.graph, assignment, arrays)
+
+
 def test_heads_stay_apart_from_the_projections_to_their_gradients():
     graph, batch, arrays = training_step("transformer", 5)
     options = Options(graph, batch)

@@ -7,7 +7,7 @@ from typing import cast
 
 from assay.ir.graph import count_uses
 from assay.ir.layouts import Layout, Mesh, Partial, Way, replicated
-from assay.transforms.shard.choices import Assignment, Choice, combine
+from assay.transforms.shard.choices import Assignment, Choice
 from assay.transforms.shard.options import Options
 from assay.transforms.shard.propagation import propagate
 
@@ -29,9 +29,7 @@ def data_parallel(
     choices = []
     for node, way in zip(graph.nodes, found.nodes, strict=True):
         if (key := (options.kind(node), way)) not in known:
-            blocks = next((length for length in lengths if way.blocks % length == 0), way.blocks)
-            choice = combine(node, [way] * len(mesh), [blocks] * len(mesh), mesh)
-            known[key] = choice or options.choices(node, mesh)[0]
+            known[key] = options.on_all_dimensions(node, way, mesh, lengths)
         choices.append(known[key])
     uses = count_uses(graph)
     shared = {

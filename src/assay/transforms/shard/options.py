@@ -43,6 +43,15 @@ class Options:
             self._choices[key] = _combinations(*self._examples[key[0]], mesh)
         return self._choices[key]
 
+    def on_all_dimensions(self, node: Node, way: Way, mesh: Mesh, lengths: Sequence[int]) -> Choice:
+        """The choice that takes one way everywhere, or else the first. It prefers `lengths` as blocks."""
+        counts = [count for own, count, _ in self._examples[self._kinds[node]][1] if own == way]
+        choices = self.choices(node, mesh)
+        for count in (*(x for x in lengths if x in counts), *reversed(counts)):
+            if (choice := combine(node, [way] * len(mesh), [count] * len(mesh), mesh)) in choices:
+                return cast(Choice, choice)
+        return choices[0]
+
     def kind(self, node: Node) -> int:
         """Equal for nodes with the same types and choices, whose ops may still differ."""
         return self._kinds[node]

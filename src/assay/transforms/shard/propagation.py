@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from assay.ir.graph import Graph, Node, Value, count_uses
 from assay.ir.layouts import Partial, RegionWay, Role, Way, shard_bytes
+from assay.ops import Reshape
 
 
 def propagate(
@@ -28,7 +29,13 @@ def propagate(
     chosen: dict[Node, Way] = {}
     for node in graph.nodes:
         held = [roles[x] for x in node.inputs]
-        way = chosen[node] = _best(node, ways[node], held, may_communicate)
+        way, *others = ways[node]
+        if any(role is not None for role in held):
+            fitting = [other for other in others if _continues(other, held)]
+            if may_communicate and not fitting:
+                fitting = _detours(node, others, held, lengths)
+            way = _best(node, [way, *fitting], held, may_communicate) if fitting else way
+        chosen[node] = way
         if not may_communicate and not all(map(_is_local, held, way.inputs)):
             return None
         for x, role in zip(node.outputs, way.results, strict=True):
@@ -53,30 +60,41 @@ def _is_local(held: Role, wanted: Role) -> bool:
 def _best(node: Node, ways: Sequence[Way], held: Sequence[Role], may_communicate: bool) -> Way:
     """First the fewest bytes of split values to move, and then the fewest of partial ones to combine."""
 
-    def size(x: Value) -> int:
-        return shard_bytes(x.type, (), ())
-
     def price(way: Way) -> tuple[int, int, int]:
-        moved = [
-            (x, old)
-            for x, old, new in zip(node.inputs, held, way.inputs, strict=True)
-            if not _is_local(old, new)
-        ]
-        split = sum(size(x) for x, old in moved if isinstance(old, int))
-        now = sum(size(x) for x, old in moved if isinstance(old, Partial))
-        later = sum(
-            size(x) for x, new in zip(node.outputs, way.results, strict=True) if isinstance(new, Partial)
-        )
+        split = now = 0
+        for x, old, new in zip(node.inputs, held, way.inputs, strict=True):
+            if isinstance(old, int) and old != new:
+                split += _bytes(x) * (1 if isinstance(new, int) else 2)  # gathering moves more
+            elif isinstance(old, Partial) and old != new:
+                now += _bytes(x)
+        pairs = zip(node.outputs, way.results, strict=True)
+        later = sum(_bytes(x) for x, role in pairs if isinstance(role, Partial))
         return (split, now + later, now) if may_communicate else (split, now, later)
 
-    def continues(way: Way) -> bool:
-        """It starts no split of its own."""
-        kept = [old for old, new in zip(held, way.inputs, strict=True) if old is not None and old == new]
-        return any(isinstance(role, int) for role in kept) if way.blocks else bool(kept)
+    return min(ways, key=price)
 
-    if all(role is None for role in held):
-        return ways[0]
-    return min([ways[0], *filter(continues, ways[1:])], key=price)
+
+def _bytes(x: Value) -> int:
+    return shard_bytes(x.type, (), ())
+
+
+def _continues(way: Way, held: Sequence[Role]) -> bool:
+    """Whether it takes some input as that comes, and starts no split of its own."""
+    kept = [old for old, new in zip(held, way.inputs, strict=True) if old is not None and old == new]
+    return any(isinstance(role, int) for role in kept) if way.blocks else bool(kept)
+
+
+def _detours(node: Node, ways: Sequence[Way], held: Sequence[Role], lengths: Sequence[int]) -> list[Way]:
+    """Where a reshape joins time and then the batch, the split moves to time; a loop moves it back."""
+    if isinstance(node.op, Reshape) and isinstance(axis := held[0], int):
+        return [way for way in ways if way.inputs[0] in range(axis)][-1:]
+    if node.op.regions and any(isinstance(role, int) for role in held):
+        return [way for way in ways if way.inner and _suits(way, lengths)]
+    return []
+
+
+def _suits(way: Way, lengths: Sequence[int]) -> bool:
+    return any(way.blocks % length == 0 for length in lengths)
 
 
 def _only_axis(needs: set[Role]) -> Role:
@@ -100,7 +118,7 @@ def _split_producers(
         if chosen[node] is ways[node][0] and all(roles[x] is None for x in node.inputs):
             wanted = tuple(_only_axis(needs[x]) for x in node.outputs)
             for way in ways[node][1:] if any(role is not None for role in wanted) else ():
-                if way.results == wanted and any(way.blocks % length == 0 for length in lengths):
+                if way.results == wanted and _suits(way, lengths):
                     chosen[node] = way
                     break
         for x, role in zip(node.inputs, chosen[node].inputs, strict=True):
