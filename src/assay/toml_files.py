@@ -90,6 +90,8 @@ class TomlReader:
                 if problem.startswith(("Invalid value", "Expected newline"))
                 else ""
             )
+            if "\xa0" in text.split("\n")[line - 1].partition("#")[0]:
+                hint = "; the line has a non-breaking space, as a web page may leave"
             self.mistakes.append((line, f"this is not valid TOML: {problem}{hint}"))
             return False
         return True

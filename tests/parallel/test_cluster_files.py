@@ -67,6 +67,7 @@ def test_other_spellings(load, old, new):
         ("devices = 8", "devices = 8\ndevices_per_node = 8", 3, "times devices_per_node is 16"),
         ("devices = 8", "devices = true", 3, "whole number"),
         ("nodes = 2", "nodes = 0", 2, "nodes must be a whole number"),
+        ("nodes = 2", "nodes =\xa02", 2, "non-breaking space"),
         ("flops", "flop", 4, "the nearest is 'flops'"),
         ("50 GFLOP/s", "50 GB", 4, "a number and its unit"),
         ("50 GFLOP/s", "1,500 GFLOP/s", 4, "a number and its unit"),

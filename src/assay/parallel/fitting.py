@@ -14,6 +14,7 @@ from assay.parallel.tables import Tables
 from assay.parallel.ties import Tied
 
 _MOST_ROUNDS = 8
+_WATCHED_WEIGHT = 8
 
 
 class Candidate(NamedTuple):
@@ -70,15 +71,14 @@ class Fitting:
         return found.peak <= self.memory
 
     def _shrink(self) -> list[int] | None:
-        """Picks that fit, however slow."""
-        for _ in range(_MOST_ROUNDS):
+        """Picks that fit, however slow. All tensors count a little, or the peak would only move."""
+        for _round in range(_MOST_ROUNDS):
             watched = len(self._positions)
-            picks, least = solve(self._problem(self._positions, 1, False), self._quick())
+            tables = priced(self.tied.tables, self._positions, _WATCHED_WEIGHT, False, 1 / _WATCHED_WEIGHT)
+            picks, _ = solve(self.tied.problem(*tables), self._quick())
             assert picks is not None
             if self._fits(picks):
                 return picks
-            if least > watched * self.memory:
-                self.bound = math.inf
             if len(self._positions) == watched or self._is_over():
                 break
         return None

@@ -41,19 +41,24 @@ def peak(tables: Tables, picks: Sequence[int]) -> tuple[float, int]:
 
 
 def priced(
-    tables: Tables, positions: Sequence[int] = (), price: float = 0, with_time: bool = True
+    tables: Tables,
+    positions: Sequence[int] = (),
+    price: float = 0,
+    with_time: bool = True,
+    elsewhere: float = 0,
 ) -> tuple[list[Table], list[Table]]:
     """A table for each site and each edge: its ticks, and `price` for each byte at each of the positions.
 
-    They are rounded down, so that a bound for them is one for the exact sums.
+    Each byte also counts as if it were at `elsewhere` more positions. The tables are rounded down,
+    so that a bound for them is one for the exact sums.
     """
     sites, positions = tables.sites, sorted(positions)
     if not positions:
         return [tables.site_ticks[k] for k in sites.kinds], [tables.edge_ticks[e.kind] for e in sites.edges]
     known: dict[Hashable, Table] = {}
 
-    def count(first: int, last: int) -> int:
-        return bisect.bisect_right(positions, last) - bisect.bisect_left(positions, first)
+    def count(first: int, last: int) -> float:
+        return bisect.bisect_right(positions, last) - bisect.bisect_left(positions, first) + elsewhere
 
     singles, pairs = [], []
     for kind, results in zip(sites.kinds, sites.lifetimes, strict=True):

@@ -232,7 +232,9 @@ def _parsed(data: dict[str, Any]) -> Plan:
     return Plan(
         cluster,
         mesh,
-        *(number(data[key]) for key in ("seconds", "data_parallel_seconds", "least_seconds")),
+        float(data["seconds"]),
+        number(data["data_parallel_seconds"]),
+        float(data["least_seconds"]),
         int(data["memory_bytes"]),
         (int(tied), int(meshes)),
         [_layer(**layer) for layer in data["layers"]],
@@ -257,7 +259,7 @@ def _assignment(splits: Splits, mesh: Mesh, step: Step) -> Assignment:
         allowed = [replicated(mesh)] + [options.batch_layout(x, mesh)] * (k in step.batch)
         if k not in step.renewed and inputs[k] not in allowed:
             raise ValueError(splits.inputs[k])
-    wanted = [tuple(tuple(map(parse_layout, side)) for side in choice) for choice in splits.choices]
+    wanted = [(tuple(map(parse_layout, a)), tuple(map(parse_layout, b))) for a, b in splits.choices]
     choices = tuple(
         {choice[:2]: choice for choice in options.choices(node, mesh)}[wanted[k]]
         for node, k in zip(graph.nodes, splits.nodes, strict=True)

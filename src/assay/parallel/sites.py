@@ -69,9 +69,9 @@ class Sites:
         self.first_node, self.caller = len(graph.inputs), len(graph.inputs) + len(graph.nodes)
 
         users: dict[Value, list[Port]] = defaultdict(list)
-        for site, node in enumerate(graph.nodes, self.first_node):
+        for number, node in enumerate(graph.nodes, self.first_node):
             for position, x in enumerate(node.inputs):
-                users[x].append(Port(site, position))
+                users[x].append(Port(number, position))
         renews = {output: k for k, output in step.renewed.items()}
         for k, x in enumerate(graph.outputs):
             users[x].append(Port(renews.get(k, self.caller), 0))

@@ -14,6 +14,7 @@ from assay.errors import error
 from assay.ir.graph import Graph, Op, Value
 from assay.ir.signature import Signature
 from assay.ops import Constant
+from assay.passes.pipeline import run_pass
 from assay.passes.remove_dead_code import remove_dead_code
 from assay.passes.share_subexpressions import share_subexpressions
 from assay.tracing.arrays import Trace
@@ -38,7 +39,7 @@ class Step:
         """The step whose state is the inputs that it writes over. Inputs and outputs keep their order."""
         results = enumerate(signature.results)
         renewed = {result.into: k for k, result in results if result.into is not None and not result.is_fresh}
-        graph = share_subexpressions(remove_dead_code(graph))
+        graph = share_subexpressions(run_pass(remove_dead_code, graph))
         return Step(graph, renewed, frozenset(batch), tuple(names), frozenset(renewed.values()))
 
     def name(self, index: int) -> str:

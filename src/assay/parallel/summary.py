@@ -27,10 +27,10 @@ def make_plan(
     """`baseline` and `bound` are in ticks."""
     tables, step = best.tables, best.tables.sites.step
     cluster, sketch, assignment = tables.costs.cluster, Sketch.of(step), assignment_of(best)
-    seconds = (cluster.call_seconds + ticks * TICK for ticks in (best.ticks, baseline, bound))
+    own, plain, least = (cluster.call_seconds + ticks * TICK for ticks in (best.ticks, baseline, bound))
     layers = _layers(best, assignment, by_batch, sketch)
     splits = Splits.of(assignment, step.graph)
-    return Plan(cluster, tables.mesh, *seconds, int(best.peak), tied_meshes, layers, sketch, splits)
+    return Plan(cluster, tables.mesh, own, plain, least, int(best.peak), tied_meshes, layers, sketch, splits)
 
 
 def assignment_of(found: Candidate) -> Assignment:
@@ -72,8 +72,10 @@ def _layers(best: Candidate, assignment: Assignment, by_batch: Assignment, sketc
                 sent[owner.get(x, "other")][move.kind.replace("_", "-")] += move.bytes
     layers = []
     for place in dict.fromkeys([*ticks, *(place for place in memory if memory[place])]):
-        k = main[place][1] if place in main else None
-        split = "" if k is None else _split_text(graph.nodes[k], assignment.choices[k], by_batch.choices[k])
+        split = ""
+        if place in main:
+            k = main[place][1]
+            split = _split_text(graph.nodes[k], assignment.choices[k], by_batch.choices[k])
         times = float(ticks[place] * TICK), float(waits[place] * TICK)
         layers.append(Layer(place, split, int(memory[place]), *times, dict(sent[place])))
     return layers
@@ -121,4 +123,5 @@ def too_large(smallest: Candidate, cluster: Cluster, is_proven: bool) -> str:
         lines.append(f"  {printable(name)}: {x.type}, {bytes_text(size)}{excess}")
     if rest := sizes.most_common()[_MOST_NAMED:]:
         lines.append(f"  {len(rest):,} more: {bytes_text(sum(size for _, size in rest))}")
-    return "\n".join([*lines, "Use more devices, devices with more memory, or a smaller batch"])
+    advice = "Use more devices, devices with more memory, or a smaller batch"
+    return "\n".join([*lines, advice if is_proven else f"{advice}, or give the search more time"])

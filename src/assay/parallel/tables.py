@@ -117,6 +117,8 @@ class Tables:
         return [Choice((layout,), ()) for layout in dict.fromkeys(layouts)]
 
     def _site_ticks(self, site: Site, choices: Sequence[Choice]) -> Table:
+        if site.role == "batch" and choices[1:]:
+            return np.array([1.0, 0.0])  # of equal plans, the one that holds less of the batch
         if site.node is None:
             return np.zeros(len(choices))
         return np.rint(self.costs.node(site.node, self.sites.fusion.work[site.node], choices) / TICK)
@@ -147,11 +149,8 @@ class Tables:
             for j, target in enumerate(targets):
                 if source != target and any(source):
                     for before, after, *rest in self._collectives(edge.type, source, target):
-                        ends = (
-                            layouts.setdefault(before, len(layouts)),
-                            layouts.setdefault(after, len(layouts)),
-                        )
-                        rows.append((i * len(targets) + j, *ends, *rest))
+                        stops = [layouts.setdefault(x, len(layouts)) for x in (before, after)]
+                        rows.append((i * len(targets) + j, *stops, *rest))
         columns = np.array(rows, float).reshape(-1, 8).T
         cells, ends = columns[0].astype(int), columns[1:3].astype(int)
         is_remote = np.bincount(cells, minlength=len(sources) * len(targets)).reshape(len(sources), -1) > 0

@@ -78,8 +78,8 @@ def eliminate(problem: Problem, order: list[int], largest: int, deadline: float)
                 bound += table.min()
     picks = [0] * len(order)
     for k in reversed(range(len(order))):
-        costs = sum(table[:, *(picks[v] for v in scope[1:])] for scope, table in buckets[k])
-        picks[k] = int(np.argmin(costs))
+        rows = [table.T[tuple(picks[v] for v in scope[:0:-1])] for scope, table in buckets[k]]
+        picks[k] = int(np.sum(rows, 0).argmin())
     return Solution([picks[place[v]] for v in range(len(order))], float(bound))
 
 

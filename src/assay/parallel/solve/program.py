@@ -13,7 +13,7 @@ from assay.parallel.solve.problem import Problem, Solution, Table
 
 _OPTIMAL, _INFEASIBLE = 0, 2
 _SCALE = 1e6  # of the best known cost, in the program: HiGHS's tolerances are absolute
-_COLUMNS_A_SECOND = 20_000  # beyond this HiGHS can't finish one relaxation, and overruns its limit
+_COLUMNS_A_SECOND = 50_000  # beyond this HiGHS can't finish one relaxation, and overruns its limit
 
 
 def solve_program(

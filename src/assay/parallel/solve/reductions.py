@@ -50,7 +50,7 @@ class Reduction:
 
     def _eliminate_narrow(self, start: set[int]) -> set[int]:
         """Gives the variables whose tables have changed."""
-        pending, touched = sorted(start, reverse=True), set()
+        pending, touched = sorted(start, reverse=True), set[int]()
         while pending:
             v = pending.pop()
             if v in self._singles and (len(self._pairs[v]) <= 2 or len(self._values[v]) == 1):
