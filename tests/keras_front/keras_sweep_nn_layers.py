@@ -1,7 +1,7 @@
-"""The layers for activations, convolutions, pools, norms and attention."""
+"""The layers for products, embeddings, activations, convolutions, pools, norms and attention."""
 
 from keras import layers, ops
-from keras_sweep import B, Layer, bools, floats
+from keras_sweep import B, Layer, bools, floats, ints
 
 FIRST = {"data_format": "channels_first"}
 IMAGES = {1: floats(B, 9, 4), 2: floats(B, 6, 7, 4), 3: floats(B, 4, 5, 4, 2)}
@@ -29,7 +29,22 @@ def masked_attention(name, settings, **options):
     return Layer(name, settings, QUERIES, KEYS, bools(B, 5), bools(B, 6), call=with_masks(**options))
 
 
+def there_and_back(layer, tokens):
+    return layer(layer(tokens), reverse=True)
+
+
 CASES = [
+    Layer("layers.Dense", {"units": 4, "activation": "relu"}, QUERIES),
+    Layer("layers.Dense: low-rank", {"units": 4, "lora_rank": 2, "kernel_regularizer": "l2"}, QUERIES),
+    Layer("layers.Dense: mixed", {"units": 4, "dtype": "mixed_bfloat16"}, QUERIES, tolerance=3e-2),
+    Layer("layers.TernaryDense", {"units": 4}, QUERIES),
+    Layer(
+        "layers.EinsumDense",
+        {"equation": "abc,cde->abde", "output_shape": (None, 2, 3), "bias_axes": "de"},
+        QUERIES,
+    ),
+    Layer("layers.Embedding", {"input_dim": 5, "output_dim": 3, "mask_zero": True}, ints(B, 6), sample=True),
+    Layer("layers.ReversibleEmbedding", {"input_dim": 5, "output_dim": 3}, ints(B, 6), call=there_and_back),
     Layer("layers.Activation", {"activation": "gelu"}, QUERIES),
     Layer("layers.ELU", {"alpha": 0.5}, QUERIES),
     Layer("layers.LeakyReLU", {}, QUERIES),

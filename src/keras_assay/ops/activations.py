@@ -70,6 +70,7 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "softsign": lambda x: x / (abs(x) + 1),
     "sparse_plus": lambda x: np.where(x <= -1, 0, np.where(x >= 1, x, np.square(x + 1) / 4)),
     "sparse_sigmoid": lambda x: np.minimum(np.maximum(x + 1, 0), 2) / 2,
+    "squareplus": lambda x, b=4: (x + np.sqrt(x * x + b)) / 2,
     "tanh": lambda x: np.tanh(x),
     "tanh_shrink": lambda x: x - np.tanh(x),
 }

@@ -24,7 +24,7 @@ _COMPOSED = """
     dsplit dstack empty_like exp2 fabs fliplr flipud float_power fmax fmin fmod gcd geomspace
     hamming hanning histogram hsplit hypot layer_normalization lgamma nanargmax nanargmin nancumprod nancumsum
     nanmax nanmean nanmedian nanmin nanpercentile nanprod nanquantile nanstd nansum nanvar rad2deg
-    rms_normalization squareplus vsplit
+    rms_normalization vsplit
 """.split()  # noqa: SIM905
 
 

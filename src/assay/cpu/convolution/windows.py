@@ -92,8 +92,9 @@ class Windows:
         scope.values |= {FIRST: first, COUNT: b.minimum(scope.size(m) - first, own_rows), _COLUMN: column}
         scope.values[_COLUMNS] = self._part(n, column, self.columns)
         self.table.clear(scope)
-        # An empty sum still takes one pass, which writes the zeros.
-        segments, run = (b.maximum(scope.size(dim), 1) for dim in (problem.segments, problem.run))
+        # An empty sum takes just one pass, which writes the zeros: the epilogue may add to its own result.
+        has_terms = scope.size(problem.depth) > 0
+        segments, run = (b.select(has_terms, scope.size(dim), 1) for dim in (problem.segments, problem.run))
         with b.loop(0, segments, problem.together) as segment, b.loop(0, run, problem.piece) as offset:
             count = self._part(problem.segments, segment, problem.together)
             scope.values |= {SEGMENT: segment, SEGMENTS: count, OFFSET: offset}
