@@ -9,11 +9,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from algorithm_cases import candidates_of
 from weight_gradient_cases import KINDS, check_candidates
 
 import assay
+from assay import ops
 from assay.cpu.convolution.weights import WeightsConfig
 from assay.cpu.convolution.weights_depthwise import DepthwiseWeightsConfig
+from assay.ir.dtypes import F32
+from assay.ir.graph import GraphBuilder, TensorType
+from assay.ir.signature import Parameter, Result, Signature
+from assay.ir.size import symbol
 from assay.target import TARGETS
 
 
@@ -78,7 +84,7 @@ def test_a_layer_gets_its_gradients_from_these_algorithms(name, last):
     args, function = operands(image, filters, last, **options), gradients(**options)
     assert_close(function(*args), expected_gradients(*args, **options))
     chosen = [kernel.chosen.partition(",")[0] for kernel in assay.explain(function, *args).kernels]
-    assert chosen.count(KINDS[name == "depthwise"].algorithm) == 1
+    assert chosen.count(KINDS[name == "depthwise"].algorithm) + chosen.count("winograd F(3x3") == 1
 
 
 @pytest.mark.parametrize("groups", [1, 16])
@@ -120,3 +126,15 @@ def test_a_forward_convolution_is_refused_with_the_reason():
     reasons = {c.name: c.message for k in report.kernels for c in k.candidates if c.status == "disqualified"}
     assert "as in the gradient of weights" in reasons[WeightsConfig.algorithm]
     assert "needs groups" in reasons[DepthwiseWeightsConfig.algorithm]
+
+
+def test_an_empty_sum_runs_its_epilogue_once():
+    """Or an epilogue that updates its result in place would add to it for each tap."""
+    b, batch = GraphBuilder(), symbol("batch")
+    total, x, g = (b.input(TensorType(F32, shape)) for shape in ((3, 1, 2), (3, 4, batch), (4, batch, 2)))
+    sums = b.add(ops.Conv((1,), (1,), (1,), (0,)), x, g)
+    graph = b.finish([b.add(ops.Elementwise("add"), b.add(ops.Elementwise("add"), total, total), sums)])
+    for _, compiled in candidates_of("direct", graph, Signature((Parameter(),) * 3, (Result(into=0),))):
+        args = [np.ones(shape, np.float32) for shape in ((3, 1, 2), (3, 4, 0), (4, 0, 2))]
+        compiled.call(*args)
+        np.testing.assert_array_equal(args[0], 2)

@@ -22,7 +22,9 @@ def each(names, *xs):
 def activation(name):
     names = [f"ops.{name}", f"activations.{name}"]
     function = functools.partial(each, names)
-    return Case(" ".join(names), function, floats(B, 9, low=-7, high=7), KINKS, sample=name.startswith("relu"))
+    return Case(
+        " ".join(names), function, floats(B, 9, low=-7, high=7), KINKS, sample=name.startswith("relu")
+    )
 
 
 def on_all(remark, x, but=()):
@@ -130,21 +132,40 @@ CASES = [
     Case(f"{POOLS}: overlapping", lambda x: pools(x, 3, 2, "same") + pools(x, (3, 4), 1, "same"), IMAGE),
     Case(f"{POOLS}: ties", lambda x: pools(x, 2, 2, "same") + pools(x, 3, 1), TIES),
     Case(f"{POOLS}: planes, with gaps", lambda x: pools(x, (2, 1), 3, "same", **FIRST), PLANES),
-    Case(f"{POOLS}: 1-D and 3-D", lambda *xs: [pools(x, 2, 2) for x in xs], floats(B, 7, 3), floats(B, 4, 5, 2, 3)),
+    Case(
+        f"{POOLS}: 1-D and 3-D",
+        lambda *xs: [pools(x, 2, 2) for x in xs],
+        floats(B, 7, 3),
+        floats(B, 4, 5, 2, 3),
+    ),
     Case(f"{POOLS}: float16", lambda x: pools(x, 3, 2, "same"), HALF_IMAGE),
     Case(ADAPTIVE, lambda x: [adaptive_pools(x, size) for size in ((3, 5), (1, 4))], IMAGE),
     Case(f"{ADAPTIVE}: planes", lambda x: adaptive_pools(x, 3, **FIRST), PLANES),
     Case(f"{ADAPTIVE}: ties", lambda x: adaptive_pools(x, (3, 4)), TIES),
     Case("ops.unfold", {"kernel_size": (2, 3), "dilation": 2, "padding": 1, "stride": (1, 2)}, PLANES),
-    Case("ops.fold", {"output_size": (5, 6), "kernel_size": (3, 2), "padding": 1, "stride": 2}, floats(B, 12, 12)),
-    Case("ops.depth_to_space", lambda x: [ops.depth_to_space(x, 2, **kw) for kw in ({}, FIRST)], floats(B, 8, 3, 12)),
-    Case("ops.space_to_depth", lambda x: [ops.space_to_depth(x, 2, **kw) for kw in ({}, FIRST)], floats(B, 4, 6, 2)),
+    Case(
+        "ops.fold",
+        {"output_size": (5, 6), "kernel_size": (3, 2), "padding": 1, "stride": 2},
+        floats(B, 12, 12),
+    ),
+    Case(
+        "ops.depth_to_space",
+        lambda x: [ops.depth_to_space(x, 2, **kw) for kw in ({}, FIRST)],
+        floats(B, 8, 3, 12),
+    ),
+    Case(
+        "ops.space_to_depth",
+        lambda x: [ops.space_to_depth(x, 2, **kw) for kw in ({}, FIRST)],
+        floats(B, 4, 6, 2),
+    ),
     # Norms
     Case("ops.moments", lambda x: [ops.moments(x, [0, 1, 2]), ops.moments(x + 9, [1], keepdims=True)], IMAGE),
     Case("ops.moments: float16", lambda x: ops.moments(x * 300, [1, 2]), HALF_IMAGE, grad=False),
     Case(
         "ops.batch_normalization",
-        lambda x, m, v, *affine: [ops.batch_normalization(x, m, v, *more) for more in ((1,), (-3, *affine, 0.1))],
+        lambda x, m, v, *affine: [
+            ops.batch_normalization(x, m, v, *more) for more in ((1,), (-3, *affine, 0.1))
+        ],
         PLANES,
         *[floats(4, low=0.1)] * 4,
     ),
@@ -156,16 +177,31 @@ CASES = [
     # Classes and losses
     Case(
         "ops.one_hot ops.multi_hot",
-        lambda x: [ops.one_hot(x, 4), ops.one_hot(x, 4, 1, "int32"), ops.multi_hot(x, 4), ops.multi_hot(x[0], 4)],
+        lambda x: [
+            ops.one_hot(x, 4),
+            ops.one_hot(x, 4, 1, "int32"),
+            ops.multi_hot(x, 4),
+            ops.multi_hot(x[0], 4),
+        ],
         ints(B, 3, low=-1, high=6),
     ),
-    Case("ops.binary_crossentropy", entropies(ops.binary_crossentropy), floats(B, 5, low=0, high=1), floats(B, 5)),
+    Case(
+        "ops.binary_crossentropy",
+        entropies(ops.binary_crossentropy),
+        floats(B, 5, low=0, high=1),
+        floats(B, 5),
+    ),
     Case(
         "ops.binary_crossentropy: extremes",
         lambda x: [ops.binary_crossentropy(ops.ones_like(x) / 4, x, flag) for flag in (False, True)],
         KINKS,
     ),
-    Case("ops.categorical_crossentropy", entropies(ops.categorical_crossentropy), floats(B, 5, low=0), floats(B, 5)),
+    Case(
+        "ops.categorical_crossentropy",
+        entropies(ops.categorical_crossentropy),
+        floats(B, 5, low=0),
+        floats(B, 5),
+    ),
     Case("ops.categorical_crossentropy: an inner axis", {"axis": 1}, ints(B, 3, 2), floats(B, 3, 2, low=0)),
     Case(
         "ops.sparse_categorical_crossentropy",
@@ -182,19 +218,35 @@ CASES = [
     ),
     Case("ops.psnr", {"max_val": 2.0}, floats(B, 5), floats(B, 5)),
     Case("ops.ctc_loss", {}, ints(B, 3, low=1, high=3), LOGITS, ints(B, high=3), LENGTHS, tolerance=1e-4),
-    Case("ops.ctc_loss: the blank last", {"mask_index": 4}, ints(B, 2, high=4), LOGITS, ints(B, high=3), LENGTHS),
+    Case(
+        "ops.ctc_loss: the blank last",
+        {"mask_index": 4},
+        ints(B, 2, high=4),
+        LOGITS,
+        ints(B, high=3),
+        LENGTHS,
+    ),
     Case("ops.ctc_loss: too short", {}, [[1, 1, 2]], floats(1, 3, 4), [3], [3], grad=False),
-    Case("ops.ctc_decode", lambda *xs: [decoded(*xs), decoded(*xs, merge_repeated=False, mask_index=4)], LOGITS, LENGTHS),
+    Case(
+        "ops.ctc_decode",
+        lambda *xs: [decoded(*xs), decoded(*xs, merge_repeated=False, mask_index=4)],
+        LOGITS,
+        LENGTHS,
+    ),
     Case(
         "ops.ctc_decode: beams",
-        lambda *xs: [decoded(*xs, strategy="beam_search", beam_width=n, top_paths=3, mask_index=1) for n in (3, 12)],
+        lambda *xs: [
+            decoded(*xs, strategy="beam_search", beam_width=n, top_paths=3, mask_index=1) for n in (3, 12)
+        ],
         LOGITS,
         LENGTHS,
         grad=False,
     ),
     # Attention
     Case("ops.dot_product_attention", {"is_causal": True, "scale": 0.3}, HEADS, HEADS, HEADS),
-    Case("ops.dot_product_attention: masked groups", attend, HEADS, KEYS, KEYS, bools(B, 1, 5, 6), sample=True),
+    Case(
+        "ops.dot_product_attention: masked groups", attend, HEADS, KEYS, KEYS, bools(B, 1, 5, 6), sample=True
+    ),
     Case(
         "ops.dot_product_attention: a causal mask and a bias",
         functools.partial(attend, is_causal=True),

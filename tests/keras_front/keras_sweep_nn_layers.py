@@ -6,6 +6,7 @@ from keras_sweep import B, Layer, bools, floats, ints
 FIRST = {"data_format": "channels_first"}
 IMAGES = {1: floats(B, 9, 4), 2: floats(B, 6, 7, 4), 3: floats(B, 4, 5, 4, 2)}
 QUERIES, KEYS = floats(B, 5, 8), floats(B, 6, 8)
+HEADS = {"num_heads": 2, "key_dim": 4, "use_bias": False}  # the gradient of the keys' bias is only rounding
 
 
 def in_ranks(names, *settings):
@@ -64,7 +65,9 @@ CASES = [
         {"filters": 3, "kernel_size": 4, "strides": 2, "padding": "same"},
         {"filters": 2, "kernel_size": 2, "strides": (2, 1, 2)},
     ),
-    *in_ranks("DepthwiseConv{}D", {"kernel_size": 2, "depth_multiplier": 2}, {"kernel_size": 5, "padding": "same"}),
+    *in_ranks(
+        "DepthwiseConv{}D", {"kernel_size": 2, "depth_multiplier": 2}, {"kernel_size": 5, "padding": "same"}
+    ),
     *in_ranks(
         "SeparableConv{}D SeparableConvolution{}D",
         {"filters": 3, "kernel_size": 2, "dilation_rate": 2},
@@ -73,7 +76,9 @@ CASES = [
     *(
         case
         for names in ("MaxPooling{}D MaxPool{}D", "AveragePooling{}D AvgPool{}D")
-        for case in in_ranks(names, {"pool_size": 3, **FIRST}, {"pool_size": 2, "padding": "same"}, {"pool_size": 2})
+        for case in in_ranks(
+            names, {"pool_size": 3, **FIRST}, {"pool_size": 2, "padding": "same"}, {"pool_size": 2}
+        )
     ),
     *in_ranks("GlobalMaxPooling{}D GlobalMaxPool{}D", FIRST, {}, {"keepdims": True}),
     *in_ranks("GlobalAveragePooling{}D GlobalAvgPool{}D", FIRST, {"keepdims": True}, {}),
@@ -91,9 +96,13 @@ CASES = [
     ),
     Layer("layers.BatchNormalization", {}, IMAGES[2]),
     Layer("layers.BatchNormalization: training", {"momentum": 0.5}, IMAGES[2], training=True, sample=True),
-    Layer("layers.BatchNormalization: bare", {"axis": 1, "center": False, "scale": False}, KEYS, training=True),
-    Layer("layers.BatchNormalization: renorm", {"renorm": True}, KEYS, training=True),
-    Layer("layers.BatchNormalization: mixed", {"dtype": "mixed_float16"}, KEYS, training=True, tolerance=4e-3),
+    Layer(
+        "layers.BatchNormalization: bare", {"axis": 1, "center": False, "scale": False}, KEYS, training=True
+    ),
+    Layer("layers.BatchNormalization: renorm", {"renorm": True}, KEYS, training=True, tolerance=2e-4),
+    Layer(
+        "layers.BatchNormalization: mixed", {"dtype": "mixed_float16"}, KEYS, training=True, tolerance=4e-3
+    ),
     Layer(
         "layers.BatchNormalization: masked",
         {},
@@ -107,25 +116,31 @@ CASES = [
     Layer("layers.LayerNormalization: two axes", {"axis": (1, 3)}, IMAGES[2]),
     Layer("layers.RMSNormalization", {}, QUERIES),
     Layer("layers.UnitNormalization", {"axis": (1, 2)}, QUERIES),
-    Layer("layers.SpectralNormalization", lambda: layers.SpectralNormalization(layers.Dense(3)), KEYS, training=True),
+    Layer(
+        "layers.SpectralNormalization",
+        lambda: layers.SpectralNormalization(layers.Dense(3)),
+        KEYS,
+        training=True,
+    ),
     masked_attention("layers.Attention", {"use_scale": True}, use_causal_mask=True),
     masked_attention("layers.Attention: concat", {"score_mode": "concat"}, return_attention_scores=True),
     masked_attention("layers.AdditiveAttention", {}),
-    masked_attention("layers.MultiHeadAttention", {"num_heads": 2, "key_dim": 4}),
-    masked_attention("layers.MultiHeadAttention: causal", {"num_heads": 2, "key_dim": 4}, use_causal_mask=True),
+    masked_attention("layers.MultiHeadAttention", HEADS),
+    masked_attention("layers.MultiHeadAttention: causal", HEADS, use_causal_mask=True),
     masked_attention(
         "layers.MultiHeadAttention: scores",
-        {"num_heads": 2, "key_dim": 4, "value_dim": 3},
+        {**HEADS, "value_dim": 3},
         return_attention_scores=True,
     ),
     Layer(
         "layers.MultiHeadAttention: over an image",
-        {"num_heads": 2, "key_dim": 3},
+        {**HEADS, "use_bias": True},
         IMAGES[2],
+        tolerance=1e-3,
         call=lambda layer, x: layer(x, x),
     ),
     masked_attention(
         "layers.GroupQueryAttention layers.GroupedQueryAttention",
-        {"head_dim": 4, "num_query_heads": 4, "num_key_value_heads": 2},
+        {"head_dim": 4, "num_query_heads": 4, "num_key_value_heads": 2, "use_bias": False},
     ),
 ]

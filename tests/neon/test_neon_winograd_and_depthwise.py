@@ -26,6 +26,17 @@ def test_each_candidate_passes_its_check(neon, algorithm, groups, constant):
     assert {kernel.outcome.verdict for kernel in neon.kernels} == {"passed"}
 
 
+@pytest.mark.full
+def test_the_gradient_of_filters(neon):
+    rng = np.random.default_rng(0)
+    x, g = (rng.standard_normal((2, 6, 9, channels), np.float32) for channels in (11, 19))
+    op = ops.Conv((3, 3), (1, 1), (1, 1), (1, 1))
+    graph, signature, args = conv_program(op, x.transpose(3, 1, 2, 0), g.transpose(1, 2, 0, 3))
+    for _, compiled in candidates_of("winograd", graph, signature, "first"):
+        np.testing.assert_allclose(compiled.call(*args)[0], interpret(graph, args)[0], 0, 2e-4)
+    assert {kernel.outcome.verdict for kernel in neon.kernels} == {"passed"}
+
+
 def test_vectors_along_a_row(neon):
     rng = np.random.default_rng(0)
     x, w = (np.float32(rng.integers(-3, 4, shape)) for shape in ((2, 5, 150, 1), (3, 3, 1, 1)))

@@ -5,7 +5,8 @@ The results of a tile share their products, so each one's error follows the larg
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -34,11 +35,17 @@ def with_outlier(kernel: Kernel, size: int, trial: Trial) -> Trial:
     parts = geometry(kernel.stages[0])
     assert parts is not None
     positions = [direction.position for direction in parts.directions if direction.position]
-    if trial.data != "whole" or max(Grid.whole(trial.sizes, positions).shape) <= size:
+    is_small = max(Grid.whole(trial.sizes, positions).shape) <= size
+    if trial.data != "whole" or (is_small and not _is_gradient(parts)):
         return trial
     content = np.tile(pattern(parts.x.dtype, "whole", _SEED), _PERIODS_FOR_EACH_OUTLIER)
-    content[GUARD] = 2**12 * LARGEST_RESULT  # the first element in memory
+    content[GUARD] = np.inf if _is_gradient(parts) else 2**12 * LARGEST_RESULT  # the first element in memory
     return trial._replace(contents={parts.x.buffer: content})
+
+
+def _is_gradient(parts: Geometry) -> bool:
+    """Whether it is that of the filters, whose tiles lie along its taps."""
+    return any(direction.tap.extent != TAPS for direction in parts.directions)
 
 
 def run_in_tiles(
@@ -54,7 +61,8 @@ def run_in_tiles(
         return
     run_stages(Kernel((Stage(axes, sums.element, stage.contraction),), 0), sizes, sums, arithmetic)
     with np.errstate(all="ignore"):
-        sums.widen(_added_error(parts, size, sizes, memory, sums.value.reshape(sums.grid.shape)))
+        added_error = _added_to_gradient if _is_gradient(parts) else _added_error
+        sums.widen(added_error(parts, size, sizes, memory, sums.value.reshape(sums.grid.shape)))
     run_stages(Kernel((with_product(stage, sums.element),), 0), sizes, sums, arithmetic)
 
 
@@ -91,25 +99,7 @@ def _added_error(
     roundoff, tiny, _ = format_of(parts.x.dtype)
     sources, taps = zip(*((each.source, each.tap) for each in parts.directions), strict=True)
     height, width = sums.shape[-3:-1]
-
-    def magnitudes(element: Element, axes: tuple[Symbol, ...]) -> Array:
-        grid = Grid.whole(sizes, axes)
-        return np.broadcast_to(
-            0.0 if 0 in grid.shape else np.abs(memory.read(element, grid).value), grid.shape
-        )
-
-    def largest(array: Array, before: list[int], reach: int) -> Array:
-        """Of each tile, along the two axes before the last."""
-        for axis, start, length in zip((-3, -2), before, (height, width), strict=True):
-            places = np.arange(-(-length // size) * size + reach - size) - start
-            count = array.shape[axis]
-            padded = np.insert(array, count, 0, axis).take(
-                np.where(places < 0, count, np.minimum(places, count)), axis
-            )
-            windows = sliding_window_view(padded, reach, axis)
-            array = windows.take(np.arange(0, length, size), axis - 1).max(-1)
-        return array
-
+    magnitudes, largest = partial(_magnitudes, memory, sizes), partial(_largest, size, (height, width))
     x = magnitudes(parts.x, (*parts.groups, *parts.batch, *sources, parts.channel))
     x = largest(x, [evaluate(each.before, sizes) for each in parts.directions], size + TAPS - 1)
     w = magnitudes(parts.w, (*parts.groups, *taps, parts.channel, *parts.outputs)).sum((-4, -3), np.float64)
@@ -122,3 +112,44 @@ def _added_error(
     peak = largest(np.where(np.isfinite(sums), np.abs(wide(sums)), np.inf), [0, 0], size)
     error = np.where((peak == np.inf) | (peak - SLACK * error > 2 * LARGEST_RESULT), 0.0, error)
     return error.repeat(size, -3).repeat(size, -2)[..., :height, :width, :]
+
+
+def _added_to_gradient(
+    parts: Geometry, size: int, sizes: Mapping[Symbol, int], memory: Memory, sums: Array
+) -> Array:
+    """`sums` and the result have the axes (input, row, column, output). A filter's taps share one bound."""
+    roundoff, tiny, _ = format_of(parts.x.dtype)
+    sources, taps = zip(*((each.source, each.tap) for each in parts.directions), strict=True)
+    x = _magnitudes(memory, sizes, parts.x, (parts.channel, *sources, *parts.batch))
+    g = _magnitudes(memory, sizes, parts.w, (parts.channel, *taps, *parts.outputs))
+    if not g.size:
+        return np.zeros(sums.shape)
+    # The sums that meet a NaN or an infinity are computed directly.
+    x, g = (np.where(np.isfinite(array), wide(array), 0) + tiny / roundoff for array in (x, g))
+    before = [evaluate(each.before, sizes) for each in parts.directions]
+    x = _largest(size, g.shape[1:3], x, before, size + TAPS - 1)
+    for axis in (1, 2):
+        g = np.add.reduceat(g, np.arange(0, g.shape[axis], size), axis)
+    terms, tiles = np.tensordot(x, g, [(0, 1, 2)] * 2), g[..., 0].size
+    error = _ROUNDINGS[size] * (roundoff * terms + tiles * (size + TAPS - 1) ** 2 * tiny)
+    return np.broadcast_to(error[:, None, None], sums.shape)
+
+
+def _magnitudes(
+    memory: Memory, sizes: Mapping[Symbol, int], element: Element, axes: tuple[Symbol, ...]
+) -> Array:
+    grid = Grid.whole(sizes, axes)
+    return np.broadcast_to(0.0 if 0 in grid.shape else np.abs(memory.read(element, grid).value), grid.shape)
+
+
+def _largest(size: int, space: Sequence[int], array: Array, before: list[int], reach: int) -> Array:
+    """Of each tile, along the two axes before the last."""
+    for axis, start, length in zip((-3, -2), before, space, strict=True):
+        places = np.arange(-(-length // size) * size + reach - size) - start
+        count = array.shape[axis]
+        padded = np.insert(array, count, 0, axis).take(
+            np.where(places < 0, count, np.minimum(places, count)), axis
+        )
+        windows = sliding_window_view(padded, reach, axis)
+        array = windows.take(np.arange(0, length, size), axis - 1).max(-1)
+    return array

@@ -21,9 +21,17 @@ _STEP_WORK = 20_000  # Python's own time for one step of the reference
 
 def tiled_axes(op: Conv, weights: tuple[int, ...]) -> list[int]:
     """The spatial axes on which compiled code may mix the terms of neighbouring results."""
+    if _is_filter_gradient(op, weights):
+        return [0, 1]
     is_depthwise = op.groups > 1 and weights[-2] == 1
     forms = zip(weights, op.strides, op.dilations, strict=False)
     return [axis for axis, form in enumerate(forms) if form == (3, 1, 1) and not is_depthwise]
+
+
+def _is_filter_gradient(op: Conv, weights: tuple[int, ...]) -> bool:
+    """Whether it may be a part of the gradient of 3x3 filters, whose tiles lie along its taps."""
+    is_plain = (op.strides, op.dilations, op.groups) == ((1, 1), (1, 1), 1)
+    return is_plain and max(cast(tuple[int, ...], op.shape)) <= 3 and math.prod(weights[:2]) > 9
 
 
 @dataclass(frozen=True)
@@ -57,8 +65,9 @@ class Part:
 
     def sources(self) -> list[Box]:
         tiled, space = tiled_axes(self.op, self.weights), []
+        neighbours = _NEIGHBOURS + _is_filter_gradient(self.op, self.weights)
         for axis, length in enumerate(self.image[1:-1]):
-            (first, last), more = self._reads(axis), _NEIGHBOURS * (axis in tiled)
+            (first, last), more = self._reads(axis), neighbours * (axis in tiled)
             space.append((min(max(first - more, 0), length), min(max(last + 1 + more, 0), length)))
         (low, high), groups, each = self.terms[-1], self.groups, self.weights[-2]
         channels = groups[0] * each + low, groups[-1] * each + high
@@ -84,7 +93,7 @@ class Part:
             )
         if for_image and (batch := range(*self.box[0]))[1:]:  # images share no work, as neighbours do
             return 0, *self._cut("box", 0, batch[len(batch) // 2])
-        tiled = tiled_axes(self.op, self.weights)
+        tiled = [] if _is_filter_gradient(self.op, self.weights) else tiled_axes(self.op, self.weights)
         choices = [("box", axis) for axis in (range(last) if for_image else [last])]
         choices += [("terms", axis) for axis in range(last) if axis not in tiled]
         field, axis = max(choices, key=lambda choice: len(range(*getattr(self, choice[0])[choice[1]])))
@@ -119,9 +128,11 @@ def magnitudes(op: Conv, x: Array, w: Array) -> Array:
     The operands must not be negative.
     """
     before: Any = list(op.before)
+    is_gradient = _is_filter_gradient(op, w.shape)
     for axis in tiled_axes(op, w.shape):
-        x = _nearby_maxima(x, 1 + axis, before[axis] + _NEIGHBOURS, cast(int, op.shape[axis]))
-        w, before[axis] = w.sum(axis, keepdims=True), 0
+        count = cast(int, op.shape[axis]) + (w.shape[axis] - 1) * is_gradient
+        x = _nearby_maxima(x, 1 + axis, before[axis] + _NEIGHBOURS + is_gradient, count)
+        w, before[axis] = w if is_gradient else w.sum(axis, keepdims=True), 0
     return replace(op, before=tuple(before)).reference(x, w)
 
 

@@ -9,6 +9,7 @@ from assay.cpu.convolution.im2col import Im2colConfig
 from assay.cpu.convolution.pointwise import PointwiseConfig
 from assay.cpu.convolution.weights import WeightsConfig
 from assay.cpu.convolution.weights_depthwise import DepthwiseWeightsConfig
+from assay.cpu.convolution.weights_winograd import WinogradWeightsConfig
 from assay.cpu.convolution.winograd import WinogradConfig
 from assay.cpu.task import Machine
 from assay.kernels.convolution import Geometry
@@ -21,6 +22,7 @@ ALGORITHMS: tuple[type[ConvConfig], ...] = (
     WinogradConfig,
     WeightsConfig,
     DepthwiseWeightsConfig,
+    WinogradWeightsConfig,
 )
 
 
@@ -31,4 +33,8 @@ def conv_configs(geometry: Geometry, machine: Machine) -> list[ConvConfig]:
 
 
 def conv_refusals(geometry: Geometry, machine: Machine) -> list[tuple[str, str]]:
-    return [(kind.algorithm, reason) for kind in ALGORITHMS if (reason := kind.refusal(geometry, machine))]
+    """Of an algorithm that has several forms, the first one's, if none is able."""
+    reasons: dict[str, list[str | None]] = {}
+    for kind in ALGORITHMS:
+        reasons.setdefault(kind.algorithm, []).append(kind.refusal(geometry, machine))
+    return [(name, first) for name, (first, *others) in reasons.items() if first and all(others)]

@@ -159,14 +159,14 @@ class _Product:
             geometry.x, terms.positions, geometry.batch, width if config.turned else config.rows
         )
         filters = self._sides(geometry.w, (), geometry.outputs, config.rows if config.turned else width)
-        pairs = itertools.product(filters, images) if config.turned else itertools.product(images, filters)
+        pairs = list(itertools.product(*((filters, images) if config.turned else (images, filters))))
         groups = points(geometry.groups, terms.machine.hints)
 
         def tasks(a: _Side, b: _Side) -> tuple[int, float]:
             return groups * parts * a.blocks * b.blocks, self._task_cycles(a, b)
 
         self.left, self.right = min(pairs, key=lambda pair: terms.shared(*tasks(*pair)))
-        self.cycles = math.prod(tasks(self.left, self.right))
+        self.cycles = min(math.prod(tasks(*pair)) for pair in pairs)  # threads have no say in the algorithm
 
     def _sides(
         self, element: Element, taps: Sequence[Symbol], channels: Sequence[Symbol], tile: int

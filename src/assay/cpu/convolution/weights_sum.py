@@ -136,10 +136,13 @@ class Block:
         self.first = {axis: scope.values[symbol] for axis, symbol in self.corner.items()}
 
     @contextmanager
-    def passes(self, most: int) -> Iterator[Value]:
-        """A loop over the task's terms, `COUNT` from `FIRST` on. Gives whether an earlier pass has run."""
+    def passes(self, most: int, total: Dim | None = None) -> Iterator[Value]:
+        """A loop over the task's terms, `COUNT` from `FIRST` on. Gives whether an earlier pass has run.
+
+        With a `total`, the sum is one of so many larger terms.
+        """
         scope, b = self.scope, self.scope.b
-        count, parts = scope.size(self.terms.count), scope.size(self.part_count)
+        count, parts = scope.size(self.terms.count if total is None else total), scope.size(self.part_count)
         start, stop = (count * (scope.values[_PART] + end) // parts for end in (0, 1))
         # An empty sum still takes one pass, which writes the zeros.
         with b.loop(start, b.maximum(stop, start + 1), most) as first:

@@ -20,14 +20,13 @@ from assay.cpu.convolution.winograd_transforms import (
     LEAST_SHARE,
     TAPS,
     both_ways,
-    evaluated,
     interpolated,
+    transform_line,
     transforms,
 )
 from assay.cpu.convolution.winograd_weights import Weights
 from assay.cpu.finish import with_product
 from assay.cpu.rows import emit_subroutine
-from assay.cpu.sweep import sweep
 from assay.cpu.task import CACHE_LINE, Machine, Phase, PhaseBuilder
 from assay.cpu.tile import DEEPEST_BLOCK, Sums
 from assay.ir.dtypes import U64
@@ -164,7 +163,7 @@ class WinogradLoops:
             b.offset(x.start(self.scope, self.moves), channel, dtype),
             self.scope.pointer(self.zeros),
         )
-        step = size(self.input_step)
+        step, matrix = size(self.input_step), transforms(self.size).inputs
         with b.loop(0, side) as j:
             first = b.offset(image, (left + j) * size(step_of(x.element, across.source)), dtype)
             # Comparing without signs finds negative positions too.
@@ -174,19 +173,10 @@ class WinogradLoops:
                 pixel = b.offset(first, (top + i) * size(step_of(x.element, down.source)), dtype)
                 sources.append(b.select((top + i).to(U64) < height, pixel, zeros))
             targets = [b.offset(tile, (j + i * side) * step, dtype) for i in range(side)]
-            self.transform_line(sources, targets, depth)
+            transform_line(b, dtype, matrix, sources, targets, depth)
         with b.loop(0, side) as number:
             line = [b.offset(tile, (number * side + j) * step, dtype) for j in range(side)]
-            self.transform_line(line, line, depth)
-
-    def transform_line(self, sources: list[Value], targets: list[Value], channels: Value) -> None:
-        """The targets have room for whole vectors."""
-        b, masked = self.b, self.machine.target.can_mask(self.dtype.size)
-        for ((base, delta, lanes, valid),) in sweep(b, b.constant(0), channels, self.lanes, 1, masked):
-            mask = None if valid is None else b.first_lanes(valid, lanes)
-            values = [b.load(source, base + delta, self.dtype, lanes, mask) for source in sources]
-            for target, value in zip(targets, evaluated(transforms(self.size).inputs, values), strict=True):
-                b.store(target, base + delta, value)
+            transform_line(b, dtype, matrix, line, line, depth)
 
     def multiply(self, weights: Value, count: Value, outputs: Value) -> None:
         """For each point, the block's inputs times some panels. Meanwhile the next panel is prefetched."""

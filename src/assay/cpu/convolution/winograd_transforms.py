@@ -14,7 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from assay.cpu.prepared import Panels, aligned_zeros
+from assay.cpu.sweep import sweep
+from assay.cpu.tile import lanes_of
+from assay.ir.dtypes import DType
 from assay.ir.graph import Array
+from assay.loops.builder import Builder
 from assay.loops.code import Value
 
 TAPS = 3
@@ -94,6 +98,18 @@ def both_ways(
     """Transforms a square along its rows, and then down its columns."""
     columns = zip(*(product(matrix, row) for row in rows), strict=True)
     return list(zip(*(product(matrix, column) for column in columns), strict=True))
+
+
+def transform_line(
+    b: Builder, dtype: DType, matrix: Matrix, sources: list[Value], targets: list[Value], channels: Value
+) -> None:
+    """`evaluated`, for each channel of some pixels. The targets have room for whole vectors."""
+    width, masked = lanes_of(b.target, dtype), b.target.can_mask(dtype.size)
+    for ((base, delta, lanes, valid),) in sweep(b, b.constant(0), channels, width, 1, masked):
+        mask = None if valid is None else b.first_lanes(valid, lanes)
+        values = [b.load(source, base + delta, dtype, lanes, mask) for source in sources]
+        for target, value in zip(targets, evaluated(matrix, values), strict=True):
+            b.store(target, base + delta, value)
 
 
 def _weighted(factors: Sequence[float], values: Sequence[Value]) -> Value:
