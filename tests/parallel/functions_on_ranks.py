@@ -1,6 +1,7 @@
 """Scenarios for `mpiexec`, on `assay.parallel.jit`. The oracle is the same function in plain NumPy."""
 
 import copy
+import functools
 import subprocess
 import sys
 import tracemalloc
@@ -145,6 +146,45 @@ def shared_errors():
             RuntimeError, r"rank 0 has x of type f64\[8, 3\], where rank 1 has x of type f64\[7, 3\]"
         ):
             parallel.jit(lambda x: x.sum(), batch="x")(table[ranks.rank :])
+
+
+def other_forms():
+    class Trainer:
+        @functools.partial(parallel.jit, state=("count", "pair"), batch="x")
+        def step(self, count, pair, *, x, rows=2):
+            kept = x[x > 0].sum() + x[:rows].sum()  # a size from the data, and one from an int
+            sums = assay.cond(kept > 0, lambda: x.sum(0), lambda: -x.sum(0))
+            return count + 1, (pair[1] + sums, pair[0]), {"kept": kept, "rows": rows, "twice": x * 2}
+
+    x = example()[1]
+    ours = theirs = np.float32(0), (x[0].copy(), x[1].copy())
+    for rows, batch in [(2, x), (3, x), (1, np.asfortranarray(x)), (1, x[:1]), (1, x[:0]), (2, x)]:
+        *ours, report = Trainer().step(*ours, x=batch, rows=rows)
+        *theirs, wanted = Trainer.step.__wrapped__(None, *theirs, x=batch, rows=rows)
+        close(report, wanted)
+    close(parallel.gather(ours), theirs)
+
+    halves, flags = np.arange(12, dtype=np.float16).reshape(3, 4), np.arange(12).reshape(3, 4) % 3 == 0
+    small = x[:3, :4].round().astype(np.int8)
+    mixed = assay.jit(lambda state, x: (state[0] + x.sum(0, np.float16), state[1] ^ (x > 0)), check="always")
+    step, state = split(mixed, (halves, flags), small, state="state", batch="x"), (halves, flags)
+    for _ in range(2):
+        state, (halves, flags) = step(state, small), mixed.__wrapped__((halves, flags), small)
+    close(parallel.gather(state), (halves, flags))
+    if ranks.size > 1:
+        with raises(ValueError, "can't be traced"):
+            parallel.jit(lambda x: print(x))(x)
+
+
+def changing_index():
+    table, row = np.arange(24.0).reshape(12, 2), parallel.jit(lambda table, turn: table[turn] * 2)
+    before = assay.stats()["traces"]
+    for turn in np.arange(12):
+        close(row(table, turn), table[turn] * 2)
+    assert assay.stats()["traces"] == before + 1
+    with raises(assay.AssayWarning, "planned and compiled 9 times"):
+        for turn in range(12):
+            close(row(table, turn), table[turn] * 2)
 
 
 def children():

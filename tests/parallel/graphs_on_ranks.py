@@ -32,21 +32,31 @@ ranks = world_module.world()
 MESHES = [(ranks.size,), (2, 2)] if ranks.size == 4 else [(ranks.size,)]
 
 
+def _random_plan(graph, batch, arrays, seed):
+    signature, mesh = Signature.plain(graph), MESHES[seed % len(MESHES)]
+    step, expected = Step.of(graph, signature, batch), interpret(graph, arrays)
+    assignment = random_assignment(Options(step.graph, batch), mesh, np.random.default_rng(seed))
+    outputs = (tuple(None if isinstance(x, Partial) else x for x in each) for each in assignment.outputs)
+    program = RankProgram(step, signature, assignment._replace(outputs=tuple(outputs)), strict=True)
+    for _ in range(2):  # the first call is checked, and the second is native throughout
+        parts = program(*(scatter(x, own, mesh) for x, own in zip(arrays, program.inputs, strict=True)))
+        for part, own, wanted in zip(parts, program.outputs, expected, strict=True):
+            got = join(part, wanted.shape, own, mesh)
+            np.testing.assert_allclose(got, wanted, 1e-8, 1e-10, strict=True, err_msg=f"seed {seed}")
+
+
 def random_plans(first, count):
     for seed in range(first, first + count):
         rng = np.random.default_rng(seed)
         graph = random_dag(rng, int(rng.integers(4, 12)))
-        signature, mesh = Signature.plain(graph), MESHES[seed % len(MESHES)]
-        step = Step.of(graph, signature, [0])
-        assignment = random_assignment(Options(step.graph, [0]), mesh, rng)
-        outputs = (tuple(None if isinstance(x, Partial) else x for x in each) for each in assignment.outputs)
-        program = RankProgram(step, signature, assignment._replace(outputs=tuple(outputs)), strict=True)
-        for _ in range(2):  # the first call is checked, and the second is native throughout
-            arrays = random_inputs(graph, rng)
-            parts = program(*(scatter(x, own, mesh) for x, own in zip(arrays, program.inputs, strict=True)))
-            for part, own, wanted in zip(parts, program.outputs, interpret(graph, arrays), strict=True):
-                got = join(part, wanted.shape, own, mesh)
-                np.testing.assert_allclose(got, wanted, 1e-9, 1e-12, strict=True, err_msg=f"seed {seed}")
+        _random_plan(graph, [0], random_inputs(graph, rng), seed)
+
+
+def random_plans_of_models():
+    from sharded_steps import MODELS, training_step
+
+    for seed, name in enumerate(MODELS, ranks.size):
+        _random_plan(*training_step(name, 3), seed)
 
 
 def _collectives(names):

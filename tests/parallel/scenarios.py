@@ -14,7 +14,7 @@ def raises(kind, pattern):
         yield
     except kind as problem:
         assert re.search(pattern, str(problem)), problem
-        assert isinstance(problem, assay.AssayError)
+        assert isinstance(problem, assay.AssayError | assay.AssayWarning)
     else:
         raise AssertionError(f"no {kind.__name__} was raised")
 

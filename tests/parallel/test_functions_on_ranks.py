@@ -9,7 +9,7 @@ import assay
 from assay import parallel
 
 SCRIPT = "functions_on_ranks.py"
-SCENARIOS = ("training", "in_place", "changes_and_draws", "shared_errors")
+SCENARIOS = ("training", "in_place", "changes_and_draws", "shared_errors", "other_forms")
 
 
 def full(*values):
@@ -26,7 +26,7 @@ def test_training(ranks):
 @pytest.mark.full
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4])
 def test_every_scenario(ranks):
-    run_scenarios(ranks, SCRIPT, *SCENARIOS, *["searched", "children"] * (ranks == 2))
+    run_scenarios(ranks, SCRIPT, *SCENARIOS, *["searched", "changing_index", "children"] * (ranks == 2))
 
 
 @needs_mpi

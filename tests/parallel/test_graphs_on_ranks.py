@@ -18,7 +18,8 @@ def test_random_plans_on_both_meshes():
 @pytest.mark.full
 @pytest.mark.parametrize("ranks", [2, 3, 4])
 def test_many_random_plans(ranks):
-    run_scenarios(ranks, SCRIPT, "every_dtype", "in_chunks", *CHECKS, f"random_plans:{100 * ranks}:60")
+    plans = f"random_plans:{100 * ranks}:60", "random_plans_of_models"
+    run_scenarios(ranks, SCRIPT, "every_dtype", "in_chunks", *CHECKS, *plans)
 
 
 @pytest.mark.full

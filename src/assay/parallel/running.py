@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from assay import config
-from assay.errors import error
+from assay.errors import error, warn
 from assay.ir.graph import Array
 from assay.parallel.plan import Plan
 from assay.parallel.sharded import ShardedArray, gather
@@ -27,8 +27,8 @@ from assay.tracing.control.trees import flatten
 from assay.tracing.dispatch import Site, make_jitted
 from assay.tracing.guards import MISS
 from assay.tracing.history import History
-from assay.tracing.jitted import name_of
-from assay.tracing.limits import VARIANT_LIMIT
+from assay.tracing.jitted import definition_of, name_of
+from assay.tracing.limits import VALUE_LIMIT, VARIANT_LIMIT
 
 
 def jit(
@@ -104,7 +104,7 @@ class _OnRanks(_Function):
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
         self._variants: list[Callable[..., Any]] = []  # newest first
-        self._history = History()
+        self._history, self._traces = History(), 0
         self._stand_ins: dict[tuple[Any, ...], Array] = {}
         self._sharded: dict[int, ShardedArray] = {}
         self._warned: set[Site] = set()
@@ -138,16 +138,20 @@ class _OnRanks(_Function):
                 return result
         with world().together(f"traces {self._name}"):
             attempt = self._trace(args, kwargs, self._history)
-            if attempt.signature.sizes:  # an int that has changed is a size, and plans are for static sizes
-                attempt = self._trace(args, kwargs)
-            else:
-                self._history = attempt.history.of_ints()
+            self._history = attempt.history.of_ints()
             call = SplitCall(
                 attempt.step, attempt.signature, self._name, self._options, self._sharded, self._warned
             )
             if self._unused_plan is not None:
                 call.follow(self._unused_plan)
                 self._unused_plan = None
+        self._traces += 1
+        if self._traces == VALUE_LIMIT + 1:
+            problem = (
+                f"{self._name} has been planned and compiled {self._traces} times, once for each new size"
+            )
+            advice = "Keep the shapes steady, and pass an index that changes as a NumPy integer"
+            warn(f"{problem} or value that steers it. {advice}", definition_of(self._function))
         self._variants = [attempt.variant_calling(call), *self._variants[: VARIANT_LIMIT - 1]]
         if (result := self._variants[0](*args, **kwargs)) is MISS:
             raise error(RuntimeError, f"what {self._name} reads has changed while it was being compiled")

@@ -93,10 +93,16 @@ def argument_names(option: str, given: Any) -> tuple[str, ...]:
     return tuple(names)
 
 
+class _StepTrace(Trace):
+    """Unbounded, since no plain Python could take the place of a long trace. Plans are for static sizes."""
+
+    passes_sizes = False
+
+
 class StepAttempt(Attempt):
     """Traces a call and makes its `step`, but compiles nothing. Each piece of new state is an output."""
 
-    trace_class = Trace  # no plain Python could take the place of a long trace
+    trace_class = _StepTrace
     step: Step
     signature: Signature
 

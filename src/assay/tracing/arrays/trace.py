@@ -37,6 +37,7 @@ class Trace(Recorder):
     """
 
     takes_unaligned = False
+    passes_sizes = True  # otherwise an int that is used as a size is held to its value
 
     def __init__(self, capture: Callable[[Array], TracedArray] | None = None, random: Any = None) -> None:
         """`capture(array)` is called when an op meets a real array that is no constant and no input yet.
@@ -102,7 +103,7 @@ class Trace(Recorder):
         name, mask, kind = self._add_input(example), 1 << len(self.examples) - 1, type(example)
         if kind in (int, float):
             self.prelude.guard_type(name, kind)
-            is_small_int = kind is int and abs(example) <= LARGEST_PASSED
+            is_small_int = kind is int and abs(example) <= LARGEST_PASSED and self.passes_sizes
             return TracedScalar(
                 self, example, name, mask, passed_dim(self, example, name) if is_small_int else None
             )
@@ -114,7 +115,7 @@ class Trace(Recorder):
             self.prelude.guard_value(name, example, mask)
 
         value = self.parameter(TensorType(element, ()), Parameter("scalar"), name, example, pin)
-        if element.is_integer:
+        if element.is_integer and self.passes_sizes:
             as_int = f"{self.prelude.name(operator.index)}({name})"
             self.integer_inputs[value] = TracedScalar(self, int(example), as_int, mask)
         return new_array(value, is_scalar=True)

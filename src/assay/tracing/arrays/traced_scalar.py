@@ -94,7 +94,7 @@ class TracedScalar(Traced):
         if self.settled() is not self:
             return self.example
         if self.dim is None:
-            if abs(self.example) > LARGEST_PASSED or self.value is not None:
+            if abs(self.example) > LARGEST_PASSED or self.value is not None or not self.trace.passes_sizes:
                 return self.pin()
             self.dim = passed_dim(self.trace, self.example, self.source)
         self.trace.sizes.use(self.dim)
