@@ -12,9 +12,11 @@ from keras.src.backend.common import KerasVariable
 from keras.src.backend.common.backend_utils import standardize_argnums
 
 from assay.errors import error
+from assay.tracing.arrays import current_trace
 from assay.tracing.control import gradients
 from keras_assay.gradients import differentiate
-from keras_assay.ops.common import array
+from keras_assay.ops.common import array, dtype_of
+from keras_assay.ops.float8 import Float8
 from keras_assay.ops.table import CORE, provides
 from keras_assay.tensor import Tensor, unwrapped
 
@@ -25,6 +27,12 @@ def convert_to_tensor(x: Any, dtype: Any = None, sparse: Any = None, ragged: Any
         raise error(ValueError, f"the Assay back end has no {'sparse' if sparse else 'ragged'} tensors")
     if type(x) is Tensor and (dtype is None or x.dtype == dtype):
         return x  # with its mask
+    if type(x) is Float8:
+        if dtype is None:
+            return x
+        x = x.values
+    if dtype is not None and current_trace() is not None and dtype_of(dtype).name.startswith("float8"):
+        return Float8(array(x), dtype_of(dtype))
     result = array(x, dtype)
     is_users = type(result) is numpy.ndarray and not isinstance(x, Tensor | KerasVariable)
     return result.copy() if is_users else result

@@ -14,7 +14,8 @@ from assay.nn.random_bits import bits_between, key_from, random_bits
 from assay.nn.special import inverse_erf
 from assay.tracing.arrays import current_trace
 from keras_assay.ops.common import array, np
-from keras_assay.tensor import Tensor, unwrapped
+from keras_assay.ops.options import plain
+from keras_assay.tensor import Tensor
 
 Key: TypeAlias = tuple[Any, Any]
 
@@ -35,12 +36,11 @@ def subkey(key: Key, number: Any) -> Key:
 
 
 def sizes(shape: Any) -> tuple[Any, ...]:
-    shape = unwrapped(shape)
-    is_one = not isinstance(shape, tuple | list) and not getattr(shape, "ndim", 0)
-    found = (shape,) if is_one else tuple(shape)
+    found = plain(shape)
+    found = found if isinstance(found, tuple) else (found,)
     if any(size is None or size < 0 for size in found):
         raise error(ValueError, f"a tensor can't have the shape {found}")
-    return found
+    return tuple(found)
 
 
 def drawn(key: Key, shape: tuple[Any, ...], formula: Callable[..., Any], *parameters: Any) -> Any:
