@@ -82,7 +82,7 @@ CASES = [
     ),
     Layer(
         "layers.MaxNumBoundingBoxes",
-        {"max_number": 3},
+        {"max_number": 3, "bounding_box_format": "xyxy"},
         *(IMAGES, *BOXES),
         call=lambda layer, *xs: layer(with_boxes(*xs), training=True),
     ),
