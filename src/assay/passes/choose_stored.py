@@ -27,6 +27,7 @@ from assay.ops import (
     Exchange,
     Gather,
     Iota,
+    Loop,
     Matmul,
     Ordering,
     Reduce,
@@ -35,6 +36,7 @@ from assay.ops import (
     Scatter,
     SearchSorted,
     SizeValue,
+    Transpose,
     Update,
     View,
 )
@@ -198,6 +200,9 @@ class _Chooser:
                 self.need_in_memory(value, position)
             if isinstance(op, Exchange):
                 self.choices.in_c_order.update(node.inputs)
+            if isinstance(op, Loop):  # a transpose is copied anyway, so the turns may as well get dense rows
+                turned = (x for x in node.inputs[op.carried :] if x.node and type(x.node.op) is Transpose)
+                self.choices.in_c_order.update(turned)
             for value in node.outputs:
                 self.note_reads(value, self.uses.pop(value, ()))
             return

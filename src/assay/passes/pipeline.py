@@ -14,6 +14,7 @@ from assay.passes.find_positions import find_positions
 from assay.passes.fold_constants import fold_constants
 from assay.passes.fuse_attention import fuse_attention
 from assay.passes.gather_before_widening import gather_before_widening
+from assay.passes.move_out_of_loops import move_out_of_loops
 from assay.passes.move_to_host import move_complex_to_host
 from assay.passes.remove_dead_code import remove_dead_code
 from assay.passes.share_subexpressions import share_scalars, share_subexpressions
@@ -24,6 +25,7 @@ GRAPH_PASSES: tuple[Callable[[Graph], Graph], ...] = (
     remove_dead_code,  # first, so that nothing unused is folded
     share_scalars,  # early, which saves the other passes time
     drop_unused_stacks,  # once their dead readers are gone
+    move_out_of_loops,  # before products are expanded or widened, and so that what it moves is folded
     gather_before_widening,  # before the wide table is folded
     widen_accumulators,  # before weights are folded, and before matmuls are expanded into products
     fold_constants,  # before simplify, whose rules look for constants
