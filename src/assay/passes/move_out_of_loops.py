@@ -6,7 +6,7 @@ sum. Outside the loop each is one large matmul, which packs its operands once an
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from assay.ir.graph import Graph, GraphBuilder, Node, Value, count_uses, rewrite
@@ -70,7 +70,8 @@ class _Mover:
     def results(self) -> list[Value]:
         body, carried = self.body, self.op.carried
         sums = {number: chain for number in range(carried) if (chain := self.chain_of_sum(number))}
-        late = {x for x in body.outputs[carried:] if self.is_late_product(x)}
+        needed = {x for node in _nodes_for(body, body.outputs[:carried], (), True) for x in node.outputs}
+        late = {x for x in body.outputs[carried:] if self.is_late(x, needed)}
         self.kept |= dict.fromkeys(x for x in body.outputs[carried:] if x not in late)
         # A sum over an axis is worth moving only if its operand is stacked anyway.
         for has_products in (True, False):
@@ -122,27 +123,28 @@ class _Mover:
             return False
         return _is_product(node) or (isinstance(node.op, Reduce) and node.op.kind == "sum")
 
-    def is_late_product(self, row: Value) -> bool:
-        """Whether a row that is only stacked can be made afterwards, by a product with a weight."""
-        node = row.node
-        if node is None or self.uses[row] != 1 or row in self.early:
+    def is_late(self, row: Value, needed: Collection[Value]) -> bool:
+        """Whether a row comes of products that no turn has `needed`, and can be made after the loop."""
+        nodes = _nodes_for(self.body, [row], needed)
+        products = [node for node in nodes if _is_product(node)]
+        if not products or not all(node in products or isinstance(node.op, _CHEAP) for node in nodes):
             return False
-        if _is_product(node):
-            return node.inputs[1] in self.same and self.keep(node.inputs[:1])
-        return False
+        made = {node.output for node in nodes}
+        sources = (x for node in nodes for x in node.inputs if x not in made)
+        return all(node.inputs[1] in self.same for node in products) and self.keep(sources, [row])
 
-    def keep(self, values: Iterable[Value], is_free: bool = False) -> bool:
-        """Has the loop stack what they are views of, if there is room."""
-        new = [
-            x
-            for x in dict.fromkeys(map(_without_turns, values))
-            if x not in self.kept and x not in self.early
-        ]
-        size = sum(map(_bytes, new))
+    def keep(self, values: Iterable[Value], made: Sequence[Value] = (), is_free: bool = False) -> bool:
+        """If there is room, sees to it that they and what is `made` of them can be stacked outside."""
+        values = list(map(_without_turns, values))
+        inside = dict.fromkeys(x for x in values if x not in self.early)
+        known = {*self.stacks, *self.kept, *inside}
+        nodes = _nodes_for(self.body, [*values, *made], known)
+        stored = {*values, *(x for node in nodes if _is_product(node) for x in (node.inputs[0], node.output))}
+        size = sum(map(_bytes, stored - {*self.stacks, *self.kept, *self.same}))
         if size > (0 if is_free else self.room):
             return False
         self.room -= size
-        self.kept |= dict.fromkeys(new)
+        self.kept |= inside
         return True
 
     def add_loop(self, moving: Sequence[int]) -> Sequence[Value]:
@@ -150,15 +152,15 @@ class _Mover:
         body, op = self.body, self.op
         outputs = (*(body.outputs[number] for number in moving), *self.kept)
         live = _nodes_for(body, outputs, {}, has_effects=True)
-        for node in live:
-            is_row = _is_product(node) and node.output in self.early and node.inputs[1] in self.same
-            if is_row and node.output not in self.same and _bytes(node.output) <= self.room:
-                self.room -= _bytes(node.output)
-                self.stacked(node.output)
-            elif type(node.op) in (Matmul, Conv):
-                for x in (node.inputs[1], node.output):
-                    if x in self.same and x.node and _is_worth_making_once(x):
-                        self.once(x)
+        for node in (node for node in live if type(node.op) in (Matmul, Conv)):
+            weight, result = node.inputs[1], node.output
+            is_early = _is_product(node) and result in self.early and weight in self.same
+            if result in self.same:
+                self.make_once(result)
+            elif is_early and self.keep([result]):
+                self.stacked(result)
+            elif weight in self.same:
+                self.make_once(weight)
         live = _nodes_for(body, outputs, {*self.stacks, *self.fixed}, has_effects=True)
         read = {*(x for node in live for x in node.inputs), *outputs}
         rows, fixed = ({x: y for x, y in known.items() if x in read} for known in (self.stacks, self.fixed))
@@ -168,11 +170,13 @@ class _Mover:
         self.stacks |= zip(self.kept, results[len(moving) :], strict=True)
         return results[: len(moving)]
 
-    def once(self, value: Value) -> None:
+    def make_once(self, value: Value) -> None:
+        """If each turn would have to compute it, or to transpose it. Constants are left to be folded."""
         nodes = _nodes_for(self.body, [value], self.fixed)
-        (self.fixed[value],) = inline(
-            self.b.builder, _graph([*self.fixed], nodes, [value]), [*self.fixed.values()]
-        )
+        is_free = all(isinstance(node.op, View) and not isinstance(node.op, Transpose) for node in nodes)
+        if not is_free and any(x in self.fixed for node in nodes for x in node.inputs):
+            graph = _graph([*self.fixed], nodes, [value])
+            (self.fixed[value],) = inline(self.b.builder, graph, [*self.fixed.values()])
 
     def stacked(self, value: Value) -> Value:
         """Its rows for all turns, from the stacks that exist."""
@@ -207,14 +211,6 @@ def _without_turns(value: Value) -> Value:
     while value.node and isinstance(value.node.op, Transpose):
         value = value.node.inputs[0]
     return value
-
-
-def _is_worth_making_once(value: Value) -> bool:
-    """A weight that each turn would otherwise have to compute, or to transpose as it packs it."""
-    node = value.node
-    while node and isinstance(node.op, View) and not isinstance(node.op, Transpose):
-        node = node.inputs[0].node
-    return node is not None and not isinstance(node.op, Constant)
 
 
 def _bytes(value: Value) -> int:

@@ -189,14 +189,15 @@ def _judge_loops(
 
     Noise in only the first and last turns is cheap. It is too little to convict, but may be enough to clear.
     """
-    late = [each for each in elements if _has_long_loop(_plan_of([each]))]
-    early = [each for each in elements if each not in late]
-    if left := _still_out(early, allowance):
-        return early, left
     known = evaluator.remembered(_is_long)
     primed = Evaluator(0)
     primed.keep(*known)
-    cheap = [each for each in late if not _is_dear(primed.plan([(each.cell, each.box)]))]
+    plans = {each: primed.plan([(each.cell, each.box)], until=_is_long) for each in elements}
+    late = [each for each, plan in plans.items() if plan.known or _has_long_loop(plan)]
+    early = [each for each in elements if each not in late]
+    if left := _still_out(early, allowance):
+        return early, left
+    cheap = [each for each in late if not _is_dear(plans[each])]
     _run_noisily(cheap, range(2), allowance, known)
     gross = [each for each in late if each.open.any() and each.is_gross()]
     left = _still_out(gross, allowance)

@@ -122,8 +122,13 @@ class Evaluator:
         assert answer is not None
         return answer
 
-    def plan(self, requests: Sequence[Request], chunked: bool = False) -> Plan:
-        """Propagates the boxes backwards, as far as data, remembered boxes and, if `chunked`, large folds."""
+    def plan(
+        self, requests: Sequence[Request], chunked: bool = False, until: Callable[[Cell], bool] | None = None
+    ) -> Plan:
+        """Propagates the boxes backwards, as far as data, remembered boxes and, if `chunked`, large folds.
+
+        It is left unfinished at the first step for which `until` holds.
+        """
         plan, waiting = Plan(), list[tuple[int, Cell]]()
 
         def demand(cell: Cell, box: Box | None) -> None:
@@ -149,6 +154,8 @@ class Evaluator:
                 plan.element_work += cells.work_of(cell, box, needed)
                 for source, part in zip(cell.inputs, needed, strict=True):
                     demand(source, part)
+                if until and until(cell):
+                    waiting.clear()
         plan.steps.reverse()
         return plan
 
