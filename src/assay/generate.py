@@ -221,6 +221,8 @@ def _compile_round(
 
     While LLVM works on the modules, this thread writes the later ones and then checks the earlier ones.
     """
+    # Kernels with one config call the same helpers, of which each module has a copy.
+    results = sorted(results, key=lambda result: str(result.untried[:1] and result.untried[0]))
     size = min(max(len(results) // _MODULES, _LEAST_IN_MODULE), _MOST_IN_MODULE)
     batches = (_written(results[start : start + size], dump) for start in range(0, len(results), size))
     failed: list[Generated] = []

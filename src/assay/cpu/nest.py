@@ -15,7 +15,7 @@ from assay.cpu.sweep import sweep, sweep_tail, sweep_whole
 from assay.cpu.task import Scope
 from assay.cpu.vectorise import Plan, body_cost, copies_that_fit
 from assay.ir.dtypes import I32, I64, U16
-from assay.ir.size import Dim, Symbol, product
+from assay.ir.size import Dim, Symbol, product, substitute
 from assay.kernels.expr import (
     Apply,
     Element,
@@ -224,6 +224,7 @@ class _LongReduction:
         ]
         self.run = _LONGEST_RUN * self.copies * self.own_lanes
         terms = product(map(extent, self.outer)) * -(-extent(self.axis) // (self.copies * self.own_lanes))
+        terms = substitute(terms, nest.scope.phase.largest)
         is_long = not isinstance(terms, int) or terms > _LONGEST_RUN
         exact = node.kind == "sum" and node.dtype.is_float and is_long
         self.totals = [ExactTotal(self.b, node.dtype, width) for width in self.widths] if exact else []

@@ -37,6 +37,7 @@ from assay.ops import Elementwise
 from assay.ops.reduction import identity
 
 _LEAST_WORK_TO_UNROLL = 1024
+_MINOR = 16  # unrolling a stage so many times smaller than the largest would only take time to compile
 # With this many loads in a turn of a loop, as in a stencil, the CPU looks too few turns ahead to keep
 # memory busy.
 _MANY_STREAMS, _BYTES_AHEAD = 4, 2048
@@ -82,7 +83,9 @@ def schedule_rows(kernel: Kernel, machine: Machine, config: RowsConfig) -> list[
     tiles = _Tiles(kernel, machine, tiling)
     phases = [tiles.phase(plans, config.unroll)]
     for stage in tiles.totals:
-        phases += schedule_rows(Kernel((stage,), len(stage.axes) - len(stage.reduced)), machine, config)
+        is_minor = _MINOR * stage.work(machine.hints) <= max(s.work(machine.hints) for s in kernel.stages)
+        total = Kernel((stage,), len(stage.axes) - len(stage.reduced))
+        phases += schedule_rows(total, machine, replace(config, unroll=1) if is_minor else config)
     return phases
 
 
@@ -156,9 +159,13 @@ class _Tiles:
     def phase(self, plans: Sequence[Plan], unroll: int) -> Phase:
         builder, main, b, size = self.builder, self.builder.main, self.builder.main.b, self.builder.main.size
         symbols = (*self.task, _FIRST, _COUNT)
+        most = max(plan.cost for plan in plans)
+        unrolls = [1 if _MINOR * plan.cost <= most else unroll for plan in plans]
         routines = [
-            emit_subroutine(builder, self.tiled(stage), symbols, self.machine, unroll, prefetches)
-            for stage, prefetches in zip(self.kernel.stages, self.prefetches(plans), strict=True)
+            emit_subroutine(builder, self.tiled(stage), symbols, self.machine, copies, prefetches)
+            for stage, copies, prefetches in zip(
+                self.kernel.stages, unrolls, self.prefetches(plans), strict=True
+            )
         ]
         main.values.update(zip(self.task, main.unflatten(builder.task, self.grid), strict=True))
         for stage in self.resets:

@@ -265,7 +265,8 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
         if results is None:
             results = builder.add_node(node.op, *inputs)
         new.update(zip(node.outputs, [results] if isinstance(results, Value) else results, strict=True))
-    return builder.finish([new[value] for value in graph.outputs])
+    result = builder.finish([new[value] for value in graph.outputs])
+    return graph if (result.nodes, result.outputs) == (graph.nodes, graph.outputs) else result
 
 
 def map_regions(graph: Graph, transform: Callable[[Graph], Graph]) -> Graph:

@@ -28,6 +28,9 @@ class Symbol:
     def __hash__(self) -> int:
         return hash(self.name)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Symbol) and self.name == other.name
+
     def __repr__(self) -> str:
         return self.name
 
@@ -326,6 +329,12 @@ def never_negative(dim: Dim, running: Iterable[Symbol] = ()) -> bool:
 
 def _long_division(numerator: Dim, divisor: Dim) -> tuple[Dim, Dim]:
     """(q, r) with `numerator == q * divisor + r`, where the divisor's first term divides no term of r."""
+    if isinstance(divisor, int):
+        parts = terms(numerator).items()
+        whole = from_terms(
+            {monomial: factor // divisor for monomial, factor in parts if not factor % divisor}
+        )
+        return whole, from_terms({monomial: factor for monomial, factor in parts if factor % divisor})
     leading, leading_factor = ordered_terms(divisor)[0]
     quotient: Dim = 0
     remainder: Dim = 0
@@ -348,6 +357,8 @@ def _floor_divide(numerator: Dim, divisor: Dim) -> Dim:
     if isinstance(divisor, int):
         if isinstance(numerator, int):
             return numerator // divisor if divisor else 0  # only an empty array divides by zero
+        if divisor == 1:
+            return numerator
         if divisor <= 0:
             return _floor_divide(-numerator, -divisor) if divisor else 0
     whole, rest = _long_division(numerator, divisor)

@@ -107,9 +107,22 @@ def _shares_rows(stage: Stage, buffers: set[Buffer]) -> bool:
     )
 
 
+def _only_shares_small_reads(group: _Group, stage: Stage, hints: Hints) -> bool:
+    """Whether rows would have to be split to match, for the sake of arrays that are in cache anyway."""
+    if not group.depth or extent(stage.axes[0]) == extent(group.stages[0].axes[0]):
+        return False
+    shared = [element for element in (*stage.reads, stage.target) if element.buffer in group.used]
+    return bool(shared) and all(
+        element.buffer not in group.written and _FEWEST_ROWS * points(element.axes, hints) < stage.work(hints)
+        for element in shared
+    )
+
+
 def _is_worth_joining(group: _Group, stage: Stage, following: Step | None, hints: Hints) -> bool:
     stages, used = [*group.stages, stage], group.used
     if len(stages) > _MOST_STAGES or not stage.axes or any(other.has_own_schedule for other in stages):
+        return False
+    if _only_shares_small_reads(group, stage, hints):
         return False
     # A stage that has nothing to do with the group yet must not part it from the next, which needs both.
     if isinstance(following, Stage) and not following.has_own_schedule and _shares_rows(following, used):

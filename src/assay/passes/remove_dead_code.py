@@ -17,7 +17,7 @@ def remove_dead_code(graph: Graph) -> Graph:
             live.update(node.inputs)
             if defines_sizes:
                 live_sizes |= _sizes_used(node)
-    return Graph(graph.inputs, tuple(reversed(kept)), graph.outputs)
+    return graph if len(kept) == len(graph.nodes) else Graph(graph.inputs, tuple(kept[::-1]), graph.outputs)
 
 
 def _sizes_used(node: Node) -> set[Symbol]:

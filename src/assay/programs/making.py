@@ -45,8 +45,9 @@ def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault 
     verify = Verifier().verify
     verify(graph, known)
     dump.write("traced.txt", partial(format_graph, graph, brief=True))
-    for name, graph in run_passes(description):
-        verify(graph, known, name)
+    for name, result in run_passes(description):
+        if result is not graph:
+            verify(graph := result, known, name)
         dump.write(f"{name}.txt", partial(format_graph, graph, brief=True))
 
     target, check = description.target, description.checked

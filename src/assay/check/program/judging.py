@@ -14,7 +14,7 @@ from assay.check.program.bundles import Bundle, Failure
 from assay.check.program.cells import Box, Cell, OverBudget, Readable, Request, key_of, volume
 from assay.check.program.differences import Doubted, Tally, WrongElement, cheap_tolerance, differs
 from assay.check.program.layers import Layers, three_layers, unsure
-from assay.check.program.networks import count_layers, judge_network
+from assay.check.program.networks import LastSums, count_layers, judge_network
 from assay.check.program.noise import APPETITE, SAME_BITS, NoisyRun
 from assay.check.program.ties import distance
 from assay.check.program.windows import Evaluator, Plan
@@ -93,6 +93,7 @@ def compare(
 ) -> WrongElement | None:
     """Holds arrays against the cells that they should equal. What is too dear is left out and noted."""
     boxes, plan = choose_windows(cells, evaluator, work)
+    sums = evaluator.onlooker = LastSums(plan) if _is_deep(plan) else None
     try:
         requests = requests_of(cells, boxes)
         values = evaluator.read(requests, plan)
@@ -102,6 +103,8 @@ def compare(
         tally.total += math.prod(cells[0].shape)
         tally.gaps.append(str(problem))
         return None
+    finally:
+        evaluator.onlooker = None
     evaluator.keep(requests, values)
     tally.total += sum(math.prod(cell.shape) for cell in cells)
     tally.compared += sum(volume(box) for _, box in requests)
@@ -121,7 +124,7 @@ def compare(
                     return doubted[-1].first_wrong()
         try:
             counts = [sum(map(volume, its)) for its in boxes]
-            return _judge(doubted, counts, evaluator, tally) if doubted else None
+            return _judge(doubted, counts, evaluator, tally, sums) if doubted else None
         except Failure:
             tally.gaps.append("a near tie decides an error")
             return None
@@ -140,7 +143,7 @@ def _compare_singly(
 
 
 def _judge(
-    doubted: list[Doubted], compared: Sequence[int], evaluator: Evaluator, tally: Tally
+    doubted: list[Doubted], compared: Sequence[int], evaluator: Evaluator, tally: Tally, sums: LastSums | None
 ) -> WrongElement | None:
     plan = _plan_of(doubted)
     allowance = 3 * plan.work + 100e6
@@ -148,10 +151,10 @@ def _judge(
         judged, left = _judge_loops(_worst(doubted), evaluator, allowance, tally)
     else:
         judged = doubted if plan.element_work <= _NOISY_WORK else _worst(doubted)
-        is_deep = (layers := count_layers(plan)) >= _DEEP_LAYERS and plan.element_work > _DEEP_WORK
+        is_deep = _is_deep(plan)
         is_dear = plan.element_work > _DEAR_WORK and (is_deep or _plan_of(judged).element_work > _DEAR_WORK)
-        if is_deep or (is_dear and layers > 1):
-            if wrong := judge_network(doubted, allowance, evaluator.spare_bytes, tally):
+        if is_deep or (is_dear and count_layers(plan) > 1):
+            if wrong := judge_network(doubted, allowance, evaluator.spare_bytes, tally, sums):
                 return wrong
             doubted = [each for each in doubted if each.open.any()]
             judged = _worst(doubted)
@@ -192,7 +195,7 @@ def _judge_loops(
     known = evaluator.remembered(_is_long)
     primed = Evaluator(0)
     primed.keep(*known)
-    plans = {each: primed.plan([(each.cell, each.box)], until=_is_long) for each in elements}
+    plans = {each: primed.plan([(each.cell, each.box)], until=_reached_long_loop) for each in elements}
     late = [each for each, plan in plans.items() if plan.known or _has_long_loop(plan)]
     early = [each for each in elements if each not in late]
     if left := _still_out(early, allowance):
@@ -217,8 +220,16 @@ def _has_long_loop(plan: Plan) -> bool:
     return any(_is_long(step.cell) for step in plan.steps)
 
 
+def _is_deep(plan: Plan) -> bool:
+    return plan.element_work > _DEEP_WORK and count_layers(plan) >= _DEEP_LAYERS
+
+
 def _is_dear(plan: Plan) -> bool:
     return plan.element_work > _DEAR_WORK or _has_long_loop(plan)
+
+
+def _reached_long_loop(plan: Plan) -> bool:
+    return _is_long(plan.steps[-1].cell)
 
 
 def _plan_of(doubted: list[Doubted]) -> Plan:

@@ -7,17 +7,19 @@ the many runs that one element would need, and give a tolerance for the whole ar
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from assay.check.program.cells import Box, Cell, Request, volume
 from assay.check.program.differences import Doubted, Tally, WrongElement, cheap_tolerance
+from assay.check.program.layers import Layers
 from assay.check.program.noise import precision
 from assay.check.program.rough import RoughRun
 from assay.check.program.ties import REACH, computable, distance, is_inexact
 from assay.check.program.windows import Evaluator, Plan
 from assay.ir.graph import Array
-from assay.ops import Conv, Matmul
+from assay.ops import Conv, Matmul, Reduce
 
 # Roundings of an element and of its array's median. Noisy runs grant about as much to a single matmul.
 _PLAIN_UNITS = 1024
@@ -26,6 +28,7 @@ _RUNS = ((0, 1), (1, 16), (1, -16), (2, 16), (2, -16))
 _SPREAD = 16  # a deviation so many times the larger ones vouches only for its own element
 _LOOSEST = 1 / 8  # a wider tolerance would hide most faults
 _FEW = 1 / 8  # the share of the arrays that may be so loose, in a verdict that names them
+_LARGEST_LAST_SUM = 4096  # elements
 _NO_DIGITS = "rounding alone moves its results too far for small faults to show"
 
 
@@ -33,13 +36,61 @@ def count_layers(plan: Plan) -> int:
     return sum(isinstance(cell.op, Matmul | Conv) for cell in plan.boxes)
 
 
+class LastSums:
+    """Looks on as the reference runs, and keeps rough values of the small sums that feed no layer.
+
+    Such is a bias's gradient. Where that is 0 but for rounding, the noise of its own sum explains most of a
+    difference. That is less than a rough run would grant, and saves the run.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        feeding: set[Cell] = set()
+        for cell in (step.cell for step in reversed(plan.steps)):
+            if cell in feeding or isinstance(cell.op, Matmul | Conv):
+                feeding.update(cell.inputs)
+        self._feeding = feeding
+        self._known: dict[Request, Layers] = {}
+
+    def __call__(self, cell: Cell, box: Box, inputs: Sequence[Layers]) -> None:
+        is_sum = isinstance(cell.op, Reduce) and cell.op.kind == "sum" and cell.dtype.is_float
+        if cell.op and is_sum and volume(box) <= _LARGEST_LAST_SUM and cell not in self._feeding:
+            self._known[cell, box] = RoughRun(*_RUNS[0])(cell.op, inputs, cell.number)
+
+    def clear(self, arrays: Sequence[_Array], allowance: float) -> None:
+        sums = {cell for cell, _ in self._known}
+        left = [array for array in arrays if array.is_open()]
+        requests = [(each.cell, each.box) for array in left for each in array.windows]
+        if left and _ends_in(requests, sums):  # or else a whole run is due anyway
+            with contextlib.closing(Evaluator(allowance, RoughRun(*_RUNS[0]))) as evaluator:
+                evaluator.keep(list(self._known), list(self._known.values()))
+                if not count_layers(plan := evaluator.plan(requests)):
+                    values = iter(evaluator.read(requests, plan))
+                    for array in left:
+                        array.widen([next(values)[0] for _ in array.windows])
+
+
+def _ends_in(requests: Sequence[Request], sums: Collection[Cell]) -> bool:
+    """Whether every way from a layer to these cells goes through one of the sums."""
+    pending = [cell for cell, _ in requests]
+    seen = set(pending)
+    while pending:
+        if isinstance((cell := pending.pop()).op, Matmul | Conv):
+            return False
+        if cell not in sums:
+            pending += (new := set(cell.inputs) - seen)
+            seen |= new
+    return True
+
+
 def judge_network(
-    doubted: Sequence[Doubted], allowance: float, spare_bytes: int, tally: Tally
+    doubted: Sequence[Doubted], allowance: float, spare_bytes: int, tally: Tally, sums: LastSums | None
 ) -> WrongElement | None:
     """Clears what rounding explains. What it can neither clear nor convict is left open."""
     positions = dict.fromkeys(each.position for each in doubted)
     arrays = [_Array([each for each in doubted if each.position == position]) for position in positions]
     is_telling = True
+    if sums:
+        sums.clear(arrays, allowance)
     for seed, loudness in _RUNS:
         if not (left := [array for array in arrays if array.is_open()]):
             break

@@ -102,6 +102,7 @@ class Evaluator:
         self.allowance = allowance  # of work that is left
         self.spent = 0.0
         self.spare_bytes = 0  # more memory, for programs that chunks don't suit
+        self.onlooker: Callable[[Cell, Box, Sequence[Layers]], None] | None = None  # of each op's operands
         self._apply = apply
         self._appetite = appetite
         self._chunk = max(WORKING_BYTES // (64 * appetite), 1)  # elements
@@ -123,11 +124,11 @@ class Evaluator:
         return answer
 
     def plan(
-        self, requests: Sequence[Request], chunked: bool = False, until: Callable[[Cell], bool] | None = None
+        self, requests: Sequence[Request], chunked: bool = False, until: Callable[[Plan], bool] | None = None
     ) -> Plan:
         """Propagates the boxes backwards, as far as data, remembered boxes and, if `chunked`, large folds.
 
-        It is left unfinished at the first step for which `until` holds.
+        It stops with a part of the plan once `until` holds, which sees the step that was added last.
         """
         plan, waiting = Plan(), list[tuple[int, Cell]]()
 
@@ -140,7 +141,7 @@ class Evaluator:
 
         for request in requests:
             demand(*request)
-        while waiting:
+        while waiting and not (until and plan.steps and until(plan)):
             _, cell = heapq.heappop(waiting)
             for box in plan.boxes[cell]:
                 if (value := self._recall(cell, box)) is not None:
@@ -154,8 +155,6 @@ class Evaluator:
                 plan.element_work += cells.work_of(cell, box, needed)
                 for source, part in zip(cell.inputs, needed, strict=True):
                     demand(source, part)
-                if until and until(cell):
-                    waiting.clear()
         plan.steps.reverse()
         return plan
 
@@ -277,6 +276,8 @@ class Evaluator:
                 elif isinstance(op, Conv):
                     op = cells.conv_part(cell, box).local_op()
                 value = self._apply(op, inputs, cell.number)
+                if self.onlooker:
+                    self.onlooker(cell, box, inputs)
                 if isinstance(op, Scan):
                     value = moved(itemgetter(key_of(box, pairs[0][1])), value)
                 elif isinstance(op, Ordering):
