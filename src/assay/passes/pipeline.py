@@ -17,16 +17,16 @@ from assay.passes.gather_before_widening import gather_before_widening
 from assay.passes.move_out_of_loops import move_out_of_loops
 from assay.passes.move_to_host import move_complex_to_host
 from assay.passes.remove_dead_code import remove_dead_code
-from assay.passes.share_subexpressions import share_scalars, share_subexpressions
+from assay.passes.share_subexpressions import share_subexpressions
 from assay.passes.simplify import simplify
 from assay.passes.widen_accumulators import widen_accumulators
 
 GRAPH_PASSES: tuple[Callable[[Graph], Graph], ...] = (
     remove_dead_code,  # first, so that nothing unused is folded
-    share_scalars,  # early, which saves the other passes time
     drop_unused_stacks,  # once their dead readers are gone
     move_out_of_loops,  # before products are expanded or widened, and so that what it moves is folded
     gather_before_widening,  # before the wide table is folded
+    share_subexpressions,  # half of a gradient's nodes repeat others, and would slow every pass
     widen_accumulators,  # before weights are folded, and before matmuls are expanded into products
     fold_constants,  # before simplify, whose rules look for constants
     expand_thin_matmuls,
