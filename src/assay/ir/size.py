@@ -57,18 +57,20 @@ Monomial: TypeAlias = tuple[Atom, ...]
 class Size:
     """A polynomial that is not constant. Make one with `symbol` and arithmetic."""
 
-    __slots__ = ("_hash", "slopes", "symbols", "terms")
+    __slots__ = ("_hash", "has_quotient", "slopes", "symbols", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
         self._hash = hash(frozenset(terms.items()))
         found: set[Symbol] = set()
+        self.has_quotient = False
         for monomial in terms:
             for atom in monomial:
                 if isinstance(atom, Symbol):
                     found.add(atom)
                 else:
                     found.update(symbols(atom.numerator), symbols(atom.divisor))
+                    self.has_quotient = True
         self.symbols = frozenset(found)
         self.slopes: dict[str, Dim | None] = {}  # what `coefficient` has found, by the symbol's name
 
@@ -216,6 +218,9 @@ def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
         return dim
     total: dict[Monomial, int] = {}
     for monomial, factor in dim.terms.items():
+        if len(monomial) == 1 and isinstance(only := monomial[0], Symbol) and only not in values:
+            total[monomial] = total.get(monomial, 0) + factor
+            continue
         term: Dim = 1
         for atom in monomial:
             if isinstance(atom, Symbol):
@@ -254,6 +259,8 @@ def _evaluate(dim: Dim, value_of: Callable[[Symbol], int]) -> int:
 
 
 def quotients(dim: Dim) -> Iterator[Quotient]:
+    if isinstance(dim, int) or not dim.has_quotient:
+        return
     for monomial, _ in ordered_terms(dim):
         for atom in monomial:
             if isinstance(atom, Quotient):

@@ -44,7 +44,9 @@ def points(axes: Iterable[Symbol], hints: Hints) -> int:
 
 
 def axes_in(dim: Dim) -> frozenset[Symbol]:
-    return frozenset(symbol for symbol in symbols(dim) if symbol.extent is not None)
+    found = symbols(dim)
+    sizes = [symbol for symbol in found if symbol.extent is None]
+    return found.difference(sizes) if sizes else found
 
 
 @dataclass(eq=False)
@@ -122,7 +124,7 @@ class Apply(Expr):
     __slots__ = ("op",)
 
     def __init__(self, op: Elementwise | Convert | Bitcast, dtype: DType, *args: Expr) -> None:
-        super().__init__(dtype, frozenset().union(*(arg.axes for arg in args)), args)
+        super().__init__(dtype, frozenset().union(*[arg.axes for arg in args]), args)
         self.op = op
 
 

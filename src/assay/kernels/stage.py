@@ -28,6 +28,7 @@ from assay.kernels.expr import (
     Ranked,
     Reduction,
     Scattered,
+    axes_in,
     extent,
     moved,
     new_axis,
@@ -143,9 +144,9 @@ def may_reorder(kind: str, dtype: DType) -> bool:
 
 def stride(offset: Dim, axis: Symbol, hints: Hints) -> int:
     """The typical distance in memory from one step of a loop to the next."""
-    first = dict.fromkeys((s for s in getattr(offset, "symbols", ()) if s.extent is not None), 0)
     step = coefficient(offset, axis)
     if step is None:
+        first = dict.fromkeys(axes_in(offset), 0)
         step = substitute(offset, first | {axis: 1}) - substitute(offset, first)
     return estimate(step, hints)
 

@@ -48,6 +48,9 @@ class Reshape(View):
     def source_index(self, index: Shape, source: Shape) -> Shape:
         result: list[Dim] = [0] * len(source)
         for old_axes, new_axes in _matching_runs(source, self.shape):
+            if len(old_axes) == len(new_axes) == 1:
+                result[old_axes[0]] = index[new_axes[0]]
+                continue
             strides = dense_strides(tuple(self.shape[axis] for axis in new_axes))
             flat = dot((index[axis] for axis in new_axes), strides)
             outer: Dim = 0

@@ -31,10 +31,11 @@ def order_of_reads(stage: Stage, index: Shape, hints: Hints) -> list[int] | None
 
 def _spread(read: Element, axis: Symbol, hints: Hints) -> int:
     """The stride, or its average if some steps stay in place, as along heads that repeat."""
+    if step := stride(read.offset, axis, hints):
+        return step
     steps = points([axis], hints) - 1
     first = substitute(read.offset, dict.fromkeys(read.axes - {axis}, 0))
-    average = estimate(substitute(first, {axis: steps}) - read.start, hints) // max(steps, 1)
-    return stride(read.offset, axis, hints) or average
+    return estimate(substitute(first, {axis: steps}) - read.start, hints) // max(steps, 1)
 
 
 def order_of_pieces(

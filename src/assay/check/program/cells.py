@@ -76,6 +76,7 @@ class Cell:
     inputs: tuple[Cell, ...] = ()
     slack: int = 0  # how far compiled code may differ: see `noise.slack_of`
     depth_cost: float = 0.0  # of one element, along its dearest chain of inputs
+    layers: int = 0  # the most matmuls and convolutions on one chain of inputs
 
     @property
     def box(self) -> Box:

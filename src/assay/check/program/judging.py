@@ -136,9 +136,16 @@ def compare(
 def _compare_singly(
     cells: Sequence[Cell], arrays: Sequence[Readable], evaluator: Evaluator, work: float, tally: Tally
 ) -> WrongElement | None:
-    for position, (cell, array) in enumerate(zip(cells, arrays, strict=True)):
-        if wrong := compare([cell], [array], evaluator, work / len(cells), tally):
+    """A network's arrays go from shallow to deep, and end at one that is too dear: each has a long plan."""
+    is_spent = False
+    for position in sorted(range(len(cells)), key=lambda at: max(cells[at].layers + 1, _DEEP_LAYERS)):
+        cell, compared = cells[position], tally.compared
+        if is_spent:
+            tally.total += math.prod(cell.shape)
+        elif wrong := compare([cell], [arrays[position]], evaluator, work / len(cells), tally):
             return replace(wrong, position=position)
+        else:
+            is_spent = cell.layers >= _DEEP_LAYERS and tally.compared == compared
     return None
 
 

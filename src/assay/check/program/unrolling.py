@@ -225,6 +225,7 @@ class Unrolling:
         if inputs and count:
             work = work_of(cell, cell.box, [x.box for x in inputs])
             cell.slack = max(slack_of(op, inputs[-1].dtype, dtype), *[x.slack for x in inputs])
+            cell.layers = max([x.layers for x in inputs]) + isinstance(op, Matmul | Conv)
             terms = math.prod(inputs[0].shape) / count if isinstance(op, Reduce) else 1
             cell.depth_cost = min(work / count + terms * max([x.depth_cost for x in inputs]), STEP_WORK)
         self.evaluator.allowance += 2 * work + 4 * STEP_WORK

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from assay.ir.graph import Graph, GraphBuilder, TensorType, Value
 from assay.ir.signature import Result, Signature
@@ -165,11 +166,15 @@ def _members(mask: int) -> frozenset[int]:
 
 def check_apart(written: list[ArrayInput], inputs: list[ArrayInput]) -> None:
     """An updated input must share no memory with another. In later calls the compiled code checks that."""
-    sharing = [
-        given
-        for given in written
-        if any(other is not given and np.may_share_memory(given.example, other.example) for other in inputs)
-    ]
+    filled = [given for given in inputs if given.example.size] if written else []
+    spans = sorted((byte_bounds(given.example), id(given)) for given in filled)
+    overlapping, reach, farthest = set[int](), 0, 0
+    for (start, stop), number in spans:
+        if start < reach:
+            overlapping |= {number, farthest}
+        if stop > reach:
+            reach, farthest = stop, number
+    sharing = [given for given in written if id(given) in overlapping]
     if sharing:
         owners = (given.example if given.example.base is None else given.example.base for given in sharing)
         raise Overlap(frozenset(map(id, owners)), sharing[0].traced.storage.written_at)
