@@ -159,3 +159,39 @@ def main(x: i64[n, 2, 2]):
     w = slice(z, starts=(4 * n - 1,), shape=(4 * n,), steps=(-1,))
     return w""")
     np.testing.assert_array_equal(compile_graph(graph).call(x)[0], x.ravel("F")[::-1])
+
+
+def test_a_map_at_many_lengths_is_compiled_once():
+    def step(weights, gradients):
+        return [w - 0.5 * np.sqrt(abs(g)) for w, g in zip(weights, gradients, strict=True)]
+
+    shapes = (2,), (7,), (5, 9), (300, 1001), (64,)
+    weights, gradients = ([normal(*shape) for shape in shapes] for _ in range(2))
+    compiled = assay.jit(step, strict=True)
+    for got, expected in zip(compiled(weights, gradients), step(weights, gradients), strict=True):
+        np.testing.assert_array_equal(got, expected)
+    kernels = assay.explain(compiled, weights, gradients).kernels
+    assert (len(kernels), len({kernel.name for kernel in kernels})) == (5, 1)
+
+
+def test_small_stages_that_go_ahead_of_a_product_still_join():
+    def step(a, m, v):
+        product = a @ a.T[::-1]
+        m = m + v
+        return product, m, m * v
+
+    assert len(assay.explain(step, normal(64, 64), normal(8192), normal(8192)).kernels) == 2
+
+
+def test_a_relu_with_a_gradient_is_the_epilogue_of_its_product():
+    def step(x, w, g):
+        z = x @ w
+        return np.where(z <= 0, 0, z), np.where(z <= 0, 0, g)
+
+    x, w, g = np.rint(normal(40, 8)), np.rint(normal(8, 24)), normal(40, 24)
+    x[0, 0] = np.nan
+    compiled = assay.jit(step, strict=True)
+    for got, expected in zip(compiled(x, w, g), step(x, w, g), strict=True):
+        np.testing.assert_array_equal(got, expected)
+    assert assay.explain(compiled, x, w, g).kernels[0].ops[-1] == "where"
+    assert "matmul" in assay.explain(compiled, x, w, g).kernels[0].ops

@@ -6,6 +6,7 @@ import pytest
 
 from assay.ir.text import format_graph, parse_graph
 from assay.ir.verify import verify
+from assay.passes.compare_rectified import compare_rectified
 from assay.passes.contract_multiply_add import contract_multiply_add
 from assay.passes.expand_thin_matmuls import expand_thin_matmuls
 from assay.passes.fold_constants import fold_constants
@@ -155,3 +156,21 @@ def test_complex_ops_become_host_calls():
         graph_of("x: f32[n]", "a = elementwise(x, function='exp'); b = convert(a, dtype=c64); return b")
     )
     assert [node.op.name for node in graph.nodes] == ["elementwise", "host_call"]
+
+
+def test_a_rectified_value_stands_in_for_its_source_in_later_tests():
+    start = """
+        zero = constant(value=f32([0.0], ()))
+        c = elementwise(x, zero, function='less_equal')
+        y = elementwise(c, zero, {}, function='where')
+        """
+    use = "h = elementwise({}, zero, g, function='where'); return y, h"
+    later = "d = elementwise(y, zero, function='less_equal');"
+    inputs, relu = "x: f32[4], g: f32[4]", start.format("x")
+    check(compare_rectified, inputs, relu + use.format("c"), relu + later + use.format("d"))
+    check(compare_rectified, inputs, start.format("g") + use.format("c"))
+
+
+def test_a_pass_that_changes_nothing_gives_the_same_graph():
+    graph = graph_of("x: f32[4]", "y = elementwise(x, function='exp'); return y")
+    assert simplify(graph) is share_subexpressions(graph) is remove_dead_code(graph) is graph
