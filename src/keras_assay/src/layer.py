@@ -25,6 +25,13 @@ input_spec.standardize_shape = _shape_to_check
 class BackendLayer:
     name: str
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # AugMix picks its branches in Python unless it sees JAX or TensorFlow tracing, and then draws other
+        # numbers. Its form with `switch` compiles, and runs eagerly too.
+        if cls.__module__.startswith("keras.") and cls.__name__ == "AugMix":
+            cls._is_tracing = lambda self, index: True  # type: ignore[attr-defined]
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         call = super().__call__  # type: ignore[misc]
         if keras_trace() is None:
