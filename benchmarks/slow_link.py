@@ -14,6 +14,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -59,6 +60,11 @@ def joined_namespaces() -> Iterator[list[str]]:
             must("ip", "-n", name, "address", "add", f"10.0.0.{number}/24", "dev", DEVICE)
             for device in (DEVICE, "lo"):
                 must("ip", "-n", name, "link", "set", device, "up")
+        # The kernel takes up to a second to notice, and MPI passes over a device that is down.
+        for _ in range(50):
+            if all("state UP" in must("ip", "-n", name, "link", "show", DEVICE) for name in names):
+                break
+            time.sleep(0.1)
         yield names
 
 
@@ -76,6 +82,8 @@ def run_job(names: Sequence[str], arguments: Sequence[str]) -> None:
     with subprocess.Popen(command[:-1], env=os.environ | ranks.ONE_THREAD | OVER_TCP) as job:
         try:
             status = job.wait(SECONDS_FOR_A_JOB)
+        except subprocess.TimeoutExpired:
+            sys.exit(f"the job took over {SECONDS_FOR_A_JOB} s; try a faster link or a smaller model")
         finally:
             job.terminate()  # on which mpiexec ends its ranks
     if status:
@@ -110,7 +118,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.slow_link", description=__doc__)
     parser.add_argument("--model", choices=MODELS, default="wide_mlp")
     parser.add_argument(
-        "--rates", nargs="+", default=[UNLIMITED, "1gbit", "100mbit", "10mbit"], help="as for tc"
+        "--rates", nargs="+", default=[UNLIMITED, "1gbit", "100mbit", "25mbit"], help="as for tc"
     )
     parser.add_argument("--seconds", type=float, default=1.0, help="of steps for each plan")
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)  # given to the ranks
