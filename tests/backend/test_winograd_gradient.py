@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from algorithm_cases import assembly_for, candidates_of, torch_conv
+from algorithm_cases import assembly_for, candidates_of, laid_out, torch_conv
 from conv_cases import conv_program
 
 import assay
@@ -36,7 +36,7 @@ def check_random_case(seed, check):
     x = rng.standard_normal((batch, *(n + pick(0, 2, 3, -1) for n in space), inputs)).astype(dtype)
     g = rng.standard_normal((batch, *space, outputs)).astype(dtype)
     residual = rng.standard_normal((inputs, 3, 3, outputs)).astype(dtype) if rng.random() < 0.5 else None
-    op, graph, signature, args = gradient_program(x, g, before, residual)
+    op, graph, signature, args = gradient_program(laid_out(rng, x), laid_out(rng, g), before, residual)
     expected, tolerance = torch_conv(op, *args), 100 * np.finfo(dtype).eps * np.sqrt(g[..., 0].size)
     for config, compiled in candidates_of("winograd", graph, signature, check):
         np.testing.assert_allclose(compiled.call(*args)[0], expected, 0, tolerance, err_msg=str(config))

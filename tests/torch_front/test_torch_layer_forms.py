@@ -64,7 +64,7 @@ def test_the_gradient_of_wide_filters_by_winograd(is_denied, tmp_path, monkeypat
     made = compiled(lambda x, w, padding: F.conv2d(x, w, padding=padding), check="first")
     x, g, filters = torch.rand(4, 192, 15, 16), torch.randn(4, 200, 15, 16), learnt(200, 192, 3, 3)
     backward = assay.torch.explain(pulled, made, x, g)[-1]
-    assert any("matmul" in kernel.ops for kernel in backward.kernels) != is_denied
+    assert any("winograd" in kernel.chosen for kernel in backward.kernels) != is_denied
     g[0, :, :6, :6] = 0
     for spoiler in (0.0, 1e9, math.nan):  # no gradient meets it
         x[0, 0, 2, 2] = spoiler

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from assay.ops.rules import Backward, Batching, Gradients
     from assay.ops.sharding import Shard, Sharding
 
+_BLOCK = 1 << 19  # elements that the reference copies at a time, so that they stay in cache
+
 
 @dataclass(frozen=True)
 class Conv(Op):
@@ -54,9 +56,33 @@ class Conv(Op):
         result = np.zeros((len(x), *shape, *w.shape[-2:]), x.dtype)
         if math.prod(shape) < math.prod(w.shape[:-3]):
             self._by_position(result, x, w)
+        elif images := self._images_in_a_block(result, w):
+            self._by_window(result, x, w, images)
         else:
             self._by_tap(result, x, w)
         return result.reshape(len(x), *shape, outputs).astype(inputs[0].dtype, copy=False)
+
+    def _images_in_a_block(self, result: Array, w: Array) -> int:
+        """For `_by_window`, or 0 if that does not pay. It would multiply an infinite weight by the padding."""
+        windows = math.prod(result.shape[1:-2]) * math.prod(w.shape[:-2])
+        suits = self.groups == 1 and math.prod(w.shape[:-3]) > 1 and w.dtype.kind == "f" and w.size <= _BLOCK
+        return _BLOCK // windows if suits and windows and np.isfinite(w).all() else 0
+
+    def _by_window(self, result: Array, x: Array, w: Array, images: int) -> None:
+        """One product for copies of the windows, where the taps would each add to all of the result."""
+        space, depth = result.shape[1:-2], math.prod(w.shape[:-2])
+        windows = np.zeros((min(images, len(x)), *space, *w.shape[:-2]), x.dtype)
+        taps = [
+            (tap, *self._inside(tap, self.dilations, space, self.strides, x))
+            for tap in np.ndindex(w.shape[:-3])
+        ]
+        for start in range(0, len(x), images):
+            part, sums = x[start : start + images, ..., 0, :], result[start : start + images]
+            for tap, written, read in taps:
+                windows[: len(part), *written, *tap] = part[:, *read]
+            sums[...] = (windows[: len(part)].reshape(-1, depth) @ w.reshape(depth, w.shape[-1])).reshape(
+                sums.shape
+            )
 
     def _by_tap(self, result: Array, x: Array, w: Array) -> None:
         for tap in np.ndindex(w.shape[:-3]):

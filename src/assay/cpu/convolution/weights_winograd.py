@@ -14,11 +14,11 @@ from typing import Self
 
 import numpy as np
 
-from assay.cpu.blocks import step_of
 from assay.cpu.convolution.algorithm import ConvConfig
+from assay.cpu.convolution.dense_copies import DenseAlong
 from assay.cpu.convolution.problem import even_share, tile_step_cycles
 from assay.cpu.convolution.table import COUNT, FIRST
-from assay.cpu.convolution.weights_sum import Block, Terms, address, round_up, steps_in
+from assay.cpu.convolution.weights_sum import Block, Terms, round_up, steps_in
 from assay.cpu.convolution.winograd_transforms import (
     LARGEST_RESULT,
     LEAST_SHARE,
@@ -34,7 +34,7 @@ from assay.cpu.tile import Sums, tile_shapes
 from assay.ir.dtypes import U64
 from assay.ir.size import Symbol, ceil_divide, product
 from assay.kernels.convolution import Geometry
-from assay.kernels.expr import Buffer, Element, extent
+from assay.kernels.expr import Buffer, extent
 from assay.loops.builder import Variable
 from assay.loops.code import Value
 
@@ -66,9 +66,8 @@ class WinogradWeightsConfig(ConvConfig):
             return "it is not the gradient of 3x3 filters with a stride and a dilation of 1"
         if not geometry.x.dtype.is_float or geometry.groups:
             return "it needs floats in one group"
-        sides = (geometry.x, geometry.batch), (geometry.w, geometry.outputs)
-        if any([step_of(element, axis) for axis in axes] != [1] for element, axes in sides):
-            return "it needs several channels, which are last in memory"
+        if len(geometry.batch) != 1 or len(geometry.outputs) != 1:
+            return "the layer has only one input or output channel"
         return None
 
     @classmethod
@@ -94,6 +93,9 @@ class _Plan:
         self.side, self.width = config.size + TAPS - 1, config.vectors * terms.lanes
         sides = (ceil_divide(extent(way.tap), config.size) for way in geometry.directions)
         self.tiles = extent(geometry.channel), *sides
+        order = geometry.channel, *(axis for way in geometry.directions for axis in (way.source, way.tap))
+        self.x = DenseAlong(geometry.x, geometry.batch[0], order, terms.machine)
+        self.g = DenseAlong(geometry.w, geometry.outputs[0], order, terms.machine)
         count, m, n = (
             terms.typical(product(self.tiles)),
             *map(terms.length, geometry.batch + geometry.outputs),
@@ -116,20 +118,20 @@ class _Plan:
         vectors = math.ceil(self.inputs / terms.lanes) + math.ceil(self.outputs / terms.lanes)
         tile = self.side**2 * (registers * step + (vectors + 2) * _CYCLES_TO_TRANSFORM)
         back = registers * config.rows * config.vectors * (self.side**2 + TAPS**2) * _CYCLES_TO_TRANSFORM
-        self.cycles = blocks * (count * tile + parts * back)
+        self.cycles = blocks * (count * tile + parts * back) + self.x.cycles + self.g.cycles
 
 
 class _Side:
     """One operand's transformed tiles, as [point, tile, channel] in scratch memory."""
 
-    def __init__(self, plan: _Plan, block: Block, element: Element, channel: Symbol, tile: int) -> None:
-        self.plan, self.block, self.element, self.channel = plan, block, element, channel
+    def __init__(self, plan: _Plan, block: Block, operand: DenseAlong, tile: int) -> None:
+        self.plan, self.block, self.operand, self.channel = plan, block, operand, operand.axes[-1]
         terms, matrices = plan.terms, transforms(plan.config.size)
-        ways, is_image = terms.geometry.directions, element is terms.geometry.x
+        ways, is_image = terms.geometry.directions, operand is plan.x
         self.matrix = matrices.inputs if is_image else _transposed(matrices.outputs)
         self.axes = [way.source if is_image else way.tap for way in ways]
         self.before = [way.before if is_image else 0 for way in ways]
-        self.pitch = round_up(round_up(block.box[channel], tile), terms.lanes)
+        self.pitch = round_up(round_up(block.box[self.channel], tile), terms.lanes)
         # With an odd number of cache lines in a step, the points fall into different sets of the cache.
         line = CACHE_LINE // terms.dtype.size
         self.point_step = (math.ceil(plan.depth * self.pitch / line) | 1) * line
@@ -154,8 +156,10 @@ class _Side:
         }
         # Comparing without signs finds negative positions too.
         down, across = (i.to(U64) < scope.size(extent(axis)).to(U64) for axis, i in at.items())
-        found = address(
-            scope, self.element, at | {self.plan.terms.geometry.channel: image, self.channel: corner}
+        indices = at | {self.plan.terms.geometry.channel: image, self.channel: corner}
+        element = self.operand.element
+        found = b.offset(
+            scope.operand(self.operand.argument), scope.size(element.offset, indices), element.dtype
         )
         return b.select(down & across, found, scope.pointer(self.zeros))
 
@@ -201,8 +205,8 @@ class _Loops:
         box = dict.fromkeys(terms.positions, TAPS) | {inputs: plan.inputs, outputs: plan.outputs}
         self.block = block = Block(terms, box, plan.parts)
         self.scope, self.b = block.scope, block.scope.b
-        self.x = _Side(plan, block, geometry.x, inputs, plan.config.rows)
-        self.g = _Side(plan, block, geometry.w, outputs, plan.width)
+        self.x = _Side(plan, block, plan.x, plan.config.rows)
+        self.g = _Side(plan, block, plan.g, plan.width)
         self.inputs, self.outputs = (self.scope.size(block.sizes[axis]) for axis in (inputs, outputs))
         self.steps = steps_in(box | {outputs: self.g.pitch})
         self.panel_step = round_up(plan.inputs, plan.config.rows) * plan.width
@@ -227,7 +231,12 @@ class _Loops:
         with self.b.loop(0, self.inputs) as channel, self.b.when(self.transform_sums(channel), rare=True):
             self.sum_directly(channel)
         first, *others = self.block.finish(self.results, self.steps)
-        return [replace(first, winograd=self.plan.config.size), *others]
+        return [
+            *self.plan.x.phases(),
+            *self.plan.g.phases(),
+            replace(first, winograd=self.plan.config.size),
+            *others,
+        ]
 
     def multiply(self, adds: Value) -> None:
         b, plan, config, x, g = self.b, self.plan, self.plan.config, self.x, self.g

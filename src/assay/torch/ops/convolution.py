@@ -10,7 +10,6 @@ from assay.nn.biased import transposed_with_bias, with_bias
 from assay.nn.calls import Call, new_call
 from assay.nn.convolving import conv_operands, taps_first
 from assay.nn.options import per_axis, span
-from assay.nn.winograd_gradient import filter_gradient
 from assay.ops import Conv
 from assay.ops.convolution import conv_transposed
 from assay.torch.ops.common import Lowering, aten, widened
@@ -96,6 +95,6 @@ def _convolution_backward(
         of_x = channels_first(pulled, x)
     if wanted[1]:  # the two images of a transposed convolution change places
         source, result = (flow, image) if transposed else (image, flow)
-        pulled = filter_gradient(b, forward, source, result, filters.shape)
+        pulled = forward.weight_gradient(b, source, result, filters.shape)
         of_weight = new_array(b.transpose(pulled, (x.ndim - 1, x.ndim - 2, *range(x.ndim - 2))))
     return of_x, of_weight, widened(g).sum(axis=all_but_channels(g)) if wanted[2] else None
