@@ -62,7 +62,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--devices", nargs="+", type=int, default=[2, 4, 16, 64, 256, 1024])
-    parser.add_argument("--batch", type=int, default=64, help="samples in a step, on all devices together")
+    parser.add_argument("--batch", type=int, default=256, help="samples in a step, on all devices together")
     options = parser.parse_args()
     predicted = (f"predicted {name}" for name in ("data-parallel ms", "plan ms", "gain"))
     table = Table("model", "devices", "mesh", *predicted, "gap", "planning s", box=box.MARKDOWN)
