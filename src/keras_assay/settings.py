@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import starmap
 from typing import Any
 
@@ -17,15 +17,16 @@ from keras.src.regularizers import Regularizer
 
 from keras_assay.src.layer import BackendLayer
 from keras_assay.under_jit import global_settings
+from keras_assay.variable import PLACING, Variable
 
 _PLAIN = frozenset([int, float, str])
 _PARTS = (BackendLayer, KerasVariable, Optimizer, LearningRateSchedule, Loss, Metric, Regularizer)
 _PARTS += (SeedGenerator, DTypePolicy)  # type: ignore[assignment]
 # Keras and the back end change these as they go, and no step reads them.
-_BOOK_KEEPING = frozenset(
+_BOOK_KEEPING = PLACING | frozenset(
     """
-    _called _initial_epoch _is_lent _losses _loss_ids _losses_override _build_shapes_dict _lock _parent_path
-    _inbound_nodes _outbound_nodes _compiled_trainable_state _eval_epoch_iterator history memory
+    _called _initial_epoch _losses _loss_ids _losses_override _build_shapes_dict _lock _parent_path
+    _inbound_nodes _outbound_nodes _compiled_trainable_state _eval_epoch_iterator history
     stop_training stop_evaluating stop_predicting train_function test_function predict_function
     """.split()  # noqa: SIM905
 )
@@ -39,22 +40,9 @@ class Settings:
         self._globals, self._seeds = global_settings(), None
         self._items: list[tuple[Any, Any, Any]] = []  # a container, a key in it, and what was there
         self._lengths: list[tuple[Any, int]] = []
-        pending, seen = [model], set()
-        while pending:
-            holder = pending.pop()
-            if id(holder) in seen:
-                continue
-            seen.add(id(holder))
-            if isinstance(holder, _PARTS):
-                holder = vars(holder)
-                keys: Iterable[Any] = holder.keys() - _BOOK_KEEPING
-            elif isinstance(holder, list | tuple | dict) and len(holder) <= _LONGEST:
-                keys = holder if isinstance(holder, dict) else range(len(holder))
-                self._lengths.append((holder, len(holder)))
-            else:
-                continue
+        for owner, holder, keys in _walk(model):
             self._items += [(holder, key, holder[key]) for key in keys]
-            pending += [holder[key] for key in keys]
+            self._lengths += [(holder, len(holder))] * (owner is holder)
 
     def note_trace(self, variables: Sequence[Any]) -> None:
         """What the trace has set itself, such as a layer's latest output, is no setting."""
@@ -70,6 +58,30 @@ class Settings:
             and all(len(holder) == length for holder, length in self._lengths)
             and all(starmap(_is_same, self._items))
         )
+
+
+def variables_of(model: Any) -> list[Any]:
+    """With those of its optimisers and metrics, in the same order in every process."""
+    return [x for x, _, _ in _walk(model) if isinstance(x, Variable) and x.memory is not None]
+
+
+def _walk(model: Any) -> Iterator[tuple[Any, Any, list[Any]]]:
+    """Each part or container, with what holds its items, and their keys."""
+    pending, seen = [model], set()
+    while pending:
+        owner = holder = pending.pop()
+        if id(owner) in seen:
+            continue
+        seen.add(id(owner))
+        if isinstance(owner, _PARTS):
+            holder = vars(owner)
+            keys = [name for name in holder if name not in _BOOK_KEEPING]
+        elif isinstance(owner, list | tuple | dict) and len(owner) <= _LONGEST:
+            keys = list(owner if isinstance(owner, dict) else range(len(owner)))
+        else:
+            continue
+        yield owner, holder, keys
+        pending += [holder[key] for key in keys]
 
 
 def _is_same(holder: Any, key: Any, old: Any) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import optree
 
@@ -13,13 +13,19 @@ from assay.counters import count
 from assay.errors import InternalError, Location, is_meant, warn
 from assay.ir.graph import Array
 from assay.locks import ProcessLock
+from assay.parallel.world import world
 from assay.runtime.footprint import old_objects_set_aside
 from assay.tracing.arrays import Untraceable, current_trace
 from assay.tracing.jitted import name_of
 from assay.tracing.limits import VARIANT_LIMIT
+from keras_assay import job
 from keras_assay.batches import as_tensor, batch_array, flatten
+from keras_assay.job import Placement
 from keras_assay.recording import AlreadyRun, Recording, record
-from keras_assay.settings import Settings
+from keras_assay.settings import Settings, variables_of
+
+if TYPE_CHECKING:
+    from keras_assay.split_program import SplitProgram
 
 
 class Program:
@@ -45,9 +51,9 @@ class Eager(Exception):
 class Step:
     """`function` takes a batch. The first shape of a batch gets a program, and then one serves all others."""
 
-    def __init__(self, model: Any, function: Callable[[Any], Any]) -> None:
+    def __init__(self, model: Any, function: Callable[[Any], Any], trains: bool = False) -> None:
         self.name = f"{model.name}.{name_of(function).rpartition('.')[2]}"
-        self._model, self._function = model, function
+        self._model, self._function, self._trains = model, function, trains
         self._told: set[str] = set()
         self._lock = ProcessLock()
         self._forget()
@@ -55,6 +61,8 @@ class Step:
     def __call__(self, batch: Any) -> Any:
         leaves, structure = flatten(batch)
         arrays = list(map(batch_array, leaves))
+        if job.is_parallel():  # views, so that an array which is there twice is two on every rank
+            structure, arrays = job.as_on_first("takes a batch", (structure, [x.view() for x in arrays]))
         if self._model.run_eagerly or not self._model.jit_compile or current_trace() is not None:
             return self._run_eagerly(structure, arrays)
         tried = self._programs
@@ -75,7 +83,7 @@ class Step:
 
     def refresh(self) -> None:
         """Drops the programs if an attribute has changed that they may have been built on."""
-        if self._settings and not self._settings.are_current():
+        if self._settings and job.on_any(not self._settings.are_current()):
             self._forget()
 
     def verdicts(self) -> list[str]:
@@ -83,7 +91,7 @@ class Step:
         found = ((x.compiled.checked or x.compiled).verdict for x in self._programs)
         return [verdict for verdict in found if verdict]
 
-    def program_for(self, structure: optree.PyTreeSpec, arrays: Sequence[Array]) -> Program:
+    def program_for(self, structure: optree.PyTreeSpec, arrays: Sequence[Array]) -> Program | SplitProgram:
         """What a first call would compile. Nothing runs. May raise `Eager`."""
         recording = self.record(structure, arrays, may_run=False)
         assert isinstance(recording, Recording)
@@ -104,13 +112,17 @@ class Step:
             self._model._clear_losses()  # they were traced
 
     def _forget(self) -> None:
-        self._programs: tuple[Program, ...] = ()  # replaced and never changed, so calls need no lock
+        self._programs: tuple[Program | SplitProgram, ...] = ()  # never changed, so calls need no lock
         self._shapes: dict[tuple[Any, int, int], tuple[tuple[int, ...], dict[int, int]]] = {}
         self._settings: Settings | None = None
         self._is_eager = False
         self._made_variables = False
 
     def _run_eagerly(self, structure: optree.PyTreeSpec, arrays: Sequence[Array]) -> Any:
+        """On several ranks, each takes the whole step."""
+        if job.is_parallel() and current_trace() is None:
+            for variable in variables_of(self._model):
+                variable.place(Placement((world().size,), (None,)))
         return self._function(structure.unflatten(map(as_tensor, arrays)))
 
     def _run_new(self, structure: optree.PyTreeSpec, arrays: Sequence[Array]) -> Any:
@@ -118,7 +130,7 @@ class Step:
         varying = [self._varying_axes((structure, place, x.ndim), x.shape) for place, x in enumerate(arrays)]
         self._settings, variables = Settings(self._model), ()
         try:
-            recording = self.record(structure, arrays, varying)
+            recording = self.record(structure, arrays, () if job.is_parallel() else varying)
             variables = getattr(recording, "variables", ())
         finally:
             self._settings.note_trace(variables)
@@ -146,9 +158,13 @@ class Step:
                 varying[axis] = max(old, new, varying.get(axis, 0))
         return varying
 
-    def _compile(self, recording: Recording, structure: optree.PyTreeSpec) -> Program:
+    def _compile(self, recording: Recording, structure: optree.PyTreeSpec) -> Program | SplitProgram:
         try:
-            return Program(self.name, recording, structure)
+            if not job.is_parallel():
+                return Program(self.name, recording, structure)
+            from keras_assay.split_program import SplitProgram  # with the whole search
+
+            return SplitProgram(self.name, recording, structure, self._trains)
         except Exception as fault:
             if is_meant(fault):
                 raise

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 class Held(NamedTuple):
     variable: Variable
     traced: TracedArray
+    initial: Value
 
     @property
     def is_written(self) -> bool:
@@ -92,8 +93,8 @@ class KerasTrace(Trace):
         if self.failure:
             raise self.failure
         graph = remove_dead_code(without_markers(self.builder.finish(outputs)))
-        for held in self.held.values():
-            held.variable.lend()  # a result may be a view of an input
+        for held in () if self.is_eager else self.held.values():
+            self.values.give(held.initial, held.variable.lend())
         results = interpret(graph, self.values.given(self.builder.inputs), self.sizes.examples)
         for tensor, result in zip(tensors, results, strict=False):
             tensor.array = result
@@ -102,8 +103,8 @@ class KerasTrace(Trace):
 
     def _input(self, variable: Variable) -> TracedArray:
         if id(variable) not in self.held:
-            assert variable.memory is not None
-            self.held[id(variable)] = Held(variable, self.array(variable.memory))
+            traced = self.array(variable.lend() if self.is_eager else variable.example())
+            self.held[id(variable)] = Held(variable, traced, traced.storage.value)
         return self.held[id(variable)].traced
 
 

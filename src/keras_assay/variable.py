@@ -5,20 +5,31 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from keras.src.backend.common import KerasVariable
+from keras.src.backend.common import KerasVariable, get_stateless_scope
 
 from assay.ir.graph import Array
+from assay.parallel.sharded import part_of, scatter, untouched
 from assay.tracing.arrays import current_trace, is_traced
 from assay.tracing.arrays.state import refuse
 from assay.tracing.control.live import LiveTrace
+from keras_assay import job
+from keras_assay.job import Placement
 from keras_assay.ops.common import array
 from keras_assay.tensor import Tensor, wrapped
 from keras_assay.tracing import keras_trace, outside_traces
+
+# The attributes that say where a value is.
+PLACING = frozenset(["memory", "_is_lent", "placement", "_is_placed", "is_trained", "number"])
 
 
 class Variable(KerasVariable):
     memory: Array | None = None  # None until it has a value
     _is_lent = False  # a tensor may refer to `memory`, so a step must not write there
+    # On several ranks:
+    placement: Placement | None = None
+    _is_placed = False  # `memory` is this rank's part of what all have agreed on
+    is_trained = False  # a step of training has chosen the placement
+    number: int | None = None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         if trace := keras_trace():
@@ -26,20 +37,55 @@ class Variable(KerasVariable):
         super().__init__(*args, **kwargs)
 
     def lend(self) -> Array:
-        """The value, as an array that will never change."""
+        """The whole value, as an array that will never change."""
         assert self.memory is not None
+        if self._is_split:
+            return job.joined(self)
         self._is_lent = True
         return self.memory
 
     def writable(self) -> Array:
-        """The value, as an array that nothing else refers to."""
-        if self._is_lent:
-            self.keep(self.memory)
+        """`memory`, as an array that nothing else refers to."""
         assert self.memory is not None
+        if self._is_lent:
+            self.memory, self._is_lent = self.memory.copy(), False
         return self.memory
 
+    def example(self) -> Array:
+        """For a trace. That of a split variable holds zeros, and takes no memory."""
+        assert self.memory is not None
+        return untouched(self.shape, self.memory.dtype) if self._is_split else self.memory
+
     def keep(self, value: Any) -> None:
-        self.memory, self._is_lent = np.array(value, order="C"), False
+        """Takes a whole value."""
+        self.memory, self._is_lent, self._is_placed = np.array(value, order="C"), False, False
+
+    def place(self, placement: Placement, trains: bool = False) -> None:
+        """Keeps only this rank's part. Of a value that the script has set, it takes rank 0's. Collective."""
+        self.is_trained |= trains
+        if self._is_placed and placement == self.placement:
+            return
+        whole, (mesh, layout) = self.lend(), placement
+        self.memory = part_of(whole, layout, mesh).copy() if self._is_placed else scatter(whole, layout, mesh)
+        self.placement, self._is_placed, self._is_lent = placement, True, False
+        self.number = job.enrolled(self) if self.number is None else self.number
+
+    @property
+    def _is_split(self) -> bool:
+        return self._is_placed and self.placement is not None and any(self.placement.layout)
+
+    @property
+    def value(self) -> Any:
+        """Keras would fetch `_value` twice, and each time join a split variable."""
+        scope = get_stateless_scope()
+        if self.memory is None or (scope and scope.get_current_value(self) is not None):
+            return super().value
+        return self._maybe_autocast(self._value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the whole value."""
+        state = {name: x for name, x in vars(self).items() if name not in PLACING}
+        return state | {"memory": None if self.memory is None else self.lend().copy()}
 
     def numpy(self) -> Array:
         return self.value.numpy()

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import numbers
-import re
 import time
-from dataclasses import replace
 from typing import Any
 
 import keras
@@ -19,6 +17,7 @@ from assay.parallel.searching import check_options, collector_paused, search_ste
 from assay.parallel.step import Step
 from keras_assay.batches import batch_array, flatten
 from keras_assay.recording import Recording
+from keras_assay.split_program import step_from
 from keras_assay.steps import Eager
 
 
@@ -55,24 +54,9 @@ def training_step(model: Any, batch_size: int, x: Any = None, y: Any = None) -> 
     try:
         recording = step.record(structure, arrays, may_run=False)
     except Eager as refusal:
-        reason, location = refusal.args
-        raise error(
-            ValueError, f"{step.name} can't be split, as it can't be traced: {reason}", location
-        ) from None
+        raise error(ValueError, f"{step.name} can't be split, as it can't be traced: {refusal}") from None
     assert isinstance(recording, Recording)
     return step_from(recording)
-
-
-def step_from(recording: Recording) -> Step:
-    """Every variable is state, also one that the step only reads."""
-    recipe, count = recording.recipe, recording.batch_arrays
-    sources = recipe.arguments[: len(recipe.graph.inputs)]
-    given = [int(found[1]) if (found := re.fullmatch(r"_t_in(\d+)", x)) else None for x in sources]
-    labels = [f"batch array {k}" for k in range(count)] + [x.path for x in recording.variables]
-    batch = [k for k, n in enumerate(given) if n is not None and n < count and recipe.graph.inputs[k].shape]
-    step = Step.of(recipe.graph, recipe.signature, batch, ["" if n is None else labels[n] for n in given])
-    variables = dict.fromkeys(k for k, n in enumerate(given) if n is not None and n >= count)
-    return replace(step, renewed={**variables, **step.renewed})
 
 
 def _zeros_like(examples: Any, samples: int) -> Any:

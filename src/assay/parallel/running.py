@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import math
-import mmap
 import operator
 import threading
 from collections.abc import Callable
@@ -18,7 +16,7 @@ from assay import config
 from assay.errors import error, warn
 from assay.ir.graph import Array
 from assay.parallel.plan import Plan
-from assay.parallel.sharded import ShardedArray, gather
+from assay.parallel.sharded import ShardedArray, gather, untouched
 from assay.parallel.split_call import SplitCall
 from assay.parallel.step import StepAttempt, argument_names, without_jit
 from assay.parallel.world import world
@@ -127,7 +125,7 @@ class _OnRanks(_Function):
     def _stand_in(self, seen: dict[int, Array], x: Any) -> Any:
         if type(x) is ShardedArray and id(x) not in seen:
             if (key := (len(seen), x.shape, x.dtype)) not in self._stand_ins:
-                self._stand_ins[key] = _untouched(x.shape, x.dtype)
+                self._stand_ins[key] = untouched(x.shape, x.dtype)
             seen[id(x)] = self._stand_ins[key]
             self._sharded[id(seen[id(x)])] = x
         return seen.get(id(x), x)
@@ -172,9 +170,3 @@ def _replaced(tree: Any, change: Callable[[Any], Any]) -> Any:
     structure, old = flatten(tree)
     new = [*map(change, old)]
     return tree if all(map(operator.is_, old, new)) else structure.build(new, real=True)
-
-
-def _untouched(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """Zeros in pages that are never written. `np.zeros` might clear memory from the heap."""
-    pages = mmap.mmap(-1, max(math.prod(shape) * dtype.itemsize, 1), mmap.MAP_PRIVATE)
-    return np.ndarray(shape, dtype, pages)

@@ -3,6 +3,7 @@
 from keras.src.backend.common.name_scope import name_scope
 
 from keras_assay import under_jit  # noqa: F401
+from keras_assay.job import share_seeds
 from keras_assay.ops.core import device_scope
 from keras_assay.ops.table import RANDOM as random
 from keras_assay.ops.table import RNN as rnn
@@ -19,6 +20,7 @@ SUPPORTS_SPARSE_TENSORS = False
 
 distribution_lib = None
 ops = all_ops()
+share_seeds()  # which also starts MPI, if a launcher has started several ranks
 
 __all__ = [
     "IS_THREAD_SAFE",

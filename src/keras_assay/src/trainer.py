@@ -17,10 +17,13 @@ from keras.src.utils.python_utils import pythonify_logs
 from keras.src.utils.traceback_utils import filter_traceback
 
 from assay.errors import error
+from assay.parallel.world import world
+from keras_assay import job
 from keras_assay.batches import as_tensor, batch_array, converted, in_numpy
 from keras_assay.model_steps import ModelSteps
 from keras_assay.shapes import compute_output_spec
 from keras_assay.steps import Step
+from keras_assay.writers import leave_output_to_first, with_writers_on_first
 
 
 class Trainer(ModelSteps):
@@ -29,6 +32,8 @@ class Trainer(ModelSteps):
         self.train_function: Any = None
         self.test_function: Any = None
         self.predict_function: Any = None
+        if job.is_parallel():
+            leave_output_to_first()
 
     @property
     def jit_compile(self) -> Any:
@@ -44,7 +49,7 @@ class Trainer(ModelSteps):
 
     def make_train_function(self, force: bool = False) -> Any:
         if force or self.train_function is None:
-            self.train_function = Step(self, self.train_step)
+            self.train_function = Step(self, self.train_step, trains=True)
         return _refreshed(self.train_function)
 
     def make_test_function(self, force: bool = False) -> Any:
@@ -107,7 +112,7 @@ class Trainer(ModelSteps):
                 if validation and self._should_eval(epoch, validation_freq):
                     logs.update(self._validate(validation, callbacks))
                 callbacks.on_epoch_end(epoch, logs)
-                if self.stop_training:
+                if job.on_any(self.stop_training):
                     break
         finally:
             self._eval_epoch_iterator = None
@@ -169,7 +174,7 @@ class Trainer(ModelSteps):
                 step = self.make_predict_function()
             results.append(_joined([in_numpy(step(batch)) for batch in group]))
             callbacks.on_predict_batch_end(last, {"outputs": results[-1]})
-            if self.stop_predicting:
+            if job.on_any(self.stop_predicting):
                 break
         callbacks.on_predict_end()
         if not results:
@@ -211,6 +216,7 @@ class Trainer(ModelSteps):
         shuffle: Any = False,
         class_weight: Any = None,
     ) -> EpochIterator:
+        job.share_seeds()
         return EpochIterator(
             x, y, sample_weight, batch_size, steps, shuffle, class_weight, self.steps_per_execution
         )
@@ -218,6 +224,13 @@ class Trainer(ModelSteps):
     def _callbacks(
         self, given: Any, verbose: Any, batches: EpochIterator, epochs: int = 1, add_history: bool = False
     ) -> CallbackList:
+        if job.is_parallel():
+            leave_output_to_first()
+            verbose = 0 if world().rank else verbose
+            if isinstance(given, CallbackList):
+                given.callbacks = with_writers_on_first(given.callbacks)
+            else:
+                given = with_writers_on_first(given)
         if isinstance(given, CallbackList):
             return given
         shown = {"verbose": verbose, "epochs": epochs, "steps": batches.num_batches}
@@ -250,9 +263,11 @@ class Trainer(ModelSteps):
             for batch in group:
                 logs = step(batch)
             after(last, logs)
-            if getattr(self, stop):
+            if job.on_any(getattr(self, stop)):
                 break
-        return self._get_metrics_result_or_logs(logs)
+        logs = self._get_metrics_result_or_logs(logs)
+        # Callbacks decide by these, so not even their rounding may differ.
+        return job.as_on_first("ends an epoch", in_numpy(logs)) if job.is_parallel() else logs
 
     def _validate(self, validation: dict[str, Any], callbacks: CallbackList) -> dict[str, Any]:
         logs = self.evaluate(

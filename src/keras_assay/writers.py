@@ -1,0 +1,114 @@
+"""On several ranks, rank 0 alone prints and writes Keras's files."""
+
+from __future__ import annotations
+
+import functools
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from keras.src import callbacks, tree
+from keras.src.utils import file_utils, io_utils
+
+from assay.parallel.world import world
+from keras_assay.job import first_alone
+
+_WRITERS = (
+    callbacks.BackupAndRestore,
+    callbacks.CSVLogger,
+    callbacks.ModelCheckpoint,
+    callbacks.RemoteMonitor,
+    callbacks.TensorBoard,
+)
+
+
+def leave_output_to_first() -> None:
+    """For each model and each `fit`, as `clear_session` forgets the setting."""
+    _take_over_saving()
+    if world().rank:
+        io_utils.disable_interactive_logging()
+
+
+@functools.cache
+def _take_over_saving() -> None:
+    """Keras gives a back end no hook for saving, and all its ways to save end in these three."""
+    from keras.src.legacy.saving import legacy_h5_format
+    from keras.src.saving import saving_lib
+
+    saving_lib.save_model = _on_first(saving_lib.save_model)
+    saving_lib.save_weights_only = _on_first(saving_lib.save_weights_only)
+    legacy_h5_format.save_model_to_hdf5 = _on_first(legacy_h5_format.save_model_to_hdf5)
+
+
+def _on_first(save: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(save)
+    def shared(model: Any, filepath: Any, *args: Any, **kwargs: Any) -> None:
+        def write(path: Any) -> None:
+            save(model, path, *args, **kwargs)
+
+        if not isinstance(filepath, str | os.PathLike):  # each rank has a stream of its own
+            write(filepath)
+        elif file_utils.is_remote_path(filepath):
+            first_alone("saves a model", lambda: write(filepath))
+        else:
+            first_alone("saves a model", lambda: _write_whole(write, Path(filepath)))
+
+    return shared
+
+
+def _write_whole(write: Callable[[str], None], path: Path) -> None:
+    """The old file stays until the new one is complete. Weights in shards are several files."""
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.partial")
+    shutil.rmtree(draft, ignore_errors=True)  # left by a job that was killed
+    draft.mkdir()
+    try:
+        write(str(draft / path.name))
+        for made in sorted(draft.iterdir(), key=lambda made: made.suffix == ".json"):  # the index comes last
+            final = target if made.name == path.name else path.with_name(made.name)
+            if made.is_dir() and final.is_dir():  # a model that is not zipped
+                for part in made.iterdir():
+                    shutil.rmtree(final / part.name, ignore_errors=True)
+                    part.replace(final / part.name)
+            else:
+                made.replace(final)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def with_writers_on_first(given: Any) -> list[Any]:
+    return [_OnFirst(x) if isinstance(x, _WRITERS) else x for x in tree.flatten(given or [])]
+
+
+class _OnFirst(callbacks.Callback):
+    def __init__(self, inner: Any) -> None:
+        super().__init__()
+        self._inner = inner
+
+    def set_params(self, params: Any) -> None:
+        self._inner.set_params(params)
+
+    def set_model(self, model: Any) -> None:
+        if isinstance(self._inner, callbacks.TensorBoard):  # which starts to write
+            self._call("set_model", model)
+        else:
+            self._inner.set_model(model)
+
+    def _call(self, hook: str, /, *args: Any, **kwargs: Any) -> None:
+        inner = self._inner
+
+        def call() -> Any:
+            getattr(inner, hook)(*args, **kwargs)
+            return getattr(inner, "best", None)
+
+        if isinstance(inner, callbacks.BackupAndRestore) and hook == "on_train_begin":  # which only reads
+            call()
+        elif (best := first_alone(f"calls {type(inner).__name__}.{hook}", call)) is not None:
+            inner.best = best
+
+
+for _hook in vars(callbacks.Callback):
+    if _hook.startswith("on_"):
+        setattr(_OnFirst, _hook, functools.partialmethod(_OnFirst._call, _hook))
