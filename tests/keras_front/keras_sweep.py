@@ -4,6 +4,7 @@ Each `keras_sweep_<area>.py` beside this file has a list `CASES`. A case runs ea
 gradients, and then with a symbolic batch. `python keras_sweep.py AREA [PATTERN]` lists what fails.
 """
 
+import contextlib
 import functools
 import importlib
 import math
@@ -213,7 +214,9 @@ def _on_jax(area, numbers):
     def results(case):
         try:
             if isinstance(case, Whole):
-                return case.results()
+                with contextlib.suppress(jax.errors.JAXTypeError):  # it can't be traced there
+                    return case.results()
+                return case.results(run_eagerly=True)
             run = _Run(case)
             try:
                 return real(jax.jit(run)(*run.arrays(BATCHES[0])))  # far quicker than op by op

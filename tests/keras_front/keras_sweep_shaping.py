@@ -12,6 +12,12 @@ def of_masked(layer, *xs):
     return layer([layers.Masking()(ops.cast(x, "float32")) for x in xs])
 
 
+def made_in_step(name, **options):
+    """The function builds a new layer, for which Keras needs the batch's size as a number."""
+    function = getattr(layers, name)
+    return Case(f"layers.{name}", lambda *xs: function(list(xs), **options), ROWS, ROWS, symbolic=False)
+
+
 MERGES = ["Add", "Average", "Maximum", "Minimum", "Multiply", "Subtract"]
 SPARSE = ints(B, 4, 2, high=2)
 
@@ -21,14 +27,11 @@ CASES = [
         Layer(f"layers.{name}: masks", {}, SPARSE, SPARSE, call=of_masked)
         for name in [*MERGES, "Concatenate"]
     ),
-    *(
-        Case(f"layers.{name}", lambda x, y, name=name: getattr(layers, name)([x, y]), ROWS, ROWS)
-        for name in map(str.lower, [*MERGES, "Concatenate"])
-    ),
+    *(made_in_step(name.lower()) for name in [*MERGES, "Concatenate"]),
     Layer("layers.Add: ranks", {}, IMAGES, floats(B, 5, 2), floats(B, 2)),
     Layer("layers.Concatenate", {"axis": 1}, ROWS, floats(B, 2, 3)),
     Layer("layers.Dot", {"axes": (1, 2), "normalize": True}, ROWS, floats(B, 2, 4)),
-    Case("layers.dot", lambda x, y: layers.dot([x, y], axes=1), floats(B, 3), floats(B, 3)),
+    made_in_step("dot", axes=1),
     Layer("layers.Flatten", {}, IMAGES),
     Layer("layers.Flatten: channels first", FIRST, IMAGES),
     Layer("layers.Reshape", {"target_shape": (-1, 2, 2)}, IMAGES),

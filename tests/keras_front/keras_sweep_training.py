@@ -70,8 +70,8 @@ LOSSES = [
 ]
 
 
-def fitted(run_eagerly, targets="values", optimizer="sgd", metrics=None, activation=None, epochs=2, **dense):
-    """The history and all state after some epochs, each of which ends in a short batch."""
+def fitted(run_eagerly, targets="values", optimizer="sgd", metrics=None, activation=None, **dense):
+    """The history and all state after two epochs, each of which ends in a short batch."""
     rng = np.random.default_rng(0)
     model = keras.Sequential([keras.Input((5,)), layers.Dense(6, **dense), layers.Dense(4, activation)])
     model.set_weights([rng.uniform(-0.7, 0.7, weight.shape) for weight in model.weights])
@@ -83,21 +83,26 @@ def fitted(run_eagerly, targets="values", optimizer="sgd", metrics=None, activat
         "one_hot": np.eye(4)[classes],
     }[targets]
     loss = "sparse_categorical_crossentropy" if targets == "classes" else "mse"
-    model.compile(optimizer, loss, weighted_metrics=metrics, run_eagerly=run_eagerly, auto_scale_loss=False)
+    model.compile(optimizer, loss, run_eagerly=run_eagerly, auto_scale_loss=False, **metrics or {})
     x, weights = rng.standard_normal((21, 5)), rng.uniform(0.2, 2, 21)
-    history = model.fit(x, y, 8, epochs, sample_weight=weights, shuffle=False, verbose=0).history
+    history = model.fit(x, y, 8, 2, sample_weight=weights, shuffle=False, verbose=0).history
     logs = {name: np.float32(values) for name, values in history.items()}
     return logs, model.weights, model.optimizer.variables, model.metrics_variables
 
 
-def metrics(targets, plain, **with_options):
+def metrics(targets, plain, weighted=True, **with_options):
     """All in one model. A name in lower case is a function's."""
     wanted = {name: {} for name in plain.split()} | with_options
 
     def function(run_eagerly):
         found = {name: public(f"metrics.{name}") for name in wanted}
         made = [x(name=name, **wanted[name]) if isinstance(x, type) else x for name, x in found.items()]
-        return fitted(run_eagerly, targets, metrics=made, activation="sigmoid")
+        return fitted(
+            run_eagerly,
+            targets,
+            metrics={"weighted_metrics" if weighted else "metrics": made},
+            activation="sigmoid",
+        )
 
     return Whole(" ".join(f"metrics.{name}" for name in wanted), function, tolerance=1e-4)
 
@@ -115,13 +120,12 @@ METRICS = [
         "values",
         """MeanAbsoluteError MeanAbsolutePercentageError MeanSquaredError MeanSquaredLogarithmicError
         RootMeanSquaredError LogCoshError CosineSimilarity KLDivergence Poisson ConcordanceCorrelation
-        PearsonCorrelation concordance_correlation pearson_correlation Accuracy""",
-        R2Score={"num_regressors": 2},
+        PearsonCorrelation concordance_correlation pearson_correlation Accuracy R2Score""",
         MeanMetricWrapper={"fn": lambda y, guess: ops.max(y * guess, -1)},
     ),
     metrics(
         "bits",
-        """BinaryAccuracy binary_accuracy BinaryCrossentropy Hinge SquaredHinge CategoricalHinge BinaryIoU
+        """BinaryAccuracy binary_accuracy BinaryCrossentropy Hinge SquaredHinge CategoricalHinge
         FalseNegatives FalsePositives TrueNegatives AUC""",
         TruePositives={"thresholds": [0.3, 0.6]},
         Precision={"top_k": 2},
@@ -129,8 +133,13 @@ METRICS = [
     ),
     metrics(
         "bits",
-        "",
+        "BinaryIoU",
+        weighted=False,  # Keras can't give these a weight for each sample
         AUC={"curve": "PR", "multi_label": True, "num_labels": 4, "thresholds": [0.2, 0.5, 0.6]},
+    ),
+    metrics(
+        "bits",
+        "",
         PrecisionAtRecall={"recall": 0.5},
         RecallAtPrecision={"precision": 0.4},
         SensitivityAtSpecificity={"specificity": 0.5},

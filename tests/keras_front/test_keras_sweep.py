@@ -1,6 +1,7 @@
 """Every public op and layer against Keras on JAX. keras_sweep.py says how."""
 
 import pytest
+from keras_coverage import PAGE, cases_by_name, page
 from keras_sweep import areas, cases_of, failures_of, groups
 
 
@@ -17,3 +18,11 @@ def _groups():
 def test_like_jax(area, cases):
     failures = failures_of(area, cases)
     assert not failures, "\n\n".join(failures)
+
+
+def test_each_public_name_has_a_case():
+    assert [name for (_, name), cases in cases_by_name().items() if not cases] == []
+
+
+def test_the_page_is_up_to_date():
+    assert PAGE.read_text() == page(), "run `python tests/keras_front/keras_coverage.py`"

@@ -10,7 +10,7 @@ from keras.src.backend.common.backend_utils import vectorize_impl
 
 from assay.errors import error
 from assay.tracing.arrays import is_traced
-from keras_assay.ops.common import array, floating, np, promoted, widened
+from keras_assay.ops.common import array, floating, is_number, np, promoted, widened
 from keras_assay.ops.options import plain
 from keras_assay.ops.table import CORE, NUMPY, provides
 
@@ -23,6 +23,11 @@ def numeric(*operands: Any) -> list[Any]:
 
 def _floats(*operands: Any) -> list[Any]:
     return promoted(*operands, to_float=True)
+
+
+def _float_tensors(*operands: Any) -> list[Any]:
+    """Here a Python float counts as a tensor of `floatx`."""
+    return _floats(*map(array, operands))
 
 
 def _truths(*operands: Any) -> list[Any]:
@@ -41,12 +46,12 @@ _FAMILIES: dict[Callable[..., list[Any]], str] = {
         less_equal bitwise_and bitwise_or bitwise_xor bitwise_not bitwise_invert isfinite isinf isnan
         real imag
     """,
-    numeric: "mod floor_divide square lcm left_shift right_shift bitwise_left_shift bitwise_right_shift",
+    numeric: "mod floor_divide square gcd lcm left_shift right_shift bitwise_left_shift bitwise_right_shift",
     _floats: """
-        divide true_divide reciprocal sqrt exp expm1 log log2 log10 log1p logaddexp logaddexp2 sin cos tan
-        arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh ceil floor heaviside
-        nextafter signbit
+        divide true_divide reciprocal sqrt exp expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan
+        sinh cosh tanh arcsinh arccosh arctanh ceil floor signbit
     """,
+    _float_tensors: "arctan2 heaviside logaddexp logaddexp2 nextafter",
     _truths: "logical_and logical_or logical_xor logical_not",
 }
 for _convert, _names in _FAMILIES.items():
@@ -103,9 +108,9 @@ def isclose(x1: Any, x2: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: boo
 
 @provides(NUMPY)
 def clip(x: Any, x_min: Any, x_max: Any) -> Any:
-    (x,) = numeric(x)
+    x = x if is_number(x) else numeric(x)[0]
     x = x if x_min is None else np.maximum(*promoted(x, x_min))
-    return x if x_max is None else np.minimum(*promoted(x, x_max))
+    return array(x) if x_max is None else np.minimum(*promoted(x, x_max))
 
 
 @provides(NUMPY)
@@ -191,7 +196,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 @provides(NUMPY)
 def divide_no_nan(x1: Any, x2: Any) -> Any:
-    x1, x2 = _floats(x1, x2)
+    x1, x2 = _float_tensors(x1, x2)
     return np.where(x2 == 0, array(0, x1.dtype), x1 / x2)
 
 

@@ -21,7 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Keras makes these of other ops, unless the back end has them.
 _COMPOSED = """
     allclose angle argpartition array_split blackman cbrt copysign corrcoef correlate cov deg2rad diagflat
-    dsplit dstack empty_like exp2 fabs fliplr flipud float_power fmax fmin fmod gcd geomspace
+    dsplit dstack empty_like exp2 fabs fliplr flipud float_power fmax fmin fmod geomspace
     hamming hanning histogram hsplit hypot layer_normalization lgamma nanargmax nanargmin nancumprod nancumsum
     nanmax nanmean nanmedian nanmin nanpercentile nanprod nanquantile nanstd nansum nanvar rad2deg
     rms_normalization vsplit
