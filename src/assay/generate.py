@@ -13,9 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from assay.cache.notes import GENERATED_FAULTS, Notes
 from assay.check.build import REFERENCE, CandidateSummary
 from assay.check.faults import Fault, Finding, Outcome, Setback
-from assay.cpu.launches import Implementation
 from assay.cpu.schedule import Config, candidates, disqualified, op_of, schedule
-from assay.cpu.task import Machine, Phase
 from assay.dump import Dump
 from assay.errors import Location
 from assay.ir.graph import Node, Value
@@ -26,6 +24,8 @@ from assay.kernels.steps import Program, Step, map_blocks
 from assay.llvm import machine as llvm
 from assay.llvm import module
 from assay.llvm.background import Background
+from assay.loops.launches import Implementation
+from assay.loops.phase import Machine, Phase
 from assay.ops import Reduce
 from assay.target import Target
 

@@ -11,7 +11,6 @@ import numpy as np
 from assay import ops
 from assay.compile import compile_graph
 from assay.cpu.schedule import algorithm_of, candidates, schedule
-from assay.cpu.task import Machine
 from assay.ir.dtypes import F32
 from assay.ir.graph import GraphBuilder, TensorType
 from assay.ir.signature import Parameter, Result, Signature
@@ -19,6 +18,7 @@ from assay.ir.size import symbol
 from assay.kernels.distinct import find_distinct
 from assay.llvm.machine import assembly
 from assay.llvm.module import module_text
+from assay.loops.phase import Machine
 from assay.passes.build_stages import build_stages
 from assay.passes.group_stages import group_stages
 from assay.target import TARGETS

@@ -13,7 +13,6 @@ from assay import ops
 from assay.compile import compile_graph
 from assay.cpu.convolution import chain
 from assay.cpu.schedule import candidates, schedule
-from assay.cpu.task import Machine
 from assay.interpret import interpret
 from assay.ir.dtypes import F32
 from assay.ir.graph import GraphBuilder, TensorType
@@ -22,6 +21,7 @@ from assay.ir.size import symbol
 from assay.kernels.distinct import find_distinct
 from assay.llvm.machine import object_code
 from assay.llvm.module import module_text
+from assay.loops.phase import Machine
 from assay.passes.build_stages import build_stages
 from assay.passes.chain_convolutions import chain_convolutions
 from assay.passes.group_stages import group_stages

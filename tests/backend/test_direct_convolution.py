@@ -8,10 +8,10 @@ from conv_cases import check_random_conv, conv_program
 import assay
 from assay import nn, ops
 from assay.cpu.schedule import algorithm_of, candidates, schedule
-from assay.cpu.task import Machine
 from assay.kernels.distinct import find_distinct
 from assay.llvm.machine import object_code
 from assay.llvm.module import module_text
+from assay.loops.phase import Machine
 from assay.passes.build_stages import build_stages
 from assay.passes.group_stages import group_stages
 from assay.target import TARGETS

@@ -15,7 +15,6 @@ import assay
 from assay import ops
 from assay.compile import compile_graph
 from assay.cpu.schedule import candidates, schedule
-from assay.cpu.task import Machine
 from assay.ir.dtypes import F32, F64, I64
 from assay.ir.graph import GraphBuilder, TensorType
 from assay.ir.signature import Signature
@@ -24,6 +23,7 @@ from assay.kernels.distinct import find_distinct
 from assay.kernels.expr import Scattered
 from assay.llvm.machine import object_code
 from assay.llvm.module import module_text
+from assay.loops.phase import Machine
 from assay.passes.build_stages import build_stages
 from assay.passes.group_stages import group_stages
 from assay.passes.pipeline import GRAPH_PASSES, run_pass

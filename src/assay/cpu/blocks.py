@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from assay.cpu.product import Product, Range, Roles, TileConfig, block, even_share, step_of
-from assay.cpu.task import CACHE_LINE, TASK_COST, Machine, Phase
+from assay.cpu.task import CACHE_LINE, TASK_COST
 from assay.cpu.tile import pack_panel, pack_transposed, register_tile
 from assay.cpu.transpose import WIDEST
 from assay.ir.size import (
@@ -22,6 +22,7 @@ from assay.kernels.expr import (
 from assay.kernels.stage import Stage
 from assay.loops.builder import Variable
 from assay.loops.code import Value
+from assay.loops.phase import Machine, Phase
 
 __all__ = ["Blocks", "TileConfig", "step_of"]
 

@@ -10,7 +10,6 @@ from assay.cpu.finish import with_product
 from assay.cpu.product import Roles, TileConfig, step_of
 from assay.cpu.rows import rows_configs, schedule_rows
 from assay.cpu.streamed import Streamed, can_stream
-from assay.cpu.task import Machine, Phase
 from assay.cpu.tile import DEEPEST_BLOCK, lanes_of, step_cycles, tile_shapes
 from assay.ir.dtypes import BOOL
 from assay.ir.size import (
@@ -32,6 +31,7 @@ from assay.kernels.expr import (
 )
 from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage, stride
+from assay.loops.phase import Machine, Phase
 from assay.ops import Elementwise
 
 # A result this small with a sum this long has too few tiles for the threads, so the sum is cut up.

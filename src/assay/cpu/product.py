@@ -7,15 +7,16 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from assay.cpu.finish import with_product
-from assay.cpu.prepared import Panels
 from assay.cpu.rows import emit_subroutine
-from assay.cpu.task import CACHE_LINE, Machine, PhaseBuilder
+from assay.cpu.task import CACHE_LINE, PhaseBuilder
 from assay.cpu.tile import lanes_of
 from assay.cpu.vectorise import body_cost
 from assay.ir.size import Dim, Symbol, ceil_divide, coefficient, dense_strides, dot, substitute, symbols
 from assay.kernels.expr import Buffer, Element, extent, new_axis, points
+from assay.kernels.prepared import Panels
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
+from assay.loops.phase import Machine
 
 _MOST_COPIED_COST = 12
 # A tile's first row and column, how many it has of each, and its place among the sums.

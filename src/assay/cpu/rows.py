@@ -12,7 +12,7 @@ import numpy as np
 
 from assay.cpu.access import Prefetch
 from assay.cpu.nest import emit_stage
-from assay.cpu.task import Machine, Phase, PhaseBuilder, Scope
+from assay.cpu.task import PhaseBuilder, Scope
 from assay.cpu.tiling import Tiling, choose_tiling
 from assay.cpu.vectorise import Plan, plan_stage
 from assay.ir.size import Dim, Symbol, coefficient, estimate, product, substitute
@@ -33,6 +33,7 @@ from assay.kernels.expr import (
 from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage, merge_axes
 from assay.loops.combine import FUNCTION_OF
+from assay.loops.phase import Machine, Phase
 from assay.ops import Elementwise
 from assay.ops.reduction import identity
 

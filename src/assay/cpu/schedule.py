@@ -14,12 +14,12 @@ from assay.cpu.integer import IntegerConfig, integer_configs, schedule_integer
 from assay.cpu.order import OrderConfig, order_configs, schedule_order
 from assay.cpu.rows import RowsConfig, rows_configs, schedule_rows
 from assay.cpu.scatter import ScatterConfig, scatter_configs, schedule_scatter
-from assay.cpu.task import Machine, Phase
 from assay.kernels.chain import links_of
 from assay.kernels.convolution import geometry
 from assay.kernels.expr import Convolution, Ranked, Scattered
 from assay.kernels.integer import IntegerProduct
 from assay.kernels.kernel import Kernel
+from assay.loops.phase import Machine, Phase
 
 Config: TypeAlias = (
     RowsConfig

@@ -11,7 +11,7 @@ import functools
 import math
 
 from assay.cpu.product import Product, Range, Roles, block, panels_of_constant, step_of
-from assay.cpu.task import CACHE_LINE, INDEX, TASK_COST, Machine, Phase
+from assay.cpu.task import CACHE_LINE, INDEX, TASK_COST
 from assay.cpu.tile import Sums, lanes_of
 from assay.ir.dtypes import BOOL, DType
 from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product
@@ -19,6 +19,7 @@ from assay.kernels.expr import Buffer, extent, points
 from assay.kernels.weights import is_worth_streaming
 from assay.loops.builder import Builder
 from assay.loops.code import POINTER, Function, Type, Value
+from assay.loops.phase import Machine, Phase
 from assay.target import Target
 
 _MOST_ROWS = 288  # in a block; with so many, fetching the weights again for the next block costs nothing

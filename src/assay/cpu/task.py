@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
-from assay.cpu.prepared import Prepared
 from assay.ir.dtypes import I64
 from assay.ir.size import Dim, Symbol, ceil_divide, substitute
-from assay.kernels.expr import Buffer, Hints
+from assay.kernels.expr import Buffer
 from assay.loops.builder import Builder
-from assay.loops.code import ADDRESS, POINTER, Function, Operand, Type, Value
+from assay.loops.code import ADDRESS, POINTER, Operand, Type, Value
+from assay.loops.phase import Argument, Phase
 from assay.loops.sizes import emit_size
 from assay.target import Target
 
@@ -22,36 +21,6 @@ CACHE_LINE = 64
 TASK_COST = 60_000
 
 _SCRATCH, _SCRATCH_BYTES, _FIRST_OPERAND = range(3)
-
-
-@dataclass(frozen=True)
-class Machine:
-    """What a schedule is made for. The thread count steers how work is cut, but never the order of a sum."""
-
-    target: Target
-    threads: int
-    hints: Hints
-    vector_bytes: int | None = None  # less than the target has, if a config asks for that
-    fixed: Mapping[Symbol, int] = field(default_factory=dict)  # sizes that differ only in the check
-
-
-Argument: TypeAlias = Buffer | Symbol | Prepared
-
-
-@dataclass(frozen=True)
-class Phase:
-    """One parallel launch. See `Launch` for the arguments that the function gets.
-
-    `choices` are sizes that the launch works out from the kernel's, such as how many partial results to keep.
-    The code must be right for any positive value of each, so the check can try them at a small size.
-    """
-
-    function: Function
-    operands: tuple[Argument, ...]
-    tasks: Dim
-    scratch_bytes: Dim
-    choices: Mapping[Symbol, Dim] = field(default_factory=dict)
-    winograd: int = 0  # the side of its tiles, if it uses that rewrite, for which the check has another bound
 
 
 class PhaseBuilder:

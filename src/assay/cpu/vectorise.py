@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from assay.cpu.access import is_spaced
-from assay.cpu.task import Machine
 from assay.ir.size import Symbol, coefficient, estimate
 from assay.kernels.expr import (
     SHORT,
@@ -27,6 +26,7 @@ from assay.kernels.expr import (
     postorder,
 )
 from assay.kernels.stage import Stage, may_reorder
+from assay.loops.phase import Machine
 
 # Costs are in instructions.
 _TRANSPOSE_COST = 7  # for each vector that passes through it

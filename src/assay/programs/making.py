@@ -10,8 +10,6 @@ from assay.cache.notes import Notes
 from assay.check.build import HostCallSummary, KernelSummary
 from assay.check.faults import Fault, Setback
 from assay.check.selftest import trusted_target
-from assay.cpu.launches import make_launches
-from assay.cpu.task import Machine
 from assay.dump import Dump
 from assay.errors import Location
 from assay.generate import Generated, generate, with_handovers
@@ -23,6 +21,8 @@ from assay.ir.text import format_graph
 from assay.ir.verify import Verifier
 from assay.kernels.distinct import Use, find_distinct
 from assay.kernels.steps import RunOnHost, all_steps
+from assay.loops.launches import make_launches
+from assay.loops.phase import Machine
 from assay.ops import Elementwise, HostCall
 from assay.passes.build_stages import build_stages
 from assay.passes.chain_convolutions import chain_convolutions

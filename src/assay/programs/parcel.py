@@ -15,8 +15,8 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from assay.cache import Key, Store, sources
-from assay.cpu.prepared import aligned_zeros
 from assay.ir.graph import Array
+from assay.kernels.prepared import aligned_zeros
 from assay.programs import weights
 from assay.programs.pickling import reduced
 from assay.programs.weights import Weight

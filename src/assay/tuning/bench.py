@@ -12,9 +12,8 @@ from typing import Any
 
 from assay.check.faults import save_script
 from assay.check.kernel import check_kernel, run_here
-from assay.cpu.launches import make_launches
 from assay.cpu.schedule import Config, candidates, schedule
-from assay.cpu.task import CACHE_LINE, Phase
+from assay.cpu.task import CACHE_LINE
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, evaluate
 from assay.kernels.distinct import Distinct, Use
@@ -22,6 +21,8 @@ from assay.kernels.expr import Buffer, Element
 from assay.kernels.steps import CallPython, Launch, Program, Step, buffers_used
 from assay.llvm import machine as llvm
 from assay.llvm.module import module_text
+from assay.loops.launches import make_launches
+from assay.loops.phase import Phase
 from assay.runtime.shared import runtime
 from assay.tuning.check_added import Verdict, check_added, describe_exception
 from assay.tuning.handover import Handover, bare_op

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from assay.cpu.task import Machine
 from assay.ir.size import Dim, Symbol, estimate, substitute, symbols, terms
 from assay.kernels.distinct import Distinct
 from assay.kernels.expr import Apply, Buffer, Element, Expr, Index, Nested, extent
 from assay.kernels.stage import Stage, stride
+from assay.loops.phase import Machine
 from assay.ops import Elementwise
 
 

@@ -15,12 +15,13 @@ from assay.check.kernel.reference import Grid, run_stages
 from assay.check.kernel.script import Call, Region, kernel_script
 from assay.check.kernel.trials import Trial, can_run, trials
 from assay.check.kernel.winograd import run_in_tiles, with_outlier
-from assay.cpu.prepared import Panels, Prepared
-from assay.cpu.task import CACHE_LINE, Argument, Phase
+from assay.cpu.task import CACHE_LINE
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, evaluate
 from assay.kernels.expr import Buffer, Element, Hints
 from assay.kernels.kernel import Kernel
+from assay.kernels.prepared import Panels, Prepared
+from assay.loops.phase import Argument, Phase
 from assay.target import Target
 
 _TASK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)

@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from assay.cpu.convolution.chain import BAND, STRIP
-from assay.cpu.task import Phase
 from assay.ir.size import Symbol, estimate, evaluate, symbols
 from assay.kernels.chain import Link
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import Hints, extent
 from assay.kernels.kernel import Kernel
 from assay.kernels.loosen import CHECKED_WORK, reference_work
+from assay.loops.phase import Phase
 
 Sizes = dict[Symbol, int]
 

@@ -15,7 +15,6 @@ from assay.check.kernel.convolution_trials import chain_trials, convolution_tria
 from assay.check.kernel.ranked import is_defined, ordering_trials
 from assay.check.kernel.reference import Grid
 from assay.check.kernel.scatter_trials import scatter_trials
-from assay.cpu.task import Phase
 from assay.ir.dtypes import BOOL, DType
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, coefficient, evaluate, symbols, terms
@@ -25,6 +24,7 @@ from assay.kernels.expr import Apply, Buffer, Hints, Ranked, Scattered, extent
 from assay.kernels.kernel import Kernel
 from assay.kernels.loosen import CHECKED_WORK, reference_work
 from assay.kernels.stage import stride
+from assay.loops.phase import Phase
 from assay.ops import FUNCTIONS, Elementwise
 
 PERIOD = 4093  # a prime, so that the data falls differently on every row and lane

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from assay.cpu.attention.blocks import AttentionConfig, Blocks
 from assay.cpu.attention.products import most_rows
-from assay.cpu.task import Machine, Phase
 from assay.cpu.tile import lanes_of, step_cycles
 from assay.ir.size import symbols
 from assay.kernels.attention import take_apart
 from assay.kernels.expr import extent, points
 from assay.kernels.kernel import Kernel
+from assay.loops.phase import Machine, Phase
 
 __all__ = ["MOST_KEYS", "AttentionConfig", "attention_configs", "schedule_attention"]
 

@@ -15,7 +15,7 @@ from assay.cpu.attention.products import most_rows, multiply
 from assay.cpu.attention.ranges import Range, has_index_mask, highest
 from assay.cpu.product import step_of
 from assay.cpu.rows import emit_subroutine
-from assay.cpu.task import TASK_COST, Machine, Phase, PhaseBuilder, Scope
+from assay.cpu.task import TASK_COST, PhaseBuilder, Scope
 from assay.cpu.tile import Sums, lanes_of, pack_panel
 from assay.cpu.transpose import WIDEST
 from assay.ir.dtypes import DType
@@ -26,6 +26,7 @@ from assay.kernels.stage import Stage
 from assay.loops.code import Operand, Value
 from assay.loops.combine import Combiner
 from assay.loops.elementwise import apply
+from assay.loops.phase import Machine, Phase
 from assay.ops import FUNCTIONS, Elementwise
 
 _MOST_UNIFORM_NODES = 6

@@ -11,8 +11,8 @@ from assay.cpu.convolution.weights import WeightsConfig
 from assay.cpu.convolution.weights_depthwise import DepthwiseWeightsConfig
 from assay.cpu.convolution.weights_winograd import WinogradWeightsConfig
 from assay.cpu.convolution.winograd import WinogradConfig
-from assay.cpu.task import Machine
 from assay.kernels.convolution import Geometry
+from assay.loops.phase import Machine
 
 ALGORITHMS: tuple[type[ConvConfig], ...] = (
     DirectConfig,

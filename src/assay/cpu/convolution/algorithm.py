@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import ClassVar, Self
 
-from assay.cpu.task import Machine, Phase
 from assay.kernels.convolution import Geometry
+from assay.loops.phase import Machine, Phase
 
 
 class ConvConfig:

@@ -10,7 +10,7 @@ from assay.cpu.convolution.algorithm import ConvConfig
 from assay.cpu.convolution.depthwise import DepthwiseConfig
 from assay.cpu.convolution.direct import DirectConfig
 from assay.cpu.rows import rows_configs, schedule_rows
-from assay.cpu.task import Machine, Phase, PhaseBuilder
+from assay.cpu.task import PhaseBuilder
 from assay.ir.dtypes import I64, U8
 from assay.ir.size import Dim, Symbol, ceil_divide, estimate, substitute
 from assay.kernels.chain import Link
@@ -18,6 +18,7 @@ from assay.kernels.convolution import Geometry, geometry
 from assay.kernels.expr import Buffer, extent, new_axis
 from assay.kernels.kernel import Kernel
 from assay.loops.code import Value
+from assay.loops.phase import Machine, Phase
 
 # Rows of the last result: in a task, and in each of its bands.
 STRIP, BAND = Symbol("_strip"), Symbol("_band")

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from assay.cpu.blocks import step_of
-from assay.cpu.prepared import Prepared
 from assay.cpu.rows import rows_configs, schedule_rows
-from assay.cpu.task import Argument, Machine, Phase, Scope
+from assay.cpu.task import Scope
 from assay.ir.size import Dim, Shape, Symbol, substitute, symbols
 from assay.kernels.expr import Element, dense_element, extent, points
 from assay.kernels.kernel import Kernel
+from assay.kernels.prepared import Prepared
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
+from assay.loops.phase import Argument, Machine, Phase
 
 _CYCLES_TO_COPY = 0.7  # for each element, with the transposing and the way to memory and back
 

@@ -11,11 +11,12 @@ from assay.cpu.convolution.algorithm import ConvConfig
 from assay.cpu.convolution.depthwise_loops import DepthwiseLoops, Layout
 from assay.cpu.convolution.depthwise_planes import PlaneLoops, has_dense_rows
 from assay.cpu.convolution.depthwise_rows import image_bytes
-from assay.cpu.task import CACHE_LINE, Machine, Phase
+from assay.cpu.task import CACHE_LINE
 from assay.cpu.tile import DEEPEST_BLOCK, lanes_of
 from assay.ir.size import coefficient, product, substitute
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import Hints, extent, points
+from assay.loops.phase import Machine, Phase
 
 _MOST_PIXELS = 8
 _BYTES_IN_A_CYCLE = 10  # from beyond the level 2 cache

@@ -16,7 +16,7 @@ from assay.cpu.finish import suits_registers, with_product
 from assay.cpu.nest import emit_stage
 from assay.cpu.rows import emit_subroutine
 from assay.cpu.sweep import sweep_tail, sweep_whole
-from assay.cpu.task import CACHE_LINE, Machine, Phase
+from assay.cpu.task import CACHE_LINE
 from assay.cpu.tile import lanes_of
 from assay.cpu.vectorise import plan_stage
 from assay.ir.dtypes import U64
@@ -25,6 +25,7 @@ from assay.kernels.convolution import Geometry
 from assay.kernels.expr import Buffer, Element, extent, new_axis, points
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
+from assay.loops.phase import Machine, Phase
 
 _CACHES_TO_BE_FAR = 16  # smaller images stay in the last cache, where prefetching only costs
 _MOST_PREFETCHED = 4  # input pixels for each result; with larger strides many are never read

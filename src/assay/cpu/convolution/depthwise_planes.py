@@ -8,7 +8,6 @@ from assay.cpu.blocks import step_of
 from assay.cpu.convolution.depthwise_rows import RowLoops, taps_together
 from assay.cpu.finish import with_product
 from assay.cpu.nest import emit_stage
-from assay.cpu.task import Machine, Phase
 from assay.cpu.tile import lanes_of
 from assay.cpu.vectorise import plan_stage
 from assay.ir.dtypes import I32
@@ -16,6 +15,7 @@ from assay.ir.size import Symbol, substitute
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import Buffer, Element, extent, new_axis
 from assay.loops.code import Value
+from assay.loops.phase import Machine, Phase
 
 _COLUMN, _COLUMNS = Symbol("_column"), Symbol("_columns")
 

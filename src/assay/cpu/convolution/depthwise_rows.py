@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from assay.cpu.blocks import step_of
-from assay.cpu.task import TASK_COST, Machine, Phase, PhaseBuilder
+from assay.cpu.task import TASK_COST, PhaseBuilder
 from assay.ir.size import Dim, Symbol, ceil_divide, product
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import Element, Hints, extent, points
 from assay.loops.code import Value
+from assay.loops.phase import Machine, Phase
 
 _TASK_COST = TASK_COST // 4  # they wait for memory, and so take longer than their instructions would
 _MOST_TAPS_TOGETHER = 7  # of the last direction, in one turn of a loop

@@ -10,10 +10,11 @@ from assay.cpu.convolution.algorithm import ConvConfig
 from assay.cpu.convolution.problem import Problem, tile_step_cycles, width_penalty
 from assay.cpu.convolution.table import sign_of
 from assay.cpu.convolution.windows import Windows
-from assay.cpu.task import CACHE_LINE, Machine, Phase
+from assay.cpu.task import CACHE_LINE
 from assay.cpu.tile import tile_shapes
 from assay.ir.dtypes import BOOL
 from assay.kernels.convolution import Geometry
+from assay.loops.phase import Machine, Phase
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,14 @@ from dataclasses import replace
 from assay.cpu.access import Prefetch
 from assay.cpu.finish import with_product
 from assay.cpu.nest import emit_stage
-from assay.cpu.task import Machine, Scope
+from assay.cpu.task import Scope
 from assay.cpu.tile import Sums
 from assay.cpu.vectorise import plan_stage
 from assay.ir.size import Dim, Symbol, coefficient
 from assay.kernels.expr import Buffer, Element, new_axis, points
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
+from assay.loops.phase import Machine
 
 _ROW, _COLUMN = Symbol("_tile_row"), Symbol("_tile_column")
 SHARED_SETS = 2048  # bytes; addresses that are a multiple of this apart compete in the level 1 cache

@@ -10,11 +10,11 @@ from assay.cpu.convolution.problem import Problem
 from assay.cpu.convolution.table import SEGMENTS
 from assay.cpu.convolution.windows import Windows, unroll
 from assay.cpu.sweep import sweep
-from assay.cpu.task import Machine, Phase
 from assay.cpu.tile import Sums
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import Buffer
 from assay.loops.code import Value
+from assay.loops.phase import Machine, Phase
 
 _PANELS_FOR_EACH_COPY = 8  # about so many make a block
 

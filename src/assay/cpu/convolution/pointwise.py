@@ -11,12 +11,12 @@ from assay.cpu.contraction import roles_of, schedule_contraction, tile_configs
 from assay.cpu.convolution.algorithm import ConvConfig
 from assay.cpu.convolution.problem import Problem
 from assay.cpu.finish import with_product
-from assay.cpu.task import Machine, Phase
 from assay.cpu.tile import step_cycles
 from assay.ir.size import coefficient, substitute
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import Apply, Element, Reduction, points
 from assay.kernels.kernel import Kernel
+from assay.loops.phase import Machine, Phase
 from assay.ops import Elementwise
 
 _CALL_CYCLES = 60  # of the tile and of its epilogue

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 
 from assay.cpu.blocks import step_of
 from assay.cpu.finish import suits_registers, with_product
-from assay.cpu.task import Machine
 from assay.cpu.tile import DEEPEST_BLOCK, lanes_of, step_cycles, tile_shapes
 from assay.ir.size import (
     Dim,
@@ -22,6 +21,7 @@ from assay.ir.size import (
 )
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import extent, new_axis, points
+from assay.loops.phase import Machine
 
 _FEW_CHANNELS = 8  # below this, a run of them is over too soon to pay for finding it
 BYTES_IN_A_CYCLE = 10  # from beyond the level 2 cache

@@ -18,12 +18,13 @@ from assay.cpu.convolution.problem import even_share
 from assay.cpu.convolution.table import COUNT, FIRST, pixel_runs
 from assay.cpu.convolution.weights_rows import SPARE_ROWS, clear, copy_rows
 from assay.cpu.convolution.weights_sum import Ahead, Block, Box, Terms, address, refusal, round_up, steps_in
-from assay.cpu.task import CACHE_LINE, Machine, Phase, Scope
+from assay.cpu.task import CACHE_LINE, Scope
 from assay.cpu.tile import Sums, step_cycles, tile_shapes
 from assay.ir.size import Symbol
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import Buffer, Element, extent, new_axis, points
 from assay.loops.code import Value
+from assay.loops.phase import Machine, Phase
 
 _FETCHED_BYTES_IN_A_CYCLE = 16
 _UNROLL = 4

@@ -12,12 +12,13 @@ from assay.cpu.convolution.problem import even_share
 from assay.cpu.convolution.table import FIRST, pixel_runs
 from assay.cpu.convolution.weights_rows import SPARE_ROWS, clear, copy_rows
 from assay.cpu.convolution.weights_sum import Ahead, Block, Terms, address, refusal, steps_in
-from assay.cpu.task import CACHE_LINE, Machine, Phase
+from assay.cpu.task import CACHE_LINE
 from assay.ir.dtypes import U64
 from assay.ir.size import Dim, Symbol
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import Buffer, Element, extent, new_axis, points
 from assay.loops.code import Value
+from assay.loops.phase import Machine, Phase
 
 _LONGEST_RUN = 512  # in elements of the image, which bounds both the copies and the rounding error
 _MOST_TAPS, _MOST_VECTORS = 64, 32  # of a block

@@ -15,7 +15,7 @@ from assay.cpu.convolution.problem import even_share
 from assay.cpu.convolution.table import COUNT, FIRST
 from assay.cpu.finish import with_product
 from assay.cpu.rows import emit_subroutine, rows_configs, schedule_rows
-from assay.cpu.task import CACHE_LINE, Machine, Phase, PhaseBuilder, Scope
+from assay.cpu.task import CACHE_LINE, PhaseBuilder, Scope
 from assay.cpu.tile import lanes_of
 from assay.ir.dtypes import BOOL, U64
 from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product, substitute
@@ -24,6 +24,7 @@ from assay.kernels.expr import Buffer, Element, Reduction, dense_element, extent
 from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
+from assay.loops.phase import Machine, Phase
 
 Box = dict[Symbol, int]  # how far a block reaches along some axes, outermost first
 

@@ -29,14 +29,15 @@ from assay.cpu.convolution.winograd_transforms import (
     transform_line,
     transforms,
 )
-from assay.cpu.task import CACHE_LINE, Machine, Phase, Scope
+from assay.cpu.task import CACHE_LINE, Scope
 from assay.cpu.tile import Sums, tile_shapes
 from assay.ir.dtypes import U64
-from assay.ir.size import Symbol, ceil_divide, product
+from assay.ir.size import ceil_divide, product
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import Buffer, extent
 from assay.loops.builder import Variable
 from assay.loops.code import Value
+from assay.loops.phase import Machine, Phase
 
 _SIZES = 2, 4
 _UNROLL = 4

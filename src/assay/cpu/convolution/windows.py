@@ -11,12 +11,13 @@ from assay.cpu.convolution.problem import BYTES_IN_A_CYCLE, Problem, shared_even
 from assay.cpu.convolution.table import COUNT, FIRST, OFFSET, SEGMENT, SEGMENTS, Table, pixel_runs
 from assay.cpu.finish import with_product
 from assay.cpu.rows import emit_subroutine
-from assay.cpu.task import CACHE_LINE, Phase, PhaseBuilder, Scope
+from assay.cpu.task import CACHE_LINE, PhaseBuilder, Scope
 from assay.cpu.tile import Sums, step_cycles
 from assay.ir.dtypes import I64
 from assay.ir.size import Dim, Symbol, ceil_divide, coefficient, product, substitute
 from assay.kernels.expr import Buffer, Element, extent, new_axis
 from assay.loops.code import Value
+from assay.loops.phase import Phase
 
 _COLUMN, _COLUMNS, _PLACE, _LENGTH = map(Symbol, ("_column", "_columns", "_place", "_length"))
 _UNROLL, _LONGEST_WRITTEN_OUT = 8, 12

@@ -12,11 +12,12 @@ from assay.cpu.convolution.winograd_loops import Blocking, Operands, WinogradLoo
 from assay.cpu.convolution.winograd_taps import PIECE, Taps, keeps_taps
 from assay.cpu.convolution.winograd_transforms import TAPS
 from assay.cpu.convolution.winograd_weights import Weights
-from assay.cpu.task import TASK_COST, Machine, Phase
+from assay.cpu.task import TASK_COST
 from assay.cpu.tile import lanes_of, step_cycles, tile_shapes
 from assay.ir.size import product, substitute
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import extent, points
+from assay.loops.phase import Machine, Phase
 
 _SIZES = 2, 4
 _SHAPES_FOR_EACH_SIZE = 2

@@ -27,7 +27,7 @@ from assay.cpu.convolution.winograd_transforms import (
 from assay.cpu.convolution.winograd_weights import Weights
 from assay.cpu.finish import with_product
 from assay.cpu.rows import emit_subroutine
-from assay.cpu.task import CACHE_LINE, Machine, Phase, PhaseBuilder
+from assay.cpu.task import CACHE_LINE, PhaseBuilder
 from assay.cpu.tile import DEEPEST_BLOCK, Sums
 from assay.ir.dtypes import U64
 from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product
@@ -35,6 +35,7 @@ from assay.kernels.convolution import Geometry
 from assay.kernels.expr import Buffer, Element, extent, new_axis
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
+from assay.loops.phase import Machine, Phase
 
 _UNROLL = 4
 _MORE_TILES, _ROW, _COLUMN = map(Symbol, ("_more_tiles", "_row", "_column"))

@@ -13,14 +13,14 @@ import numpy as np
 
 from assay.cpu.convolution.dense_copies import constant_layout
 from assay.cpu.convolution.winograd_transforms import TAPS, evaluated, transforms
-from assay.cpu.prepared import Panels
-from assay.cpu.task import Machine, Phase
 from assay.cpu.tile import lanes_of
 from assay.ir.size import Shape
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import points
+from assay.kernels.prepared import Panels
 from assay.loops.builder import Builder
 from assay.loops.code import Value
+from assay.loops.phase import Machine, Phase
 
 _MOST_ADDED_BYTES = 2 << 20  # to one layer's weights, by storing them transformed
 # Channels at once. More would leave the level 1 cache, and fewer not pay for setting the sums aside.

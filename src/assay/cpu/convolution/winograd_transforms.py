@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from assay.cpu.prepared import Panels, aligned_zeros
 from assay.cpu.sweep import sweep
 from assay.cpu.tile import lanes_of
 from assay.ir.dtypes import DType
 from assay.ir.graph import Array
+from assay.kernels.prepared import Panels, aligned_zeros
 from assay.loops.builder import Builder
 from assay.loops.code import Value
 

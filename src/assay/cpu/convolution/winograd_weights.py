@@ -11,12 +11,13 @@ from assay.cpu.convolution.winograd_transforms import (
     evaluated,
     transforms,
 )
-from assay.cpu.task import Argument, Machine, Phase, PhaseBuilder
+from assay.cpu.task import PhaseBuilder
 from assay.cpu.tile import lanes_of
 from assay.ir.dtypes import I64
 from assay.ir.size import Dim, ceil_divide, product
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import Buffer, extent
+from assay.loops.phase import Argument, Machine, Phase
 
 
 class Weights:

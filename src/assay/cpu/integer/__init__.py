@@ -9,12 +9,12 @@ from assay.cpu.integer.blocks import Blocks, Roles
 from assay.cpu.integer.forms import Form, forms_for
 from assay.cpu.integer.tile import IntegerConfig, tiles_that_fit
 from assay.cpu.rows import rows_configs, schedule_rows
-from assay.cpu.task import Machine, Phase
 from assay.ir.size import ceil_divide, coefficient, dense_strides, dot, estimate, product, symbols
 from assay.kernels.expr import Apply, Buffer, Element, Expr, extent, points
 from assay.kernels.integer import IntegerProduct
 from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage
+from assay.loops.phase import Machine, Phase
 from assay.ops import Convert
 
 __all__ = ["IntegerConfig", "integer_configs", "schedule_integer"]

@@ -10,7 +10,7 @@ from assay.cpu.integer.tile import IntegerConfig, integer_tile
 from assay.cpu.integer.weights import BytePanels
 from assay.cpu.product import even_share
 from assay.cpu.rows import emit_subroutine
-from assay.cpu.task import CACHE_LINE, TASK_COST, Machine, Phase, PhaseBuilder, Scope
+from assay.cpu.task import CACHE_LINE, TASK_COST, PhaseBuilder, Scope
 from assay.ir.dtypes import I32, I64
 from assay.ir.size import (
     Dim,
@@ -26,6 +26,7 @@ from assay.ir.size import (
 from assay.kernels.expr import Buffer, Element, extent, new_axis, points
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
+from assay.loops.phase import Machine, Phase
 
 _TASKS_FOR_EACH_THREAD = 6
 _LEAST_TILES = 8  # of rows in a task, so that its weights are read from the nearer caches

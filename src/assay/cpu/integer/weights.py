@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from assay.cpu.integer.forms import Form
-from assay.cpu.prepared import Prepared, aligned_zeros
 from assay.cpu.task import CACHE_LINE
 from assay.ir.graph import Array
+from assay.kernels.prepared import Prepared, aligned_zeros
 from assay.ops.integer_matmul import may_overflow
 
 

@@ -13,12 +13,13 @@ from assay.cpu.order.selection import select_in_rows
 from assay.cpu.order.short_rows import axis_for_lanes, sort_short_rows
 from assay.cpu.order.whole_rows import sort_rows
 from assay.cpu.rows import rows_configs, schedule_rows
-from assay.cpu.task import CACHE_LINE, Machine, Phase
+from assay.cpu.task import CACHE_LINE
 from assay.ir.dtypes import I64
 from assay.ir.size import Symbol, coefficient, estimate, symbols
 from assay.kernels.expr import Element, dense_element, points
 from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage, tidy
+from assay.loops.phase import Machine, Phase
 
 _ROWS_FOR_A_THREAD = 4  # with so many, whole rows keep the threads evenly busy
 _LEAST_SHARE_LEFT_OUT = 8  # a selection pays if it wants at most one element in so many

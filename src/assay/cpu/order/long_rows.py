@@ -13,12 +13,13 @@ from assay.cpu.order.items import Coder, Packing, low_bits, to_key
 from assay.cpu.order.job import Job
 from assay.cpu.order.quicksort import Sorter, is_ordered
 from assay.cpu.order.whole_rows import holds_items
-from assay.cpu.task import INDEX, Phase, PhaseBuilder
+from assay.cpu.task import INDEX, PhaseBuilder
 from assay.ir.dtypes import BOOL, I64, U64, DType
 from assay.ir.size import Dim, Symbol
 from assay.kernels.expr import Buffer
 from assay.loops.builder import Builder
 from assay.loops.code import POINTER, Function, Operand, Type, Value
+from assay.loops.phase import Phase
 from assay.target import Target
 
 _SAMPLES_IN_BUCKET = 32

@@ -6,12 +6,13 @@ import numpy as np
 
 from assay.cpu.order.job import Job, Line
 from assay.cpu.order.quicksort import each_vector
-from assay.cpu.task import Phase, PhaseBuilder
+from assay.cpu.task import PhaseBuilder
 from assay.ir.dtypes import I64, U8
 from assay.ir.size import Symbol
 from assay.kernels.expr import Buffer
 from assay.loops.builder import Variable
 from assay.loops.code import Value
+from assay.loops.phase import Phase
 from assay.target import Target
 
 CHUNK = 1 << 16

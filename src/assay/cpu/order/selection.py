@@ -9,10 +9,11 @@ from __future__ import annotations
 from assay.cpu.order.items import Coder, key_dtype, low_bits, position_bits, to_key
 from assay.cpu.order.job import Job, Line, dense, step
 from assay.cpu.order.nonzero import each_bit
-from assay.cpu.task import Phase, PhaseBuilder
+from assay.cpu.task import PhaseBuilder
 from assay.ir.dtypes import I64, U64
 from assay.ir.size import ceil_divide
 from assay.loops.code import Value
+from assay.loops.phase import Phase
 
 _GROUPS_FOR_EACH_RESULT = 2
 _VECTORS_AT_ONCE = 4

@@ -7,12 +7,13 @@ from assay.cpu.order.items import from_key, key_dtype, to_key
 from assay.cpu.order.job import ELEMENTS_IN_TASK, Job
 from assay.cpu.order.network import comparators, sort_each_lane
 from assay.cpu.sweep import sweep
-from assay.cpu.task import Machine, Phase, PhaseBuilder
+from assay.cpu.task import PhaseBuilder
 from assay.ir.dtypes import I64
 from assay.ir.size import Symbol, ceil_divide, coefficient, product
 from assay.kernels.expr import extent, points
 from assay.loops.builder import Builder
 from assay.loops.code import Value
+from assay.loops.phase import Machine, Phase
 
 _LONGEST_WITH_GAPS = 15  # a longer row is quicker to sort within vectors than to gather
 _LONGEST = {"sort": 32, "argsort": 16, "top_k": 16}  # these keep the code small

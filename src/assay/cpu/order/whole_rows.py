@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from assay.cpu.order.items import Coder
 from assay.cpu.order.job import Job, step
-from assay.cpu.task import Phase, PhaseBuilder
+from assay.cpu.task import PhaseBuilder
+from assay.loops.phase import Phase
 
 
 def holds_items(job: Job, coder: Coder) -> bool:

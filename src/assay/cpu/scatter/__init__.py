@@ -10,8 +10,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from assay.cpu.scatter.tasks import ScatterConfig, schedule_scatter
-from assay.cpu.task import Machine
 from assay.kernels.kernel import Kernel
+from assay.loops.phase import Machine
 
 __all__ = ["LONGEST_TILE", "ScatterConfig", "scatter_configs", "schedule_scatter"]
 

@@ -11,7 +11,7 @@ from assay.cpu.rows import emit_subroutine
 from assay.cpu.scatter.layout import Layout, count, longest, restricted
 from assay.cpu.scatter.sharing import PARTS, Cuts, Sharing
 from assay.cpu.scatter.updates import combined
-from assay.cpu.task import CACHE_LINE, Machine, Phase, PhaseBuilder, Scope
+from assay.cpu.task import CACHE_LINE, PhaseBuilder, Scope
 from assay.ir.dtypes import I64
 from assay.ir.size import Dim, Symbol, ceil_divide, coefficient, dense_strides, dot, substitute
 from assay.kernels.expr import (
@@ -25,6 +25,7 @@ from assay.kernels.expr import (
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
 from assay.loops.combine import identity
+from assay.loops.phase import Machine, Phase
 
 TABLE, PART = Symbol("_table"), Symbol("_part")  # the address of a task's table, and the number of its part
 

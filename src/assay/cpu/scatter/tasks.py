@@ -12,7 +12,7 @@ from assay.cpu.scatter.layout import Layout, count, is_at_most, lay_out, restric
 from assay.cpu.scatter.sharing import Cuts, Sharing, may_split, share
 from assay.cpu.scatter.tables import PART, TABLE, Tables
 from assay.cpu.scatter.updates import Order, Updates, streams_of
-from assay.cpu.task import Machine, Phase, PhaseBuilder, Scope
+from assay.cpu.task import PhaseBuilder, Scope
 from assay.cpu.vectorise import plan_stage
 from assay.ir.size import Dim, Symbol, estimate, substitute
 from assay.kernels.expr import (
@@ -28,6 +28,7 @@ from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage
 from assay.loops.code import ADDRESS, Value
 from assay.loops.combine import Combiner
+from assay.loops.phase import Machine, Phase
 from assay.ops import Convert
 
 _FIRST, _COUNT = Symbol("_first"), Symbol("_count")  # the steps of the current tile

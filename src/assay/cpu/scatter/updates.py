@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from assay.cpu.nest import emit_stage, emit_value
-from assay.cpu.task import CACHE_LINE, Machine, Scope
+from assay.cpu.task import CACHE_LINE, Scope
 from assay.cpu.vectorise import Plan, plan_stage
 from assay.ir.dtypes import BOOL, I64, U16, U64
 from assay.ir.size import Dim, Symbol, coefficient, symbols
@@ -16,6 +16,7 @@ from assay.kernels.expr import Apply, Element, Expr, Index, Reduction, Scattered
 from assay.kernels.stage import Stage, merge_axes
 from assay.loops.code import Value
 from assay.loops.combine import FUNCTION_OF, Combiner
+from assay.loops.phase import Machine
 from assay.ops import Elementwise
 
 _UPDATES_AHEAD = 64  # enough to cover a miss in the last cache

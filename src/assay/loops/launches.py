@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 
-from assay.cpu.prepared import Prepared
-from assay.cpu.task import Argument, Phase
 from assay.ir.dtypes import U8
 from assay.ir.size import Dim, Symbol, substitute
 from assay.kernels.distinct import Distinct, Use
 from assay.kernels.expr import Buffer, Element
+from assay.kernels.prepared import Prepared
 from assay.kernels.steps import CallPython, Launch, Program, Step, map_blocks
+from assay.loops.phase import Argument, Phase
 
 # A kernel's phases, or a Python function of its buffers' addresses and its sizes that stands in for it.
 Implementation = Sequence[Phase] | Callable[..., None]
