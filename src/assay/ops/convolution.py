@@ -63,7 +63,7 @@ class Conv(Op):
         return result.reshape(len(x), *shape, outputs).astype(inputs[0].dtype, copy=False)
 
     def _images_in_a_block(self, result: Array, w: Array) -> int:
-        """For `_by_window`, or 0 if that does not pay. It would multiply an infinite weight by the padding."""
+        """For `_by_window`, or 0 if that does not pay. It would multiply infinite weights by the padding."""
         windows = math.prod(result.shape[1:-2]) * math.prod(w.shape[:-2])
         suits = self.groups == 1 and math.prod(w.shape[:-3]) > 1 and w.dtype.kind == "f" and w.size <= _BLOCK
         return _BLOCK // windows if suits and windows and np.isfinite(w).all() else 0
