@@ -183,6 +183,7 @@ class Function:
     result: Type | None = None
     body: Block | None = None
     arguments: tuple[Value, ...] = ()
+    threads: int = 0  # in each block, if it is a GPU kernel
 
 
 def walk(block: Block) -> Iterator[Statement]:

@@ -1,0 +1,1 @@
+"""What runs GPU code: a simulator, and NVIDIA's driver."""
