@@ -12,8 +12,8 @@ from assay.ir.dtypes import I64, U64
 from assay.ir.size import Symbol
 from assay.kernels.expr import Apply, Element, Expr, Literal, Padded, Pick, Search, extent
 from assay.loops.code import Value
+from assay.loops.combine import is_before
 from assay.loops.conversion import register_dtype
-from assay.loops.elementwise import apply
 from assay.ops import Elementwise
 
 _MOST_SINGLE_LOADS = 4  # wider vectors have a gather instruction that is worth using
@@ -109,10 +109,8 @@ def search(memory: Memory, node: Search, wanted: Sequence[tuple[Point, Value]]) 
             found = place.get()
             entry = memory.load_at(node.body, point, {axis: found + (step - 1)})
             first, second = (entry, value) if node.kind == "left" else (value, entry)
-            is_before = apply(b, "less", dtype, first, second)
-            if dtype.is_float:
-                is_before = is_before | (second.ne(second) & first.eq(first))
-            moves = is_before if node.kind == "left" else ~is_before
+            before = is_before(b, dtype, first, second)
+            moves = before if node.kind == "left" else ~before
             place.set(found + (step & (0 - moves.to(I64))))  # LLVM would make a branch of a select
         length.set(length.get() - step)
     return [place.get() for place in places]

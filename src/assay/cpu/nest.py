@@ -14,7 +14,7 @@ from assay.cpu.lookup import pick, search
 from assay.cpu.sweep import sweep, sweep_tail, sweep_whole
 from assay.cpu.task import Scope
 from assay.cpu.vectorise import Plan, body_cost, copies_that_fit
-from assay.ir.dtypes import I32, I64, U16
+from assay.ir.dtypes import I32, I64
 from assay.ir.size import Dim, Symbol, product, substitute
 from assay.kernels.expr import (
     Apply,
@@ -31,9 +31,8 @@ from assay.kernels.expr import (
 from assay.kernels.stage import Stage, may_reorder
 from assay.loops.code import Value
 from assay.loops.combine import Combiner, ExactTotal, State
-from assay.loops.conversion import convert, register_dtype
-from assay.loops.elementwise import apply
-from assay.ops import Bitcast, Convert, Elementwise
+from assay.loops.elementwise import compute, literal
+from assay.ops import Elementwise
 
 # NumPy's pairwise sum adds this many terms one after another. So do we, and then add the runs exactly.
 _LONGEST_RUN = 16
@@ -140,16 +139,9 @@ class _Nest:
         if isinstance(node, Pick):
             return pick(self.memory, node, point, operands)
         if isinstance(node, Literal):
-            return b.constant(
-                (node.value.view(U16.numpy) if node.dtype.is_half else node.value).item(),
-                register_dtype(node.dtype),
-            )
+            return literal(b, node)
         assert isinstance(node, Apply)
-        if isinstance(node.op, Convert):
-            return convert(b, operands[0], node.args[0].dtype, node.dtype)
-        if isinstance(node.op, Bitcast):
-            return operands[0].view(register_dtype(node.dtype))
-        return apply(b, node.op.function, node.args[-1].dtype, *operands)
+        return compute(b, node, operands)
 
     # Reductions and scans
 

@@ -24,14 +24,13 @@ from assay.kernels.expr import (
     Hints,
     Index,
     Literal,
-    Reduction,
     dense_element,
     is_short,
     new_axis,
     points,
 )
 from assay.kernels.kernel import Kernel
-from assay.kernels.stage import Stage, merge_axes
+from assay.kernels.stage import Stage, merge_axes, with_reduction
 from assay.loops.combine import FUNCTION_OF
 from assay.loops.phase import Machine, Phase
 from assay.ops import Elementwise
@@ -77,7 +76,7 @@ def rows_configs(kernel: Kernel, machine: Machine) -> list[RowsConfig]:
 
 def schedule_rows(kernel: Kernel, machine: Machine, config: RowsConfig) -> list[Phase]:
     machine = replace(machine, vector_bytes=config.vector_bytes)
-    plans = [plan_stage(_with_reduction(s), machine, config.unroll) for s in kernel.stages]
+    plans = [plan_stage(with_reduction(s), machine, config.unroll) for s in kernel.stages]
     tiling = choose_tiling(kernel, plans, machine.hints, config.tile_bytes)
     if tiling.depth == 0:
         return [_one_task(kernel, machine, config)]
@@ -100,18 +99,9 @@ def emit_subroutine(
 ) -> Scope:
     """A stage as a function of its own, within which all that it only reads is fixed."""
     scope = phase.subroutine("stage", symbols)
-    stage = _with_reduction(merge_axes(stage))
+    stage = with_reduction(merge_axes(stage))
     emit_stage(scope, stage, plan_stage(stage, machine, unroll), prefetches)
     return scope
-
-
-def _with_reduction(stage: Stage) -> Stage:
-    """The stage with its reduced axes inside its expression."""
-    if stage.combine is None or stage.scanned:
-        return stage
-    over = tuple(axis for axis in stage.axes if axis in stage.reduced)
-    axes = tuple(axis for axis in stage.axes if axis not in stage.reduced)
-    return Stage(axes, stage.target, Reduction(stage.combine, over, stage.value))
 
 
 def _local_buffers(kernel: Kernel) -> dict[Buffer, Stage]:
@@ -203,7 +193,7 @@ class _Tiles:
         tiled = tiled.with_axes(self.in_tile(stage, step), {rows[-1]: (inner,)} if step else {})
         if not across_rows or stage.combine is None:
             return tiled
-        tiled = _with_reduction(merge_axes(tiled))
+        tiled = with_reduction(merge_axes(tiled))
         combine = Elementwise(FUNCTION_OF[stage.combine])
         return replace(tiled, value=Apply(combine, tiled.target.dtype, tiled.target, tiled.value))
 

@@ -1,26 +1,67 @@
-"""One launch of a GPU kernel: its function, and the buffers and sizes that are its parameters."""
+"""One launch of a GPU kernel: its function, and the buffers and sizes that are its parameters.
+
+A GPU has 32-bit registers, so indices are i32 wherever their bounds are known to allow it, and i64 elsewhere.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from assay.gpu_target import GpuTarget
-from assay.ir.dtypes import I64
-from assay.ir.size import Dim, Symbol
-from assay.loops.code import Type, Value
+from assay.ir.dtypes import I32, I64, UNSIGNED, DType
+from assay.ir.size import Atom, Dim, Symbol, never_negative, quotients, terms
+from assay.loops.code import Operand, Type, Value
 from assay.loops.gpu_builder import GLOBAL, GpuBuilder
 from assay.loops.phase import Argument, Machine, Phase
 from assay.loops.sizes import emit_size
 
+UNBOUNDED = 1 << 63
+_LARGEST_NARROW = 1 << 30  # which leaves an i32 room for the threads past the end of an array
+_LARGEST_TRIED_CHOICE = 3
+
+
+def largest(dim: Dim, bounds: Mapping[Symbol, int]) -> int:
+    """A bound on the magnitude of `dim`, from those of some sizes. With any other it is `UNBOUNDED`."""
+
+    def atom(part: Atom) -> int:
+        if isinstance(part, Symbol):
+            return bounds.get(part, UNBOUNDED) if part.extent is None else largest(part.extent, bounds)
+        most = largest(part.numerator, bounds)
+        if most == UNBOUNDED or not isinstance(part.divisor, int):
+            return most
+        return most // part.divisor + (not never_negative(part.numerator))
+
+    parts = (abs(factor) * math.prod(map(atom, monomial)) for monomial, factor in terms(dim).items())
+    return min(sum(parts), UNBOUNDED)
+
+
+def divide(numerator: Value, divisor: Value) -> Value:
+    """For a numerator that is not negative and a positive divisor: an unsigned division is the quicker."""
+    dtype = numerator.dtype
+    if numerator.constant is not None and divisor.constant:
+        return numerator.builder.constant(numerator.constant // divisor.constant, dtype)
+    if divisor.constant == 1:
+        return numerator
+    return (numerator.to(UNSIGNED[dtype.size]) // divisor.to(UNSIGNED[dtype.size])).to(dtype)
+
 
 class LaunchBuilder:
-    """The function has a parameter for each of the phase's operands. The phase's tasks are its blocks."""
+    """The function has a parameter for each of the phase's operands. The phase's tasks are its blocks.
 
-    def __init__(self, machine: Machine, threads: int) -> None:
+    `choices` are those of the `Phase`. Given here, their bounds are known, so they may be narrow indices.
+    """
+
+    def __init__(self, machine: Machine, threads: int, choices: Mapping[Symbol, Dim] | None = None) -> None:
         assert isinstance(machine.target, GpuTarget)
         self.machine, self.target, self.threads = machine, machine.target, threads
         self.b = GpuBuilder(self.target, "kernel", threads=threads)
         self.operands: dict[Argument, Value] = {}
+        self.choices = dict(choices or {})
+        self.bounds = dict(machine.fixed)  # the check only ever makes them smaller
+        for symbol, rule in self.choices.items():
+            self.bounds[symbol] = max(largest(rule, machine.fixed), _LARGEST_TRIED_CHOICE)
 
     def operand(self, operand: Argument) -> Value:
         """A pointer into global memory, aligned only to one element, or a size."""
@@ -29,19 +70,49 @@ class LaunchBuilder:
             self.operands[operand] = self.b.add_parameter(type)
         return self.operands[operand]
 
-    def size(self, dim: Dim, indices: Mapping[Symbol, Value] | None = None) -> Value:
+    def index_dtype(self, *dims: Dim) -> DType:
+        """I32 if these, and all that they divide, always fit with room to spare. Otherwise I64."""
+        divided = [part for dim in dims for q in quotients(dim) for part in (q.numerator, q.divisor)]
+        return I32 if all(largest(dim, self.bounds) <= _LARGEST_NARROW for dim in (*dims, *divided)) else I64
+
+    def size(self, dim: Dim, indices: Mapping[Symbol, Value] | None = None, dtype: DType = I64) -> Value:
+        """The `indices` may have any integer dtype."""
         known = indices or {}
-        return emit_size(self.b, dim, lambda s: known[s] if s in known else self.operand(s))
+
+        def value_of(symbol: Symbol) -> Value:
+            return (known[symbol] if symbol in known else self.operand(symbol)).to(dtype)
+
+        return emit_size(self.b, dim, value_of, dtype, divide)
+
+    def index(self, dim: Dim, indices: Mapping[Symbol, Value] | None = None) -> Value:
+        """Like `size`, in the `index_dtype` of `dim`."""
+        return self.size(dim, indices, self.index_dtype(dim))
 
     def unflatten(self, flat: Value, extents: Sequence[Dim]) -> list[Value]:
-        """The indices, outermost first, of a position in a grid."""
+        """The indices, outermost first, of a position in a grid. They have the dtype of `flat`."""
         indices = []
         for dim in reversed(extents[1:]):
-            size = self.size(dim)
-            outer = flat // size
-            indices.append(flat - outer * size)
+            size = self.b.maximum(self.size(dim, dtype=flat.dtype), 1)
+            outer = divide(flat, size)
+            indices.append(self.b.constant(0, flat.dtype) if dim == 1 else flat - outer * size)
             flat = outer
         return [flat, *reversed(indices)][: len(extents)]
 
+    @contextmanager
+    def loop(self, start: Operand, stop: Value, step: Operand = 1) -> Iterator[Value]:
+        """Like the builder's loop, with a counter in the dtype of `stop`."""
+        b = self.b
+        first, stride = b.coerce(start, stop.type), b.coerce(step, stop.type)
+        numbers = first.constant, stop.constant, stride.constant
+        if None not in numbers and len(range(*numbers)) == 1:
+            yield first
+            return
+        counter = b.variable(first)
+        with b.repeat():
+            index = counter.get()
+            b.break_if(index >= stop)
+            yield index
+            counter.set(index + stride)
+
     def finish(self, blocks: Dim, choices: Mapping[Symbol, Dim] | None = None) -> Phase:
-        return Phase(self.b.function, tuple(self.operands), blocks, 0, choices or {})
+        return Phase(self.b.function, tuple(self.operands), blocks, 0, {**self.choices, **(choices or {})})

@@ -134,6 +134,15 @@ class Stage:
         return self.with_axes({axis: outer.dim * inner_extent + inner.dim}, {axis: (outer, inner)})
 
 
+def with_reduction(stage: Stage) -> Stage:
+    """The stage with its reduced axes inside its expression."""
+    if stage.combine is None or stage.scanned:
+        return stage
+    over = tuple(axis for axis in stage.axes if axis in stage.reduced)
+    axes = tuple(axis for axis in stage.axes if axis not in stage.reduced)
+    return Stage(axes, stage.target, Reduction(stage.combine, over, stage.value))
+
+
 def may_reorder(kind: str, dtype: DType) -> bool:
     """Whether partial results may be combined in any order.
 

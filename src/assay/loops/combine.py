@@ -17,6 +17,12 @@ FUNCTION_OF = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minim
 State = tuple[Value, ...]
 
 
+def is_before(b: Builder, dtype: DType, first: Value, second: Value) -> Value:
+    """In sorted order, where NaN comes last."""
+    less = apply(b, "less", dtype, first, second)
+    return less | (second.ne(second) & first.eq(first)) if dtype.is_float else less
+
+
 class Combiner:
     """`index_dtype` holds the positions of argmax and argmin."""
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from assay.errors import InternalError
-from assay.ir.dtypes import BF16, BOOL, F16, F32, DType
-from assay.loops.conversion import convert
+from assay.ir.dtypes import BF16, BOOL, F16, F32, U16, DType
+from assay.loops.conversion import convert, register_dtype
 from assay.loops.maths import (
     error_function,
     exact,
@@ -22,8 +22,10 @@ from assay.loops.maths import (
     step_down,
     trigonometric,
 )
+from assay.ops import Bitcast, Convert
 
 if TYPE_CHECKING:
+    from assay.kernels.expr import Apply, Literal
     from assay.loops.builder import Builder
     from assay.loops.code import Value
 
@@ -70,6 +72,19 @@ _ON_HALF_BITS: Functions = {
     "copysign": lambda x, y: (x & 0x7FFF) | (y & 0x8000),
     "signbit": lambda x: x >= 0x8000,
 }
+
+
+def literal(b: Builder, node: Literal) -> Value:
+    bits = node.value.view(U16.numpy) if node.dtype.is_half else node.value
+    return b.constant(bits.item(), register_dtype(node.dtype))
+
+
+def compute(b: Builder, node: Apply, operands: Sequence[Value]) -> Value:
+    if isinstance(node.op, Convert):
+        return convert(b, operands[0], node.args[0].dtype, node.dtype)
+    if isinstance(node.op, Bitcast):
+        return operands[0].view(register_dtype(node.dtype))
+    return apply(b, node.op.function, node.args[-1].dtype, *operands)
 
 
 def apply(b: Builder, function: str, dtype: DType, *operands: Value) -> Value:

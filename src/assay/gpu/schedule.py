@@ -1,0 +1,35 @@
+"""The way into the GPU back end: a kernel's candidate configs, and the code for one of them."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+from assay.gpu.plain import PlainConfig, schedule_plain
+from assay.kernels.kernel import Kernel
+from assay.loops.phase import Machine, Phase
+
+Config: TypeAlias = PlainConfig
+
+_ALGORITHMS: dict[type, str] = {
+    PlainConfig: "plain",
+}
+
+
+def algorithm_of(config: Config) -> str:
+    return _ALGORITHMS[type(config)]
+
+
+def candidates(kernel: Kernel, machine: Machine) -> list[Config]:
+    """The configs that can run a kernel. The first is the formula's choice."""
+    own: list[Config] = []
+    return [*own, PlainConfig()]
+
+
+def disqualified(kernel: Kernel, machine: Machine) -> list[tuple[str, str]]:
+    """The algorithms for this kind of kernel that can't do this one, each with the reason."""
+    return []
+
+
+def schedule(kernel: Kernel, machine: Machine, config: Config) -> list[Phase]:
+    """The phases run one after another. Buffers that are not the kernel's own pass results between them."""
+    return schedule_plain(kernel, machine)
