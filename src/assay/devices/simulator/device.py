@@ -1,0 +1,116 @@
+"""The simulator as a `Device`. Its queue is always empty: each call does its work at once."""
+
+from __future__ import annotations
+
+import pickle
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from assay.devices.device import DeviceFault
+from assay.devices.simulator.bytecode import Bytecode
+from assay.devices.simulator.launch import LoadedKernel
+from assay.devices.simulator.memory import Memory
+from assay.devices.simulator.native import SCHEDULER, native_code
+from assay.devices.simulator.translate import translate
+from assay.gpu_target import GpuTarget
+from assay.ir.graph import Array
+from assay.loops.code import Function
+
+
+class Simulator:
+    """The seed decides the order of blocks, warps and threads, which is the same for equal launches."""
+
+    kind = "gpu-sim"
+
+    def __init__(self, target: GpuTarget, seed: int = 0) -> None:
+        self.target, self.seed, self.memory = target, seed, Memory()
+        self.name, self.model = f"gpu-sim:{target.name}:{seed}", f"a simulated {target.name}"
+
+    def compile(self, functions: Sequence[Function]) -> bytes:
+        return pickle.dumps({function.name: translate(function, self.target.warp) for function in functions})
+
+    def load(self, code: bytes) -> Module:
+        return Module(self, pickle.loads(code))
+
+    def allocate(self, size: int) -> int:
+        return self.memory.allocate(size)
+
+    def free(self, address: int) -> None:
+        self.memory.free(address)
+
+    def copy_in(self, address: int, source: Array) -> None:
+        self.memory.view(address, source.nbytes)[:] = source.reshape(-1).view(np.uint8)
+
+    def copy_out(self, target: Array, address: int) -> None:
+        target.reshape(-1).view(np.uint8)[:] = self.memory.view(address, target.nbytes)
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        self.memory.view(target, size)[:] = self.memory.view(source, size)
+
+    def fill(self, address: int, byte: int, size: int) -> None:
+        self.memory.view(address, size)[:] = byte
+
+    def synchronise(self) -> None:
+        pass
+
+    def time(self, work: Callable[[], None]) -> float:
+        """The simulation's own time, which says nothing about a GPU's."""
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
+
+    def stream(self) -> int:
+        return 0
+
+
+class Module:
+    def __init__(self, device: Simulator, kernels: dict[str, Bytecode]) -> None:
+        native = native_code(device.target.warp)
+        native.addresses([SCHEDULER, *(key for code in kernels.values() for key in code.keys)])
+        self._device = device
+        self._kernels = {name: LoadedKernel(name, code, native) for name, code in kernels.items()}
+
+    def launch(self, name: str, blocks: int, threads: int, arguments: Sequence[int]) -> None:
+        """It refuses what a driver would."""
+        device, kernel = self._device, self._kernels.get(name)
+        if kernel is None:
+            raise DeviceFault(f"the module has no kernel called {name}")
+        most, room = device.target.most_threads, device.target.shared_bytes
+        if not 0 < blocks < 1 << 31:
+            raise DeviceFault(f"{name} can't be launched with {blocks} blocks")
+        if threads != kernel.code.threads:
+            raise DeviceFault(f"{name} is made for blocks of {kernel.code.threads} threads, not {threads}")
+        if not 0 < threads <= most:
+            raise DeviceFault(f"{name} has blocks of {threads} threads, and they may have 1 to {most}")
+        if kernel.shared_bytes > room:
+            raise DeviceFault(
+                f"{name} needs {kernel.shared_bytes} bytes of shared memory; a block has {room}"
+            )
+        kernel.launch(device.memory, blocks, arguments, device.seed)
+
+
+def run_kernel(
+    function: Function, target: GpuTarget, blocks: int, *arguments: Array | int, seed: int = 0, skew: int = 0
+) -> None:
+    """Runs one kernel on copies of the arrays, in C order, and copies the writable ones back.
+
+    Each copy starts `skew` elements past an aligned address. An array that is passed twice has one copy.
+    """
+    device = Simulator(target, seed)
+    module = device.load(device.compile([function]))
+    arrays = {id(x): x for x in arguments if isinstance(x, np.ndarray)}
+    addresses = {key: device.memory.allocate(x.nbytes, skew * x.itemsize) for key, x in arrays.items()}
+    copies = {
+        key: device.memory.view(addresses[key], x.nbytes).view(x.dtype).reshape(x.shape)
+        for key, x in arrays.items()
+    }
+    for key, x in arrays.items():
+        copies[key][...] = x
+    if blocks:
+        words = [addresses[id(x)] if isinstance(x, np.ndarray) else x for x in arguments]
+        module.launch(function.name, blocks, function.threads, words)
+    for key, x in arrays.items():
+        if x.flags.writeable:
+            x[...] = copies[key]

@@ -1,0 +1,127 @@
+"""Lays out the memory of one launch, and runs it."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import random
+from collections.abc import Sequence
+
+import numpy as np
+
+from assay.devices.device import ALIGNMENT, DeviceFault
+from assay.devices.simulator.bytecode import Bytecode
+from assay.devices.simulator.faults import report
+from assay.devices.simulator.memory import POISON, Memory, aligned_bytes
+from assay.devices.simulator.native import SCHEDULER, NativeCode
+from assay.devices.simulator.state import BLOCK, CELL_WORDS, LAUNCH, REGION, pointer_into
+from assay.ir.graph import Array
+from assay.loops.gpu_builder import SPACES
+
+_RESIDENT_BLOCKS = 3  # enough for blocks to meet, and few enough for their registers to stay in cache
+_ARRAY_ALIGNMENT = 16
+_RUN = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+def _address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def _shadow_bytes(space: str, size: int, unit: int) -> int:
+    return -(-(size + _ARRAY_ALIGNMENT) // unit) * 8 * CELL_WORDS[space]
+
+
+class LoadedKernel:
+    def __init__(self, name: str, code: Bytecode, native: NativeCode) -> None:
+        self.name, self.code, self.width = name, code, native.width
+        addresses = native.addresses([SCHEDULER, *code.keys])
+        self._native, self._run = native, _RUN(addresses[SCHEDULER])
+        self._words = code.words.copy()
+        self._words[code.starts] = np.array([addresses[key] for key in code.keys])[code.words[code.starts]]
+
+        self._regions = np.zeros(len(code.regions) + 1, REGION)
+        self._tables: list[Array] = []
+        self._sizes = {"shared": 0, "private": 0, "shadow": 0}
+        for number, region in enumerate(code.regions):
+            base, shadow = self._sizes.get(region.space, 0), self._sizes["shadow"]
+            if region.space == "constant":
+                self._tables.append(np.frombuffer(region.data, np.uint8))
+                base = _address(self._tables[-1])
+            elif region.space != "global":
+                self._sizes[region.space] += region.size + -region.size % _ARRAY_ALIGNMENT
+            if region.space == "shared":
+                self._sizes["shadow"] += _shadow_bytes("shared", region.size, region.unit)
+            grain = region.unit.bit_length() - 1
+            self._regions[number] = SPACES.index(region.space), base, 0, region.size, shadow, grain
+
+    @property
+    def shared_bytes(self) -> int:
+        return self._sizes["shared"]
+
+    def launch(self, memory: Memory, blocks: int, arguments: Sequence[int], seed: int) -> None:
+        code = self.code
+        if len(arguments) != len(code.parameters):
+            raise DeviceFault(f"{self.name} takes {len(code.parameters)} arguments, not {len(arguments)}")
+        regions, words, kept = self._bind(memory, arguments)
+        warps = -(-code.threads // self.width)
+        residents = self._residents(min(blocks, _RESIDENT_BLOCKS), warps, kept)
+        ready = np.empty(len(residents) * warps, np.int64)
+        chance, entry = random.Random(seed), _address(self._words)
+        stride = chance.randrange(1, blocks + 1)
+        while math.gcd(stride, blocks) > 1:
+            stride += 1
+        settings = {
+            **{"random": chance.getrandbits(63), "position": chance.randrange(blocks), "stride": stride},
+            **{"blocks": blocks, "threads": code.threads, "warps": warps, "warp_bytes": code.warp_bytes},
+            **{"private_bytes": self._sizes["private"], "entry": entry, "body": entry + 8 * code.body},
+            **{"arguments": _address(words), "regions": _address(regions), "region_count": len(code.regions)},
+            **{"residents": _address(residents), "resident_count": len(residents), "ready": _address(ready)},
+        }
+        names = LAUNCH.names or ()
+        launch = np.array([tuple(settings.get(name, 0) for name in names)], LAUNCH)
+        while True:
+            self._run(_address(launch))
+            state = dict(zip(names, launch.item(), strict=True))
+            if state["fault"]:
+                raise report(self.name, code, entry, state, regions)
+            if not state["ready_count"]:
+                return
+
+    def _bind(self, memory: Memory, arguments: Sequence[int]) -> tuple[Array, Array, list[object]]:
+        """The regions, the arguments as the kernel sees them, and what must live as long as they do."""
+        regions, words = self._regions.copy(), [int(argument) % (1 << 64) for argument in arguments]
+        kept: list[object] = []
+        sharers: dict[tuple[int, int, int], list[int]] = {}
+        for position, number in enumerate(self.code.parameters):
+            if number is not None:
+                buffer = memory.find(words[position])
+                start, size = (buffer.start, len(buffer.data)) if buffer else (words[position], 0)
+                low = start % ALIGNMENT
+                sharers.setdefault((start - low if buffer else 0, low, low + size), []).append(number)
+                words[position] = pointer_into(number, low + words[position] - start)
+                kept.append(buffer)
+        # Arguments in one allocation may overlap, so they have one shadow.
+        for (base, low, high), numbers in sharers.items():
+            uses = [self.code.regions[number] for number in numbers]
+            unit, shadow = min(region.unit for region in uses), 0
+            if any(region.is_written for region in uses):
+                cells = aligned_bytes(_shadow_bytes("global", high, unit), 0, may_exceed_memory=True)
+                shadow = _address(cells)
+                kept.append(cells)
+            for number in numbers:
+                regions[number] = SPACES.index("global"), base, low, high, shadow, unit.bit_length() - 1
+        return regions, np.array(words, np.uint64), kept
+
+    def _residents(self, count: int, warps: int, kept: list[object]) -> Array:
+        sizes = {
+            "warps": warps * self.code.warp_bytes,
+            "private": warps * self.width * self._sizes["private"],
+            "shared": self._sizes["shared"],
+            "shadow": self._sizes["shadow"],
+        }
+        residents = np.zeros(count, BLOCK)
+        for part, size in sizes.items():
+            if size:
+                kept.append(room := aligned_bytes(count * size, 0 if part == "shadow" else POISON))
+                residents[part] = range(_address(room), _address(room) + count * size, size)
+        return residents
