@@ -19,7 +19,7 @@ from assay.ops import NativeCall
 from assay.programs.description import Description, Image
 from assay.programs.stored import StoredProgram
 from assay.records import dataclass
-from assay.runtime.load import link
+from assay.runtime.load import Code, link
 from assay.runtime.shared import runtime
 from assay.target import Target, choose_target
 
@@ -57,11 +57,13 @@ def compile_graph(
     threads: int = 0,
     choose: Chooser | None = None,
     cache: bool = True,
+    device: str = "cpu",
 ) -> Compiled:
     """`check` is "first", "always" or "off". `choose` picks among each kernel's candidate configs.
 
     The program uses at most `threads` of the pool's threads; with 0, all of them. Without `cache` it is
-    neither looked up nor stored, for a caller that has a cheaper key than the graph.
+    neither looked up nor stored, for a caller that has a cheaper key than the graph. On a GPU, which `device`
+    names, an array argument may also be a `DeviceArray`, and with one the results are too.
     """
     signature = signature or Signature.plain(graph)
     if check != "off" and any(op.function.reference for _, op in _native_calls(graph)):
@@ -69,7 +71,7 @@ def compile_graph(
             from assay.check.native import with_gates
 
         graph = with_gates(graph, strict, always=check == "always")
-    description = replace(describe(graph, signature, check, tune, threads), choose=choose)
+    description = replace(describe(graph, signature, check, tune, threads, device), choose=choose)
     stored = StoredProgram.find(description, name) if cache else None
     reuse = config.dump_dir() is None  # only a build can be dumped
     told: set[str] = set()  # the program check may build again, and so meet a fault again
@@ -101,8 +103,9 @@ def compile_graph(
             import assay.check.kernel
             import assay.check.selftest.trial  # noqa: F401
             from assay.check.program import CheckedProgram
+            from assay.check.program.on_device import CheckedOnDevice
 
-        checked = CheckedProgram(
+        checked = (CheckedProgram if device == "cpu" else CheckedOnDevice)(
             graph, signature, make_build, name=name, strict=strict, always=check == "always"
         )
         if stored:
@@ -112,12 +115,21 @@ def compile_graph(
     return compiled
 
 
-def describe(graph: Graph, signature: Signature, check: str, tune: bool, threads: int) -> Description:
+def describe(
+    graph: Graph, signature: Signature, check: str, tune: bool, threads: int, device: str = "cpu"
+) -> Description:
     """Reads the settings as they are now."""
-    target, threads = choose_target(host(), config.cpu_name()), runtime().pool.share(threads)
-    return Description(
-        graph, signature, target, threads, check != "off", toolchain(), terms=_terms(tune, target)
-    )
+    target: Target
+    if device == "cpu":
+        target, threads, model = choose_target(host(), config.cpu_name()), runtime().pool.share(threads), ""
+    else:
+        with LOCK:
+            from assay.devices import open_device
+
+        gpu = open_device(device)
+        target, threads, device, model = gpu.target, 1, gpu.name, gpu.model
+    parts = graph, signature, target, threads, check != "off", toolchain()
+    return Description(*parts, terms=_terms(tune, target), device=device, model=model)
 
 
 def _terms(tune: bool, target: Target) -> Terms | None:
@@ -152,7 +164,7 @@ def _link(description: Description, image: Image, cached: bool, is_sound: bool =
 
 def link_image(graph: Graph, image: Image, cached: bool) -> Linked:
     """Of the graph's nodes it needs only the custom ops, and it keeps none."""
-    call = link(graph, image.code)
+    call = link(graph, image.code) if isinstance(image.code, Code) else image.code.link(graph)
     kernels = (*image.kernels, *(_native_summary(*call) for call in _native_calls(graph)))
     parts = call, image.target, tuple, kernels, image.host_calls, image.arena_bytes, cached
     return Linked(*parts, image=image, is_sound=True)

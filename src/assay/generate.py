@@ -8,12 +8,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from assay.cache.notes import GENERATED_FAULTS, Notes
 from assay.check.build import REFERENCE, CandidateSummary
 from assay.check.faults import Fault, Finding, Outcome, Setback
-from assay.cpu.schedule import Config, candidates, disqualified, op_of, schedule
+from assay.cpu.schedule import op_of
 from assay.dump import Dump
 from assay.errors import Location
 from assay.ir.graph import Node, Value
@@ -24,12 +24,17 @@ from assay.kernels.steps import Program, Step, map_blocks
 from assay.llvm import machine as llvm
 from assay.llvm import module
 from assay.llvm.background import Background
+from assay.loops.code import Function
 from assay.loops.launches import Implementation
 from assay.loops.phase import Machine, Phase
 from assay.ops import Reduce
+from assay.schedules import Config, candidates, disqualified, schedule
 from assay.target import Target
 
 if TYPE_CHECKING:
+    from assay.check.kernel import Runner
+    from assay.check.kernel.on_device import OnDevice
+    from assay.devices.device import Device
     from assay.tuning.handover import Handover
     from assay.tuning.selection import Selection
     from assay.tuning.terms import Terms
@@ -38,7 +43,7 @@ if TYPE_CHECKING:
 # leave LLVM nothing to work beside.
 _MODULES, _LEAST_IN_MODULE, _MOST_IN_MODULE = 6, 5, 32
 
-Chooser = Callable[[Sequence[Config]], Config]
+Chooser: TypeAlias = "Callable[[Sequence[Config]], Config]"
 
 
 @dataclass
@@ -53,6 +58,7 @@ class Generated:
     phases: Sequence[Phase] = ()
     outcome: Outcome = field(default_factory=lambda: Outcome("unchecked", "checks are off"))
     rejected: list[tuple[Config, Finding, str]] = field(default_factory=list)  # with the LLVM text
+    module: int = 0  # which of the objects has its functions
 
     def __post_init__(self) -> None:
         self._names = list(dict.fromkeys(map(str, self.untried)))
@@ -61,8 +67,13 @@ class Generated:
         self.config = self.untried.pop(0) if self.untried else None
         self.phases = schedule(self.distinct.kernel, self.machine, self.config) if self.config else ()
         name = self.distinct.name + (f"_retry{len(self.rejected)}" if self.rejected else "")
-        for number, phase in enumerate(self.phases):
-            phase.function.name = f"{name}_{number}" if number else name
+        for number, function in enumerate(self.functions):
+            function.name = f"{name}_{number}" if number else name
+
+    @property
+    def functions(self) -> list[Function]:
+        """Phases may share one."""
+        return list(dict.fromkeys(phase.function for phase in self.phases))
 
     def reject(self, finding: Finding, text: str) -> None:
         assert self.config is not None
@@ -155,6 +166,7 @@ def generate(
     avoid: Collection[str],
     terms: Terms | None,
     choose: Chooser | None,
+    device: Device | None = None,
 ) -> tuple[list[Generated], list[bytes]]:
     """What runs each kernel, and the object code. The kernels named in `avoid` get no code."""
     results = []
@@ -167,11 +179,11 @@ def generate(
         results.append(Generated(distinct, own, configs, nodes, is_tuning=bool(terms and terms.limits)))
     tunable = [(result, op) for result in results if result.untried and (op := op_of(result.distinct.kernel))]
     if tunable and (terms or notes.read(GENERATED_FAULTS)):
-        results += _select(tunable, terms, notes)
+        results += _select(tunable, terms, notes, device)
     objects: list[bytes] = []
     unsettled = results
     while unsettled:
-        unsettled = _compile_round(unsettled, objects, dump, check)
+        unsettled = _compile_round(unsettled, objects, dump, check, device)
     for result in results:
         if result.handover:
             result.outcome = Outcome("passed", "on seeded data, at the sizes that it was tuned for")
@@ -181,7 +193,7 @@ def generate(
 
 
 def _select(
-    tunable: Sequence[tuple[Generated, str]], terms: Terms | None, notes: Notes
+    tunable: Sequence[tuple[Generated, str]], terms: Terms | None, notes: Notes, device: Device | None
 ) -> Iterator[Generated]:
     """Puts each kernel's candidates in order. Gives the epilogues of those that a user's function wins."""
     with llvm.LOCK:  # a fork waits for it, so no child finds the tuner half imported
@@ -189,7 +201,7 @@ def _select(
         from assay.tuning.selection import Selection
 
     for number, (result, op) in enumerate(tunable, 1):
-        problem = Problem(op, result.title, result.distinct, result.machine)
+        problem = Problem(op, result.title, result.distinct, result.machine, device.name if device else None)
         result.selection = Selection(problem, result.untried, terms, notes)
         result.selection.tune(f"Tuning {number}/{len(tunable)}: {problem.title}")
         result.untried = result.selection.order
@@ -215,7 +227,7 @@ def with_handovers(program: Program, generated: Sequence[Generated]) -> Program:
 
 
 def _compile_round(
-    results: Sequence[Generated], objects: list[bytes], dump: Dump, check: bool
+    results: Sequence[Generated], objects: list[bytes], dump: Dump, check: bool, device: Device | None
 ) -> list[Generated]:
     """Compiles the next candidate of each kernel. Gives the kernels for which that failed its check.
 
@@ -226,30 +238,51 @@ def _compile_round(
     size = min(max(len(results) // _MODULES, _LEAST_IN_MODULE), _MOST_IN_MODULE)
     batches = (_written(results[start : start + size], dump) for start in range(0, len(results), size))
     failed: list[Generated] = []
-    libraries = []  # freeing one would wait for LLVM's lock
+    runners = []  # freeing a library would wait for LLVM's lock
+    compiled = partial(_compiled_for, device) if device else _compiled
     with Background(is_worthwhile=len(results) > size) as background:
-        begun = [(batch, background.begin(partial(_compiled, batch, check))) for batch in batches if batch]
+        begun = [(batch, background.begin(partial(compiled, batch, check))) for batch in batches if batch]
         for batch, result in begun:
-            code, library, addresses = result()
+            code, runner = result()
+            for kernel in batch.kernels:
+                kernel.module = len(objects)
             objects.append(code)
-            libraries.append(library)
-            failed += _check(batch, addresses) if check else []
+            runners.append(runner)
+            failed += _check(batch, runner()) if check else []
     return failed
 
 
-def _compiled(batch: _Module, link: bool) -> tuple[bytes, llvm.Library | None, dict[str, int]]:
-    """The object code and, if it is to be linked, the library with the address of each function."""
-    code = llvm.object_code(batch.text, batch.target)
-    if not link:
-        return code, None, {}
-    library = llvm.Library([code], batch.functions)
-    return code, library, {name: library[name] for name in batch.functions}
+def _compiled(batch: _Module, link: bool) -> tuple[bytes, Callable[[], Runner | OnDevice]]:
+    """The object code and, if it is to be linked, what gives the check a way to run it."""
+    code, names = llvm.object_code(batch.text, batch.target), [function.name for function in batch.functions]
+    library = llvm.Library([code], names) if link else None
+    addresses = {name: library[name] for name in names} if library else {}
+    return code, partial(_runner_here, library, addresses)
+
+
+def _runner_here(library: llvm.Library | None, addresses: Mapping[str, int]) -> Runner:
+    from assay.check.kernel import run_here  # the checks load on first use
+
+    return partial(run_here, addresses.__getitem__)
+
+
+def _compiled_for(
+    device: Device, batch: _Module, link: bool
+) -> tuple[bytes, Callable[[], Runner | OnDevice]]:
+    code = device.compile(batch.functions)
+
+    def runner() -> OnDevice:
+        from assay.check.kernel.on_device import OnDevice
+
+        return OnDevice(device, code, batch.functions)
+
+    return code, runner
 
 
 class _Module(NamedTuple):
     kernels: Sequence[Generated]
     target: Target
-    functions: Sequence[str]
+    functions: Sequence[Function]
     text: str
 
 
@@ -260,7 +293,7 @@ def _written(batch: Sequence[Generated], dump: Dump) -> _Module | None:
     if not batch:
         return None
     target = batch[0].machine.target
-    functions = [phase.function for result in batch for phase in result.phases]
+    functions = [function for result in batch for function in result.functions]
     text = module.module_text(functions, target)
     dump.write(
         "kernels.txt",
@@ -268,13 +301,12 @@ def _written(batch: Sequence[Generated], dump: Dump) -> _Module | None:
     )
     dump.write("kernels.ll", lambda: text)
     dump.write("kernels.s", lambda: llvm.assembly(text, target))
-    return _Module(batch, target, [function.name for function in functions], text)
+    return _Module(batch, target, functions, text)
 
 
-def _check(batch: _Module, addresses: Mapping[str, int]) -> list[Generated]:
-    from assay.check.kernel import check_kernel, run_here  # the checks load on first use
+def _check(batch: _Module, run: Runner | OnDevice) -> list[Generated]:
+    from assay.check.kernel import check_kernel
 
-    run = partial(run_here, addresses.__getitem__)
     for result in batch.kernels:
         distinct = result.distinct
         result.outcome = check_kernel(

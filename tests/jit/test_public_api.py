@@ -135,7 +135,8 @@ def test_import_loads_nothing_heavy():
     [
         ({"check": "sometimes"}, ValueError, "check must be"),
         ({"tune": "yes"}, TypeError, "tune must be True or False"),
-        ({"device": "cuda"}, ValueError, "'cpu' only"),
+        ({"device": "tpu"}, ValueError, "device must be 'cpu', 'cuda'"),
+        ({"device": "gpu-sim:sm_1"}, ValueError, "'sm_1' is not a GPU target"),
         ({"static": ("scales",)}, ValueError, "'scales', which is not a parameter"),
         ({"static": (1,)}, TypeError, "names of arguments"),
     ],

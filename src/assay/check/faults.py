@@ -38,10 +38,18 @@ class Mismatch:
         return f"{text}; wrong are {self.pattern}" if self.pattern else text
 
 
+@dataclass(frozen=True)
+class Misstep(Mismatch):
+    """Not a wrong element, but a wrong host call, error or shape, or a fault that a device reports."""
+
+    def __str__(self) -> str:
+        return self.where
+
+
 class Finding(NamedTuple):
     """Why one candidate of a kernel failed."""
 
-    status: str  # "wrong_result" or "redzone_modified"
+    status: str  # "wrong_result", "redzone_modified" or, on a device, "crashed" or "launch_error"
     mismatch: Mismatch
     script: Callable[[str], str]  # from the LLVM text to a program that shows the fault
 

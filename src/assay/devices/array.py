@@ -7,9 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from assay.errors import error
+
 if TYPE_CHECKING:
     from assay.devices.device import Device
     from assay.ir.graph import Array
+
+_LARGEST_BYTES = 2**62
+_WORD = 4  # an atomic update of a byte reads and writes the word round it
 
 
 class Allocation:
@@ -19,7 +24,9 @@ class Allocation:
 
     def __init__(self, device: Device, size: int) -> None:
         self.device, self.address = device, 0
-        self.address = device.allocate(max(size, 1))
+        if size > _LARGEST_BYTES:
+            raise error(MemoryError, f"the program needs {size:.3g} bytes at once")
+        self.address = device.allocate(max(size + -size % _WORD, _WORD))
 
     def __del__(self) -> None:
         if self.address:

@@ -20,6 +20,7 @@ class DeviceFault(AssayError, RuntimeError):
     """
 
     is_fatal = False
+    status = "crashed"  # for the tuner; "launch_error" if the device refused the kernel
 
 
 class Module(Protocol):

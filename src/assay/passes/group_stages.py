@@ -26,7 +26,7 @@ _FEWEST_ROWS = 8
 _LEAST_BYTES_FOR_HALO, _MOST_HALO_BYTES = 1 << 20, 128 << 10
 
 
-def group_stages(program: Program, hints: Hints) -> Program:
+def group_stages(program: Program, hints: Hints, *, with_halos: bool = True) -> Program:
     users = Counter(buffer for step in all_steps(program.steps) for buffer in set(buffers_used(step)))
     users.update(program.callers_buffers)
 
@@ -43,9 +43,8 @@ def group_stages(program: Program, hints: Hints) -> Program:
         longer = _Group([*group.stages, stage], 1)
         if not finish(group).halos[0] and (joined := _join(group, stage, hints)):
             return joined
-        return (
-            longer if group.depth and most_rows(stage) and _works_with_halos(finish(longer), hints) else None
-        )
+        may_have_halos = with_halos and group.depth and most_rows(stage)
+        return longer if may_have_halos and _works_with_halos(finish(longer), hints) else None
 
     def group_block(steps: Sequence[Step]) -> list[Step]:
         done: list[Step] = []

@@ -16,6 +16,7 @@ from assay.runtime.load import Code
 from assay.target import Target
 
 if TYPE_CHECKING:
+    from assay.devices.program import DeviceCode
     from assay.generate import Chooser
     from assay.tuning.terms import Terms
 
@@ -34,6 +35,8 @@ class Description:
     toolchain: Toolchain
     avoid: Avoid = field(default=Avoid(), metadata=about("the parts of the compiler that are avoided"))
     terms: Terms | None = field(default=None, metadata=about("tune=, or the denylist (ASSAY_DENYLIST)"))
+    device: str = field(default="cpu", metadata=about("the device (device=)"))
+    model: str = field(default="", metadata=about("the model of the GPU, or its driver"))
     choose: Chooser | None = None  # no key can describe one, so its builds are not stored
 
 
@@ -41,7 +44,7 @@ class Description:
 class Image:
     """A program that is ready to link."""
 
-    code: Code
+    code: Code | DeviceCode
     target: Target
     kernels: tuple[KernelSummary, ...]
     host_calls: tuple[HostCallSummary, ...]

@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import accumulate
+from typing import TYPE_CHECKING
 
 from assay.cache.notes import Notes
 from assay.check.build import HostCallSummary, KernelSummary
 from assay.check.faults import Fault, Setback
 from assay.check.selftest import trusted_target
+from assay.devices import open_device
+from assay.devices.program import DeviceCode
 from assay.dump import Dump
 from assay.errors import Location
 from assay.generate import Generated, generate, with_handovers
+from assay.gpu_target import GpuTarget
 from assay.ir.dtypes import DType
 from assay.ir.graph import Graph, Node
 from assay.ir.signature import Signature
@@ -20,7 +24,7 @@ from assay.ir.size import Symbol, as_symbol, ceil_divide, estimate, symbols
 from assay.ir.text import format_graph
 from assay.ir.verify import Verifier
 from assay.kernels.distinct import Use, find_distinct
-from assay.kernels.steps import RunOnHost, all_steps
+from assay.kernels.steps import Program, RunOnHost, all_steps
 from assay.loops.launches import make_launches
 from assay.loops.phase import Machine
 from assay.ops import Elementwise, HostCall
@@ -32,7 +36,10 @@ from assay.passes.move_to_host import move_everything_to_host
 from assay.passes.pipeline import GRAPH_PASSES, run_pass
 from assay.passes.plan_memory import ALIGNMENT, MemoryPlan, plan_memory
 from assay.programs.description import Description, Image
-from assay.runtime.load import assemble
+from assay.runtime.load import Code, assemble
+
+if TYPE_CHECKING:
+    from assay.tuning.terms import Terms
 
 # An axis that has changed once may well grow, so it is not planned for as a tiny one.
 _LEAST_HINT = 32
@@ -51,12 +58,12 @@ def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault 
         dump.write(f"{name}.txt", partial(format_graph, graph, brief=True))
 
     target, check = description.target, description.checked
-    target, found = trusted_target(target, dict(_functions_used(graph))) if check else (target, [])
+    device = None if description.device == "cpu" else open_device(description.device)
+    target, found = (
+        trusted_target(target, dict(_functions_used(graph))) if check and not device else (target, [])
+    )
     machine = Machine(target, description.threads, hints)
-    program = join_small_kernels(group_stages(build_stages(graph, signature, hints), hints))
-    terms = description.terms
-    if not terms or not (terms.denied or terms.added):  # those speak of single convolutions
-        program = chain_convolutions(program, hints, target.l2_bytes)
+    program = _fuse(build_stages(graph, signature, hints), machine, description.terms)
     program, kernels = find_distinct(program, hints)
     uses = [step for step in all_steps(program.steps) if isinstance(step, Use)]
     avoided = [kernel.name for kernel in kernels] if avoid.fusion else avoid.kernels
@@ -70,6 +77,7 @@ def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault 
         avoid=avoided,
         terms=description.terms,
         choose=description.choose,
+        device=device,
     )
     program = with_handovers(program, generated)
     program = make_launches(
@@ -77,7 +85,12 @@ def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault 
     )
     program, memory = plan_memory(program, known, [value.shape for value in graph.outputs])
     memory = _unshared(memory) if avoid.sharing else memory
-    assembled = assemble(graph, signature, program, memory, objects, machine.threads)
+    assembled: Code | DeviceCode
+    if device:
+        functions = {f.name: (code.module, f.threads) for code in generated for f in code.functions}
+        assembled = DeviceCode(device.name, signature, program, memory, tuple(objects), functions)
+    else:
+        assembled = assemble(graph, signature, program, memory, objects, machine.threads)
 
     by_kernel = {code.distinct: code for code in generated}
     summaries = tuple(_summary(use.nodes, by_kernel[use.distinct]) for use in uses)
@@ -96,6 +109,16 @@ def run_passes(description: Description) -> Iterator[tuple[str, Graph]]:
         if graph_pass.__name__ not in avoid.passes:
             graph = run_pass(graph_pass, graph)
             yield graph_pass.__name__, graph
+
+
+def _fuse(stages: Program, machine: Machine, terms: Terms | None) -> Program:
+    hints, target = machine.hints, machine.target
+    if isinstance(target, GpuTarget):  # halos, chains and joined kernels suit a core with a large cache
+        return group_stages(stages, hints, with_halos=False)
+    program = join_small_kernels(group_stages(stages, hints))
+    if terms and (terms.denied or terms.added):  # those speak of single convolutions
+        return program
+    return chain_convolutions(program, hints, target.l2_bytes)
 
 
 def _unshared(memory: MemoryPlan) -> MemoryPlan:

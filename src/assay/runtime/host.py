@@ -11,7 +11,7 @@ import numpy as np
 from assay.counters import count
 from assay.errors import AssayError
 from assay.interpret import run_node
-from assay.ir.graph import Array, Graph, TensorType
+from assay.ir.graph import Array, Graph, Node, TensorType
 from assay.ir.size import Symbol, evaluate, symbols
 from assay.kernels.expr import Buffer, Element
 from assay.kernels.steps import (
@@ -91,6 +91,17 @@ class HostSteps:
             call.run(step)
 
 
+def run_host_node(node: Node, inputs: Sequence[Array], sizes: dict[Symbol, int]) -> list[Array]:
+    if not isinstance(node.op, Exchange):
+        count("host_calls")
+    try:
+        return run_node(node, inputs, sizes)
+    except Exception as problem:
+        if node.location and not isinstance(problem, AssayError):
+            problem.add_note(f"in {node.op.label}, called at {node.location}")
+        raise
+
+
 class _Sizes(dict[Symbol, int]):
     """Reads sizes from the frame as they are asked for."""
 
@@ -149,14 +160,7 @@ class _Call:
         ]
         for symbol in {s for size in node.op.sizes() for s in size.symbols}.difference(node.op.defines):
             self.sizes[symbol] = self.sizes[symbol]
-        if not isinstance(node.op, Exchange):
-            count("host_calls")
-        try:
-            results = run_node(node, inputs, self.sizes)
-        except Exception as problem:
-            if node.location and not isinstance(problem, AssayError):
-                problem.add_note(f"in {node.op.label}, called at {node.location}")
-            raise
+        results = run_host_node(node, inputs, self.sizes)
         for symbol in node.op.defines:
             self.words[self.frame.slots[symbol.dim]] = self.sizes[symbol]
         for place, value, result in zip(step.outputs, node.outputs, results, strict=True):

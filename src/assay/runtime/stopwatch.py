@@ -19,27 +19,38 @@ class Stopwatch:
     @staticmethod
     def of(call: Callable[..., Any]) -> Stopwatch:
         """That of a linked program."""
-        return next(item for item in call.__self__.keep if type(item) is Stopwatch)  # type: ignore[attr-defined]
+        return next(item for item in call.__self__.keep if isinstance(item, Stopwatch))  # type: ignore[attr-defined]
 
     def start(self) -> None:
         for _, row in self._launches:
             self._words[row + runner.NANOSECONDS] = 0
         self._words[runner.IS_TIMED] = 1
 
+    def _finish(self) -> list[tuple[str, float]]:
+        """The name and the seconds of each launch."""
+        self._words[runner.IS_TIMED] = 0
+        return [(name, int(self._words[row + runner.NANOSECONDS]) / 1e9) for name, row in self._launches]
+
     def stop(self, kernels: Sequence[str]) -> list[float | None]:
         """The seconds of each of these uses of a kernel. None for one that has no launches of its own."""
-        self._words[runner.IS_TIMED] = 0
-        times: dict[str, list[int]] = defaultdict(list)
-        for function, row in self._launches:
-            times[function].append(int(self._words[row + runner.NANOSECONDS]))
-        phases: dict[str, list[list[int]]] = defaultdict(list)
+        times: dict[str, list[float]] = defaultdict(list)
+        for function, time in self._finish():
+            times[function].append(time)
+        phases: dict[str, list[list[float]]] = defaultdict(list)
         for function, of_uses in times.items():
             phases[function.partition("_")[0]].append(of_uses)
         uses, seen = Counter(kernels), Counter[str]()
         seconds: list[float | None] = []
         for name in kernels:
             # A short loop is one step, so the launches in it are missing.
-            is_whole = phases[name] and all(len(phase) == uses[name] for phase in phases[name])
-            seconds.append(sum(phase[seen[name]] for phase in phases[name]) / 1e9 if is_whole else None)
+            is_whole = phases[name] and not any(len(phase) % uses[name] for phase in phases[name])
+            own = (_part(phase, seen[name], uses[name]) for phase in phases[name])
+            seconds.append(sum(own) if is_whole else None)
             seen[name] += 1
         return seconds
+
+
+def _part(times: Sequence[float], use: int, uses: int) -> float:
+    """A kernel may launch one function several times."""
+    count = len(times) // uses
+    return sum(times[use * count : (use + 1) * count])

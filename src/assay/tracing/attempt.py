@@ -187,6 +187,7 @@ class Attempt:
                 check=check,
                 strict=strict,
                 tune=self._options.tune,
+                device=self._options.device,
             )
         except Exception as fault:
             ours = isinstance(fault, InternalError) or not isinstance(

@@ -29,26 +29,28 @@ def jit(
     What can't be compiled runs in NumPy or as plain Python, with one `AssayWarning`; with `strict`, it raises
     instead. `static` names arguments that are always compile-time constants. `check` is "first", "always"
     or "off"; None reads ASSAY_CHECK, and else means "first". `tune` times the candidates of each matmul,
-    convolution, attention and reduction, and takes the fastest. `device` accepts "cpu".
+    convolution, attention and reduction, and takes the fastest. `device` is "cpu", "cuda" or "gpu-sim".
     """
     if check is not None:
         config.check_mode(check)
     if not isinstance(tune, bool | int | np.bool_):
         raise error(TypeError, f"jit: tune must be True or False, not {tune!r}")
-    if device != "cpu":
-        raise error(ValueError, f"jit: this version compiles for device 'cpu' only, not {device!r}")
+    if not isinstance(device, str) or device != "cpu":
+        from assay.devices import full_name
+
+        device = full_name(device)
     names = tuple(static) if isinstance(static, Iterable) and not isinstance(static, str) else (static,)
     if not all(isinstance(name, str) for name in names):
         raise error(TypeError, f"jit: static takes the names of arguments, such as ('axis',), not {static!r}")
     if fn is None:
-        return functools.partial(jit, check=check, tune=tune, strict=strict, static=names)
+        return functools.partial(jit, check=check, tune=tune, strict=strict, device=device, static=names)
     if isinstance(fn, staticmethod | classmethod):
-        return type(fn)(jit(fn.__func__, check=check, tune=tune, strict=strict, static=names))
+        return type(fn)(jit(fn.__func__, check=check, tune=tune, strict=strict, device=device, static=names))
     if not callable(fn):
         raise error(TypeError, f"jit: expected a function, not {type(fn).__name__}; give options by keyword")
     if names:
         _check_parameters(fn, names)
-    return make_jitted(fn, Options(bool(strict), names, check, bool(tune)))
+    return make_jitted(fn, Options(bool(strict), names, check, bool(tune), device))
 
 
 def _check_parameters(function: Callable[..., Any], names: tuple[str, ...]) -> None:

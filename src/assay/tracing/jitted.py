@@ -18,6 +18,7 @@ class Options:
     static: tuple[str, ...] = ()
     check: str | None = None
     tune: bool = False
+    device: str = "cpu"
 
 
 class Jitted:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from assay.check.build import CandidateSummary
-from assay.cpu.schedule import Config
+from assay.schedules import Config
 from assay.tuning import timing
 from assay.tuning.added import Added
 from assay.tuning.check_added import Verdict

@@ -21,6 +21,7 @@ class Problem:
     title: str  # the op with its shapes
     distinct: Distinct
     machine: Machine
+    device: str | None = None  # the name of a GPU
 
     @cached_property
     def text(self) -> str:

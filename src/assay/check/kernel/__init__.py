@@ -8,14 +8,16 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from assay.check.faults import Finding, Mismatch, Outcome, lane_pattern
+from assay.check.faults import Finding, Mismatch, Misstep, Outcome, lane_pattern
 from assay.check.kernel.bounds import SLACK, Arithmetic, Bounded, agrees, wide
 from assay.check.kernel.memory import POISON, TrialBuffer, TrialMemory, lazy_zeros
+from assay.check.kernel.on_device import OnDevice, Parts
 from assay.check.kernel.reference import Grid, run_stages
 from assay.check.kernel.script import Call, Region, kernel_script
 from assay.check.kernel.trials import Trial, can_run, trials
 from assay.check.kernel.winograd import run_in_tiles, with_outlier
 from assay.cpu.task import CACHE_LINE
+from assay.devices.device import ALIGNMENT, DeviceFault
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, evaluate
 from assay.kernels.expr import Buffer, Element, Hints
@@ -46,7 +48,7 @@ def check_kernel(
     kernel: Kernel,
     phases: Sequence[Phase],
     target: Target,
-    run: Runner,
+    run: Runner | OnDevice,
     hints: Hints,
     fixed: Mapping[Symbol, int],
 ) -> Outcome:
@@ -56,9 +58,16 @@ def check_kernel(
         if not can_run(kernel, trial.sizes):
             continue
         attempt = _Attempt(kernel, phases, target, trial)
-        run(attempt.calls, attempt.regions)
+        if isinstance(run, OnDevice):
+            try:
+                finding = attempt.run_on(run, is_shifted=count % 2 == 1 and not trial.is_aligned)
+            except MemoryError:  # its strides are those of the real arrays, which may fill the device
+                continue
+        else:
+            finding = None
+            run(attempt.calls, attempt.regions)
         # NumPy's own vector maths may be what is wrong, so a mismatch is put to higher precision.
-        finding = attempt.compare(precise=False) and attempt.compare(precise=True)
+        finding = finding or (attempt.compare(precise=False) and attempt.compare(precise=True))
         if finding:
             return Outcome("failed", f"on {trial.data} numbers", finding)
         count, compared, informative = (
@@ -82,12 +91,35 @@ class _Attempt:
         self.places: dict[Argument, tuple[int, int]] = {}
         self.guarded: list[tuple[int, int, int]] = []  # a region, and the bytes of it that are the kernel's
         self.compared = self.informative = 0
+        self.script: Callable[..., str] = kernel_script
         for buffer, memory in self.memory.buffers.items():
             if buffer not in kernel.local:
                 memory.make_real()
                 recipe = Region(memory.real.nbytes, memory.content.tobytes())
                 self.places[buffer] = self.add(memory.real, recipe), memory.origin * buffer.dtype.size
         self.calls = [self.call(phase) for phase in phases]
+
+    def run_on(self, device: OnDevice, is_shifted: bool) -> Finding | None:
+        """The kernel's buffers are aligned for any load or, if shifted, only for one element."""
+        shifts: dict[int, int] = {}
+        parts: dict[int, Parts] = {}
+        for buffer, memory in self.memory.buffers.items():
+            if buffer not in self.kernel.local:
+                region, origin = self.places[buffer]
+                shifts[region] = (is_shifted * buffer.dtype.size - origin) % ALIGNMENT
+                parts[region] = memory.parts()
+        for region, _, stop in self.guarded:
+            if stop > _MOST_POISONED_BYTES:
+                parts[region] = [(0, _MOST_POISONED_BYTES), (stop, stop + _GUARD_BYTES)]
+        self.script = lambda *given: kernel_script(*given, device.script(shifts))
+        try:
+            device.run(self.calls, self.regions, parts, shifts)
+        except DeviceFault as fault:
+            if fault.is_fatal:
+                raise
+            step = Misstep((), None, None, f"on seeded data, {str(fault).rstrip('.')}")
+            return self.finding(fault.status, step, 0, 0, self.regions[0][:1].copy(), np.inf)
+        return None
 
     def add(self, array: Array, recipe: Region) -> int:
         self.regions.append(array.reshape(-1).view(np.uint8))
@@ -124,6 +156,8 @@ class _Attempt:
     def call(self, phase: Phase) -> Call:
         share = evaluate(phase.scratch_bytes, self.trial.sizes)
         tasks = evaluate(phase.tasks, self.trial.sizes)
+        if phase.function.threads:
+            return Call(phase.function.name, tasks, tuple(map(self.argument, phase.operands)))
         scratch = self.workspace(share * min(tasks, _WORKERS))
         return Call(phase.function.name, tasks, (scratch, share, *map(self.argument, phase.operands)))
 
@@ -131,7 +165,7 @@ class _Attempt:
         self, status: str, mismatch: Mismatch, region: int, byte: int, expected: Array, tolerance: float = 0
     ) -> Finding:
         script = functools.partial(
-            kernel_script, self.target, self.recipes, self.calls, (region, byte), expected, tolerance
+            self.script, self.target, self.recipes, self.calls, (region, byte), expected, tolerance
         )
         return Finding(status, mismatch, script)
 

@@ -22,6 +22,7 @@ from assay.kernels.kernel import Kernel
 GUARD = 1024  # elements on each side of a buffer
 POISON = 0xE5  # as a float, a huge negative number: a NaN could pass for a right result
 _BLOCK = 64
+_JOINED_BLOCKS = 64  # a shorter gap is quicker to copy than to skip
 # Small loops with the large strides of the real arrays touch little of what they span.
 _LARGEST_DENSE_BYTES = 16 << 20
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
@@ -75,6 +76,14 @@ class TrialBuffer:
         if self.watched is None:
             return np.arange(self.length)
         return np.asarray(self.watched[:, None] * _BLOCK + np.arange(_BLOCK)).ravel()
+
+    def parts(self) -> list[tuple[int, int]]:
+        """Ranges of bytes that hold all watched elements, and not much else."""
+        if self.watched is None:
+            return [(0, self.length * self.dtype.size)]
+        runs = np.split(self.watched, np.flatnonzero(np.diff(self.watched) > _JOINED_BLOCKS) + 1)
+        size = _BLOCK * self.dtype.size
+        return [(int(run[0]) * size, int(run[-1] + 1) * size) for run in runs if len(run)]
 
     def reset(self) -> None:
         self.expected = self.initial

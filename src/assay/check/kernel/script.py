@@ -27,7 +27,6 @@ class Region(NamedTuple):
 _TEMPLATE = '''\
 """Exits with 1 if this kernel from Assay gives the wrong result that was seen with LLVM {version}."""
 import base64, ctypes, sys, zlib
-import llvmlite.binding as llvm
 import numpy as np
 
 TRIPLE, CPU, FEATURES = {machine!r}
@@ -47,6 +46,17 @@ for size, content, packing in REGIONS:
         regions.append(matrix.copy().ravel().view(np.uint8))
     else:
         regions.append(np.resize(np.frombuffer(zlib.decompress(base64.b64decode(content)), np.uint8), size))
+
+{run}
+if DTYPE == "bfloat16":
+    import ml_dtypes
+got, expected = (np.frombuffer(raw, DTYPE, 1) for raw in (regions[REGION][BYTE:], EXPECTED))
+print("got", got[0], "expected", expected[0], "within", TOLERANCE)
+is_right = got.tobytes() == EXPECTED or (got != got and expected != expected)
+sys.exit(0 if is_right or (TOLERANCE and abs(float(got[0]) - float(expected[0])) <= TOLERANCE) else 1)
+'''
+_ON_CPU = """\
+import llvmlite.binding as llvm
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -68,14 +78,7 @@ for name, tasks, arguments in CALLS:
     function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)(library[name])
     for task in reversed(range(tasks)):
         function((ctypes.c_int64 * len(words))(*words), task, task % 2)
-
-if DTYPE == "bfloat16":
-    import ml_dtypes
-got, expected = (np.frombuffer(raw, DTYPE, 1) for raw in (regions[REGION][BYTE:], EXPECTED))
-print("got", got[0], "expected", expected[0], "within", TOLERANCE)
-is_right = got.tobytes() == EXPECTED or (got != got and expected != expected)
-sys.exit(0 if is_right or (TOLERANCE and abs(float(got[0]) - float(expected[0])) <= TOLERANCE) else 1)
-'''
+"""
 
 
 def kernel_script(
@@ -86,8 +89,11 @@ def kernel_script(
     expected: Array,
     tolerance: float,
     code: str,
+    run: str = _ON_CPU,
 ) -> str:
+    """`run` is the source that makes the calls."""
     return _TEMPLATE.format(
+        run=run,
         version=llvm_version(),
         machine=(target.triple, target.cpu, target.features),
         calls=[tuple(call) for call in calls],

@@ -38,6 +38,7 @@ _SPECIAL_KINDS = ("huge", "edges", "missing", "tied")
 # With vectors of 4 to 64 lanes, unrolled or not, each of these leaves a whole vector and a tail.
 # The longer ones leave several vectors, so that the loop after an unrolled one has to go round.
 _LENGTHS = (2, 5, 21, 85, *(64 * 2**power + 61 for power in range(1, 20)))
+_ALIGNED_LENGTHS = (2064, 144, 16)
 _PERIODIC = {"sin", "cos", "tan"}  # huge angles have code of their own
 _ENOUGH_TASKS = 3
 _PAST_BLOCKED_SUMS = 1100
@@ -50,6 +51,7 @@ class Trial(NamedTuple):
     data: str
     spacing: int = 0  # for "missing" data: one element in about this many is NaN
     contents: Mapping[Buffer, Array] = {}  # what some buffers repeat in place of that data
+    is_aligned: bool = False  # every length and stride is a multiple of what a GPU thread loads at once
 
 
 def trials(
@@ -68,7 +70,7 @@ def trials(
         if s not in shrinking
     ]
 
-    def complete(chosen: Mapping[Symbol, int]) -> dict[Symbol, int]:
+    def complete(chosen: Mapping[Symbol, int], unit: int = 1) -> dict[Symbol, int]:
         sizes = {symbol: min(size, fixed.get(symbol, size)) for symbol, size in chosen.items()}
         sizes |= {s: 1 for dim in extents for s in symbols(dim) if s not in sizes}
         least = min(*chosen.values(), 1, 1)
@@ -77,13 +79,20 @@ def trials(
                 break
             for symbol in (s for dim in extents if evaluate(dim, sizes) < least for s in symbols(dim)):
                 sizes[symbol] += 0 if symbol in shrinking else 2**step
-        return _with_strides(kernel, sizes, hints) | settings[0]
+        return _with_strides(kernel, sizes, hints, unit) | settings[0]
 
     def least_trials() -> Iterator[Trial]:
         for length in (1, 0) if any(symbol not in fixed for symbol in lengths) else ():
             sizes = complete(dict.fromkeys(lengths, length))
             yield from (Trial(sizes | setting, "signed") for setting in settings[:2])
 
+    if lengths and any(phase.function.threads for phase in phases):
+        # A GPU's wide loads need aligned rows, which the odd lengths below never give.
+        choices = (
+            complete(dict.fromkeys(lengths, length), _ALIGNED_LENGTHS[-1]) for length in _ALIGNED_LENGTHS
+        )
+        if sizes := next((x for x in choices if reference_work(kernel, x) <= CHECKED_WORK / 4), None):
+            yield Trial(sizes, "signed" if _extreme_axes(kernel) else "whole", is_aligned=True)
     if links := links_of(kernel):
         yield from (Trial(*trial) for trial in chain_trials(links, phases, lengths, complete))
         yield from least_trials()
@@ -182,7 +191,7 @@ def _extreme_axes(kernel: Kernel) -> list[Sequence[Symbol]]:
     return [axes for kind, axes in found if kind not in (None, "sum", "prod")]
 
 
-def _with_strides(kernel: Kernel, sizes: dict[Symbol, int], hints: Hints) -> dict[Symbol, int]:
+def _with_strides(kernel: Kernel, sizes: dict[Symbol, int], hints: Hints, unit: int) -> dict[Symbol, int]:
     """Values for the symbols that are in no extent, such that no two points write to one place."""
     if all(symbol in sizes for symbol in kernel.sizes):
         return sizes
@@ -190,10 +199,10 @@ def _with_strides(kernel: Kernel, sizes: dict[Symbol, int], hints: Hints) -> dic
         reach, offset = 1, stage.target.offset
         for axis in sorted(stage.target.axes, key=lambda axis: (stride(offset, axis, hints), axis.name)):
             step = coefficient(offset, axis) or 0
-            sizes |= {symbol: reach + 1 for symbol in symbols(step) if symbol not in sizes}
+            sizes |= {symbol: (reach // unit + 1) * unit for symbol in symbols(step) if symbol not in sizes}
             reach += abs(evaluate(step, sizes)) * max(evaluate(extent(axis), sizes), 1)
     others = (symbol for symbol in kernel.sizes if symbol not in sizes)
-    return sizes | {symbol: 3 + 2 * number for number, symbol in enumerate(others)}
+    return sizes | {symbol: (3 + 2 * number) * unit for number, symbol in enumerate(others)}
 
 
 def can_run(kernel: Kernel, sizes: Mapping[Symbol, int]) -> bool:

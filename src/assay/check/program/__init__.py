@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from assay.check.build import Avoid, Build
-from assay.check.faults import CheckError, Fault, Mismatch, announce, lane_pattern
+from assay.check.faults import CheckError, Fault, Mismatch, Misstep, announce, lane_pattern
 from assay.check.program.culprit import Culprit, Mended, Search, whole_compiler, without_compiler
 from assay.check.program.differences import WrongElement
 from assay.check.program.examination import Examination, Finding, rehearse
@@ -148,14 +147,6 @@ _CANNOT_REPEAT = (
 )
 
 
-@dataclass(frozen=True)
-class _Misstep(Mismatch):
-    """Not a wrong element, but a wrong host call, error or shape."""
-
-    def __str__(self) -> str:
-        return self.where
-
-
 def _fault(call: Call, finding: Finding, culprit: Culprit, target: Target) -> Fault:
     script = partial(program_script, call, target)
     return Fault(
@@ -169,7 +160,7 @@ def _mismatch(call: Call, finding: Finding, target: Target) -> Mismatch:
         text = f"the compiled code {finding.done}, where the reference {finding.due}"
         if finding.done == finding.due:
             text = f"the compiled code {finding.done} with the wrong shapes, where {finding.shapes} are right"
-        return _Misstep((), finding.done, finding.due, text)
+        return Misstep((), finding.done, finding.due, text)
     if site is not None:
         where = f"input {wrong.position} of {site.op.title}"
     elif (result := call.signature.results[wrong.position]).into is not None and not result.is_fresh:

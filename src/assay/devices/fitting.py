@@ -1,0 +1,104 @@
+"""Whether a call's arguments fit a program's signature, and the sizes that they give it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from assay.devices.array import DeviceArray, span
+from assay.devices.device import Device
+from assay.ir.graph import TensorType
+from assay.ir.signature import Signature
+from assay.ir.size import Dim, Symbol, as_symbol, evaluate
+from assay.kernels.steps import Place
+
+_PYTHON_TYPES = {"float": float, "int": int, "bool": bool}
+
+
+class Fitting:
+    """The tests that `Signature` describes. `sizes` gives the same for all calls with equal `layouts`."""
+
+    def __init__(
+        self, device: Device, signature: Signature, types: Sequence[TensorType], places: Sequence[Place]
+    ) -> None:
+        self._device, self._signature, self._types, self._places = device, signature, types, places
+        self.written = sorted({result.into for result in signature.results if result.into is not None})
+        self.arrays = [n for n, parameter in enumerate(signature.parameters) if parameter.kind == "array"]
+        self._scalars = {
+            number: _PYTHON_TYPES.get(parameter.kind) or type.dtype.numpy.type
+            for number, (parameter, type) in enumerate(zip(signature.parameters, types, strict=True))
+            if parameter.kind != "array"
+        }
+        self._scalars |= {len(types) + number: int for number in range(len(signature.sizes))}
+
+    def layouts(self, args: Sequence[Any]) -> Hashable | None:
+        """None if the call does not fit, whatever its shapes."""
+        count, parameters = len(self._types), self._signature.parameters
+        if len(args) != count + len(self._signature.sizes):
+            return None
+        for number, kind in self._scalars.items():
+            if type(x := args[number]) is not kind or (kind is int and not -(2**63) <= x < 2**63):
+                return None
+        found = [*args[count:]]
+        for number in self.arrays:
+            if type(x := args[number]) is DeviceArray:
+                if x.device is not self._device or x.address % x.dtype.alignment:
+                    return None
+            elif type(x) is not np.ndarray or not (x.flags.aligned or parameters[number].may_be_unaligned):
+                return None
+            found += x.dtype, x.shape, x.strides
+        return tuple(found) if not self.written or self._may_write(args) else None
+
+    def _may_write(self, args: Sequence[Any]) -> bool:
+        if not all(is_writable(args[number]) for number in self.written):
+            return False
+        reach = {False: (False, 0), True: (False, 0)}  # of the arrays so far that are read, and written
+        for low, high, is_written in sorted((*extent(args[n]), n in self.written) for n in self.arrays):
+            if low < high:
+                if low < reach[True] or (is_written and low < reach[False]):
+                    return False
+                reach[is_written] = max(reach[is_written], high)
+        return True
+
+    def sizes(self, args: Sequence[Any]) -> dict[Symbol, int] | None:
+        signature = self._signature
+        passed = zip(signature.sizes, args[len(self._types) :], strict=True)
+        lengths: list[tuple[Dim, int]] = [(symbol.dim, size) for symbol, size in passed]
+        strides: list[tuple[Dim, int]] = []
+        idle: list[tuple[Dim, int]] = []  # NumPy gives any stride to an axis that is never stepped along
+        for number in self.arrays:
+            x, type = args[number], self._types[number]
+            if x.dtype != type.dtype.numpy or len(x.shape) != type.rank:
+                return None
+            lengths += zip(type.shape, x.shape, strict=True)
+            for dim, length, stride in zip(self._places[number].strides, x.shape, x.strides, strict=True):
+                if length == 1 or 0 in x.shape:
+                    idle.append((dim, 0))
+                elif stride % type.dtype.size:
+                    return None
+                else:
+                    strides.append((dim, stride // type.dtype.size))
+        sizes: dict[Symbol, int] = {}
+        for dim, value in (*lengths, *strides, *idle):
+            for sign in (1, -1):
+                if symbol := as_symbol(sign * dim):
+                    sizes.setdefault(symbol, sign * value)
+        fits = (
+            all(size >= 0 for size in sizes.values())
+            and all(evaluate(dim, sizes) == value for dim, value in (*lengths, *strides))
+            and all(condition.holds(sizes) for condition in signature.conditions)
+        )
+        return sizes if fits else None
+
+
+def is_writable(x: Any) -> bool:
+    return bool(x.is_writable if type(x) is DeviceArray else x.flags.writeable)
+
+
+def extent(x: Any) -> tuple[tuple[bool, int], tuple[bool, int]]:
+    """Where an array starts and ends: whether on the device, and at which address."""
+    is_there, (low, high) = type(x) is DeviceArray, span(x.shape, x.strides, x.dtype.itemsize)
+    address = x.address if is_there else x.ctypes.data
+    return (is_there, address + low), (is_there, address + high)

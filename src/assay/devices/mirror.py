@@ -1,0 +1,61 @@
+"""Copies on the host of a call's device arrays, for the program check, the tracer and plain Python."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from assay.devices.array import DeviceArray, span
+from assay.devices.device import Device
+from assay.devices.transfer import Upload, memory_of
+from assay.ir.graph import Array
+
+_ALIGNMENT = 16
+
+
+class Mirror:
+    """Arrays that share memory on the device share it here too."""
+
+    def __init__(self, items: Iterable[Any]) -> None:
+        arrays = {id(x): x for x in items if type(x) is DeviceArray}
+        groups: list[tuple[list[int], list[DeviceArray]]] = []
+        for (low, high), x in sorted(((_bounds(x), x) for x in arrays.values()), key=lambda pair: pair[0]):
+            if not groups or low >= groups[-1][0][1] or x.device is not groups[-1][1][0].device:
+                groups.append(([low, high], []))
+            groups[-1][0][1] = max(groups[-1][0][1], high)
+            groups[-1][1].append(x)
+        self.pairs: dict[int, tuple[DeviceArray, Array]] = {}  # by the device array's id
+        for (low, high), members in groups:
+            skew = low % _ALIGNMENT
+            memory = np.empty(skew + high - low, np.uint8)
+            if high > low:
+                members[0].device.copy_out(memory[skew:], low)
+            for x in members:
+                copy = np.ndarray(x.shape, x.dtype, memory, skew + x.address - low, x.strides)
+                copy.flags.writeable = x.is_writable
+                self.pairs[id(x)] = x, copy
+
+    def __getitem__(self, item: Any) -> Any:
+        """The copy of a device array, and anything else itself."""
+        return self.pairs[id(item)][1] if id(item) in self.pairs else item
+
+    def write_back(self, items: Iterable[Any]) -> None:
+        for x in items:
+            if id(x) in self.pairs and x.size and x.is_writable:
+                memory, start = memory_of(self[x])
+                x.device.copy_in(x.address - start, memory)
+
+
+def to_device(device: Device, x: Any) -> Any:
+    """A copy of an array with the same strides, and anything else itself."""
+    if type(x) is not np.ndarray:
+        return x
+    upload = Upload(device, x)
+    return DeviceArray(device, upload.first, x.dtype, x.shape, x.strides, upload)
+
+
+def _bounds(x: DeviceArray) -> tuple[int, int]:
+    low, high = span(x.shape, x.strides, x.dtype.itemsize)
+    return x.address + low, x.address + high

@@ -1,0 +1,44 @@
+"""The way into both back ends: a kernel's candidate configs on a machine, and the code for one of them."""
+
+from __future__ import annotations
+
+from types import ModuleType
+from typing import TYPE_CHECKING, TypeAlias
+
+from assay.cpu import schedule as cpu
+from assay.gpu_target import GpuTarget
+from assay.kernels.kernel import Kernel
+from assay.llvm.machine import LOCK
+from assay.loops.phase import Machine, Phase
+
+if TYPE_CHECKING:
+    from assay.gpu import schedule as gpu
+
+Config: TypeAlias = "cpu.Config | gpu.Config"
+
+
+def candidates(kernel: Kernel, machine: Machine) -> list[Config]:
+    """The configs that can run a kernel. The first is the formula's choice."""
+    return list(_back_end(machine).candidates(kernel, machine))
+
+
+def disqualified(kernel: Kernel, machine: Machine) -> list[tuple[str, str]]:
+    """The algorithms for this kind of kernel that can't do this one, each with the reason."""
+    return list(_back_end(machine).disqualified(kernel, machine))
+
+
+def schedule(kernel: Kernel, machine: Machine, config: Config) -> list[Phase]:
+    return list(_back_end(machine).schedule(kernel, machine, config))
+
+
+def algorithm_of(config: Config, machine: Machine) -> str:
+    return str(_back_end(machine).algorithm_of(config))
+
+
+def _back_end(machine: Machine) -> ModuleType:
+    if not isinstance(machine.target, GpuTarget):
+        return cpu
+    with LOCK:  # a fork waits for it, so no child finds the schedules half imported
+        from assay.gpu import schedule as gpu
+
+    return gpu
