@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from assay.cpu.attention import MOST_KEYS
-from assay.cpu.attention.ranges import has_index_mask
 from assay.ir.dtypes import DType
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, evaluate, symbols
 from assay.kernels.attention import take_apart
 from assay.kernels.expr import Buffer, extent
 from assay.kernels.stage import Stage
+from assay.loops.ranges import has_index_mask
 
 _QUERIES = 85  # more than one panel of the widest vectors, and a tail
 _HEAD_SIZE = 21

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 
 from assay.cpu.attention import softmax
 from assay.cpu.attention.products import most_rows, multiply
-from assay.cpu.attention.ranges import Range, has_index_mask, highest
 from assay.cpu.product import step_of
 from assay.cpu.rows import emit_subroutine
 from assay.cpu.task import TASK_COST, PhaseBuilder, Scope
@@ -27,6 +26,7 @@ from assay.loops.code import Operand, Value
 from assay.loops.combine import Combiner
 from assay.loops.elementwise import apply
 from assay.loops.phase import Machine, Phase
+from assay.loops.ranges import Range, has_index_mask, highest, vanishing
 from assay.ops import FUNCTIONS, Elementwise
 
 _MOST_UNIFORM_NODES = 6
@@ -275,7 +275,7 @@ class Blocks:
                 parts.query: Range(query, query + queries - 1),
                 parts.key: Range(key + tried * step, key + count - 1),
             }
-            is_hidden = highest(inside, parts.node.body, axes, ranges) - least < softmax.vanishing(self.dtype)
+            is_hidden = highest(inside, parts.node.body, axes, ranges) - least < vanishing(self.dtype)
             is_first_try = (tried + 1) * step >= count
             low.set(b.select(is_hidden, low.get(), tried + 1))
             high.set(b.select(is_hidden, tried, high.get()))

@@ -23,11 +23,6 @@ MAXIMUM, TOTAL, PEAK, RESULTS = range(4)
 _SIDE_BY_SIDE = 8  # vectors, so that long chains of arithmetic overlap
 
 
-def vanishing(dtype: DType) -> float:
-    """A score this far from the maximum, or further, has the weight 0."""
-    return math.log(np.finfo(dtype.numpy).smallest_subnormal) - 2
-
-
 def _exp(x: Value) -> Value:
     return apply(x.builder, "exp", x.dtype, x)
 

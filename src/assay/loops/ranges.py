@@ -6,12 +6,14 @@ import functools
 import itertools
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from assay.cpu.task import Scope
-from assay.ir.dtypes import BOOL, I64
-from assay.ir.size import Symbol, coefficient
-from assay.kernels.expr import Apply, Element, Expr, Index, Literal, postorder
+import numpy as np
+
+from assay.ir.dtypes import BOOL, I64, DType
+from assay.ir.size import Dim, Symbol, coefficient
+from assay.kernels.expr import Apply, Buffer, Element, Expr, Index, Literal, postorder
+from assay.loops.builder import Builder
 from assay.loops.code import Value
 from assay.loops.elementwise import apply
 from assay.ops import Convert, Elementwise
@@ -32,6 +34,22 @@ class Range(NamedTuple):
 
     low: Value
     high: Value
+
+
+class Scope(Protocol):
+    """Where the code is written. It has a value for each axis that is given no range."""
+
+    @property
+    def b(self) -> Builder: ...
+
+    def size(self, dim: Dim, indices: Mapping[Symbol, Value] | None = None, /) -> Value: ...
+
+    def pointer(self, buffer: Buffer, /) -> Value: ...
+
+
+def vanishing(dtype: DType) -> float:
+    """A score this far from the maximum, or further, has the weight 0."""
+    return math.log(np.finfo(dtype.numpy).smallest_subnormal) - 2
 
 
 def has_index_mask(scores: Expr, key: Symbol) -> bool:
