@@ -17,6 +17,7 @@ class GpuTarget(Target):
     block_registers: int  # 32-bit registers for all threads of a block
     most_threads: int = 1024  # in a block
     # (kind, dtype name, space) of each atomic update that one instruction does exactly as Assay's op means.
+    # A "flushing_add" takes a subnormal input or result for a zero of the same sign.
     atomics: frozenset[tuple[str, str, str]] = frozenset()
 
     @property
@@ -30,6 +31,15 @@ _INTEGER_ATOMICS = frozenset(
     for dtype in ("i32", "u32", "i64", "u64")
     for space in ("global", "shared")
 )
+_SHARED_SUMS = frozenset({("add", "f32", "shared")})
+_DOUBLE_SUMS = frozenset({("add", "f64", "shared"), ("add", "f64", "global")})
+_FLUSHING = _INTEGER_ATOMICS | _SHARED_SUMS | _DOUBLE_SUMS | {("flushing_add", "f32", "global")}
+# No float minimum or maximum is listed, since the instructions drop a NaN.
+_ATOMICS = {
+    **dict.fromkeys(("sm_75", "sm_80", "sm_90", "gfx90a"), _FLUSHING),
+    "gfx906": _INTEGER_ATOMICS | _SHARED_SUMS,
+    "gfx942": _INTEGER_ATOMICS | _SHARED_SUMS | _DOUBLE_SUMS | {("add", "f32", "global")},
+}
 
 
 def _nvidia(name: str, multiprocessors: int) -> GpuTarget:
@@ -39,7 +49,7 @@ def _nvidia(name: str, multiprocessors: int) -> GpuTarget:
         multiprocessors=multiprocessors,
         shared_bytes=48 << 10,
         block_registers=64 << 10,
-        atomics=_INTEGER_ATOMICS,
+        atomics=_ATOMICS[name],
     )
 
 
@@ -50,7 +60,7 @@ def _amd(name: str, multiprocessors: int) -> GpuTarget:
         multiprocessors=multiprocessors,
         shared_bytes=64 << 10,
         block_registers=64 << 10,
-        atomics=_INTEGER_ATOMICS,
+        atomics=_ATOMICS[name],
     )
 
 
