@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from assay.check.kernel.bounds import Bounded
-from assay.cpu.order.job import Job, step
 from assay.ir.dtypes import BOOL, F64, DType
 from assay.ir.graph import Array
 from assay.ir.size import Dim, Symbol, evaluate, product, symbols
 from assay.kernels.expr import Buffer, Lookup, extent
+from assay.kernels.ordering import OrderedRows, step
 from assay.kernels.stage import Stage
 from assay.ops import Argsort, Nonzero, Sort, TopK
 
@@ -55,7 +55,7 @@ def ordering_trials(
 
     `complete` adds the other sizes to those of the `free` symbols. `settings` are for the phases' choices.
     """
-    job = Job.of(stage)
+    job = OrderedRows.of(stage)
     least = job.count if job.kind == "top_k" and isinstance(job.count, int) else 0
     long = 5 * least + _LONG_ROW
     wanted: list[tuple[int, str, Sizes, Symbol | None]] = [

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from assay.cpu.scatter import LONGEST_TILE
-from assay.cpu.scatter.layout import lay_out
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, evaluate
 from assay.kernels.expr import Buffer, Element, Hints, extent, postorder
+from assay.kernels.scatter_layout import lay_out
 from assay.kernels.stage import Stage
 
 Sizes = dict[Symbol, int]

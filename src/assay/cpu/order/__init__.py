@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from assay.cpu.order import nonzero
-from assay.cpu.order.items import Coder, key_dtype
-from assay.cpu.order.job import Job, step
+from assay.cpu.order.items import Coder
+from assay.cpu.order.job import Job
 from assay.cpu.order.long_rows import chunk_bytes, sort_long_rows
 from assay.cpu.order.quicksort import Sorter
 from assay.cpu.order.selection import select_in_rows
@@ -15,10 +15,10 @@ from assay.cpu.order.whole_rows import sort_rows
 from assay.cpu.rows import rows_configs, schedule_rows
 from assay.cpu.task import CACHE_LINE
 from assay.ir.dtypes import I64
-from assay.ir.size import Symbol, coefficient, estimate, symbols
-from assay.kernels.expr import Element, dense_element, points
+from assay.ir.size import estimate, symbols
 from assay.kernels.kernel import Kernel
-from assay.kernels.stage import Stage, tidy
+from assay.kernels.stage import Stage
+from assay.loops.keys import key_dtype
 from assay.loops.phase import Machine, Phase
 
 _ROWS_FOR_A_THREAD = 4  # with so many, whole rows keep the threads evenly busy
@@ -47,9 +47,7 @@ def order_configs(kernel: Kernel, machine: Machine) -> list[OrderConfig]:
         methods.insert(0 if are_few else 1, "shared rows")
     if job.kind == "top_k":
         methods.insert(0 if count * _LEAST_SHARE_LEFT_OUT <= length else len(methods), "selection")
-    transposes = _is_column(job, job.source, job.along, machine) or _is_column(
-        job, job.target, job.rank, machine
-    )
+    transposes = job.has_columns(machine.hints, CACHE_LINE)
     configs = [OrderConfig(method, width, transposes) for method in methods]
     if axis_for_lanes(job, machine):
         configs.insert(0, OrderConfig("rows in lanes", width))
@@ -60,17 +58,8 @@ def order_configs(kernel: Kernel, machine: Machine) -> list[OrderConfig]:
 
 def schedule_order(kernel: Kernel, machine: Machine, config: OrderConfig) -> list[Phase]:
     job = Job.of(kernel.stages[-1])
-    before: list[Phase] = []
-    after: list[Phase] = []
-    if config.transposes and _is_column(job, job.source, job.along, machine):
-        copy = dense_element(job.source.dtype, axes := (*job.row_axes, job.along))
-        before, job = _copy(Stage(axes, copy, job.source), machine), replace(job, source=copy)
-    if config.transposes and job.rank and _is_column(job, job.target, job.rank, machine):
-        copy = dense_element(job.target.dtype, axes := (*job.row_axes, job.rank))
-        if before and job.kind == "sort":  # which can work in place
-            copy = Element(job.source.buffer, copy.offset)
-        after, job = _copy(Stage(axes, job.target, copy), machine), replace(job, target=copy)
-    return [*before, *_schedule(job, machine, config), *after]
+    before, job, after = job.through_copies(machine.hints, CACHE_LINE) if config.transposes else ([], job, [])
+    return [*_copy(before, machine), *_schedule(job, machine, config), *_copy(after, machine)]
 
 
 def _schedule(job: Job, machine: Machine, config: OrderConfig) -> list[Phase]:
@@ -87,13 +76,6 @@ def _schedule(job: Job, machine: Machine, config: OrderConfig) -> list[Phase]:
     return select_in_rows(job, coder) if config.method == "selection" else sort_rows(job, coder)
 
 
-def _is_column(job: Job, element: Element, along: Symbol | None, machine: Machine) -> bool:
-    """Whether each step along a row is to a new cache line, which it shares with the rows beside it."""
-    gap = abs(estimate(step(element, along), machine.hints)) * element.dtype.size
-    beside = (axis for axis in job.row_axes if coefficient(element.offset, axis) == 1)
-    return gap >= CACHE_LINE and points(beside, machine.hints) * element.dtype.size >= CACHE_LINE
-
-
-def _copy(stage: Stage, machine: Machine) -> list[Phase]:
-    kernel = Kernel((stage := tidy(stage, machine.hints),), len(stage.axes))
-    return schedule_rows(kernel, machine, rows_configs(kernel, machine)[0])
+def _copy(stages: list[Stage], machine: Machine) -> list[Phase]:
+    kernels = (Kernel((stage,), len(stage.axes)) for stage in stages)
+    return [phase for k in kernels for phase in schedule_rows(k, machine, rows_configs(k, machine)[0])]

@@ -1,8 +1,7 @@
 """Turns elements into the signed integers that get sorted, and those into results.
 
-A *key* is an integer that is ordered as its element is. For a sort, the keys are the items. Otherwise an item
-has the element's position in its low bits, which makes the order stable, and above them as much of the key
-as fits.
+For a sort, the elements' keys are the items. Otherwise an item has the element's position in its low bits,
+which makes the order stable, and above them as much of the key as fits.
 """
 
 from __future__ import annotations
@@ -14,39 +13,13 @@ from typing import NamedTuple
 from assay.cpu.order.job import Line, dense
 from assay.cpu.order.quicksort import Sorter, bit_length, each_vector
 from assay.cpu.task import INDEX
-from assay.ir.dtypes import BOOL, I32, I64, UNSIGNED, DType
+from assay.ir.dtypes import BOOL, I64, UNSIGNED, DType
 from assay.loops.builder import Builder
 from assay.loops.code import POINTER, Function, Type, Value
 from assay.loops.combine import Combiner
+from assay.loops.keys import from_key, key_dtype, to_key
 
 Span = tuple[Value, Value]
-
-
-def key_dtype(dtype: DType) -> DType:
-    return I64 if dtype.size == 8 else I32
-
-
-def to_key(b: Builder, x: Value, kind: str) -> Value:
-    dtype = key_dtype(x.dtype)
-    greatest = (1 << dtype.bits - 1) - 1
-    if x.dtype.is_float:
-        bits = (x if kind == "sort" else x + 0.0).view(dtype)  # the sum of two zeros has no sign
-        key = b.select(x.ne(x), greatest, _mirrored(bits))
-    else:
-        key = x.to(dtype) ^ ~greatest if x.dtype is UNSIGNED[dtype.size] else x.to(dtype)
-    return ~key if kind == "top_k" else key
-
-
-def from_key(key: Value, dtype: DType) -> Value:
-    if dtype.is_float:
-        return _mirrored(key).view(dtype)
-    return (key ^ 1 << dtype.bits - 1 if dtype is UNSIGNED[key.dtype.size] else key).to(dtype)
-
-
-def _mirrored(bits: Value) -> Value:
-    """The bits of a negative float grow as it falls."""
-    sign = (bits >> bits.dtype.bits - 1).to(UNSIGNED[bits.dtype.size])
-    return bits ^ (sign >> 1).to(bits.dtype)
 
 
 class Packing(NamedTuple):

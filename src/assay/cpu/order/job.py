@@ -1,4 +1,4 @@
-"""What an ordering stage asks for: which rows, how long they are, and where they lie."""
+"""Where the rows of an ordering stage lie, and which of them a task takes."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from assay.cpu.task import PhaseBuilder, Scope
 from assay.ir.dtypes import I64, DType
-from assay.ir.size import Dim, Symbol, coefficient, product, substitute
-from assay.kernels.expr import Element, Ranked, extent
-from assay.kernels.stage import Stage
+from assay.ir.size import Dim, Symbol, substitute
+from assay.kernels.expr import Element, extent
+from assay.kernels.ordering import OrderedRows, step
 from assay.loops.code import Operand, Value
 
 ELEMENTS_IN_TASK = 4096
@@ -49,36 +49,8 @@ def dense(pointer: Value, dtype: DType) -> Line:
     return Line(pointer, pointer.builder.constant(1), dtype)
 
 
-@dataclass(frozen=True)
-class Job:
-    """Each row has `length` elements `along` the source, and gets `count` results along `rank`."""
-
-    kind: str
-    source: Element
-    target: Element
-    along: Symbol
-    rank: Symbol | None  # None for a single result
-    row_axes: tuple[Symbol, ...]
-
-    @staticmethod
-    def of(stage: Stage) -> Job:
-        node = stage.value
-        assert isinstance(node, Ranked)
-        (along,), (rank,) = node.over, node.operands[0].axes or [None]
-        rows = tuple(axis for axis in stage.axes if axis != rank)
-        return Job(node.kind, node.body, stage.target, along, rank, rows)
-
-    @property
-    def length(self) -> Dim:
-        return extent(self.along)
-
-    @property
-    def count(self) -> Dim:
-        return extent(self.rank) if self.rank else 1
-
-    @property
-    def rows(self) -> Dim:
-        return product(map(extent, self.row_axes))
+class Job(OrderedRows):
+    """The rows, and how tasks share them."""
 
     def lines(self, scope: Scope, row: Value) -> tuple[Line, Line]:
         """A row's elements, and its results."""
@@ -100,12 +72,6 @@ class Job:
         first = phase.task * size(self.rows_in_task)
         with b.loop(first, b.minimum(first + size(self.rows_in_task), size(self.rows))) as row:
             yield self.lines(phase.main, row)
-
-
-def step(element: Element, axis: Symbol | None) -> Dim:
-    distance = coefficient(element.offset, axis) if axis else 1
-    assert distance is not None
-    return distance
 
 
 def _line(scope: Scope, element: Element, axis: Symbol | None, indices: Mapping[Symbol, Value]) -> Line:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 
-from assay.cpu.order.items import Coder, Packing, low_bits, to_key
+from assay.cpu.order.items import Coder, Packing, low_bits
 from assay.cpu.order.job import Job
 from assay.cpu.order.quicksort import Sorter, is_ordered
 from assay.cpu.order.whole_rows import holds_items
@@ -19,6 +19,7 @@ from assay.ir.size import Dim, Symbol
 from assay.kernels.expr import Buffer
 from assay.loops.builder import Builder
 from assay.loops.code import POINTER, Function, Operand, Type, Value
+from assay.loops.keys import to_key
 from assay.loops.phase import Phase
 from assay.target import Target
 

@@ -6,13 +6,15 @@ second notes the elements that do. If those are too many, the best k so far give
 
 from __future__ import annotations
 
-from assay.cpu.order.items import Coder, key_dtype, low_bits, position_bits, to_key
-from assay.cpu.order.job import Job, Line, dense, step
+from assay.cpu.order.items import Coder, low_bits, position_bits
+from assay.cpu.order.job import Job, Line, dense
 from assay.cpu.order.nonzero import each_bit
 from assay.cpu.task import PhaseBuilder
 from assay.ir.dtypes import I64, U64
 from assay.ir.size import ceil_divide
+from assay.kernels.ordering import step
 from assay.loops.code import Value
+from assay.loops.keys import key_dtype, to_key
 from assay.loops.phase import Phase
 
 _GROUPS_FOR_EACH_RESULT = 2

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from assay.cpu.access import Memory, Position
-from assay.cpu.order.items import from_key, key_dtype, to_key
 from assay.cpu.order.job import ELEMENTS_IN_TASK, Job
 from assay.cpu.order.network import comparators, sort_each_lane
 from assay.cpu.sweep import sweep
@@ -13,6 +12,7 @@ from assay.ir.size import Symbol, ceil_divide, coefficient, product
 from assay.kernels.expr import extent, points
 from assay.loops.builder import Builder
 from assay.loops.code import Value
+from assay.loops.keys import from_key, key_dtype, to_key
 from assay.loops.phase import Machine, Phase
 
 _LONGEST_WITH_GAPS = 15  # a longer row is quicker to sort within vectors than to gather

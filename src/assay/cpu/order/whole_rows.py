@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from assay.cpu.order.items import Coder
-from assay.cpu.order.job import Job, step
+from assay.cpu.order.job import Job
 from assay.cpu.task import PhaseBuilder
+from assay.kernels.ordering import step
 from assay.loops.phase import Phase
 
 

@@ -15,11 +15,11 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from assay.cpu.scatter.layout import Layout, count, longest
 from assay.cpu.task import CACHE_LINE, TASK_COST, Scope
 from assay.cpu.vectorise import plan_stage
 from assay.ir.size import Dim, Symbol, ceil_divide, estimate, substitute
 from assay.kernels.expr import Expr, dense_element, extent, points
+from assay.kernels.scatter_layout import Layout, count, longest
 from assay.kernels.stage import Stage, may_reorder
 from assay.loops.code import Value
 from assay.loops.phase import Machine

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from assay.cpu.rows import emit_subroutine
-from assay.cpu.scatter.layout import Layout, count, longest, restricted
 from assay.cpu.scatter.sharing import PARTS, Cuts, Sharing
 from assay.cpu.scatter.updates import combined
 from assay.cpu.task import CACHE_LINE, PhaseBuilder, Scope
@@ -22,6 +21,7 @@ from assay.kernels.expr import (
     new_axis,
     points,
 )
+from assay.kernels.scatter_layout import Layout, count, longest, restricted
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
 from assay.loops.combine import identity

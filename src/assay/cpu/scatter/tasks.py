@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 from assay.cpu.nest import emit_value
 from assay.cpu.rows import emit_subroutine
-from assay.cpu.scatter.layout import Layout, count, is_at_most, lay_out, restricted
 from assay.cpu.scatter.sharing import Cuts, Sharing, may_split, share
 from assay.cpu.scatter.tables import PART, TABLE, Tables
 from assay.cpu.scatter.updates import Order, Updates, streams_of
@@ -25,6 +24,7 @@ from assay.kernels.expr import (
     extent,
 )
 from assay.kernels.kernel import Kernel
+from assay.kernels.scatter_layout import Layout, count, is_at_most, lay_out, restricted
 from assay.kernels.stage import Stage
 from assay.loops.code import ADDRESS, Value
 from assay.loops.combine import Combiner
