@@ -8,14 +8,14 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from assay.cache.notes import GENERATED_FAULTS, Notes
 from assay.check.build import REFERENCE, CandidateSummary
 from assay.check.faults import Fault, Finding, Outcome, Setback
-from assay.cpu.schedule import op_of
 from assay.dump import Dump
 from assay.errors import Location
+from assay.gpu_target import GpuTarget
 from assay.ir.graph import Node, Value
 from assay.ir.size import estimate
 from assay.kernels.distinct import Distinct, Use
@@ -28,7 +28,7 @@ from assay.loops.code import Function
 from assay.loops.launches import Implementation
 from assay.loops.phase import Machine, Phase
 from assay.ops import Reduce
-from assay.schedules import Config, candidates, disqualified, schedule
+from assay.schedules import Config, candidates, disqualified, op_of, schedule
 from assay.target import Target
 
 if TYPE_CHECKING:
@@ -279,11 +279,15 @@ def _compiled_for(
     return code, runner
 
 
-class _Module(NamedTuple):
+@dataclass
+class _Module:
     kernels: Sequence[Generated]
     target: Target
     functions: Sequence[Function]
-    text: str
+
+    @cached_property
+    def text(self) -> str:
+        return module.module_text(self.functions, self.target)
 
 
 def _written(batch: Sequence[Generated], dump: Dump) -> _Module | None:
@@ -293,15 +297,16 @@ def _written(batch: Sequence[Generated], dump: Dump) -> _Module | None:
     if not batch:
         return None
     target = batch[0].machine.target
-    functions = [function for result in batch for function in result.functions]
-    text = module.module_text(functions, target)
+    written = _Module(batch, target, [function for result in batch for function in result.functions])
+    if not isinstance(target, GpuTarget):  # a device takes the loop IR itself
+        _ = written.text  # made now, so that the second thread has only LLVM's work
     dump.write(
         "kernels.txt",
         lambda: "".join(f"{r.distinct.name}: {r.config}\n{r.distinct.kernel.text}\n\n" for r in batch),
     )
-    dump.write("kernels.ll", lambda: text)
-    dump.write("kernels.s", lambda: llvm.assembly(text, target))
-    return _Module(batch, target, functions, text)
+    dump.write("kernels.ll", lambda: written.text)
+    dump.write("kernels.s", lambda: llvm.assembly(written.text, target))
+    return written
 
 
 def _check(batch: _Module, run: Runner | OnDevice) -> list[Generated]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from assay.cpu import schedule as cpu
 from assay.gpu_target import GpuTarget
+from assay.kernels.expr import Convolution
 from assay.kernels.kernel import Kernel
 from assay.llvm.machine import LOCK
 from assay.loops.phase import Machine, Phase
@@ -15,6 +16,17 @@ if TYPE_CHECKING:
     from assay.gpu import schedule as gpu
 
 Config: TypeAlias = "cpu.Config | gpu.Config"
+
+
+def op_of(kernel: Kernel) -> str | None:
+    """What the tuner and a denylist call a kernel. None for one that is not tuned."""
+    first = kernel.stages[0]
+    if first.attention:
+        return "attention"
+    if first.contraction and len(kernel.stages) == 1:
+        return "conv" if isinstance(first.contraction, Convolution) else "matmul"
+    reduces = any(stage.reduced or stage.reductions for stage in kernel.stages)
+    return "reduction" if reduces and not first.has_own_schedule else None
 
 
 def candidates(kernel: Kernel, machine: Machine) -> list[Config]:

@@ -42,17 +42,6 @@ _ALGORITHMS = {
 }
 
 
-def op_of(kernel: Kernel) -> str | None:
-    """What the tuner and a denylist call a kernel. None for one that is not tuned."""
-    first = kernel.stages[0]
-    if first.attention:
-        return "attention"
-    if first.contraction and len(kernel.stages) == 1:
-        return "conv" if isinstance(first.contraction, Convolution) else "matmul"
-    reduces = any(stage.reduced or stage.reductions for stage in kernel.stages)
-    return "reduction" if reduces and not first.has_own_schedule else None
-
-
 def algorithm_of(config: Config) -> str:
     return config.algorithm if isinstance(config, ConvConfig | AttentionConfig) else _ALGORITHMS[type(config)]
 

@@ -113,10 +113,9 @@ def run_passes(description: Description) -> Iterator[tuple[str, Graph]]:
 
 def _fuse(stages: Program, machine: Machine, terms: Terms | None) -> Program:
     hints, target = machine.hints, machine.target
-    if isinstance(target, GpuTarget):  # halos, chains and joined kernels suit a core with a large cache
-        return group_stages(stages, hints, with_halos=False)
-    program = join_small_kernels(group_stages(stages, hints))
-    if terms and (terms.denied or terms.added):  # those speak of single convolutions
+    is_gpu = isinstance(target, GpuTarget)  # halos and chains pay only on a core with a large cache
+    program = join_small_kernels(group_stages(stages, hints, with_halos=not is_gpu))
+    if is_gpu or (terms and (terms.denied or terms.added)):  # those speak of single convolutions
         return program
     return chain_convolutions(program, hints, target.l2_bytes)
 
