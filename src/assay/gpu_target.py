@@ -21,6 +21,10 @@ class GpuTarget(Target):
     atomics: frozenset[tuple[str, str, str]] = frozenset()
 
     @property
+    def is_gpu(self) -> bool:
+        return True
+
+    @property
     def is_nvidia(self) -> bool:
         return self.triple.startswith("nvptx")
 
@@ -56,6 +60,8 @@ def _nvidia(name: str, multiprocessors: int) -> GpuTarget:
 def _amd(name: str, multiprocessors: int) -> GpuTarget:
     return GpuTarget(
         *(name, "amdgcn-amd-amdhsa", name, 16, 256, True, None, True),
+        # LLVM would fold a float32 product and its conversion to float16 into one instruction.
+        features="-fma-mix-insts",
         warp=64,
         multiprocessors=multiprocessors,
         shared_bytes=64 << 10,

@@ -44,6 +44,10 @@ class Target:
         return replace(self, features=",".join(filter(None, [self.features, f"+{_BYTE_DOTS[self.name]}"])))
 
     @property
+    def is_gpu(self) -> bool:
+        return False
+
+    @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 

@@ -19,6 +19,8 @@ class Writer(Protocol):
 
     def typed(self, value: Value) -> str: ...
 
+    def statement(self, instruction: str) -> None: ...
+
     def temporary(self, instruction: str) -> str:
         """Write an instruction, and give the name of its result."""
 
@@ -29,7 +31,7 @@ class Writer(Protocol):
 Lowering = Callable[[Writer, Value], str]
 
 _FLOATS = {"f16": "half", "f32": "float", "f64": "double"}
-_SPACES = {"main": 0, "global": 1, "shared": 3, "private": 5}
+_SPACES = {"main": 0, "global": 1, "shared": 3, "constant": 4, "private": 5}
 # For floats, signed integers, and unsigned integers or masks.
 _BINARY = {
     "add": ("fadd", "add", "add"),

@@ -36,13 +36,15 @@ def llvm_version() -> str:
 def _machine(target: Target, optimise: bool = True) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    if target.triple.startswith("nvptx"):
+        llvm.set_option("assay", "-nvptx-short-ptr")  # 32-bit addresses in shared memory
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=target.features, opt=2 if optimise else 0, reloc="pic", codemodel="small"
     )
 
 
 @contextmanager
-def _module(text: str, machine: llvm.TargetMachine) -> Iterator[llvm.ModuleRef]:
+def _module(text: str, target: Target, machine: llvm.TargetMachine) -> Iterator[llvm.ModuleRef]:
     """A verified module in a context of its own, so that its types and constants are freed with it."""
     with LOCK, llvm.create_context() as context:
         try:
@@ -57,6 +59,8 @@ def _module(text: str, machine: llvm.TargetMachine) -> Iterator[llvm.ModuleRef]:
             module.data_layout = str(machine.target_data)
             passes = llvm.create_new_module_pass_manager()
             passes.add_sroa_pass()  # variables become registers
+            if target.is_gpu:
+                _add_gpu_passes(passes)
             passes.add_dead_code_elimination_pass()
             options = llvm.create_pipeline_tuning_options()
             with passes, options, llvm.create_pass_builder(machine, options) as builder:
@@ -64,16 +68,33 @@ def _module(text: str, machine: llvm.TargetMachine) -> Iterator[llvm.ModuleRef]:
             yield module
 
 
+def _add_gpu_passes(passes: llvm.ModulePassManager) -> None:
+    """A thread does its own index arithmetic, so it pays to narrow that and to fold it into addresses."""
+    passes.add_always_inliner_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_instruction_combine_pass()
+
+
 def object_code(text: str, target: Target, *, optimise: bool = True) -> bytes:
-    """`optimise=False` compiles several times sooner, for code that runs once in a call."""
+    """`optimise=False` compiles several times sooner, for code that runs once in a call.
+
+    For a GPU it is what the driver loads: PTX, or a linked AMD code object.
+    """
+    if target.triple.startswith("nvptx"):
+        return assembly(text, target).encode()
     machine = _machine(target, optimise)
-    with _module(text, machine) as module:
-        return bytes(machine.emit_object(module))
+    with _module(text, target, machine) as module:
+        code = bytes(machine.emit_object(module))
+    if target.is_gpu:
+        from assay.llvm.code_object import linked
+
+        return linked(code)
+    return code
 
 
 def assembly(text: str, target: Target) -> str:
     machine = _machine(target)
-    with _module(text, machine) as module:
+    with _module(text, target, machine) as module:
         return str(machine.emit_assembly(module))
 
 

@@ -14,15 +14,20 @@ from assay.llvm.native_ops import NATIVE_LOWERINGS
 from assay.loops.code import Block, Function, If, Loop, Repeat, Type, Value
 from assay.target import Target
 
-_ALL_LOWERINGS = LOWERINGS | NATIVE_LOWERINGS
-
 
 def module_text(exported: Sequence[Function], target: Target) -> str:
     """A module with these functions under their own names, and private copies of all that they call."""
-    return _ModuleWriter(exported, target).text()
+    if target.is_gpu:
+        from assay.llvm.gpu_module import gpu_module_text
+
+        return gpu_module_text(exported, target)
+    return ModuleWriter(exported, target).text()
 
 
-class _ModuleWriter:
+class ModuleWriter:
+    lowerings = LOWERINGS | NATIVE_LOWERINGS
+    table_kind = "private constant"
+
     def __init__(self, exported: Sequence[Function], target: Target) -> None:
         self.target = target
         self.exported = set(exported)
@@ -40,17 +45,17 @@ class _ModuleWriter:
         for function in self.functions:  # grows as calls are met
             self.write_function(function)
         tables = [
-            f'{name} = private constant [{len(data)} x i8] c"\\{data.hex(chr(92))}", align 64'
+            f'{name} = {self.table_kind} [{len(data)} x i8] c"\\{data.hex(chr(92))}", align 64'
             for data, name in self.tables.items()
         ]
-        bits = 8 * self.target.vector_bytes
-        widths = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
-        footer = [
-            f"attributes #0 = {{ nounwind {widths} }}",
-            '!0 = !{!"branch_weights", i32 1, i32 2000}',
-        ]
+        footer = [*self.footer(), '!0 = !{!"branch_weights", i32 1, i32 2000}']
         header = f'target triple = "{self.target.triple}"'
         return "\n".join([header, *tables, *self.lines, *self.declarations.values(), *footer, ""])
+
+    def footer(self) -> list[str]:
+        bits = 8 * self.target.vector_bytes
+        widths = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+        return [f"attributes #0 = {{ nounwind {widths} }}"]
 
     # What instructions ask of their writer
 
@@ -62,6 +67,9 @@ class _ModuleWriter:
 
     def typed(self, value: Value) -> str:
         return f"{type_text(value.type)} {self.name(value)}"
+
+    def statement(self, instruction: str) -> None:
+        self.lines.append(f"  {instruction}")
 
     def temporary(self, instruction: str) -> str:
         name = "%" + self.fresh("v")
@@ -113,13 +121,15 @@ class _ModuleWriter:
     def write_function(self, function: Function) -> None:
         assert function.body is not None
         self.names = {argument: f"%a{i}" for i, argument in enumerate(function.arguments)}
-        linkage = "" if function in self.exported else "internal "
         parameters = ", ".join(map(self.typed, function.arguments))
-        name = self.function_names[function]
-        self.lines.append(f"define {linkage}{type_text(function.result)} {name}({parameters}) #0 {{")
+        signature = f"{type_text(function.result)} {self.function_names[function]}({parameters})"
+        self.lines.append(f"define {self.qualified(function, signature)} {{")
         self.start("entry")
         self.write_block(function.body)
         self.lines += ["  ret void" if function.result is None else "  unreachable", "}"]
+
+    def qualified(self, function: Function, signature: str) -> str:
+        return f"{'' if function in self.exported else 'internal '}{signature} #0"
 
     def start(self, label: str) -> None:
         self.lines.append(f"{label}:")
@@ -144,9 +154,9 @@ class _ModuleWriter:
             self.lines.append(f"  br label %{self.exits[-1]}")
             self.start(self.fresh("dead"))
         elif value.lanes:
-            self.names[value] = self.temporary(_ALL_LOWERINGS[value.op](self, value))
+            self.names[value] = self.temporary(self.lowerings[value.op](self, value))
         else:
-            self.lines.append("  " + _ALL_LOWERINGS[value.op](self, value))
+            self.lines.append("  " + self.lowerings[value.op](self, value))
 
     def write_loop(self, loop: Loop) -> None:
         label, before = self.fresh("loop"), self.label

@@ -22,7 +22,8 @@ class Type(NamedTuple):
     space: str = "main"
 
     def __repr__(self) -> str:
-        return self.dtype.name + (f"x{self.lanes}" if self.lanes > 1 else "")
+        name = self.dtype.name + (f"x{self.lanes}" if self.lanes > 1 else "")
+        return name if self.space == "main" else f"{self.space} {name}"
 
 
 POINTER = Type(ADDRESS)

@@ -6,7 +6,7 @@ with one of the `SPACES`, and no instruction changes a pointer's space.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from assay.gpu_target import GpuTarget
@@ -14,6 +14,7 @@ from assay.ir.dtypes import I32, U64
 from assay.ir.graph import Array
 from assay.loops.builder import Builder
 from assay.loops.code import ADDRESS, Operand, Type, Value
+from assay.target import Target
 
 SPACES = "global", "shared", "private", "constant"
 GLOBAL, SHARED, PRIVATE, CONSTANT = (Type(ADDRESS, 1, space) for space in SPACES)
@@ -42,6 +43,12 @@ class GpuBuilder(Builder):
         function.parameters += (type,)
         self.arguments = function.arguments = (*function.arguments, value)
         return value
+
+    def pure(
+        self, op: str, type: Type, *args: Value, attribute: Hashable = None, traps: bool = False
+    ) -> Value:
+        """A `fixed` load says so, since a GPU has a cache for memory that does not change."""
+        return super().pure(op, type, *args, attribute="fixed" if op == "load" else attribute, traps=traps)
 
     # Where this thread is
 
@@ -85,9 +92,16 @@ class GpuBuilder(Builder):
     # Warps. All threads of the warp must come here together, as all of a block must come to a `barrier`.
 
     def from_lane(self, x: Value, lane: Operand) -> Value:
-        """The scalar `x` of the thread at that place in this warp."""
+        """The scalar `x` of the thread at that place, modulo its width, in this warp."""
         return self.effect("from_lane", x.type, x, self.coerce(lane, Type(I32)))
 
     def ballot(self, flag: Value) -> Value:
         """A u64 with a bit for each thread of the warp, the first thread's lowest."""
         return self.effect("ballot", Type(U64), flag)
+
+
+def builder_for(target: Target, name: str, parameters: Sequence[Type], result: Type) -> Builder:
+    """The start of a function that kernels call, on a CPU or a GPU."""
+    if isinstance(target, GpuTarget):
+        return GpuBuilder(target, name, parameters, result)
+    return Builder(target, name, parameters, result)

@@ -88,6 +88,9 @@ def except_where(rare: Value, usual: Value, compute: Callable[[], Value]) -> Val
 def call_where(rare: Value, usual: Value, function: Function, *operands: Value) -> Value:
     """`usual`, with a scalar function of the operands in the `rare` lanes, called for one at a time."""
     b, lanes = usual.builder, usual.lanes
+    if b.target.is_gpu and lanes > 1:  # there a local array is slow memory, and a lane is just a register
+        each = ([b.lane(x, lane) for x in (rare, usual, *operands)] for lane in range(lanes))
+        return b.pack([call_where(flag, value, function, *rest) for flag, value, *rest in each])
     result = b.variable(usual)
     with b.when(b.any(rare), rare=True):
         if lanes == 1:

@@ -39,7 +39,7 @@ def _truncated_quotient(x: Value, y: Value) -> Value:
         return x // y
     signed = dtype.kind == "i"
     divisor = b.select(_unsigned(y + 1) <= 1 if signed else y.eq(0), 1, y)
-    if x.lanes == 1 or dtype.size == 8:
+    if x.lanes == 1 or dtype.size == 8 or b.target.is_gpu:
         quotient = x // divisor
     elif dtype.size == 4:
         # No CPU divides vectors of integers. With bits to spare, a float quotient truncates to the same.

@@ -7,8 +7,8 @@ import math
 from collections.abc import Callable
 
 from assay.ir.dtypes import F64, I64, U64, DType
-from assay.loops.builder import Builder
 from assay.loops.code import Function, Type, Value
+from assay.loops.gpu_builder import builder_for
 from assay.loops.maths.exact import floor
 from assay.loops.maths.floats import call_where, copysign, layout
 from assay.loops.maths.pairs import fused
@@ -45,7 +45,7 @@ def floor_divide(x: Value, y: Value) -> Value:
 @functools.cache
 def _long_division(target: Target, dtype: DType) -> Function:
     """`fmod` of two scalars that are not negative, on their mantissas as integers."""
-    b = Builder(target, "fmod", [Type(dtype)] * 2, Type(dtype))
+    b = builder_for(target, "fmod", [Type(dtype)] * 2, Type(dtype))
     x, y = (argument.to(F64) for argument in b.arguments)
     with b.when(~((x < math.inf) & (y > 0))):
         b.ret(math.nan)

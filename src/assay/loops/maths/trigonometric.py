@@ -11,6 +11,7 @@ import numpy as np
 from assay.ir.dtypes import F32, F64, I64, U64, DType
 from assay.loops.builder import Builder
 from assay.loops.code import Function, Type, Value
+from assay.loops.gpu_builder import builder_for
 from assay.loops.maths.coefficients import TURNS_PER_RADIAN
 from assay.loops.maths.exponential import clamp
 from assay.loops.maths.floats import bits_of, call_where, flip_sign, layout, numbers, polynomial
@@ -64,7 +65,7 @@ def _reduced_tan(r: Pair, odd: Value) -> Value:
 
 def _scalar_function(target: Target, name: str, dtype: DType, *others: Type) -> Builder:
     """The start of a function of a huge angle."""
-    b = Builder(target, name, [Type(dtype), *others], Type(dtype))
+    b = builder_for(target, name, [Type(dtype), *others], Type(dtype))
     with b.when(abs(b.arguments[0]).eq(math.inf)):
         b.ret(math.nan)
     return b
