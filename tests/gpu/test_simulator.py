@@ -140,3 +140,29 @@ def test_the_seed_decides_the_order_of_blocks_warps_and_threads(target):
     assert len({*first // 128}) > 2 and len({*first % 128 // target.warp}) > 1
     assert len({*first % target.warp}) > 2
     assert (np.diff(runs // 128) != 0).sum() > 8 * 7, "blocks should overlap in time"
+
+
+def test_products_of_bytes(target):
+    b, i, a, w, out = kernel(target, 64, 3)
+    total = b.pure("byte_dot", Type(I32), b.load(out, i, I32), b.load(a, i, U32), b.load(w, i, U32))
+    b.store(out, i, total)
+    rng = np.random.default_rng(0)
+    left, right = rng.integers(0, 256, (64, 4), "u1"), rng.integers(-128, 128, (64, 4), "i1")
+    result = np.arange(64, dtype="i4")
+    run_kernel(b.function, target, 1, left, right, result)
+    np.testing.assert_array_equal(result, np.arange(64) + (left.astype(int) * right).sum(1))
+
+
+def test_only_a_flushing_add_loses_subnormals():
+    target, tiny = GPU_TARGETS["sm_80"], 2.0**-126
+    b, i, x, flushed, kept = kernel(target, 4, 3)
+    term, sums = b.load(x, i, F32), b.shared_array(16)
+    b.atomic_update("flushing_add", b.offset(flushed, i, F32), term)
+    b.store(sums, i, b.load(kept, i, F32))
+    b.atomic_update("add", b.offset(sums, i, F32), term)
+    b.store(kept, i, b.load(sums, i, F32))
+    start, terms = np.array([[tiny, tiny / 2, tiny, 1], [tiny / 2, tiny, -1.5 * tiny, 2]], "f4")
+    results = start.copy(), start.copy()
+    run_kernel(b.function, target, 1, terms, *results)
+    assert results[0].tobytes() == np.array([tiny, tiny, -0.0, 3], "f4").tobytes()
+    np.testing.assert_array_equal(results[1], start + terms)

@@ -20,7 +20,7 @@ from assay.devices.simulator.state import (
     Use,
     draw,
 )
-from assay.ir.dtypes import DTYPES, F32, I64, U64, UNSIGNED, DType
+from assay.ir.dtypes import DTYPES, F32, I64, U32, U64, UNSIGNED, DType
 from assay.loops.code import ADDRESS, Operand, Value
 from assay.loops.conversion import convert, register_dtype
 from assay.loops.gpu_builder import SPACES
@@ -39,6 +39,7 @@ class _Access:
         self.shared, self.shadow = block["shared"], block["shadow"]
         self.block, self.epoch, self.first_epoch = block["number"], block["epoch"], block["first_epoch"]
         self.first_thread = h.warp["first_thread"]
+        self.foreign_bits: Value | None = None  # of the latest address's word: those outside the buffer
 
     @contextmanager
     def lanes(self) -> Iterator[Value]:
@@ -58,10 +59,13 @@ class _Access:
         number = b.minimum(pointer.to(U64) >> DISTANCE_BITS, self.region_count.to(U64))  # the last is empty
         region = Record(b, REGION, b.offset(self.regions, number.to(I64) * REGION.itemsize))
         distance = (pointer & (2 * MIDDLE - 1)) - MIDDLE
-        low, high = region["low"], region["high"]
+        before, after = region["low"] - distance, distance + self.width - region["high"]
+        outside = (before > 0) | (after > 0)
         if self.use in (Use.ATOMIC_READ, Use.ATOMIC_UPDATE) and self.width == _WORD:
-            low, high = low & -_WORD, (high + (_WORD - 1)) & -_WORD
-        outside = (distance < low) | (distance + self.width > high)
+            before, after = b.maximum(before, 0), b.maximum(after, 0)
+            outside = before + after >= _WORD
+            ones = b.constant((1 << 8 * _WORD) - 1)
+            self.foreign_bits = ~((ones << before * 8) & (ones >> after * 8))
         h.fail_if(outside | region["space"].ne(SPACES.index(self.space)), Fault.OUT_OF_RANGE, lane, pointer)
         h.fail_if((distance & ((self.width & -self.width) - 1)).ne(0), Fault.MISALIGNED, lane, pointer)
 
@@ -135,7 +139,11 @@ def _atomic(h: Handler, space: str, kind: str, name: str) -> None:
     with access.lanes() as lane:
         address = access.address(lane)
         old = b.load(address, 0, register_dtype(dtype))
-        b.store(address, 0, _updated(kind, dtype, old, *(b.load(x, lane, old.dtype) for x in sources)))
+        new = _updated(kind, dtype, old, *(b.load(x, lane, old.dtype) for x in sources))
+        if access.foreign_bits is not None:
+            harmed = (old.view(U32) ^ new.view(U32)).to(I64) & access.foreign_bits
+            h.fail_if(harmed.ne(0), Fault.OUT_OF_RANGE, lane, b.load(access.pointers, lane, I64))
+        b.store(address, 0, new)
         b.store(target, lane, old)
     h.go_on(may_give_way=True)
 
@@ -146,6 +154,14 @@ def _updated(kind: str, dtype: DType, old: Value, *operands: Value) -> Value:
         return operands[0]
     if kind == "compare_and_swap":
         return b.select(old.eq(operands[0]), operands[1], old)
+    if kind == "flushing_add":
+        return _flushed(_flushed(old) + _flushed(operands[0]))
     if dtype.is_half:
         return convert(b, b.binary(kind, *(convert(b, x, dtype, F32) for x in (old, *operands))), F32, dtype)
     return b.binary(kind, old, *operands)
+
+
+def _flushed(x: Value) -> Value:
+    """A subnormal float32 becomes the zero of its sign."""
+    bits = x.view(U32)
+    return x.builder.select((bits & 0x7F800000).eq(0), bits & 0x80000000, bits).view(F32)

@@ -44,6 +44,18 @@ def _divide(h: Handler, op: str, name: str) -> None:
     h.go_on()
 
 
+@handles("byte_dot")
+def _byte_dot(h: Handler) -> None:
+    """Adds the products of four unsigned bytes with four signed ones."""
+    target, sources = h.register(), [h.register() for _ in range(3)]
+    with h.parts() as part:
+        total, unsigned, signed = (h.read(source, part, I32) for source in sources)
+        for bit in range(0, 32, 8):
+            total += ((unsigned >> bit) & 0xFF) * ((signed << (24 - bit)) >> 24)
+        h.write(target, part, total)
+    h.go_on()
+
+
 @handles("offset")
 def _offset(h: Handler, size: int) -> None:
     """LLVM takes any position as signed."""

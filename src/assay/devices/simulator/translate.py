@@ -311,6 +311,7 @@ def _barrier(t: _Translator, value: Value) -> None:
 _METHODS: dict[str, Callable[..., Lanes | None]] = {
     "call": _Translator.call,
     **dict.fromkeys(("break", "return"), _Translator.leave),
+    "byte_dot": lambda t, v, total, a, w: [t.emit(("byte_dot",), I32, *total, *a, *w)],
     "convert": _Translator.convert,
     "bitcast": _Translator.bitcast,
     "splat": lambda t, v, x: [*x] * v.lanes,
