@@ -5,13 +5,15 @@ from __future__ import annotations
 from typing import TypeAlias
 
 from assay.gpu.plain import PlainConfig, schedule_plain
+from assay.gpu.tiles import ALGORITHMS, ProductConfig, product_configs, product_refusals, schedule_product
 from assay.kernels.kernel import Kernel
 from assay.loops.phase import Machine, Phase
 
-Config: TypeAlias = PlainConfig
+Config: TypeAlias = PlainConfig | ProductConfig
 
 _ALGORITHMS: dict[type, str] = {
     PlainConfig: "plain",
+    **ALGORITHMS,
 }
 
 
@@ -21,15 +23,17 @@ def algorithm_of(config: Config) -> str:
 
 def candidates(kernel: Kernel, machine: Machine) -> list[Config]:
     """The configs that can run a kernel. The first is the formula's choice."""
-    own: list[Config] = []
+    own: list[Config] = [*product_configs(kernel, machine)]
     return [*own, PlainConfig()]
 
 
 def disqualified(kernel: Kernel, machine: Machine) -> list[tuple[str, str]]:
     """The algorithms for this kind of kernel that can't do this one, each with the reason."""
-    return []
+    return product_refusals(kernel)
 
 
 def schedule(kernel: Kernel, machine: Machine, config: Config) -> list[Phase]:
     """The phases run one after another. Buffers that are not the kernel's own pass results between them."""
+    if isinstance(config, ProductConfig):
+        return schedule_product(kernel, machine, config)
     return schedule_plain(kernel, machine)

@@ -1,0 +1,58 @@
+"""Matmuls, convolutions and attention, built on one tile in shared memory and registers."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+from assay.gpu.tiles.attention import AttentionConfig, attention_configs, schedule_attention
+from assay.gpu.tiles.direct import DirectConfig, direct_configs, schedule_direct
+from assay.gpu.tiles.factors import Problem, problem_of, refusal
+from assay.gpu.tiles.product import TileConfig, schedule_tiles, tile_configs
+from assay.ir.size import estimate
+from assay.kernels.expr import Convolution, Hints
+from assay.kernels.kernel import Kernel
+from assay.loops.phase import Machine, Phase
+
+__all__ = ["ALGORITHMS", "ProductConfig", "product_configs", "product_refusals", "schedule_product"]
+
+ProductConfig: TypeAlias = TileConfig | DirectConfig | AttentionConfig
+ALGORITHMS: dict[type, str] = {TileConfig: "tile", DirectConfig: "direct", AttentionConfig: "blocked"}
+
+_SMALLEST_TILE, _THIN, _SHALLOW = 16 * 16, 8, 32
+
+
+def product_configs(kernel: Kernel, machine: Machine) -> list[ProductConfig]:
+    """Best first; none unless the kernel is a matmul, a convolution or attention."""
+    stage = kernel.stages[0]
+    if stage.attention:
+        return [*attention_configs(stage, machine)]
+    if not stage.contraction or refusal(stage):
+        return []
+    problem = problem_of(stage, machine.hints)
+    tiles, direct = tile_configs(problem, machine), direct_configs(problem, machine)
+    return [*direct, *tiles[:2]] if _suits_no_tile(problem, machine.hints) else [*tiles, direct[0]]
+
+
+def _suits_no_tile(problem: Problem, hints: Hints) -> bool:
+    """Whether a block would have too little to share, or would read a few channels of each pixel."""
+    rows, columns, depth = (estimate(x.size, hints) for x in (problem.rows, problem.columns, problem.depth))
+    has_groups = isinstance(problem.node, Convolution) and bool(problem.batch)
+    return rows * columns < _SMALLEST_TILE or (
+        min(rows, columns) < _THIN and (has_groups or depth < _SHALLOW)
+    )
+
+
+def product_refusals(kernel: Kernel) -> list[tuple[str, str]]:
+    stage = kernel.stages[0]
+    reason = refusal(stage) if stage.contraction else None
+    return [(ALGORITHMS[kind], reason) for kind in (TileConfig, DirectConfig)] if reason else []
+
+
+def schedule_product(kernel: Kernel, machine: Machine, config: ProductConfig) -> list[Phase]:
+    (stage,) = kernel.stages
+    if isinstance(config, AttentionConfig):
+        return schedule_attention(stage, machine, config)
+    problem = problem_of(stage, machine.hints)
+    if isinstance(config, DirectConfig):
+        return schedule_direct(problem, machine, config)
+    return schedule_tiles(problem, machine, config)
