@@ -20,14 +20,20 @@ class Dump:
         self.folder: Path | None = None
         self.count = 0
 
-    def write(self, name: str, text: Callable[[], str]) -> None:
+    @property
+    def is_wanted(self) -> bool:
+        return self.parent is not None
+
+    def write(self, name: str, content: Callable[[], str | bytes]) -> None:
         if self.parent is None:
             return
         try:
             if self.folder is None:
                 self.parent.mkdir(parents=True, exist_ok=True)
                 self.folder = Path(tempfile.mkdtemp(prefix=self.prefix, dir=self.parent))
-            (self.folder / f"{self.count:02}-{name}").write_text(text(), encoding="utf-8")
+            data = content()
+            file = self.folder / f"{self.count:02}-{name}"
+            file.write_bytes(data.encode() if isinstance(data, str) else data)
             self.count += 1
         except OSError as cause:
             warn(f"can't write to ASSAY_DUMP_DIR={self.parent}: {cause}")

@@ -24,6 +24,7 @@ from assay.kernels.steps import Program, Step, map_blocks
 from assay.llvm import machine as llvm
 from assay.llvm import module
 from assay.llvm.background import Background
+from assay.llvm.listing import Listing
 from assay.loops.code import Function
 from assay.loops.launches import Implementation
 from assay.loops.phase import Machine, Phase
@@ -59,6 +60,7 @@ class Generated:
     outcome: Outcome = field(default_factory=lambda: Outcome("unchecked", "checks are off"))
     rejected: list[tuple[Config, Finding, str]] = field(default_factory=list)  # with the LLVM text
     module: int = 0  # which of the objects has its functions
+    listing: Listing | None = None  # on a GPU
 
     def __post_init__(self) -> None:
         self._names = list(dict.fromkeys(map(str, self.untried)))
@@ -69,6 +71,10 @@ class Generated:
         name = self.distinct.name + (f"_retry{len(self.rejected)}" if self.rejected else "")
         for number, function in enumerate(self.functions):
             function.name = f"{name}_{number}" if number else name
+        target = self.machine.target
+        self.listing = (
+            Listing.of(self.functions, target) if self.phases and isinstance(target, GpuTarget) else None
+        )
 
     @property
     def functions(self) -> list[Function]:
@@ -305,7 +311,14 @@ def _written(batch: Sequence[Generated], dump: Dump) -> _Module | None:
         lambda: "".join(f"{r.distinct.name}: {r.config}\n{r.distinct.kernel.text}\n\n" for r in batch),
     )
     dump.write("kernels.ll", lambda: written.text)
-    dump.write("kernels.s", lambda: llvm.assembly(written.text, target))
+    if isinstance(target, GpuTarget) and dump.is_wanted:
+        listing = Listing.of(written.functions, target)
+        dump.write("kernels.ptx" if target.is_nvidia else "kernels.s", lambda: listing.assembly)
+        if not target.is_nvidia:
+            dump.write("kernels.hsaco", lambda: listing.code)
+        dump.write("resources.txt", lambda: "".join(f"{usage}\n" for usage in listing.usage))
+    else:
+        dump.write("kernels.s", lambda: llvm.assembly(written.text, target))
     return written
 
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from assay.errors import Location
 from assay.ir.graph import Graph
 from assay.records import dataclass
 from assay.target import Target
+
+if TYPE_CHECKING:
+    from assay.llvm.listing import Listing
 
 REFERENCE = "NumPy reference"  # what runs a kernel that has no candidate left
 STATUSES = (
@@ -59,6 +62,7 @@ class KernelSummary:
     verdict: str  # "passed", "inconclusive", "replaced" or "unchecked"
     how: str  # "whole" or "at a smaller size", with details
     tuning: str | None = None  # "measured" or "stored", if the tuner chose
+    listing: Listing | None = None  # on a GPU
 
     @property
     def title(self) -> str:

@@ -14,6 +14,7 @@ _UPDATES = {  # for floats, signed integers and unsigned ones
     "add": ("fadd", "add", "add"),
     "min": ("fmin", "min", "umin"),
     "max": ("fmax", "max", "umax"),
+    "flushing_add": ("fadd", "", ""),
     "exchange": ("xchg",) * 3,
     **{name: (name,) * 3 for name in ("and", "or", "xor")},
 }
@@ -42,14 +43,6 @@ def _store(w: Writer, v: Value) -> str:
     return f"store {w.typed(value)}, {w.typed(address)}, align {_alignment(w, value)}"
 
 
-def _offset(w: Writer, v: Value) -> str:
-    pointer, position = v.args
-    if position.dtype.kind == "i" or position.dtype.size == 8:
-        return LOWERINGS["offset"](w, v)
-    wide = w.temporary(f"zext {w.typed(position)} to i64")  # LLVM takes every position as signed
-    return f"getelementptr i{8 * v.attribute}, {w.typed(pointer)}, i64 {wide}"
-
-
 def _private(w: Writer, v: Value) -> str:
     held = type_text(v.attribute) if v.op == "variable" else f"[{v.attribute} x i8], align 16"
     if _is_amd(w):
@@ -70,6 +63,8 @@ def _atomic_update(w: Writer, v: Value) -> str:
     op = _UPDATES[v.attribute]["fiu".index(v.dtype.kind)]
     # Unless it knows that the memory is the card's own, LLVM makes a loop of most AMD atomics.
     flags = f", !amdgpu.no.fine.grained.memory {FLAG}, !amdgpu.no.remote.memory {FLAG}" if _is_amd(w) else ""
+    if _is_amd(w) and v.attribute == "flushing_add":
+        flags += f", !amdgpu.ignore.denormal.mode {FLAG}"
     return f"atomicrmw {op} {w.typed(pointer)}, {w.typed(value)} {_relaxed(w, pointer)}{flags}"
 
 
@@ -139,6 +134,26 @@ def _amd_blocks(w: Writer, v: Value) -> str:
     return f"load i32, ptr addrspace(4) {hidden}, align 4, !invariant.load {FLAG}"
 
 
+# Products of bytes
+
+
+def _nvidia_byte_dot(w: Writer, v: Value) -> str:
+    total, unsigned, signed = (pair(w, arg) for arg in v.args)
+    return w.intrinsic("llvm.nvvm.idp4a.u.s", "i32", unsigned, signed, total)
+
+
+def _amd_byte_dot(w: Writer, v: Value) -> str:
+    """Both factors of the instruction are signed, and an unsigned byte is a signed one plus 128."""
+    total, unsigned, signed = map(w.name, v.args)
+
+    def dot(left: str, addend: str) -> str:
+        operands = ("i32", left), ("i32", signed), ("i32", addend), ("i1", "false")  # it wraps
+        return w.temporary(w.intrinsic("llvm.amdgcn.sdot4", "i32", *operands))
+
+    lowest = str(0x80808080 - (1 << 32))  # -128 in each byte
+    return f"sub i32 {dot(w.temporary(f'xor i32 {unsigned}, {lowest}'), total)}, {dot(lowest, '0')}"
+
+
 def _called(name: str) -> Lowering:
     return lambda w, v: w.intrinsic(name, type_text(v.type), *(pair(w, arg) for arg in v.args))
 
@@ -147,7 +162,6 @@ _SHARED_BY_BOTH: dict[str, Lowering] = {
     **LOWERINGS,
     "load": _load,
     "store": _store,
-    "offset": _offset,
     "variable": _private,
     "local_array": _private,
     "atomic_update": _atomic_update,
@@ -161,6 +175,7 @@ NVIDIA_LOWERINGS = _SHARED_BY_BOTH | {
     "barrier": _called("llvm.nvvm.barrier0"),
     "from_lane": _nvidia_from_lane,
     "ballot": _nvidia_ballot,
+    "byte_dot": _nvidia_byte_dot,
 }
 AMD_LOWERINGS = _SHARED_BY_BOTH | {
     "thread": _called("llvm.amdgcn.workitem.id.x"),
@@ -169,4 +184,5 @@ AMD_LOWERINGS = _SHARED_BY_BOTH | {
     "barrier": _amd_barrier,
     "from_lane": _amd_from_lane,
     "ballot": _called("llvm.amdgcn.ballot.i64"),
+    "byte_dot": _amd_byte_dot,
 }

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from assay.gpu_target import GpuTarget
-from assay.ir.dtypes import I32, U64
+from assay.ir.dtypes import I32, I64, U8, U64, DType
 from assay.ir.graph import Array
 from assay.loops.builder import Builder
 from assay.loops.code import ADDRESS, Operand, Type, Value
@@ -68,6 +68,12 @@ class GpuBuilder(Builder):
     def at_entry(self, op: str, type: Type, attribute: Any) -> Value:
         """Variables and local arrays are the thread's own."""
         return super().at_entry(op, PRIVATE if type.space == "main" else type, attribute)
+
+    def offset(self, pointer: Value, position: Operand, dtype: DType = U8) -> Value:
+        """The instruction takes its position as signed, so a narrow unsigned one is widened first."""
+        if isinstance(position, Value) and position.dtype.kind == "u" and position.dtype.size < 8:
+            position = position.to(I64)
+        return super().offset(pointer, position, dtype)
 
     def shared_array(self, size: int) -> Value:
         """A pointer to `size` bytes for each block, aligned to 16. They start undefined."""

@@ -231,6 +231,7 @@ _RULES: dict[str, Callable[..., bool]] = {
     **dict.fromkeys(("barrier", "from_lane", "ballot"), _Verifier.of_kernel),
     **dict.fromkeys(("return", "break"), _Verifier.leave),
     **dict.fromkeys(("variable", "local_array"), lambda _, v: v.type == PRIVATE),
+    "byte_dot": lambda _, v, *types: (v.type, *types) == (Type(I32), Type(I32), Type(U32), Type(U32)),
     "call": _Verifier.call,
     "convert": _convert,
     "bitcast": _bitcast,

@@ -155,6 +155,7 @@ def _summary(nodes: Sequence[Node], code: Generated) -> KernelSummary:
         code.outcome.verdict,
         code.outcome.how,
         code.selection.tuning if code.selection else None,
+        code.listing,
     )
 
 

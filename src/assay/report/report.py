@@ -5,13 +5,16 @@ from __future__ import annotations
 import linecache
 import os
 import textwrap
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from assay.check.build import Build, KernelSummary
 from assay.errors import Location, error
 from assay.report.table import candidate_table, printable, time_text
+
+if TYPE_CHECKING:
+    from assay.llvm.listing import Listing, Usage
 
 FORMAT_VERSION = 1
 _WIDTH = 100
@@ -40,6 +43,24 @@ class Kernel:
     checked: str  # how
     tuning: str | None = None  # "measured" or "stored", if the tuner chose
     seconds: float | None = None  # in each run of the whole program, if that was timed
+    _listing: Listing | None = field(default=None, repr=False)
+
+    @property
+    def assembly(self) -> str | None:
+        """On a GPU, its PTX or AMD assembly."""
+        return self._listing.assembly if self._listing else None
+
+    @property
+    def functions(self) -> list[Usage]:
+        """On a GPU, the threads, registers and shared memory of each function that it launches."""
+        return list(self._listing.usage) if self._listing else []
+
+    def _to_dict(self) -> dict[str, Any]:
+        plain = asdict(replace(self, _listing=None))
+        del plain["_listing"]
+        if self._listing:
+            plain |= {"functions": [usage._asdict() for usage in self.functions], "assembly": self.assembly}
+        return plain
 
 
 @dataclass(frozen=True)
@@ -63,7 +84,8 @@ class Report:
     cached: bool = False  # the code and the verdicts of its kernels were read from the cache
 
     def to_dict(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **asdict(self)}
+        kernels = [kernel._to_dict() for kernel in self.kernels]
+        return {"format_version": FORMAT_VERSION, **asdict(replace(self, kernels=[])), "kernels": kernels}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write `to_dict()` to a ".json" file."""
@@ -89,6 +111,8 @@ class Report:
                 *_field("schedule", kernel.chosen),
                 *_field("check", f"{kernel.verdict}, {kernel.checked}"),
             ]
+            for usage in kernel.functions:
+                lines += _field("function", str(usage))
             lines += _quote(kernel.source)
             if kernel.tuning:
                 lines += _field(
@@ -149,6 +173,7 @@ def _kernel(summary: KernelSummary, cached: bool) -> Kernel:
         summary.verdict,
         summary.how,
         tuning,
+        _listing=summary.listing,
     )
 
 
