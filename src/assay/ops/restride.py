@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from assay.ir.graph import Array, TensorType, Value
 from assay.ir.layouts import Way
-from assay.ir.size import Shape
+from assay.ir.size import Dim, Shape, dense_strides
 from assay.ops.movement import View
 from assay.records import dataclass
 
@@ -26,8 +26,34 @@ def summed_strides(strides: Shape, rank: int, sums: Sums) -> Shape:
     return tuple(sum(stride for stride, axes in pairs if axis in axes) for axis in range(rank))
 
 
+def reshaped_strides(
+    dims: Shape, strides: Shape, new: Shape, equal: Callable[[Dim, Dim], bool], may_join: bool = True
+) -> Shape | None:
+    """The strides of a view with the shape `new`, or None if NumPy must copy."""
+    if 0 in dims:
+        return dense_strides(new)
+    runs: list[tuple[Dim, Dim]] = []  # the count and stride of evenly spaced elements, innermost first
+    for dim, stride in zip(reversed(dims), reversed(strides), strict=True):
+        if equal(dim, 1):
+            continue
+        if runs and may_join and equal(stride, runs[-1][0] * runs[-1][1]):
+            runs[-1] = (runs[-1][0] * dim, runs[-1][1])
+        else:
+            runs.append((dim, stride))
+    result: list[Dim] = []
+    covered: Dim = 1
+    for dim in reversed(new):
+        if len(runs) > 1 and equal(covered, runs[0][0]):
+            runs, covered = runs[1:], 1
+        result.append(covered * runs[0][1] if runs else 1)
+        covered = covered * dim
+    return tuple(reversed(result)) if len(runs) <= 1 else None
+
+
 def restrided(array: Array, shape: Any, sums: Sums) -> Array:
     strides: Any = summed_strides(array.strides, len(shape), sums)
+    if hasattr(array, "strided"):  # it is on a device
+        return array.strided(shape, strides, is_writable=False)  # type: ignore[no-any-return]
     # `as_strided` knows only NumPy's own dtypes.
     return as_strided(array.view(f"V{array.itemsize}"), shape, strides, writeable=False).view(array.dtype)
 

@@ -25,6 +25,10 @@ _CODES = {"i": 0, "u": 1, "f": 2, "bfloat": 4, "c": 5, "b": 6}
 _KINDS, _SIZES = 8, 32  # the sides of the table of dtypes
 
 
+def type_code(dtype: DType) -> int:
+    return _CODES["bfloat" if dtype is BF16 else dtype.kind]
+
+
 class Viewer:
     """`arrays(*tensors)` gives a tuple of views, with None for each tensor that can't be one."""
 
@@ -42,7 +46,7 @@ class Viewer:
 
     def admit(self, dtype: DType) -> None:
         """Each dtype when it is first met, as bfloat16 is slow to import."""
-        self._dtypes[_CODES["bfloat" if dtype is BF16 else dtype.kind], dtype.size] = id(dtype.numpy)
+        self._dtypes[type_code(dtype), dtype.size] = id(dtype.numpy)
 
 
 def _arrays() -> Function:

@@ -151,27 +151,3 @@ def is_contiguous(dims: Shape, strides: Shape, equal: Equal = operator.eq) -> bo
     return 0 in dims or all(
         stride == dense or equal(dim, 1) or equal(stride, dense) for dim, stride, dense in pairs
     )
-
-
-def reshaped_strides(
-    dims: Shape, strides: Shape, new: Shape, equal: Equal, may_join: bool = True
-) -> Shape | None:
-    """The strides of a view with the shape `new`, or None if NumPy must copy."""
-    if 0 in dims:
-        return dense_strides(new)
-    runs: list[tuple[Dim, Dim]] = []  # the count and stride of evenly spaced elements, innermost first
-    for dim, stride in zip(reversed(dims), reversed(strides), strict=True):
-        if equal(dim, 1):
-            continue
-        if runs and may_join and equal(stride, runs[-1][0] * runs[-1][1]):
-            runs[-1] = (runs[-1][0] * dim, runs[-1][1])
-        else:
-            runs.append((dim, stride))
-    result: list[Dim] = []
-    covered: Dim = 1
-    for dim in reversed(new):
-        if len(runs) > 1 and equal(covered, runs[0][0]):
-            runs, covered = runs[1:], 1
-        result.append(covered * runs[0][1] if runs else 1)
-        covered = covered * dim
-    return tuple(reversed(result)) if len(runs) <= 1 else None

@@ -12,6 +12,7 @@ from assay.ir.dtypes import BOOL, U8, DType
 from assay.ir.graph import TensorType
 from assay.ir.size import Shape, dense_strides, divide_exactly, product
 from assay.ops import Bitcast, Broadcast, Reshape, Transpose
+from assay.ops.restride import reshaped_strides
 from assay.tracing.arrays.found_sizes import require_equal
 from assay.tracing.arrays.host_function import HostFunction
 from assay.tracing.arrays.layout import (
@@ -19,7 +20,6 @@ from assay.tracing.arrays.layout import (
     copy_layout,
     is_contiguous,
     order_letter,
-    reshaped_strides,
     resolved_order,
 )
 from assay.tracing.arrays.operands import (
