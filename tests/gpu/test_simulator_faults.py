@@ -328,9 +328,7 @@ def test_races_are_exactly_those_of_the_definition(target, space):
 
 def test_it_refuses_what_a_driver_would(target):
     device = Simulator(target)
-    greedy = GpuBuilder(target, "greedy", threads=64)
-    greedy.shared_array(target.shared_bytes + 1)
-    module = device.load(device.compile([built(target, reads_past_the_end, 0), greedy.function]))
+    module = device.load(device.compile([built(target, reads_past_the_end, 0)]))
     x, out = device.allocate(4 * THREADS), device.allocate(4 * THREADS)
     module.launch("planted", 1, THREADS, [x, out])
     for launch, words in [
@@ -339,7 +337,6 @@ def test_it_refuses_what_a_driver_would(target):
         (("planted", 1, 64, [x, out]), "128 threads, not 64"),
         (("planted", 1, THREADS, [x]), "takes 2 arguments"),
         (("planted", 1, THREADS, [0, out]), "out of range"),
-        (("greedy", 1, 64, []), "bytes of shared memory"),
     ]:
         with pytest.raises(DeviceFault, match=words):
             module.launch(*launch)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from assay.devices.simulator.handler import Handler, handles
+from assay.devices.simulator.handler import LANES, Handler, handles
 from assay.devices.simulator.state import (
     BLOCK_BITS,
     CELL_WORDS,
@@ -20,91 +20,128 @@ from assay.devices.simulator.state import (
     Use,
     draw,
 )
-from assay.ir.dtypes import DTYPES, F32, I64, U32, U64, UNSIGNED, DType
+from assay.ir.dtypes import DTYPES, F32, I64, U32, U64, UNSIGNED
 from assay.loops.code import ADDRESS, Operand, Value
-from assay.loops.conversion import convert, register_dtype
 from assay.loops.gpu_builder import SPACES
 
 _WORD = 4  # an atomic on a narrower value works on the word around it, which may stick out of the buffer
 
 
 class _Access:
-    """`width` bytes for each active thread. What is the same for all is read here, before the loop."""
+    """`width` bytes for each active thread."""
 
     def __init__(self, h: Handler, pointers: Value, space: str, width: int, use: Use) -> None:
         self.h, self.pointers, self.space, self.width, self.use = h, pointers, space, width, use
+        self.may_stick_out = use in (Use.ATOMIC_READ, Use.ATOMIC_UPDATE) and width == _WORD
         launch, block = h.launch(), h.block()
-        self.regions, self.region_count = launch.pointer("regions"), launch["region_count"]
-        self.private, self.private_bytes = h.warp["private"], launch["private_bytes"]
-        self.shared, self.shadow = block["shared"], block["shadow"]
-        self.block, self.epoch, self.first_epoch = block["number"], block["epoch"], block["first_epoch"]
+        self.serial, self.block = launch["serial"], block["number"]
+        self.epoch, self.first_epoch = block["epoch"], block["first_epoch"]
         self.first_thread = h.warp["first_thread"]
-        self.foreign_bits: Value | None = None  # of the latest address's word: those outside the buffer
 
     @contextmanager
-    def lanes(self) -> Iterator[Value]:
-        """The active threads; in a random order, if that can matter."""
+    def lanes(self) -> Iterator[tuple[Value, Value]]:
+        """Each active thread and where its bytes really are; in a random order, if that can matter."""
         h, b = self.h, self.h.b
-        mask = h.warp["mask"]
         random = draw(h.launch()) if self.use in (Use.WRITE, Use.ATOMIC_UPDATE) else b.constant(0)
-        with b.loop(0, h.width) as turn:
-            lane = (turn * (random | 1) + (random >> 8)) & (h.width - 1)
-            with b.when(((mask >> lane) & 1).ne(0)):
-                yield lane
+        with self._regions() as mask:
+            start, step = self.region["base"], b.constant(0)
+            self._shadow, self._grain = self.region["shadow"], self.region["grain"]
+            if self.space == "shared":
+                start, self._shadow = start + h.block()["shared"], self._shadow + h.block()["shadow"]
+            elif self.space == "private":
+                start, step = start + h.warp["private"], h.launch()["private_bytes"]
+            with b.loop(0, h.width) as turn:
+                lane = (turn * (random | 1) + (random >> 8)) & (h.width - 1)
+                with b.when(((mask >> lane) & 1).ne(0)):
+                    self.distance = b.load(self.pointers, lane, I64) - self.origin
+                    yield lane, (start + lane * step + self.distance).to(ADDRESS)
 
-    def address(self, lane: Value, changes: Callable[[Value], Value] | None = None) -> Value:
-        """Where the thread's bytes really are. `changes` tells whether a store would change them."""
+    @contextmanager
+    def _regions(self) -> Iterator[Value]:
+        """For each region in use, which is nearly always one, the threads that use it. All are in range."""
         h, b = self.h, self.h.b
-        pointer = b.load(self.pointers, lane, I64)
-        number = b.minimum(pointer.to(U64) >> DISTANCE_BITS, self.region_count.to(U64))  # the last is empty
-        region = Record(b, REGION, b.offset(self.regions, number.to(I64) * REGION.itemsize))
-        distance = (pointer & (2 * MIDDLE - 1)) - MIDDLE
-        before, after = region["low"] - distance, distance + self.width - region["high"]
-        outside = (before > 0) | (after > 0)
-        if self.use in (Use.ATOMIC_READ, Use.ATOMIC_UPDATE) and self.width == _WORD:
-            before, after = b.maximum(before, 0), b.maximum(after, 0)
-            outside = before + after >= _WORD
-            ones = b.constant((1 << 8 * _WORD) - 1)
-            self.foreign_bits = ~((ones << before * 8) & (ones >> after * 8))
-        h.fail_if(outside | region["space"].ne(SPACES.index(self.space)), Fault.OUT_OF_RANGE, lane, pointer)
-        h.fail_if((distance & ((self.width & -self.width) - 1)).ne(0), Fault.MISALIGNED, lane, pointer)
+        remaining = b.variable(h.warp["mask"])
+        with b.repeat():
+            rest, launch = remaining.get(), h.launch()
+            b.break_if(rest.eq(0))
+            number = b.load(self.pointers, b.unary("trailing_zeros", rest), U64) >> DISTANCE_BITS
+            place = b.minimum(number.to(I64), launch["region_count"])  # that last one is empty
+            self.region = Record(b, REGION, b.offset(launch.pointer("regions"), place * REGION.itemsize))
+            self.origin = (number.to(I64) << DISTANCE_BITS) + MIDDLE
+            slack = _WORD - 1 if self.may_stick_out else 0
+            lowest, highest = self.region["low"] - slack, self.region["high"] + (slack - self.width)
+            same, outside, askew = b.variable(0), b.variable(0), b.variable(0)
+            with h.parts() as part:
+                pointers = h.read(self.pointers, part, U64)
+                distances = pointers.to(I64) - self.origin
+                for bits, flags in (
+                    (same, (pointers >> DISTANCE_BITS).eq(number)),
+                    (outside, (distances < lowest) | (distances > highest)),
+                    (askew, (distances & (self.width - 1)).ne(0)),
+                ):
+                    bits.set(bits.get() | b.bits(flags).to(I64) << (part * LANES))
+            mask = rest & same.get()
+            strays = b.select(self.region["space"].eq(SPACES.index(self.space)), outside.get(), -1) & mask
+            for fault, guilty in ((Fault.OUT_OF_RANGE, strays), (Fault.MISALIGNED, askew.get() & mask)):
+                self.fail_if(guilty.ne(0), fault, b.unary("trailing_zeros", guilty))
+            yield mask
+            remaining.set(rest & ~mask)
 
-        start = {"shared": self.shared, "private": self.private + lane * self.private_bytes}.get(
-            self.space, 0
-        )
-        address = (region["base"] + distance + start).to(ADDRESS)
-        if self.space in CELL_WORDS:
-            cell_bytes = 8 * CELL_WORDS[self.space]
-            shadow = region["shadow"] + (self.shadow if self.space == "shared" else 0)
-            with b.when(shadow.ne(0)):  # memory that the kernel only reads has none
-                grain = region["grain"]
-                first = distance >> grain
-                with b.loop(first, first + (b.constant(self.width) >> grain)) as position:
-                    cell = (shadow + position * cell_bytes).to(ADDRESS)
-                    self._note(cell, lane, pointer, changes and (lambda: changes(address)))
-        return address
+    def fail_if(self, condition: Value, fault: Fault, lane: Value, detail: Operand = 0) -> None:
+        with self.h.b.when(condition, rare=True):
+            self.h.fail(fault, lane, self.h.b.load(self.pointers, lane, I64), detail)
 
-    def _note(self, cell: Value, lane: Value, pointer: Value, changes: Callable[[], Value] | None) -> None:
-        h, b = self.h, self.h.b
+    def note(self, lane: Value, changes: Callable[[], Value] | None = None) -> None:
+        """Enters a thread's access in the shadow. `changes` tells whether a store would change the bytes."""
+        if self.space not in CELL_WORDS:
+            return
+        b = self.h.b
+        threads = self.epoch, self.first_thread + lane, THREAD_BITS
+        blocks = self.serial, self.block, BLOCK_BITS
+        first, count = self.distance >> self._grain, b.constant(self.width) >> self._grain
+        # Memory that the kernel only reads has no shadow.
+        with b.when(self._shadow.ne(0)), b.loop(first, first + count) as position:
+            cell = (self._shadow + position * (8 * CELL_WORDS[self.space])).to(ADDRESS)
+            if self.space == "global":
+                with b.when(b.load(cell, 1, I64) < _mark(self.serial, 0, BLOCK_BITS)):  # the first to come
+                    b.store(cell, 0, _mark(*threads) | int(self.use))
+                    b.store(cell, 1, _mark(*blocks) | int(self.use))
+                with b.otherwise():
+                    self._meet(b.offset(cell, 8), Fault.RACE_OF_BLOCKS, lane, changes, *blocks)
+                    self._meet(cell, Fault.RACE_OF_THREADS, lane, changes, *threads)
+            elif self.use is Use.WRITE:
+                self._meet(cell, Fault.RACE_OF_THREADS, lane, changes, *threads)
+            else:
+                old, several = b.load(cell, 0, I64), _mark(self.epoch, (1 << THREAD_BITS) - 1, THREAD_BITS)
+                with b.when(old.ne(several | int(self.use))):  # else one more changes nothing
+                    self.fail_if(old < _mark(self.first_epoch, 0, THREAD_BITS), Fault.UNINITIALISED, lane)
+                    self._meet(cell, Fault.RACE_OF_THREADS, lane, changes, *threads)
 
-        def meet(word: int, fault: Fault, scope: Operand, who: Value, bits: int) -> None:
-            old, shift = b.load(cell, word, I64), bits + USE_BITS
-            own = (b.index(scope) << shift) | (who << USE_BITS)
-            if self.space == "shared" and self.use is not Use.WRITE:
-                h.fail_if(old < self.first_epoch << shift, Fault.UNINITIALISED, lane, pointer)
-            is_current = (old >> shift).eq(scope)
-            is_others = is_current & (old >> USE_BITS).ne(own >> USE_BITS)
-            conflicts = old & int(CONFLICTS[self.use])
-            with b.when(is_others & conflicts.ne(0), rare=True):
-                # Stores of one and the same value leave it there in any order.
-                matters = conflicts.ne(int(Use.WRITE)) | changes() if changes else conflicts.ne(0)
-                h.fail_if(matters, fault, lane, pointer, old)
-            several = b.select(is_others, ((1 << bits) - 1) << USE_BITS, 0)
-            b.store(cell, word, b.select(is_current, old | several, own) | int(self.use))
+    def _meet(
+        self,
+        word: Value,
+        fault: Fault,
+        lane: Value,
+        changes: Callable[[], Value] | None,
+        scope: Value,
+        who: Value,
+        bits: int,
+    ) -> None:
+        b = self.h.b
+        old, own = b.load(word, 0, I64), _mark(scope, who, bits)
+        is_current = (old >> (bits + USE_BITS)).eq(scope)
+        is_others = is_current & (old >> USE_BITS).ne(own >> USE_BITS)
+        conflicts = old & int(CONFLICTS[self.use])
+        with b.when(is_others & conflicts.ne(0), rare=True):
+            # Stores of one and the same value leave it there in any order.
+            matters = conflicts.ne(int(Use.WRITE)) | changes() if changes else conflicts.ne(0)
+            self.fail_if(matters, fault, lane, old)
+        several = b.select(is_others, ((1 << bits) - 1) << USE_BITS, 0)
+        b.store(word, 0, b.select(is_current, old | several, own) | int(self.use))
 
-        if self.space == "global":
-            meet(1, Fault.RACE_OF_BLOCKS, 1, self.block, BLOCK_BITS)
-        meet(0, Fault.RACE_OF_THREADS, self.epoch, self.first_thread + lane, THREAD_BITS)
+
+def _mark(scope: Value, who: Operand, bits: int) -> Value:
+    return (scope << (bits + USE_BITS)) | (scope.builder.index(who) << USE_BITS)
 
 
 @handles("load")
@@ -112,8 +149,8 @@ def _load(h: Handler, space: str, size: int, count: int, is_atomic: bool) -> Non
     b, dtype = h.b, UNSIGNED[size]
     targets = [h.register() for _ in range(count)]
     access = _Access(h, h.register(), space, size * count, Use.ATOMIC_READ if is_atomic else Use.READ)
-    with access.lanes() as lane:
-        address = access.address(lane)
+    with access.lanes() as (lane, address):
+        access.note(lane)
         for position, target in enumerate(targets):
             b.store(target, lane, b.load(address, position, dtype))
     h.go_on(may_give_way=True)
@@ -124,10 +161,11 @@ def _store(h: Handler, space: str, size: int, count: int) -> None:
     b, dtype = h.b, UNSIGNED[size]
     access = _Access(h, h.register(), space, size * count, Use.WRITE)
     sources = [h.register() for _ in range(count)]
-    with access.lanes() as lane:
+    with access.lanes() as (lane, address):
         values = [b.load(source, lane, dtype) for source in sources]
         new = b.pack(values) if count > 1 else values[0]
-        b.store(access.address(lane, lambda address: b.any(b.load(address, 0, dtype, count).ne(new))), 0, new)
+        access.note(lane, lambda: b.any(b.load(address, 0, dtype, count).ne(new)))
+        b.store(address, 0, new)
     h.go_on(may_give_way=True)
 
 
@@ -136,19 +174,22 @@ def _atomic(h: Handler, space: str, kind: str, name: str) -> None:
     b, dtype = h.b, DTYPES[name]
     target, access = h.register(), _Access(h, h.register(), space, dtype.size, Use.ATOMIC_UPDATE)
     sources = [h.register() for _ in range(2 if kind == "compare_and_swap" else 1)]
-    with access.lanes() as lane:
-        address = access.address(lane)
-        old = b.load(address, 0, register_dtype(dtype))
-        new = _updated(kind, dtype, old, *(b.load(x, lane, old.dtype) for x in sources))
-        if access.foreign_bits is not None:
-            harmed = (old.view(U32) ^ new.view(U32)).to(I64) & access.foreign_bits
-            h.fail_if(harmed.ne(0), Fault.OUT_OF_RANGE, lane, b.load(access.pointers, lane, I64))
+    with access.lanes() as (lane, address):
+        access.note(lane)
+        old = b.load(address, 0, dtype)
+        new = _updated(kind, old, *(b.load(source, lane, dtype) for source in sources))
+        if access.may_stick_out:
+            before = b.maximum(access.region["low"] - access.distance, 0)
+            after = b.maximum(access.distance + _WORD - access.region["high"], 0)
+            ones = b.constant((1 << 8 * _WORD) - 1)
+            harmed = (old.view(U32) ^ new.view(U32)).to(I64) & ~((ones << before * 8) & (ones >> after * 8))
+            access.fail_if(harmed.ne(0), Fault.OUT_OF_RANGE, lane)
         b.store(address, 0, new)
         b.store(target, lane, old)
     h.go_on(may_give_way=True)
 
 
-def _updated(kind: str, dtype: DType, old: Value, *operands: Value) -> Value:
+def _updated(kind: str, old: Value, *operands: Value) -> Value:
     b = old.builder
     if kind == "exchange":
         return operands[0]
@@ -156,8 +197,6 @@ def _updated(kind: str, dtype: DType, old: Value, *operands: Value) -> Value:
         return b.select(old.eq(operands[0]), operands[1], old)
     if kind == "flushing_add":
         return _flushed(_flushed(old) + _flushed(operands[0]))
-    if dtype.is_half:
-        return convert(b, b.binary(kind, *(convert(b, x, dtype, F32) for x in (old, *operands))), F32, dtype)
     return b.binary(kind, old, *operands)
 
 

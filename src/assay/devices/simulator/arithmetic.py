@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from assay.devices.simulator.handler import LANES, Handler, handles
 from assay.devices.simulator.state import Fault
-from assay.ir.dtypes import DTYPES, I32, I64, SIGNED
+from assay.ir.dtypes import DTYPES, I32, I64
 from assay.loops.code import Type, Value
 from assay.loops.conversion import convert, register_dtype
 
@@ -39,7 +39,8 @@ def _divide(h: Handler, op: str, name: str) -> None:
         if dtype.kind == "i":
             undefined |= y.eq(-1) & x.eq(1 << (dtype.bits - 1))
         guilty = b.bits(undefined & h.active(part)).to(I64)
-        h.fail_if(guilty.ne(0), Fault.DIVISION, part * LANES + b.unary("trailing_zeros", guilty))
+        with b.when(guilty.ne(0), rare=True):
+            h.fail(Fault.DIVISION, part * LANES + b.unary("trailing_zeros", guilty))
         h.write(target, part, b.binary(op, x, b.select(undefined, 1, y)))
     h.go_on()
 
@@ -57,11 +58,10 @@ def _byte_dot(h: Handler) -> None:
 
 
 @handles("offset")
-def _offset(h: Handler, size: int) -> None:
-    """LLVM takes any position as signed."""
+def _offset(h: Handler, name: str) -> None:
     target, pointer, position, step = h.register(), h.register(), h.register(), h.number()
     with h.parts() as part:
-        distance = h.read(position, part, SIGNED[size]).to(I64) << h.b.unary("trailing_zeros", step)
+        distance = h.read(position, part, DTYPES[name]).to(I64) << h.b.unary("trailing_zeros", step)
         h.write(target, part, h.read(pointer, part, I64) + distance)
     h.go_on()
 
@@ -69,11 +69,14 @@ def _offset(h: Handler, size: int) -> None:
 @handles("copy")
 def _copy(h: Handler, name: str, is_masked: bool) -> None:
     target, source, dtype = h.register(), h.register(), DTYPES[name]
+    if is_masked:
+        with h.b.when(h.warp["mask"].ne(h.warp["full"])):  # a masked store is slow on some CPUs
+            with h.parts() as part:
+                new, old = h.read(source, part, dtype), h.read(target, part, dtype)
+                h.write(target, part, h.b.select(h.active(part), new, old))
+            h.go_on()
     with h.parts() as part:
-        new = h.read(source, part, dtype)
-        h.write(
-            target, part, h.b.select(h.active(part), new, h.read(target, part, dtype)) if is_masked else new
-        )
+        h.write(target, part, h.read(source, part, dtype))
     h.go_on()
 
 

@@ -95,8 +95,9 @@ def _need_whole_warp(h: Handler) -> None:
     with h.b.when(mask.eq(0)):
         h.go_on()
     missing = h.warp["full"] & ~mask
-    lane, other = (h.b.unary("trailing_zeros", bits) for bits in (mask, missing))
-    h.fail_if(missing.ne(0), Fault.PART_OF_WARP, lane, detail=h.warp["first_thread"] + other)
+    with h.b.when(missing.ne(0), rare=True):
+        lane, other = (h.b.unary("trailing_zeros", bits) for bits in (mask, missing))
+        h.fail(Fault.PART_OF_WARP, lane, detail=h.warp["first_thread"] + other)
 
 
 @handles("barrier")

@@ -17,6 +17,7 @@ from assay.devices.simulator.translate import translate
 from assay.gpu_target import GpuTarget
 from assay.ir.graph import Array
 from assay.loops.code import Function
+from assay.loops.verify import verify
 
 
 class Simulator:
@@ -29,6 +30,7 @@ class Simulator:
         self.name, self.model = f"gpu-sim:{target.name}:{seed}", f"a simulated {target.name}"
 
     def compile(self, functions: Sequence[Function]) -> bytes:
+        verify(functions, self.target)
         return pickle.dumps({function.name: translate(function, self.target.warp) for function in functions})
 
     def load(self, code: bytes) -> Module:
@@ -77,17 +79,10 @@ class Module:
         device, kernel = self._device, self._kernels.get(name)
         if kernel is None:
             raise DeviceFault(f"the module has no kernel called {name}")
-        most, room = device.target.most_threads, device.target.shared_bytes
         if not 0 < blocks < 1 << 31:
             raise DeviceFault(f"{name} can't be launched with {blocks} blocks")
         if threads != kernel.code.threads:
             raise DeviceFault(f"{name} is made for blocks of {kernel.code.threads} threads, not {threads}")
-        if not 0 < threads <= most:
-            raise DeviceFault(f"{name} has blocks of {threads} threads, and they may have 1 to {most}")
-        if kernel.shared_bytes > room:
-            raise DeviceFault(
-                f"{name} needs {kernel.shared_bytes} bytes of shared memory; a block has {room}"
-            )
         kernel.launch(device.memory, blocks, arguments, device.seed)
 
 

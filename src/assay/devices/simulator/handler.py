@@ -94,13 +94,10 @@ class Handler:
                 self.stop(Stop.TURN, where)
         self.b.ret(where)
 
-    def fail_if(
-        self, condition: Value, fault: Fault, lane: Operand, pointer: Operand = 0, detail: Operand = 0
-    ) -> None:
+    def fail(self, fault: Fault, lane: Operand, pointer: Operand = 0, detail: Operand = 0) -> None:
         b = self.b
-        with b.when(condition, rare=True):
-            b.call(_noting(b.target), self.warp.address, self.instruction, int(fault), lane, pointer, detail)
-            b.ret(null(b))
+        b.call(_noting(b.target), self.warp.address, self.instruction, int(fault), lane, pointer, detail)
+        b.ret(null(b))
 
 
 @functools.cache

@@ -14,12 +14,21 @@ from assay.devices.simulator.bytecode import Bytecode
 from assay.devices.simulator.faults import report
 from assay.devices.simulator.memory import POISON, Memory, aligned_bytes
 from assay.devices.simulator.native import SCHEDULER, NativeCode
-from assay.devices.simulator.state import BLOCK, CELL_WORDS, LAUNCH, REGION, pointer_into
+from assay.devices.simulator.state import (
+    BLOCK,
+    BLOCK_BITS,
+    CELL_WORDS,
+    LAUNCH,
+    REGION,
+    USE_BITS,
+    pointer_into,
+)
 from assay.ir.graph import Array
 from assay.loops.gpu_builder import SPACES
+from assay.loops.verify import SHARED_ALIGNMENT
 
 _RESIDENT_BLOCKS = 3  # enough for blocks to meet, and few enough for their registers to stay in cache
-_ARRAY_ALIGNMENT = 16
+_SHADOW_ROOM = 256 << 20
 _RUN = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
@@ -28,7 +37,39 @@ def _address(array: Array) -> int:
 
 
 def _shadow_bytes(space: str, size: int, unit: int) -> int:
-    return -(-(size + _ARRAY_ALIGNMENT) // unit) * 8 * CELL_WORDS[space]
+    return -(-(size + SHARED_ALIGNMENT) // unit) * 8 * CELL_WORDS[space]
+
+
+class _Shadows:
+    """Room for the shadows of global memory, which is used again because fresh pages are dear.
+
+    It is never cleared: the counts go on, so what an earlier launch wrote has an earlier scope.
+    """
+
+    def __init__(self) -> None:
+        self._room, self._used = aligned_bytes(_SHADOW_ROOM, 0, may_exceed_memory=True), 0
+        self.serial, self.epoch = 1, 0
+
+    @staticmethod
+    def take() -> _Shadows:
+        try:
+            return _SPARE_SHADOWS.pop()
+        except IndexError:
+            return _Shadows()
+
+    def cells(self, size: int) -> Array:
+        if self._used + size > len(self._room):
+            return aligned_bytes(size, 0, may_exceed_memory=True)
+        self._used += size
+        return self._room[self._used - size : self._used]
+
+    def give_back(self, epoch: int) -> None:
+        self.serial, self.epoch, self._used = self.serial + 1, epoch, 0
+        if self.serial < 1 << (63 - BLOCK_BITS - USE_BITS):
+            _SPARE_SHADOWS.append(self)
+
+
+_SPARE_SHADOWS: list[_Shadows] = []
 
 
 class LoadedKernel:
@@ -48,21 +89,18 @@ class LoadedKernel:
                 self._tables.append(np.frombuffer(region.data, np.uint8))
                 base = _address(self._tables[-1])
             elif region.space != "global":
-                self._sizes[region.space] += region.size + -region.size % _ARRAY_ALIGNMENT
+                self._sizes[region.space] += region.size + -region.size % SHARED_ALIGNMENT
             if region.space == "shared":
                 self._sizes["shadow"] += _shadow_bytes("shared", region.size, region.unit)
             grain = region.unit.bit_length() - 1
             self._regions[number] = SPACES.index(region.space), base, 0, region.size, shadow, grain
 
-    @property
-    def shared_bytes(self) -> int:
-        return self._sizes["shared"]
-
     def launch(self, memory: Memory, blocks: int, arguments: Sequence[int], seed: int) -> None:
         code = self.code
         if len(arguments) != len(code.parameters):
             raise DeviceFault(f"{self.name} takes {len(code.parameters)} arguments, not {len(arguments)}")
-        regions, words, kept = self._bind(memory, arguments)
+        shadows = _Shadows.take()
+        regions, words, kept = self._bind(memory, arguments, shadows)
         warps = -(-code.threads // self.width)
         residents = self._residents(min(blocks, _RESIDENT_BLOCKS), warps, kept)
         ready = np.empty(len(residents) * warps, np.int64)
@@ -70,24 +108,24 @@ class LoadedKernel:
         stride = chance.randrange(1, blocks + 1)
         while math.gcd(stride, blocks) > 1:
             stride += 1
-        settings = {
-            **{"random": chance.getrandbits(63), "position": chance.randrange(blocks), "stride": stride},
-            **{"blocks": blocks, "threads": code.threads, "warps": warps, "warp_bytes": code.warp_bytes},
-            **{"private_bytes": self._sizes["private"], "entry": entry, "body": entry + 8 * code.body},
-            **{"arguments": _address(words), "regions": _address(regions), "region_count": len(code.regions)},
-            **{"residents": _address(residents), "resident_count": len(residents), "ready": _address(ready)},
-        }
-        names = LAUNCH.names or ()
-        launch = np.array([tuple(settings.get(name, 0) for name in names)], LAUNCH)
-        while True:
+        state = dict.fromkeys(LAUNCH.names or (), 0)
+        state.update(random=chance.getrandbits(63), position=chance.randrange(blocks), stride=stride)
+        state.update(blocks=blocks, threads=code.threads, warps=warps, warp_bytes=code.warp_bytes)
+        state.update(private_bytes=self._sizes["private"], entry=entry, body=entry + 8 * code.body)
+        state.update(arguments=_address(words), regions=_address(regions), region_count=len(code.regions))
+        state.update(residents=_address(residents), resident_count=len(residents), ready=_address(ready))
+        state.update(serial=shadows.serial, epoch=shadows.epoch)
+        launch = np.array([tuple(state.values())], LAUNCH)
+        while not state["fault"] and (state["ready_count"] or not state["started"]):
             self._run(_address(launch))
-            state = dict(zip(names, launch.item(), strict=True))
-            if state["fault"]:
-                raise report(self.name, code, entry, state, regions)
-            if not state["ready_count"]:
-                return
+            state = dict(zip(state, launch.item(), strict=True))
+        shadows.give_back(state["epoch"])
+        if state["fault"]:
+            raise report(self.name, code, entry, state, regions)
 
-    def _bind(self, memory: Memory, arguments: Sequence[int]) -> tuple[Array, Array, list[object]]:
+    def _bind(
+        self, memory: Memory, arguments: Sequence[int], shadows: _Shadows
+    ) -> tuple[Array, Array, list[object]]:
         """The regions, the arguments as the kernel sees them, and what must live as long as they do."""
         regions, words = self._regions.copy(), [int(argument) % (1 << 64) for argument in arguments]
         kept: list[object] = []
@@ -105,7 +143,7 @@ class LoadedKernel:
             uses = [self.code.regions[number] for number in numbers]
             unit, shadow = min(region.unit for region in uses), 0
             if any(region.is_written for region in uses):
-                cells = aligned_bytes(_shadow_bytes("global", high, unit), 0, may_exceed_memory=True)
+                cells = shadows.cells(_shadow_bytes("global", high, unit))
                 shadow = _address(cells)
                 kept.append(cells)
             for number in numbers:

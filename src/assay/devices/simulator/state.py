@@ -19,9 +19,9 @@ def _words(names: str) -> Layout:
 
 # `entry` is the bytecode that fills a warp's constants, and `body` follows it. `ready` lists the warps that
 # can run. `position` goes through the blocks' numbers in steps of `stride`. `epoch` counts the stretches
-# between barriers, of all blocks together.
+# between barriers, of all blocks together, and `serial` counts launches.
 LAUNCH = _words(
-    "random blocks started position stride threads warps warp_bytes private_bytes epoch entry body "
+    "random blocks started position stride threads warps warp_bytes private_bytes epoch serial entry body "
     "arguments regions region_count residents resident_count ready ready_count "
     "fault fault_at fault_block fault_thread fault_pointer fault_detail"
 )

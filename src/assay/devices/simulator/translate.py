@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from assay.devices.simulator.bytecode import Assembler, Bytecode, Region
 from assay.devices.simulator.state import pointer_into
-from assay.errors import InternalError
 from assay.ir.dtypes import BOOL, I32, I64, U8, U64, UNSIGNED, DType
 from assay.loops.code import ADDRESS, Block, Function, If, Loop, Repeat, Value
 
@@ -26,7 +26,7 @@ _FLOAT_FORMATS = {2: "<e", 4: "<f", 8: "<d"}
 
 
 def translate(kernel: Function, width: int) -> Bytecode:
-    """For warps of that width."""
+    """For warps of that width. The kernel has passed the verifier."""
     return _Translator(kernel, width).bytecode()
 
 
@@ -67,14 +67,10 @@ class _Translator:
                     _touch(region, width, writes)
         return self.code.finish(self.kernel.threads, self.regions, parameters)
 
-    def refuse(self, what: str) -> Exception:
-        return InternalError(f"{self.kernel.name}: {what} has no meaning on a GPU")
-
     # Statements
 
     def function(self, function: Function) -> Lanes:
-        if function.body is None:
-            raise self.refuse(f"a call to the library function `{function.name}`")
+        assert function.body is not None
         code, type = self.code, function.result
         result = [code.register(type.dtype) for _ in range(type.lanes)] if type else []
         code.emit(("open",), returned := code.register(BOOL))
@@ -87,9 +83,7 @@ class _Translator:
     def block(self, block: Block) -> None:
         for statement in block.statements:
             if isinstance(statement, Value):
-                method = _Translator.pure if statement.op in _PURE else _METHODS.get(statement.op)
-                if method is None:
-                    raise self.refuse(f"`{statement.op}`")
+                method = _Translator.pure if statement.op in _PURE else _METHODS[statement.op]
                 operands = statement.args[1:] if statement.op == "call" else statement.args
                 self.values[statement] = method(self, statement, *map(self.lanes, operands)) or ()
             elif isinstance(statement, If):
@@ -127,8 +121,6 @@ class _Translator:
 
     def call(self, value: Value, *operands: Lanes) -> Lanes:
         callee = value.args[0].attribute
-        if not isinstance(callee, Function):
-            raise self.refuse("a call through a pointer")
         self.values.update(zip(callee.arguments, operands, strict=False))
         return self.function(callee)
 
@@ -150,8 +142,6 @@ class _Translator:
             return [self.constant(value.attribute, value.dtype)] * value.lanes
         if value.op == "vector":
             return [self.constant(number, value.dtype) for number in value.attribute]
-        if value.op != "table":
-            raise self.refuse(f"`{value.op}`")
         if value.attribute not in self.tables:
             self.tables[value.attribute] = self.region("constant", len(value.attribute), value.attribute)
         return [self.tables[value.attribute]]
@@ -193,8 +183,6 @@ class _Translator:
             dtypes = [*map(_bits, dtypes)]
         if op in ("div", "rem") and dtypes[0].is_integer:
             key: tuple[Any, ...] = "divide", op, dtypes[0].name
-        elif dtypes[1].is_half:
-            raise self.refuse(f"`{op}` of 16-bit floats")
         else:
             key = "pure", op, *(dtype.name for dtype in dtypes)
         return [self.emit(key, dtypes[0], *lane) for lane in zip(*operands, strict=True)]
@@ -232,15 +220,8 @@ class _Translator:
             result = self.emit(("pure", "select", name, "bool", name, name), value.dtype, is_it, lane, result)
         return [result]
 
-    def gather_flags(self, value: Value, flags: Lanes) -> Lanes:
-        """`any` and `bits`."""
-        if value.op == "bits":
-            words = [self.cast(flag, BOOL, U64) for flag in flags]
-            flags = [self.apply("shl", U64, word, self.constant(bit, U64)) for bit, word in enumerate(words)]
-        result = flags[0]
-        for flag in flags[1:]:
-            result = self.apply("or", value.dtype, result, flag)
-        return [result]
+    def any(self, value: Value, flags: Lanes) -> Lanes:
+        return [functools.reduce(functools.partial(self.apply, "or", BOOL), flags)]
 
     def assign(self, targets: Lanes, sources: Lanes, dtype: DType) -> None:
         for target, source in zip(targets, sources, strict=True):
@@ -253,14 +234,12 @@ class _Translator:
         if value.dtype is BOOL:
             byte = self.emit(("from_lane", U8.name), U8, self.cast(x[0], BOOL, U8), *lane)
             return [self.cast(byte, U8, BOOL)]
-        return [self.emit(("from_lane", _bits(value.dtype).name), value.dtype, part, *lane) for part in x]
+        return [self.emit(("from_lane", _bits(value.dtype).name), value.dtype, *x, *lane)]
 
     # Memory
 
     def offset(self, value: Value, pointer: Lanes, position: Lanes) -> Lanes:
-        if len(position) > 1:
-            raise self.refuse("a vector of pointers")
-        key = "offset", value.args[1].dtype.size
+        key = "offset", value.args[1].dtype.name
         result = self.emit(key, U64, *pointer, *position, numbers=(value.attribute,))
         if pointer[0] in self.roots:
             self.roots[result] = self.roots[pointer[0]]
@@ -269,26 +248,20 @@ class _Translator:
     def access(self, value: Value, pointer: Lanes, width: int, *, writes: bool) -> str:
         """Notes how the kernel uses a region, which decides its shadow. Gives the memory space."""
         space = value.args[0].type.space
-        if space == "main" or (writes and space == "constant"):
-            raise self.refuse(f"`{value.op}` in {space} memory")
         if pointer[0] in self.roots:
             _touch(self.roots[pointer[0]], width, writes)
         else:
             self.strays.add((space, width, writes))
         return space
 
-    def load(self, value: Value, pointer: Lanes, *mask: Lanes) -> Lanes:
-        if mask:
-            raise self.refuse("a masked load")
+    def load(self, value: Value, pointer: Lanes) -> Lanes:
         space = self.access(value, pointer, value.dtype.size * value.lanes, writes=False)
         result = [self.code.register(value.dtype) for _ in range(value.lanes)]
         key = "load", space, value.dtype.size, value.lanes, value.op == "atomic_load"
         self.code.emit(key, *result, *pointer)
         return result
 
-    def store(self, value: Value, pointer: Lanes, x: Lanes, *mask: Lanes) -> None:
-        if mask:
-            raise self.refuse("a masked store")
+    def store(self, value: Value, pointer: Lanes, x: Lanes) -> None:
         size = value.args[1].dtype.size
         space = self.access(value, pointer, size * len(x), writes=True)
         self.code.emit(("store", space, size, len(x)), *pointer, *x)
@@ -300,7 +273,7 @@ class _Translator:
 
 
 def _touch(region: Region, width: int, writes: bool) -> None:
-    region.unit = min(region.unit, width & -width)
+    region.unit = min(region.unit, width)
     region.is_written |= writes
 
 
@@ -318,7 +291,7 @@ _METHODS: dict[str, Callable[..., Lanes | None]] = {
     "pack": lambda t, v, *scalars: [lane for (lane,) in scalars],
     "shuffle": lambda t, v, x, y: [[*x, *y][pick] for pick in v.attribute],
     "extract": _Translator.extract,
-    **dict.fromkeys(("any", "bits"), _Translator.gather_flags),
+    "any": _Translator.any,
     "variable": lambda t, v: [t.code.register(v.attribute.dtype) for _ in range(v.attribute.lanes)],
     "get": _Translator.get,
     "set": lambda t, v, variable, x: t.assign(variable, x, v.args[1].dtype),
@@ -333,5 +306,4 @@ _METHODS: dict[str, Callable[..., Lanes | None]] = {
     **dict.fromkeys(("load", "atomic_load"), _Translator.load),
     "store": _Translator.store,
     **dict.fromkeys(("atomic_update", "compare_and_swap"), _Translator.atomic),
-    "prefetch": lambda t, v, pointer: None,
 }
