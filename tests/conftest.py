@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+import assay
+from assay import generate
+from assay.compile import compile_graph
 from assay.llvm.machine import host
 from assay.target import runnable_targets
 
@@ -20,9 +23,54 @@ def cache_dir(tmp_path, monkeypatch):
     return folder
 
 
-@pytest.fixture(params=runnable_targets(host()))
+def pytest_addoption(parser):
+    parser.addoption("--device", help="a GPU for every test that names no device, such as gpu-sim:gfx906:1")
+
+
+def pytest_generate_tests(metafunc):
+    device = metafunc.config.getoption("device")
+    if "each_gpu" in metafunc.fixturenames:
+        both_warps = ["gpu-sim:sm_80:1", "gpu-sim:gfx906:2"]
+        metafunc.parametrize("each_gpu", [device] if device else both_warps, indirect=True)
+    elif "each_target" in metafunc.fixturenames:
+        names = runnable_targets(host())
+        metafunc.parametrize("each_target", names[:1] if device else names, indirect=True)
+
+
+def use_by_default(device, monkeypatch):
+    for function in (assay.jit, compile_graph):
+        monkeypatch.setitem(function.__kwdefaults__, "device", device)
+
+
+@pytest.fixture(autouse=True)
+def _device_from_the_command_line(request):
+    with pytest.MonkeyPatch.context() as patches:
+        if device := request.config.getoption("device"):
+            use_by_default(device, patches)
+        yield
+
+
+@pytest.fixture
+def each_gpu(request, monkeypatch):
+    """Runs a test with each warp width, on the simulator. Every kernel must be a GPU's first candidate."""
+    use_by_default(request.param, monkeypatch)
+    kernels, compile_round = [], generate._compile_round
+
+    def noting(results, *others):
+        kernels.extend(results)
+        return compile_round(results, *others)
+
+    monkeypatch.setattr(generate, "_compile_round", noting)
+    yield request.param
+    for kernel in kernels:
+        assert kernel.machine.target.is_gpu and kernel.config and not kernel.rejected, kernel.candidates
+
+
+@pytest.fixture
 def each_target(request, monkeypatch):
     """Runs a test once for each target that this machine can run, and gives the target's name."""
+    if "each_gpu" in request.fixturenames:  # a CPU's test, borrowed
+        return request.getfixturevalue("each_gpu")
     monkeypatch.setenv("ASSAY_CPU", request.param)
     return request.param
 
