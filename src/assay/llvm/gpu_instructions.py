@@ -109,9 +109,6 @@ def _nvidia_from_lane(w: Writer, v: Value) -> str:
 
 def _amd_from_lane(w: Writer, v: Value) -> str:
     x, lane = v.args
-    if lane.constant is not None:
-        source = "i32", str(lane.constant % 64)
-        return _by_words(w, x, lambda word: w.intrinsic("llvm.amdgcn.readlane", "i32", ("i32", word), source))
     byte = "i32", w.temporary(f"shl {w.typed(lane)}, 2")
     return _by_words(w, x, lambda word: w.intrinsic("llvm.amdgcn.ds.bpermute", "i32", byte, ("i32", word)))
 

@@ -124,7 +124,7 @@ class _Verifier:
 
     def pointer(self, v: Value) -> None:
         space = v.type.space
-        for arg in v.args if v.op not in ("get", "call") else ():
+        for arg in v.args if v.op not in ("get", "call", "load") else ():
             if arg.dtype is ADDRESS and arg.type.space != space:
                 new = f"a {space} one" if space in SPACES else "a generic one"
                 self.fail(f"`{v.op}` turns a {arg.type.space} pointer into {new}; a pointer keeps its space")
