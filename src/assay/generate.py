@@ -304,7 +304,7 @@ def _written(batch: Sequence[Generated], dump: Dump) -> _Module | None:
         return None
     target = batch[0].machine.target
     written = _Module(batch, target, [function for result in batch for function in result.functions])
-    if not isinstance(target, GpuTarget):  # a device takes the loop IR itself
+    if not target.is_gpu:  # a device takes the loop IR itself
         _ = written.text  # made now, so that the second thread has only LLVM's work
     dump.write(
         "kernels.txt",

@@ -6,7 +6,6 @@ from types import ModuleType
 from typing import TYPE_CHECKING, TypeAlias
 
 from assay.cpu import schedule as cpu
-from assay.gpu_target import GpuTarget
 from assay.kernels.expr import Convolution
 from assay.kernels.kernel import Kernel
 from assay.llvm.machine import LOCK
@@ -48,7 +47,7 @@ def algorithm_of(config: Config, machine: Machine) -> str:
 
 
 def _back_end(machine: Machine) -> ModuleType:
-    if not isinstance(machine.target, GpuTarget):
+    if not machine.target.is_gpu:
         return cpu
     with LOCK:  # a fork waits for it, so no child finds the schedules half imported
         from assay.gpu import schedule as gpu

@@ -10,6 +10,7 @@ import numpy as np
 from assay.counters import count
 from assay.devices.array import DeviceArray, span
 from assay.devices.call import Call
+from assay.devices.native import call_on_device
 from assay.devices.transfer import memory_of
 from assay.ir.graph import Array, TensorType
 from assay.ir.size import Symbol, evaluate
@@ -38,7 +39,13 @@ def call_native(step: CallNative, call: Call) -> None:
     types = [value.type for value in (*node.inputs, *node.outputs)]
     places = [Place(buffer, Place.new(t).strides) for buffer, t in zip(step.buffers, types, strict=True)]
     views, first = [*map(call.view, places, types)], len(node.inputs)
-    count("host_calls")
+    sizes = [dim for view in views for dim in view.shape]
+    if op.function.takes_device_memory and op.function.goes_straight(sizes):
+        if status := call_on_device(op.function, [x.address for x in views], sizes, call.device.stream()):
+            raise op.failure(status, node.location)
+        return
+    if not op.function.takes_device_memory:
+        count("host_calls")
     results = [np.empty(view.shape, view.dtype) for view in views[first:]]
     if status := op.function(*(view.numpy() for view in views[:first]), *results):
         raise op.failure(status, node.location)

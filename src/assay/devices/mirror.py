@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -27,11 +27,13 @@ class Mirror:
             groups[-1][0][1] = max(groups[-1][0][1], high)
             groups[-1][1].append(x)
         self.pairs: dict[int, tuple[DeviceArray, Array]] = {}  # by the device array's id
+        self._memories: list[tuple[Array, int, list[DeviceArray]]] = []  # with the address of each
         for (low, high), members in groups:
             skew = low % _ALIGNMENT
             memory = np.empty(skew + high - low, np.uint8)
             if high > low:
                 members[0].device.copy_out(memory[skew:], low)
+            self._memories.append((memory, low - skew, members))
             for x in members:
                 copy = np.ndarray(x.shape, x.dtype, memory, skew + x.address - low, x.strides)
                 copy.flags.writeable = x.is_writable
@@ -46,6 +48,14 @@ class Mirror:
             if id(x) in self.pairs and x.size and x.is_writable:
                 memory, start = memory_of(self[x])
                 x.device.copy_in(x.address - start, memory)
+
+    def back(self, device: Device, x: Array) -> DeviceArray:
+        """A view of a copy becomes that view of the original. Any other array is copied to the device."""
+        for memory, address, members in self._memories:
+            if x.size and 0 <= (offset := x.ctypes.data - memory.ctypes.data) < len(memory):
+                layout = x.dtype, x.shape, x.strides
+                return DeviceArray(members[0].device, address + offset, *layout, members, x.flags.writeable)
+        return cast(DeviceArray, to_device(device, x))
 
 
 def to_device(device: Device, x: Any) -> Any:

@@ -15,6 +15,7 @@ _ALGORITHMS: dict[type, str] = {
     PlainConfig: "plain",
     **ALGORITHMS,
 }
+ALGORITHM_NAMES = tuple(dict.fromkeys(_ALGORITHMS.values()))
 
 
 def algorithm_of(config: Config) -> str:

@@ -28,6 +28,7 @@ class Library:
         self.command = recipe.job().command  # its relative file names are in a temporary folder
         self.cached = cached  # whether the cache had it
         self.flags = flags  # each flag, and where it came from
+        self._is_cuda = recipe.language == "cuda"
         self.digest = hashlib.sha256(binary).hexdigest()
         self._binary = loading.Binary(recipe, binary, self.digest, system_dirs)
         self._path = stored

@@ -37,6 +37,7 @@ class NativeFunction:
     """
 
     note = "it has no reference, or checks are off"
+    takes_device_memory = False
 
     def __init__(self, address: int, reference: Callable[..., Any] | None = None) -> None:
         self.words = (ctypes.c_uint64 * (2 + CHECKED_SHAPES))(address, address)
@@ -47,6 +48,10 @@ class NativeFunction:
         buffers = (ctypes.c_void_p * len(arrays))(*(x.ctypes.data for x in arrays))
         dims = [dim for x in arrays for dim in x.shape]
         return int(C_FUNCTION(self.words[0])(buffers, (ctypes.c_int64 * len(dims))(*dims), None))
+
+    def goes_straight(self, sizes: Iterable[int]) -> bool:
+        """Whether no check stands in front of a call with these shapes."""
+        return self.words[0] == self.words[1] or shape_code(sizes) in self.words[2:]
 
     def __reduce__(self) -> Any:
         raise error(TypeError, "an address is of no use to another process, so this can't be pickled")

@@ -16,7 +16,6 @@ from assay.devices.program import DeviceCode
 from assay.dump import Dump
 from assay.errors import Location
 from assay.generate import Generated, generate, with_handovers
-from assay.gpu_target import GpuTarget
 from assay.ir.dtypes import DType
 from assay.ir.graph import Graph, Node
 from assay.ir.signature import Signature
@@ -24,10 +23,12 @@ from assay.ir.size import Symbol, as_symbol, ceil_divide, estimate, symbols
 from assay.ir.text import format_graph
 from assay.ir.verify import Verifier
 from assay.kernels.distinct import Use, find_distinct
-from assay.kernels.steps import Program, RunOnHost, all_steps
+from assay.kernels.expr import Apply
+from assay.kernels.kernel import Kernel
+from assay.kernels.steps import CallNative, Program, RunOnHost, all_steps
 from assay.loops.launches import make_launches
 from assay.loops.phase import Machine
-from assay.ops import Elementwise, HostCall
+from assay.ops import Elementwise, HostCall, NativeCall
 from assay.passes.build_stages import build_stages
 from assay.passes.chain_convolutions import chain_convolutions
 from assay.passes.group_stages import group_stages
@@ -37,6 +38,7 @@ from assay.passes.pipeline import GRAPH_PASSES, run_pass
 from assay.passes.plan_memory import ALIGNMENT, MemoryPlan, plan_memory
 from assay.programs.description import Description, Image
 from assay.runtime.load import Code, assemble
+from assay.target import Target
 
 if TYPE_CHECKING:
     from assay.tuning.terms import Terms
@@ -59,14 +61,14 @@ def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault 
 
     target, check = description.target, description.checked
     device = None if description.device == "cpu" else open_device(description.device)
-    target, found = (
-        trusted_target(target, dict(_functions_used(graph))) if check and not device else (target, [])
-    )
-    machine = Machine(target, description.threads, hints)
+    target, found = trusted_target(target, dict(_functions_used(graph)), device) if check else (target, [])
+    machine = Machine(description.target if device else target, description.threads, hints)
     program = _fuse(build_stages(graph, signature, hints), machine, description.terms)
     program, kernels = find_distinct(program, hints)
     uses = [step for step in all_steps(program.steps) if isinstance(step, Use)]
-    avoided = [kernel.name for kernel in kernels] if avoid.fusion else avoid.kernels
+    avoided = {kernel.name for kernel in kernels} if avoid.fusion else avoid.kernels
+    if device and found:
+        avoided |= {kernel.name for kernel in kernels if _is_distrusted(kernel.kernel, target)}
     first_uses, notes = {use.distinct: use.nodes for use in reversed(uses)}, Notes()
     generated, objects = generate(
         {kernel: first_uses[kernel] for kernel in kernels},
@@ -95,10 +97,7 @@ def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault 
     by_kernel = {code.distinct: code for code in generated}
     summaries = tuple(_summary(use.nodes, by_kernel[use.distinct]) for use in uses)
     faults = [*found, *_kernel_faults(generated, summaries)]
-    on_host = [step.node for step in all_steps(program.steps) if isinstance(step, RunOnHost)]
-    host_calls = tuple(
-        HostCallSummary(n.op.title, n.op.reason, n.location) for n in on_host if type(n.op) is HostCall
-    )
+    host_calls = tuple(_host_calls(program, target))
     arena_bytes = estimate(memory.size, signature.hints)
     return Image(assembled, target, summaries, host_calls, arena_bytes, notes.stamps), faults
 
@@ -113,11 +112,30 @@ def run_passes(description: Description) -> Iterator[tuple[str, Graph]]:
 
 def _fuse(stages: Program, machine: Machine, terms: Terms | None) -> Program:
     hints, target = machine.hints, machine.target
-    is_gpu = isinstance(target, GpuTarget)  # halos and chains pay only on a core with a large cache
+    is_gpu = target.is_gpu  # halos and chains pay only on a core with a large cache
     program = join_small_kernels(group_stages(stages, hints, with_halos=not is_gpu))
     if is_gpu or (terms and (terms.denied or terms.added)):  # those speak of single convolutions
         return program
     return chain_convolutions(program, hints, target.l2_bytes)
+
+
+def _is_distrusted(kernel: Kernel, target: Target) -> bool:
+    """Whether it uses a maths function that has failed its self-test."""
+    applied = (node for stage in kernel.stages for node in stage.expressions if isinstance(node, Apply))
+    return any(
+        target.most_lanes(node.op.function, "f32" if node.dtype.is_half else node.dtype.name) is not None
+        for node in applied
+        if isinstance(node.op, Elementwise)
+    )
+
+
+def _host_calls(program: Program, target: Target) -> Iterator[HostCallSummary]:
+    for step in all_steps(program.steps):
+        op = step.node.op if isinstance(step, RunOnHost | CallNative) else None
+        if type(op) is HostCall:
+            yield HostCallSummary(op.title, op.reason, step.node.location)
+        elif isinstance(op, NativeCall) and target.is_gpu and not op.function.takes_device_memory:
+            yield HostCallSummary(op.title, "this custom op is not CUDA code", step.node.location)
 
 
 def _unshared(memory: MemoryPlan) -> MemoryPlan:

@@ -16,7 +16,7 @@ from assay.counters import count
 from assay.errors import AssayError, AssayWarning, InternalError, Location, error
 from assay.records import dataclass
 from assay.tracing.arrays import Overlap, Trace, Untraceable, user_location
-from assay.tracing.arrays.state import is_misuse
+from assay.tracing.arrays.state import is_misuse, on_device
 from assay.tracing.functions import is_copy
 from assay.tracing.guards import LEAVE, Source
 from assay.tracing.history import History
@@ -72,11 +72,11 @@ class Attempt:
             if name in static:
                 _require_hashable(name, value)
         count("traces")
-        self._reader = Reader(self.trace_class(), self.history)
+        self._reader = Reader(self.trace_class(), self.history, device=options.device)
         failure = self._trace(function, static, names, args, kwargs)
         if failure and failure.bases:
             self._reader.forget()
-            self._reader = Reader(self.trace_class(), self.history, failure.bases)
+            self._reader = Reader(self.trace_class(), self.history, failure.bases, options.device)
             failure = self._trace(function, static, names, args, kwargs)
         failure = failure or self._count_values() or self._weigh_host_calls() or self._compile()
         self._reader.forget()
@@ -121,7 +121,7 @@ class Attempt:
         guards.require(f"[*kwargs] == {guards.constant([*kwargs])}" if kwargs else "not kwargs")
         variables += [guards.variable(f"kwargs[{guards.constant(name)}]") for name in kwargs]
         try:
-            with reader.trace:
+            with on_device(self._options.device), reader.trace:
                 values = [
                     reader.stand_in(value, Source(variable, name, name in static))
                     for value, variable, name in zip((*args, *kwargs.values()), variables, names, strict=True)

@@ -49,6 +49,11 @@ class Dispatcher:
     def __init__(self, jitted: Jitted, function: Callable[..., Any], options: Options) -> None:
         self._jitted = jitted
         self._function = function
+        self._run_plain = function
+        if options.device != "cpu":
+            from assay.tracing.on_device import run_plain
+
+            self._run_plain = functools.partial(run_plain, function, options.device)
         self._options = options
         self._name = name_of(function)
         self._history = History()
@@ -75,8 +80,10 @@ class Dispatcher:
                     if variant.run is not tried and (result := variant.run(*args, **kwargs)) is not MISS:
                         return result
                 # Under `grad`, a function that runs on real objects may pass on traced arrays.
-                if config.disabled() or current_trace() is not None:
+                if current_trace() is not None:
                     return self._function(*args, **kwargs)
+                if config.disabled():
+                    return self._run_plain(*args, **kwargs)
                 if len(compiled) + len(fallbacks) >= VARIANT_LIMIT:
                     reason = f"it has reached the limit of {VARIANT_LIMIT} variants"
                     return self._give_up(reason, args, kwargs)
@@ -121,7 +128,7 @@ class Dispatcher:
 
     def _plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         count("fallbacks")
-        return self._function(*args, **kwargs)
+        return self._run_plain(*args, **kwargs)
 
     def _give_up(self, reason: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         advice = "Keep the types of its arguments, and the values that steer it, steady"
@@ -139,7 +146,7 @@ class Dispatcher:
         if self._options.strict and not failure.deliberate:
             raise self._strict_error(failure) from traced_error
         try:
-            result = self._function(*args, **kwargs)
+            result = self._run_plain(*args, **kwargs)
         except Exception as real:
             if isinstance(traced_error, AssayError) and isinstance(traced_error, type(real)):
                 raise traced_error.with_traceback(real.__traceback__) from None  # it names the line

@@ -7,7 +7,7 @@ import itertools
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Collection, Iterator
 from types import BuiltinMethodType, FunctionType, MethodType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,11 +26,16 @@ from assay.tracing.overlaps import traced_view
 from assay.tracing.proxy import Handle, handle_of, lookup, make_proxy
 from assay.tracing.substitutes import substitutes
 
+if TYPE_CHECKING:
+    from assay.tracing.on_device import DeviceInputs
+
 
 class Reader:
     """The only way from a traced function to the real program."""
 
-    def __init__(self, trace: Trace, history: History, bases: Collection[int] = ()) -> None:
+    def __init__(
+        self, trace: Trace, history: History, bases: Collection[int] = (), device: str = "cpu"
+    ) -> None:
         """Views of the arrays whose ids are in `bases` are traced as parts of those."""
         self.trace = trace
         self.guards = Guards()
@@ -51,6 +56,11 @@ class Reader:
         self._held: list[tuple[Key, Source, Any]] = []
         self._arrays: dict[int, tuple[Any, Source]] = {}
         self._sets: list[tuple[Any, Any, Source]] = []
+        self._on_device: DeviceInputs | None = None
+        if device != "cpu":
+            from assay.tracing import on_device
+
+            self._on_device = on_device.DeviceInputs(self, device)
 
     def read(self, value: Any, expression: str, label: str, parent: Source | None = None) -> Any:
         """The stand-in for `value`, which a later call finds by evaluating `expression`."""
@@ -111,6 +121,11 @@ class Reader:
             return value
         if issubclass(kind, np.ndarray):
             return self._array(value, source)
+        if self._on_device and self._on_device.takes(value):
+            self.require_type(value, source, native=True)
+            return self._input(
+                self._on_device.example(value, source), source, self._history_key(source), False
+            )
         if library.is_scalar(value):
             return self._scalar(value, source)
         if id(value) in self._by_real:
@@ -137,6 +152,8 @@ class Reader:
     def finish(self) -> None:
         """Look for changes that could not be refused as they happened, and add the last guards."""
         self.functions.check_unchanged()
+        if self._on_device:
+            self._on_device.check_apart()
         for _, _, found in self._by_real.values():
             if issubclass(type(found), View):
                 found.check_unchanged()
@@ -164,6 +181,7 @@ class Reader:
         for references in (self._reads, self._by_real, self._arrays):
             references.clear()
         self.functions.forget()
+        self._on_device = None
 
     def held_values(self, pinned: Collection[int]) -> Iterator[tuple[Key, Source, Any]]:
         """The scalars that the trace is good for one value of, without those that the user asked for."""
@@ -196,12 +214,15 @@ class Reader:
                 f"{name}.shape == {array.shape} and {name}.dtype == {guards.constant(array.dtype)}"
             )
             return self.trace.constant(array)
-        flags = f"{name}.flags.aligned is {array.flags.aligned}"
-        guards.require(f"{name}.dtype == {guards.constant(array.dtype)} and {flags}", native=True)
+        return self._input(array, source, key, True)
+
+    def _input(self, array: Any, source: Source, key: Key, is_on_host: bool) -> Any:
+        guards, name = self.guards, source.name
+        aligned = f" and {name}.flags.aligned is {array.flags.aligned}" if is_on_host else ""
+        guards.require(f"{name}.dtype == {guards.constant(array.dtype)}{aligned}", native=True)
         layout = f"{name}.shape == {array.shape} and {name}.strides == {array.strides}"
-        guards.require(
-            f"{layout} and {name}.flags.writeable is {array.flags.writeable}", exact=True, native=True
-        )
+        writable = f"{name}.flags.writeable" if is_on_host else f"{name}.is_writable"
+        guards.require(f"{layout} and {writable} is {array.flags.writeable}", exact=True, native=True)
         traced = self.trace.array(array, *self._history.note_array(key, array))
         self._inputs.append((key, source, array))
         return traced

@@ -12,7 +12,7 @@ from typing import Any
 
 from assay.check.faults import save_script
 from assay.check.kernel import check_kernel, run_here
-from assay.cpu.schedule import Config, candidates, schedule
+from assay.check.kernel.on_device import OnDevice
 from assay.cpu.task import CACHE_LINE
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, evaluate
@@ -21,9 +21,11 @@ from assay.kernels.expr import Buffer, Element
 from assay.kernels.steps import CallPython, Launch, Program, Step, buffers_used
 from assay.llvm import machine as llvm
 from assay.llvm.module import module_text
+from assay.loops.code import Function
 from assay.loops.launches import make_launches
 from assay.loops.phase import Phase
 from assay.runtime.shared import runtime
+from assay.schedules import Config, candidates, schedule
 from assay.tuning.check_added import Verdict, check_added, describe_exception
 from assay.tuning.handover import Handover, bare_op
 from assay.tuning.memory import RealBuffer, aligned_bytes, numbers, uses_of
@@ -32,17 +34,17 @@ from assay.tuning.problem import Problem
 _PARALLEL_FOR = ctypes.CFUNCTYPE(
     ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64
 )
-_BURST_SECONDS = 0.002
+BURST_SECONDS = 0.002
 _MOST_CALLS, _MOST_CALLS_IN_PLACE = 200, 4  # repeated updates would leave the range of ordinary numbers
 _MOST_PACKED_BYTES = 256 << 20
 
 
 @dataclass
-class _Built:
+class Built:
     distinct: Distinct | None  # what the phases run: the kernel, the epilogue of the handover, or nothing
     phases: Sequence[Phase] = ()
     text: str = ""
-    library: llvm.Library | None = None
+    loaded: llvm.Library | OnDevice | None = None
     handover: Handover | None = None
     steps: Sequence[Step] = ()  # they own the packed constants
 
@@ -64,7 +66,7 @@ class Bench:
         for buffer, real in self.buffers.items():
             real.fill(self.contents[buffer])
         self.arena: Array = aligned_bytes(0)  # the candidates take turns with it
-        self.built: dict[str, _Built] = {}
+        self.built: dict[str, Built] = {}
 
     def compile(self, name: str, pickled: bytes, is_added: bool) -> Verdict:
         distinct = self.problem.distinct
@@ -77,7 +79,7 @@ class Bench:
                 op = bare_op(distinct.kernel)
                 assert op is not None
                 handover = Handover(distinct, op, candidate)
-                built = self._generate(handover.epilogue, None) if handover.epilogue else _Built(None)
+                built = self._generate(handover.epilogue, None) if handover.epilogue else Built(None)
                 built.handover = handover
             else:
                 built = self._generate(distinct, candidate)
@@ -94,8 +96,9 @@ class Bench:
             if verdict.scratch_bytes is not None:
                 verdict = verdict._replace(scratch_bytes=verdict.scratch_bytes + scratch)
             return self._within_limit(verdict)
-        assert built.library is not None
-        run = partial(run_here, built.library.__getitem__)
+        loaded = built.loaded
+        assert loaded is not None
+        run = loaded if isinstance(loaded, OnDevice) else partial(run_here, loaded.__getitem__)
         outcome = check_kernel(
             distinct.kernel, built.phases, machine.target, run, machine.hints, distinct.fixed
         )
@@ -109,22 +112,33 @@ class Bench:
         """The shortest call of a burst."""
         calls = self._calls(self.built[name])
         for buffer in self.updated:
-            self.buffers[buffer].fill(self.contents[buffer])
-        times: list[float] = []
+            self._refill(buffer)
         try:
-            while len(times) < (_MOST_CALLS_IN_PLACE if self.updated else _MOST_CALLS):
-                start = time.perf_counter()
-                for call in calls:
-                    call()
-                times.append(time.perf_counter() - start)
-                if not sum(times) < _BURST_SECONDS:
-                    break
+            times = self._burst(calls, _MOST_CALLS_IN_PLACE if self.updated else _MOST_CALLS)
         except (Exception, SystemExit) as cause:
-            return Verdict("launch_error", f"when it was timed, it raised {describe_exception(cause)}")
-        if any(real.breach() for real in self.buffers.values()):
+            return self._failure(cause)
+        if self._is_breached():
             return Verdict("redzone_modified", "at the real sizes, it wrote outside its arrays")
         shortest = min((seconds for seconds in times if 0 < seconds < 1e9), default=None)
         return shortest or Verdict("invalid_timing", f"the clock gave no positive time, but {times[-1]:g} s")
+
+    def _refill(self, buffer: Buffer) -> None:
+        self.buffers[buffer].fill(self.contents[buffer])
+
+    def _is_breached(self) -> bool:
+        return any(real.breach() for real in self.buffers.values())
+
+    def _failure(self, cause: BaseException) -> Verdict:
+        return Verdict("launch_error", f"when it was timed, it raised {describe_exception(cause)}")
+
+    def _burst(self, calls: Sequence[Callable[[], Any]], most: int) -> list[float]:
+        times: list[float] = []
+        while len(times) < most and sum(times) < BURST_SECONDS:
+            start = time.perf_counter()
+            for call in calls:
+                call()
+            times.append(time.perf_counter() - start)
+        return times
 
     def _within_limit(self, verdict: Verdict) -> Verdict:
         needed = verdict.scratch_bytes or 0
@@ -132,17 +146,20 @@ class Bench:
             return verdict
         return Verdict("scratch_limit", over_limit(needed, self.scratch_limit), needed)
 
-    def _generate(self, distinct: Distinct, config: Config | None) -> _Built:
+    def _generate(self, distinct: Distinct, config: Config | None) -> Built:
         machine = self.problem.machine
         phases = schedule(distinct.kernel, machine, config or candidates(distinct.kernel, machine)[0])
-        for number, phase in enumerate(phases):
-            phase.function.name = f"candidate_{number}"
-        functions = [phase.function for phase in phases]
+        functions = list(dict.fromkeys(phase.function for phase in phases))
+        for number, function in enumerate(functions):
+            function.name = f"candidate_{number}"
         text = module_text(functions, machine.target)
-        library = llvm.Library([llvm.object_code(text, machine.target)], [f.name for f in functions])
-        return _Built(distinct, phases, text, library)
+        return Built(distinct, phases, text, self._load(functions, text))
 
-    def _steps(self, built: _Built) -> Sequence[Step]:
+    def _load(self, functions: Sequence[Function], text: str) -> llvm.Library | OnDevice:
+        code = llvm.object_code(text, self.problem.machine.target)
+        return llvm.Library([code], [function.name for function in functions])
+
+    def _steps(self, built: Built) -> Sequence[Step]:
         """The very steps that a program would run."""
         if not built.steps:
             own = {real.place.buffer for real in self.buffers.values()}
@@ -169,7 +186,7 @@ class Bench:
                 end += -(-evaluate(buffer.size, self.sizes) // CACHE_LINE) * CACHE_LINE
         return offsets, end
 
-    def _calls(self, built: _Built) -> list[Callable[[], Any]]:
+    def _calls(self, built: Built) -> list[Callable[[], Any]]:
         steps = self._steps(built)
         offsets, size = self._lay_out(steps)
         if size > len(self.arena):
@@ -188,11 +205,11 @@ class Bench:
             if isinstance(step, CallPython):
                 calls.append(partial(step.function, *map(word, step.operands)))
                 continue
-            assert isinstance(step, Launch) and built.library is not None
+            assert isinstance(step, Launch) and isinstance(built.loaded, llvm.Library)
             scratch = Element(step.scratch, 0) if step.scratch else 0
             words = [word(item) for item in (scratch, step.scratch_bytes, *step.operands)]
             arguments = (ctypes.c_int64 * len(words))(*words)
-            function, threads = built.library[step.function], self.problem.machine.threads
+            function, threads = built.loaded[step.function], self.problem.machine.threads
             calls.append(partial(parallel_for, function, arguments, word(step.tasks), threads))
         return calls
 

@@ -23,11 +23,12 @@ from assay.tuning.worker import Broken, Died, Hung, Worker
 OUT_OF_BUDGET = "the time budget"  # how the message begins for a candidate that it had no room for
 _START_SECONDS = 120.0  # to start the worker and make the data, which no candidate is blamed for
 _LEAST_TIMEOUT, _SECONDS_FOR_EACH_STEP = 10.0, 2e-9
+_SIMULATED_STEPS = 200  # for each of the kernel's
 _CHECKING_SHARE = 0.7  # of the budget; timing has the rest
 # A generated challenger that is far slower than the best gets only so much of the budget for one call.
 _SLOW_SHARE, _FAR_SLOWER, _LONG_CALL = 1 / 6, 5.0, 0.1
-# After these the worker's memory or its clock can't be trusted.
-_TAINTING = ("redzone_modified", "invalid_timing")
+# After these the worker's memory, its clock or its GPU can't be trusted.
+_TAINTING = ("redzone_modified", "invalid_timing", "crashed")
 _DOING = {"compile": "compiled", "check": "checked", "sample": "timed"}
 
 
@@ -39,7 +40,8 @@ class Contest:
     ) -> None:
         """The entrants are tried in order."""
         self._worker, self._problem, self._entrants, self._limits = worker, problem, entrants, limits
-        self._timeout = limits.timeout or _LEAST_TIMEOUT + _SECONDS_FOR_EACH_STEP * problem.work
+        work = problem.work * (_SIMULATED_STEPS if str(problem.device).startswith("gpu-sim") else 1)
+        self._timeout = limits.timeout or _LEAST_TIMEOUT + _SECONDS_FOR_EACH_STEP * work
         self._pickles: dict[str, bytes] = {}
         self._compiled: set[str] | None = None  # in the present worker; None if that lacks the problem
         self._verdicts: dict[str, Verdict] = {}

@@ -139,7 +139,11 @@ class _Reader(TomlReader):
 
     def doubt(self, item: str, pattern: str, location: Location) -> None:
         """Only a warning: it may name a candidate that another program adds."""
-        if not _matches([pattern], self.algorithms) and (location, item) not in _warned:
+        if _matches([pattern], self.algorithms) or (location, item) in _warned:
+            return
+        from assay.gpu.schedule import ALGORITHM_NAMES  # only now, as it is slow to import
+
+        if not _matches([pattern], ALGORITHM_NAMES):
             _warned.add((location, item))
             hint = suggestion(item, self.algorithms) or f"; the algorithms are {', '.join(self.algorithms)}"
             advice = f'For a candidate that another program adds, write candidate = "{item}"'

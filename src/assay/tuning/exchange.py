@@ -10,6 +10,7 @@ from pathlib import Path
 
 from assay.cache import notes
 from assay.errors import error, warn
+from assay.gpu_target import GPU_TARGETS
 from assay.llvm.machine import host, llvm_version
 from assay.runtime.shared import runtime
 from assay.tuning.records import KIND, VERSION, Record
@@ -84,13 +85,14 @@ def read_results(file: Path) -> list[Record]:
 
 
 def foreign_note(records: list[Record]) -> str | None:
-    """Which results this process has no use for."""
+    """Which results this process has no use for. It opens no GPU, so it can't tell of those for one."""
 
     def machine(cpu: str, threads: int, llvm: str) -> str:
         return f"the CPU {cpu} with {threads} thread{'s' * (threads != 1)} and LLVM {llvm}"
 
     here = machine(host().cpu, runtime().pool.threads, llvm_version())
-    counts = Counter(machine(r.subject.cpu, r.subject.threads, r.subject.llvm) for r in records)
+    subjects = (record.subject for record in records if record.subject.target not in GPU_TARGETS)
+    counts = Counter(machine(subject.cpu, subject.threads, subject.llvm) for subject in subjects)
     others = [f"{count} for {name}" for name, count in counts.items() if name != here]
     return (
         f"some results are kept but will not be used here, on {here}: {'; '.join(others)}" if others else None

@@ -87,10 +87,10 @@ class RealBuffer:
         self.inside = self.data[self._first : -self._guard]
         self.place = Element(Buffer(dtype, len(self.data), self.data), self.origin)
         self.address = self.data.ctypes.data + self.origin * dtype.size
-        for guard in self._guards():
+        for guard in self.guards():
             guard[:] = POISON
 
-    def _guards(self) -> list[Array]:
+    def guards(self) -> list[Array]:
         return [part.view(np.uint8) for part in (self.data[: self._first], self.data[-self._guard :])]
 
     def _parts(self) -> list[Array]:
@@ -114,5 +114,5 @@ class RealBuffer:
 
     def breach(self) -> str | None:
         """On which side a guard zone was written: "before" or "after"."""
-        sides = zip(("before", "after"), self._guards(), strict=True)
+        sides = zip(("before", "after"), self.guards(), strict=True)
         return next((side for side, guard in sides if (guard != POISON).any()), None)

@@ -7,10 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from assay.devices import open_device
 from assay.ir.size import Dim, Symbol, estimate, substitute, symbols, terms
 from assay.kernels.distinct import Distinct
 from assay.kernels.expr import Apply, Buffer, Element, Expr, Index, Nested, extent
 from assay.kernels.stage import Stage, stride
+from assay.llvm.machine import host
 from assay.loops.phase import Machine
 from assay.ops import Elementwise
 
@@ -22,6 +24,11 @@ class Problem:
     distinct: Distinct
     machine: Machine
     device: str | None = None  # the name of a GPU
+
+    @property
+    def processor(self) -> str:
+        """The model of what runs it."""
+        return open_device(self.device).model if self.device else host().cpu
 
     @cached_property
     def text(self) -> str:

@@ -69,6 +69,10 @@ class Selection:
             return CandidateSummary(name, "denylisted", f"{rule.reason} ({rule.location})")
         if fault := self._faults[isinstance(entrant, Added)].get(self._fault_name(name)):
             return CandidateSummary(name, fault[0], f"remembered, and not run again: {fault[1]}")
+        if isinstance(entrant, Added) and self._problem.device:
+            return CandidateSummary(
+                name, "disqualified", "it takes NumPy arrays, and this kernel's are on a GPU"
+            )
         if isinstance(entrant, Added) and bare_op(self._problem.distinct.kernel) is None:
             return CandidateSummary(
                 name, "disqualified", "the operands of this kernel are not strided arrays"
@@ -80,9 +84,8 @@ class Selection:
         entrant = self._all[name]
         if isinstance(entrant, Added):
             return f"{host().cpu} {entrant.key_text}"
-        return (
-            f"{host().cpu} {self._problem.machine.target.name} {llvm_version()} {self._problem.digest} {name}"
-        )
+        problem = self._problem
+        return f"{problem.processor} {problem.machine.target.name} {llvm_version()} {problem.digest} {name}"
 
     def note(self, summary: CandidateSummary) -> None:
         """Takes what has become of a candidate, and remembers it if that was a fault."""
@@ -99,7 +102,7 @@ class Selection:
     def _subject(self) -> Subject:
         problem, machine = self._problem, self._problem.machine
         added = sorted(f"{e.digest} {name}" for name, e in self._all.items() if isinstance(e, Added))
-        place = host().cpu, machine.target.name, machine.threads, llvm_version()
+        place = problem.processor, machine.target.name, machine.threads, llvm_version()
         return Subject(problem.op, problem.text, *place, tuple(added))
 
     def _usable(self, data: bytes | None, limits: Limits) -> Record | None:

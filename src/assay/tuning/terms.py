@@ -25,7 +25,8 @@ class Terms:
 def present_terms(tune: bool, denylist: Path | None, target: Target) -> Terms | None:
     """None if they would change nothing."""
     rules = read_denylist(denylist, added_names()) if denylist else ()
-    denied = tuple(rule for rule in rules if rule.is_for((host().cpu, target.name), llvm_version()))
+    names = (target.name,) if target.is_gpu else (host().cpu, target.name)
+    denied = tuple(rule for rule in rules if rule.is_for(names, llvm_version()))
     if not tune:
         return Terms(denied) if denied else None
     limits = Limits(config.tuning_budget(), config.tuning_timeout(), config.tuning_scratch())

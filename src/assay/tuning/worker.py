@@ -42,6 +42,7 @@ _SHOWN_BYTES = 300
 
 def serve(channel: int) -> None:
     from assay.tuning.bench import Bench
+    from assay.tuning.device_bench import DeviceBench
 
     connection = Connection(channel)
     bench: Bench | None = None
@@ -54,7 +55,8 @@ def serve(channel: int) -> None:
                 if action == "adopt":
                     _adopt(*arguments)
                 elif action == "open":
-                    bench = Bench(*pickle.loads(arguments[0])[-1])
+                    problem, *more = pickle.loads(arguments[0])[-1]
+                    bench = (DeviceBench if problem.device else Bench)(problem, *more)
                 elif action == "close":
                     bench = None
                 else:

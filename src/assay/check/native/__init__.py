@@ -37,7 +37,12 @@ class Gate(NativeFunction):
         self._callback = C_FUNCTION(self._called)
         super().__init__(ctypes.cast(self._callback, ctypes.c_void_p).value or 0)
         self.words[1] = op.function.words[1]
+        self.takes_device_memory = op.function.takes_device_memory
         self._passed: set[int] = set()
+
+    def __call__(self, *arrays: Array) -> int:
+        # The function's own address may be that of code for a device, and these arrays are on the host.
+        return self._op.function(*arrays) if self.words[0] == self.words[1] else super().__call__(*arrays)
 
     def raise_pending(self) -> None:
         if "problem" in vars(self._pending):

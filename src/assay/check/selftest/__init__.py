@@ -16,6 +16,7 @@ from assay.target import Target
 
 if TYPE_CHECKING:  # the trials load on first use, to keep `import assay` quick
     from assay.check.selftest.trial import Failure, Subject
+    from assay.devices.device import Device
 
 TESTED_FUNCTIONS = tuple(sorted(LIBRARY_FORMS))
 
@@ -26,6 +27,7 @@ class _Description:
     dtype: str
     target: Target
     toolchain: Toolchain
+    model: str  # of a GPU
 
 
 class _StepDown(NamedTuple):
@@ -36,11 +38,11 @@ class _StepDown(NamedTuple):
 
 # None for a function that passed. There is no lock for a fork to inherit: threads that meet here both do the
 # work, and the first to finish is believed.
-_outcomes: dict[tuple[Target, Subject], _StepDown | None] = {}
+_outcomes: dict[tuple[Target, str, Subject], _StepDown | None] = {}
 
 
 def trusted_target(
-    target: Target, uses: Mapping[tuple[str, DType], Location | None]
+    target: Target, uses: Mapping[tuple[str, DType], Location | None], device: Device | None = None
 ) -> tuple[Target, list[Fault]]:
     """The target with each faulty function that `uses` names stepped down, and the faults of those."""
     from assay.check.selftest.trial import Subject, run_trials
@@ -50,20 +52,25 @@ def trusted_target(
         if function in LIBRARY_FORMS and dtype.is_float:
             subject = Subject(function, dtype).as_computed
             locations[subject] = locations.get(subject) or location
-    usual = replace(target, stepped_down=())
+    usual, model = replace(target, stepped_down=()), device.model if device else ""
     for subject in locations:
-        if (usual, subject) not in _outcomes and sources.DIGEST and store().read(_key(usual, subject)):
-            _outcomes.setdefault((usual, subject), None)
-    if new := [subject for subject in locations if (usual, subject) not in _outcomes]:
+        is_known = (usual, model, subject) in _outcomes
+        if not is_known and sources.DIGEST and store().read(_key(usual, subject, model)):
+            _outcomes.setdefault((usual, model, subject), None)
+    if new := [subject for subject in locations if (usual, model, subject) not in _outcomes]:
         is_stored = store().is_usable() and sources.unchanged()
-        for subject, trial in zip(new, run_trials(usual, new), strict=True):
+        if device:
+            from assay.check.selftest.on_device import run_trials_on
+        for subject, trial in zip(
+            new, run_trials_on(device, new) if device else run_trials(usual, new), strict=True
+        ):
             outcome = _step_down(usual, subject, trial.failure) if trial.failure else None
-            _outcomes.setdefault((usual, subject), outcome)
+            _outcomes.setdefault((usual, model, subject), outcome)
             if is_stored and not outcome:  # a fault is found anew, so that every process is told
-                store().write(_key(usual, subject), b"passed")
+                store().write(_key(usual, subject, model), b"passed")
     faults = []
     for subject, location in locations.items():
-        if outcome := _outcomes[usual, subject]:
+        if outcome := _outcomes[usual, model, subject]:
             target = target.step_down(subject.function, subject.dtype.name, outcome.most_lanes)
             mismatch, script = outcome.failure
             faults.append(Fault(str(subject), location, usual, mismatch, outcome.remedy, script))
@@ -80,14 +87,16 @@ def forget() -> None:
     _outcomes.clear()
 
 
-def _key(target: Target, subject: Subject) -> Key:
-    description = _Description(subject.function, subject.dtype.name, target, toolchain())
+def _key(target: Target, subject: Subject, model: str = "") -> Key:
+    description = _Description(subject.function, subject.dtype.name, target, toolchain(), model)
     return Key.of("selftest", str(subject), description)
 
 
 def _step_down(target: Target, subject: Subject, failure: Failure) -> _StepDown:
     from assay.check.selftest.trial import run_trials
 
+    if target.is_gpu:  # which has neither a narrower form nor a C library
+        return _StepDown(failure, 0, "Kernels that use it now run as NumPy, on the host.")
     lanes = full = subject.lanes(target)
     while lanes:
         lanes //= 2

@@ -95,9 +95,23 @@ def _trial(target: Target, subject: Subject, address: int, text: str) -> Trial:
     count, length = len(cases[0]), 2 * lanes - 1
     picks = np.arange(0, count, length if dtype.is_half else 1)[:, None] + np.arange(length)
     picks[picks >= count] -= count
-    inputs = [x[picks] for x in cases]
-    got = _run(address, inputs)
 
+    def source(row: int, mismatch: Mismatch, tolerance: float) -> str:
+        return script(target, text, subject.symbol, [x[picks[row]] for x in cases], mismatch, tolerance)
+
+    return judged(target, subject, picks, _run(address, [x[picks] for x in cases]), lanes, source)
+
+
+def judged(
+    target: Target,
+    subject: Subject,
+    picks: Array,
+    got: Array,
+    lanes: int,
+    source: Callable[[int, Mismatch, float], str],
+) -> Trial:
+    """`got` has the result for each of the cases that `picks` names. `source` writes a script for a row."""
+    (function, dtype), cases = subject, operands(*subject)
     most_lanes = target.most_lanes(function, subject.as_computed.dtype.name)
     limit = reference.limit(function, dtype, from_library=most_lanes == 0)
     exact = reference.by_numpy(function, cases).astype(np.longdouble if dtype.size == 8 else np.float64)
@@ -118,9 +132,7 @@ def _trial(target: Target, subject: Subject, address: int, text: str) -> Trial:
     mismatch = replace(mismatch, where=where, pattern=_pattern(wrong, picks, lanes))
     # The script compares with the rounded value, so it allows for half an ULP less.
     tolerance = float((limit - 0.5) * reference.ulp(function, dtype, shown, exact[case])[0])
-    rows = [x[row].copy() for x in inputs]
-    source = partial(script, target, text, subject.symbol, rows, mismatch, tolerance)
-    return Trial(float(errors.max()), Failure(mismatch, source))
+    return Trial(float(errors.max()), Failure(mismatch, partial(source, row, mismatch, tolerance)))
 
 
 def _run(address: int, inputs: Sequence[Array]) -> Array:

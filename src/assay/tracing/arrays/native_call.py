@@ -13,7 +13,15 @@ from assay.ir.graph import TensorType
 from assay.ir.size import Shape
 from assay.ops import NativeCall, NativeFunction
 from assay.tracing.arrays.operands import as_array, is_sequence, new_shape
-from assay.tracing.arrays.state import active, current_trace, located, mistake, original, user_location
+from assay.tracing.arrays.state import (
+    active,
+    current_trace,
+    located,
+    mistake,
+    original,
+    running,
+    user_location,
+)
 from assay.tracing.arrays.traceable import traceable
 from assay.tracing.arrays.traced_array import new_array
 
@@ -31,6 +39,7 @@ class NativeCaller:
     def __init__(self, library: Library, symbol: str, reference: Callable[..., Any] | None) -> None:
         self._library, self._symbol = library, symbol
         self._function = NativeFunction(library.address(symbol), reference)
+        self._on_devices: dict[str, NativeFunction] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return NativeCaller, (self._library, self._symbol, self._function.reference)
@@ -38,7 +47,7 @@ class NativeCaller:
     def __call__(self, described: Any, arrays: Sequence[Any]) -> Any:
         """`described` is what the user's `result` gave."""
         types, is_single = self._types(described)
-        op = NativeCall(self._function, self._symbol, self._library.digest, types)
+        op = NativeCall(self._present_function(), self._symbol, self._library.digest, types)
         if current_trace():
             results = [*map(new_array, active().add_node(op, *(x.read() for x in arrays)))]
         else:
@@ -49,6 +58,15 @@ class NativeCaller:
             except RuntimeError as failure:
                 raise mistake(RuntimeError, str(failure)) from None
         return results[0] if is_single else tuple(results)
+
+    def _present_function(self) -> NativeFunction:
+        """CUDA code gets the memory of the device that the calling function is jitted for."""
+        device, own = running.device, self._function
+        if device == "cpu" or not self._library._is_cuda:
+            return own
+        from assay.devices.native import DeviceFunction
+
+        return self._on_devices.setdefault(device, DeviceFunction(device, own.words[1], own.reference))
 
     def fixed(self, described: Any) -> Callable[..., Any]:
         """A `result` function for results whose types never change."""

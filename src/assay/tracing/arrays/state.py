@@ -6,6 +6,8 @@ import functools
 import os
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -71,9 +73,19 @@ def original(value: Any) -> Any:
 class _Running(threading.local):
     trace: Trace | None = None
     location: Location | None = None  # set by a front end whose programs have no lines of Python
+    device: str = "cpu"  # of the jitted function that is being traced, or run as plain Python
 
 
 running = _Running()
+
+
+@contextmanager
+def on_device(device: str) -> Iterator[None]:
+    outer, running.device = running.device, device
+    try:
+        yield
+    finally:
+        running.device = outer
 
 
 def is_traced(value: Any) -> bool:

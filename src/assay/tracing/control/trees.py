@@ -36,7 +36,7 @@ class Tree(NamedTuple):
 
     def match(self, value: Any, path: str = "") -> list[Any]:
         """The leaves of a value that must have this structure, in this tree's order."""
-        top, items = _open(value)
+        top, items = outermost(value)
         if (top.kind, top.text) != (self.kind, self.text) or {*top.keys} != {*self.keys}:
             raise Mismatch(path, self.describe(), top.describe())
         if self.kind is None:
@@ -50,7 +50,7 @@ class Tree(NamedTuple):
 
     def spread(self, prefix: Any, path: str = "", *, only_none: bool = False) -> list[Any]:
         """An item for each leaf, from a tree that may stop early: at any item, or only at None."""
-        top, items = _open(prefix)
+        top, items = outermost(prefix)
         if prefix is None or (top.kind in (None, str) and (self.kind is None or not only_none)):
             return [prefix] * len(self.paths())
         are_sequences = all(kind and issubclass(kind, list | tuple) for kind in (top.kind, self.kind))
@@ -105,7 +105,7 @@ LEAF = Tree(None)
 
 
 def flatten(value: Any) -> tuple[Tree, list[Any]]:
-    top, items = _open(value)
+    top, items = outermost(value)
     if top.kind is None:
         return top, [unboxed(value)]
     parts = [flatten(item) for item in items]
@@ -117,7 +117,7 @@ def class_of(value: Any) -> Any:
     return value.__class__ if handle is None else type(handle.real)
 
 
-def _open(value: Any) -> tuple[Tree, list[Any]]:
+def outermost(value: Any) -> tuple[Tree, list[Any]]:
     """The outermost container, without its parts, and its items."""
     if is_traced(value):
         return LEAF, []
