@@ -50,6 +50,9 @@ class Expressions:
 
     # Memory. A value has the `register_dtype` of its element.
 
+    def pointer(self, buffer: Buffer) -> Value:
+        return self.pointers[buffer] if buffer in self.pointers else self.launch.operand(buffer)
+
     def address(self, element: Element, point: Point) -> Value:
         """Constants that were added to an axis come last, where the instruction takes them for nothing."""
         b, launch = self.b, self.launch
@@ -60,9 +63,9 @@ class Expressions:
                 base, added = _without_constant(value)
                 if abs(added * step) < _LARGEST_IMMEDIATE:
                     bases[axis], distance = base, distance + added * step
-        pointer = self.pointers.get(element.buffer)
-        pointer = launch.operand(element.buffer) if pointer is None else pointer
-        pointer = b.offset(pointer, launch.index(element.offset, bases).to(I64), element.dtype)
+        pointer = b.offset(
+            self.pointer(element.buffer), launch.index(element.offset, bases).to(I64), element.dtype
+        )
         return b.offset(pointer, distance, element.dtype)
 
     def load(self, element: Element, point: Point) -> Value:

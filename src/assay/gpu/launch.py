@@ -37,6 +37,11 @@ def largest(dim: Dim, bounds: Mapping[Symbol, int]) -> int:
     return min(sum(parts), UNBOUNDED)
 
 
+def choice_bound(rule: Dim, bounds: Mapping[Symbol, int]) -> int:
+    """The check tries a few small values in place of the rule's."""
+    return max(largest(rule, bounds), _LARGEST_TRIED_CHOICE)
+
+
 def divide(numerator: Value, divisor: Value) -> Value:
     """For a numerator that is not negative and a positive divisor: an unsigned division is the quicker."""
     dtype = numerator.dtype
@@ -61,7 +66,7 @@ class LaunchBuilder:
         self.choices = dict(choices or {})
         self.bounds = dict(machine.fixed)  # the check only ever makes them smaller
         for symbol, rule in self.choices.items():
-            self.bounds[symbol] = max(largest(rule, machine.fixed), _LARGEST_TRIED_CHOICE)
+            self.bounds[symbol] = choice_bound(rule, machine.fixed)
 
     def operand(self, operand: Argument) -> Value:
         """A pointer into global memory, aligned only to one element, or a size."""

@@ -5,13 +5,15 @@ from __future__ import annotations
 from typing import TypeAlias
 
 from assay.gpu.plain import PlainConfig, schedule_plain
+from assay.gpu.rows import RowsConfig, rows_configs, schedule_rows
 from assay.gpu.tiles import ALGORITHMS, ProductConfig, product_configs, product_refusals, schedule_product
 from assay.kernels.kernel import Kernel
 from assay.loops.phase import Machine, Phase
 
-Config: TypeAlias = PlainConfig | ProductConfig
+Config: TypeAlias = RowsConfig | PlainConfig | ProductConfig
 
 _ALGORITHMS: dict[type, str] = {
+    RowsConfig: "rows",
     PlainConfig: "plain",
     **ALGORITHMS,
 }
@@ -25,7 +27,8 @@ def algorithm_of(config: Config) -> str:
 def candidates(kernel: Kernel, machine: Machine) -> list[Config]:
     """The configs that can run a kernel. The first is the formula's choice."""
     own: list[Config] = [*product_configs(kernel, machine)]
-    return [*own, PlainConfig()]
+    rows = rows_configs(kernel, machine)
+    return [*own, *(rows[:1] if own else rows), PlainConfig()]
 
 
 def disqualified(kernel: Kernel, machine: Machine) -> list[tuple[str, str]]:
@@ -37,4 +40,6 @@ def schedule(kernel: Kernel, machine: Machine, config: Config) -> list[Phase]:
     """The phases run one after another. Buffers that are not the kernel's own pass results between them."""
     if isinstance(config, ProductConfig):
         return schedule_product(kernel, machine, config)
+    if isinstance(config, RowsConfig):
+        return schedule_rows(kernel, machine, config)
     return schedule_plain(kernel, machine)
