@@ -104,7 +104,9 @@ class LaunchBuilder:
         return [flat, *reversed(indices)][: len(extents)]
 
     @contextmanager
-    def loop(self, start: Operand, stop: Value, step: Operand = 1) -> Iterator[Value]:
+    def loop(
+        self, start: Operand, stop: Value, step: Operand = 1, *, rolled: bool = False
+    ) -> Iterator[Value]:
         """Like the builder's loop, with a counter in the dtype of `stop`."""
         b = self.b
         first, stride = b.coerce(start, stop.type), b.coerce(step, stop.type)
@@ -113,7 +115,7 @@ class LaunchBuilder:
             yield first
             return
         counter = b.variable(first)
-        with b.repeat():
+        with b.repeat(rolled=rolled):
             index = counter.get()
             b.break_if(index >= stop)
             yield index

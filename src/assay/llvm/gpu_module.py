@@ -8,12 +8,13 @@ from assay.gpu_target import GpuTarget
 from assay.ir.dtypes import I32
 from assay.llvm.gpu_instructions import AMD_LOWERINGS, NVIDIA_LOWERINGS
 from assay.llvm.module import ModuleWriter
-from assay.loops.code import Function, Loop, Value, walk
+from assay.loops.code import Function, Loop, Repeat, Value, walk
 from assay.loops.intervals import Intervals, interval_of_dtype
 from assay.loops.verify import SHARED_ALIGNMENT, verify
 from assay.target import Target
 
 _CODE_OBJECT_VERSION = 500
+_ROLLED = "!1"
 # Each input that an AMD kernel does not disown takes registers, and time at every launch.
 _UNUSED_ON_AMD = (
     *("workitem-id-y", "workitem-id-z", "workgroup-id-y", "workgroup-id-z", "dispatch-ptr", "dispatch-id"),
@@ -40,17 +41,19 @@ class _GpuWriter(ModuleWriter):
     def footer(self) -> list[str]:
         if self.target.is_nvidia:
             # With its block's size, ptxas gives a thread no more registers than the launch can have.
-            kernels = [(self.function_names[f], f.threads) for f in self.functions if f.threads]
+            kernels = [(self.function_names[f], f) for f in self.functions if f.threads]
             list_name = "nvvm.annotations"
-            notes = [f'ptr {name}, !"reqntidx", i32 {threads}' for name, threads in kernels]
+            notes = [f'ptr {name}, !"reqntidx", i32 {f.threads}' for name, f in kernels]
+            notes += [f'ptr {name}, !"minctasm", i32 1' for name, f in kernels if f.keeps_registers]
         else:
             list_name = "llvm.module.flags"
             notes = [f'i32 1, !"amdhsa_code_object_version", i32 {_CODE_OBJECT_VERSION}']
-        nodes = {f"!{number}": note for number, note in enumerate(notes, 1)}
+        nodes = {f"!{number}": note for number, note in enumerate(notes, 2)}
         return [
             'attributes #0 = { nounwind "denormal-fp-math"="ieee,ieee" }',
             f"!{list_name} = !{{{', '.join(nodes)}}}",
             *(f"{node} = !{{{note}}}" for node, note in nodes.items()),
+            f'{_ROLLED} = distinct !{{{_ROLLED}, !{{!"llvm.loop.unroll.disable"}}}}',
         ]
 
     def qualified(self, function: Function, signature: str) -> str:
@@ -85,6 +88,11 @@ class _GpuWriter(ModuleWriter):
             self.names[value] = self.temporary(f"{self.lowerings[value.op](self, value)}, {known}")
         else:
             super().write_instruction(value)
+
+    def write_repeat(self, repeat: Repeat) -> None:
+        super().write_repeat(repeat)
+        if repeat.rolled:  # the last line is the label after the loop
+            self.lines[-2] += f", !llvm.loop {_ROLLED}"
 
     def write_loop(self, loop: Loop) -> None:
         """A GPU's registers have 32 bits, so a loop counts in one wherever its bounds show that it can."""

@@ -361,10 +361,10 @@ class Builder:
         self._blocks[-1].statements.append(Loop(index, first, last, stride, body))
 
     @contextmanager
-    def repeat(self) -> Iterator[None]:
+    def repeat(self, *, rolled: bool = False) -> Iterator[None]:
         with self._nested(branch=False) as body:
             yield
-        self._blocks[-1].statements.append(Repeat(body))
+        self._blocks[-1].statements.append(Repeat(body, rolled))
 
     def break_if(self, condition: Value) -> None:
         """Leave the innermost `repeat`, or `loop` that `breaks`."""

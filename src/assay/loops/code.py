@@ -162,6 +162,7 @@ class Repeat:
     """Runs its body until a `break` in it."""
 
     body: Block
+    rolled: bool = False  # a GPU's assembler must not write its turns out
 
 
 @dataclass(eq=False)
@@ -185,6 +186,7 @@ class Function:
     body: Block | None = None
     arguments: tuple[Value, ...] = ()
     threads: int = 0  # in each block, if it is a GPU kernel
+    keeps_registers: bool = False  # or else NVIDIA's assembler may spill a few to make room for more blocks
 
 
 def walk(block: Block) -> Iterator[Statement]:

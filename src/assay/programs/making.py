@@ -29,6 +29,7 @@ from assay.kernels.steps import CallNative, Program, RunOnHost, all_steps
 from assay.loops.launches import make_launches
 from assay.loops.phase import Machine
 from assay.ops import Elementwise, HostCall, NativeCall
+from assay.passes.absorb_widening import absorb_widening
 from assay.passes.build_stages import build_stages
 from assay.passes.chain_convolutions import chain_convolutions
 from assay.passes.group_stages import group_stages
@@ -113,6 +114,7 @@ def run_passes(description: Description) -> Iterator[tuple[str, Graph]]:
 def _fuse(stages: Program, machine: Machine, terms: Terms | None) -> Program:
     hints, target = machine.hints, machine.target
     is_gpu = target.is_gpu  # halos and chains pay only on a core with a large cache
+    stages = absorb_widening(stages) if is_gpu else stages
     program = join_small_kernels(group_stages(stages, hints, with_halos=not is_gpu))
     if is_gpu or (terms and (terms.denied or terms.added)):  # those speak of single convolutions
         return program

@@ -145,7 +145,7 @@ class _Block:
             sides = (found.queries, parts.query, config.queries), (found.keys, parts.key, config.keys)
             self.factors = [self.route(x, side, found.depth, width) for x, side, width in sides]
         self.values = self.route(parts.node.values, parts.column, parts.key, columns)
-        self.pitch = config.queries + WIDEST // self.dtype.size
+        self.pitch = config.queries + 2 * self.softmax.results.rows.run
         # The weights lie over the slices of the first product, which is done by then.
         size = max(config.keys * self.pitch * self.dtype.size, sum(way.size for way in self.factors))
         self.memory, self.value_memory = map(self.b.shared_array, (size, self.values.size))

@@ -40,11 +40,12 @@ _CANDIDATES = 5
 _ABREAST = 8  # threads; a warp then reads 128 bytes of one slice and 64 of the other
 
 # A sum is cut while the result has too few squares of this side to fill a GPU. No card's size enters.
-_SQUARE, _WANTED_SQUARES, _SHORTEST_PART, _THIN = 64, 768, 96, 16
+_SQUARE, _WANTED_SQUARES, _SHORTEST_PART, _THIN = 64, 512, 96, 16
 _PART_UNIT = 64  # terms; every tile's slices divide it, so all tiles add in one order
 
 # Of one multiprocessor: lanes that start an instruction in each cycle, and bytes that come from its cache.
-_LANES, _BYTES_IN_CYCLE, _LATENCY = 128, 24, 500
+_LANES, _BYTES_IN_CYCLE = 128, 24
+_LATENCY, _BARRIER = 500, 150  # cycles
 _MOST_THREADS = 1024
 
 
@@ -69,7 +70,8 @@ def _cycles(problem: Problem, tile: Tile, machine: Machine) -> float:
     target, hints, size = machine.target, machine.hints, problem.node.dtype.size
     assert isinstance(target, GpuTarget)
     parts, routes = estimate(_parts(problem, machine), hints), _routes(problem, tile, machine)
-    blocks = math.ceil(estimate(product(_grid(problem, tile)), hints) * parts / target.multiprocessors)
+    blocks = estimate(product(_grid(problem, tile)), hints) * parts
+    blocks = max(math.ceil(blocks / target.multiprocessors), 1)
     slices = math.ceil(estimate(problem.depth.size, hints) / parts / (tile.depth * routes[0].pack))
     sums = tile.thread_rows * tile.thread_columns
     # Shared memory gives a quarter as many words in a cycle as there are lanes, and half are broadcast.
@@ -77,10 +79,13 @@ def _cycles(problem: Problem, tile: Tile, machine: Machine) -> float:
     moves = sum(x.width // x.span * (6 + 4 * len(x.factor.limits) + x.words) + 10 for x in routes)
     instructions = tile.depth * max(sums * size / 4 + reads / 4, 2.5 * reads) + moves
     cached = (tile.rows + tile.columns) * tile.depth * size / _BYTES_IN_CYCLE
-    registers = (sums + 2 * reads) * size / 4 + 32
+    registers = sums * size / 4 + 3 * reads + 40
     together = min(target.block_registers // registers, _MOST_THREADS) // tile.threads
     alone = _LATENCY + instructions
-    busy = blocks * max(instructions * tile.threads / _LANES, cached)
+    # Only another block fills the gap at a barrier.
+    busy = blocks * (
+        max(instructions * tile.threads / _LANES, cached) + _BARRIER / min(blocks, together) ** 2
+    )
     return (slices + 1) * max(busy, math.ceil(blocks / together) * alone)
 
 

@@ -1,4 +1,4 @@
-"""The running softmax of a thread's queries. The threads that share a query are neighbours in one warp."""
+"""The running softmax of a thread's queries. The threads that share a query are every other one in a warp."""
 
 from __future__ import annotations
 
@@ -42,8 +42,8 @@ class Softmax:
         return apply(self.b, "exp", self.dtype, x)
 
     def _across(self, combine: Callable[[Value, Value], Value], x: Value) -> Value:
-        lane, distance = self.b.thread() & (self.b.target.warp - 1), 1
-        while distance < ABREAST:
+        lane, distance = self.b.thread() & (self.b.target.warp - 1), 2
+        while distance <= ABREAST:
             x, distance = combine(self.b.from_lane(x, lane ^ distance), x), 2 * distance
         return x
 

@@ -58,13 +58,20 @@ class Share:
 
 
 class Sums:
-    """`abreast` neighbouring threads have the same rows."""
+    """In a warp, `abreast` threads have the same rows.
+
+    They alternate with those of the next rows. Shared memory serves a wide load in half the time if pairs of
+    threads ask for the same words, and then they do for both factors.
+    """
 
     def __init__(self, launch: LaunchBuilder, tile: Tile, dtype: DType, abreast: int, run: int) -> None:
         self.launch, self.b, self.dtype = launch, launch.b, dtype
+        launch.b.function.keeps_registers = True
         down, across = tile.rows // tile.thread_rows, tile.columns // tile.thread_columns
         thread, abreast = self.b.thread().to(U32), min(abreast, across)
-        row, column = thread // abreast % down, thread % abreast
+        pair = min(down, 2)
+        row = thread % pair + thread // (pair * abreast) % (down // pair) * pair
+        column = thread // pair % abreast
         if abreast < across:
             column += thread // (abreast * down) * abreast
         self.rows = Share(row.to(I32), down, tile.thread_rows, run)
@@ -82,12 +89,12 @@ class Sums:
             for variable, number in zip(row, numbers, strict=True):
                 variable.set(number)
 
-    def take_rows(self) -> Iterator[tuple[Value, list[Value]]]:
+    def take_rows(self, *, rolled: bool = False) -> Iterator[tuple[Value, list[Value]]]:
         """Opens a loop, and gives the number and the sums of one row. It leaves zeros.
 
         Registers can't be indexed, so the rows move up through them, and one row's code serves them all.
         """
-        with self.launch.loop(0, self.b.constant(self.rows.count, I32)) as number:
+        with self.launch.loop(0, self.b.constant(self.rows.count, I32), rolled=rolled) as number:
             first, *later = self.get()
             self.set([*later, [self.b.constant(0, self.dtype)] * len(first)])
             yield number, first
@@ -123,7 +130,7 @@ class Subtotals:
     def after_slice(self, number: Value) -> None:
         b, done = self.b, number + 1
         with b.when((done & (self.period - 1)).eq(0) & (done < self.slices), rare=True):
-            for row, values in self.sums.take_rows():
+            for row, values in self.sums.take_rows(rolled=True):  # written out, it would take more registers
                 for column, value in enumerate(self._added(row, values, done > self.period)):
                     b.store(self._row(row), column, value)
 
