@@ -32,6 +32,8 @@ def check(program, jit=assay.jit):
             got, error = _outcome(strict, arguments)
             if isinstance(error, CheckError):  # a false alarm, or a fault that the lenient call would mend
                 raise Mismatch("check", f"call {call}: {error}")
+            if "a fault in Assay" in str(error):  # the lenient call would run as plain Python, and be right
+                raise Mismatch("crash", f"call {call}: {error}")
             if isinstance(error, RuntimeError) and "strict=True" in str(error):
                 # What is not compiled must still be right.
                 tally["refused"] += 1

@@ -23,6 +23,18 @@ class DeviceFault(AssayError, RuntimeError):
     status = "crashed"  # for the tuner; "launch_error" if the device refused the kernel
 
 
+class Confined(int):
+    """An address that may reach only part of its allocation. The simulator holds a kernel to that."""
+
+    start: int
+    stop: int
+
+    def __new__(cls, address: int, start: int, size: int) -> Confined:
+        self = super().__new__(cls, address)
+        self.start, self.stop = start, start + size
+        return self
+
+
 class Module(Protocol):
     """Loaded kernels. They are unloaded when this object is freed."""
 

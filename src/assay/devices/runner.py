@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from assay.devices import host_steps
 from assay.devices.call import Call, DeviceFrame
-from assay.devices.device import Device, Module
+from assay.devices.device import Confined, Device, Module
 from assay.errors import error
 from assay.ir.size import Size, Symbol, evaluate
 from assay.kernels.expr import Element
@@ -87,13 +87,24 @@ class Runner:
         name, (module, threads) = step.function, self._kernels[step.function]
         (_, slot, constant), *operands = self._frame.operands((step.tasks, *step.operands))
 
+        # A kernel that strays from a buffer in the arena would otherwise land in the next, unnoticed.
+        confined = {
+            position: self._frame.operands((Element(item.buffer, 0), item.buffer.size))
+            for position, item in enumerate(step.operands if self._device.kind == "gpu-sim" else ())
+            if isinstance(item, Element) and item.buffer in self._frame.memory.offsets
+        }
+
         def launch(call: Call) -> None:
             words = call.words
             blocks = words[slot] + constant
             if blocks > _MOST_BLOCKS:
                 raise error(MemoryError, f"{name} needs {blocks:,} blocks, more than one launch can have")
             if blocks > 0:
-                module.launch(name, blocks, threads, [words[a] + words[b] + c for a, b, c in operands])
+                arguments = [words[a] + words[b] + c for a, b, c in operands]
+                for position, extent in confined.items():
+                    start, size = (words[a] + words[b] + c for a, b, c in extent)
+                    arguments[position] = Confined(arguments[position], start, size)
+                module.launch(name, blocks, threads, arguments)
 
         return launch
 

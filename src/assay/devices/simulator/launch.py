@@ -6,10 +6,11 @@ import ctypes
 import math
 import random
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from assay.devices.device import ALIGNMENT, DeviceFault
+from assay.devices.device import ALIGNMENT, Confined, DeviceFault
 from assay.devices.simulator.bytecode import Bytecode
 from assay.devices.simulator.faults import report
 from assay.devices.simulator.memory import POISON, Memory, aligned_bytes
@@ -33,11 +34,32 @@ _RUN = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 def _address(array: Array) -> int:
-    return int(array.__array_interface__["data"][0])
+    return int(array.ctypes.data)
 
 
 def _shadow_bytes(space: str, size: int, unit: int) -> int:
     return -(-(size + SHARED_ALIGNMENT) // unit) * 8 * CELL_WORDS[space]
+
+
+class _Reach(NamedTuple):
+    """The addresses that an argument may lead to."""
+
+    start: int
+    stop: int
+    position: int
+    region: int
+
+
+def _overlapping(reaches: list[_Reach]) -> list[list[_Reach]]:
+    """Arguments that overlap can race with each other, so they need one shadow."""
+    groups: list[list[_Reach]] = []
+    end = 0
+    for reach in sorted(reaches):
+        if not groups or reach.start >= end:
+            groups.append([])
+        groups[-1].append(reach)
+        end = max(end, reach.stop)
+    return groups
 
 
 class _Shadows:
@@ -129,25 +151,31 @@ class LoadedKernel:
         """The regions, the arguments as the kernel sees them, and what must live as long as they do."""
         regions, words = self._regions.copy(), [int(argument) % (1 << 64) for argument in arguments]
         kept: list[object] = []
-        sharers: dict[tuple[int, int, int], list[int]] = {}
+        reaches = []
         for position, number in enumerate(self.code.parameters):
             if number is not None:
-                buffer = memory.find(words[position])
-                start, size = (buffer.start, len(buffer.data)) if buffer else (words[position], 0)
-                low = start % ALIGNMENT
-                sharers.setdefault((start - low if buffer else 0, low, low + size), []).append(number)
-                words[position] = pointer_into(number, low + words[position] - start)
-                kept.append(buffer)
-        # Arguments in one allocation may overlap, so they have one shadow.
-        for (base, low, high), numbers in sharers.items():
-            uses = [self.code.regions[number] for number in numbers]
+                address = arguments[position]
+                kept.append(
+                    buffer := memory.find(address.start if isinstance(address, Confined) else address)
+                )
+                start, stop = (
+                    (buffer.start, buffer.start + len(buffer.data)) if buffer else (address, address)
+                )
+                if buffer and isinstance(address, Confined):
+                    start, stop = address.start, min(address.stop, stop)
+                reaches.append(_Reach(start, stop, position, number))
+        for group in _overlapping(reaches):
+            base, uses = group[0].start // ALIGNMENT * ALIGNMENT, [self.code.regions[x.region] for x in group]
             unit, shadow = min(region.unit for region in uses), 0
             if any(region.is_written for region in uses):
-                cells = shadows.cells(_shadow_bytes("global", high, unit))
+                kept.append(
+                    cells := shadows.cells(_shadow_bytes("global", max(x.stop for x in group) - base, unit))
+                )
                 shadow = _address(cells)
-                kept.append(cells)
-            for number in numbers:
-                regions[number] = SPACES.index("global"), base, low, high, shadow, unit.bit_length() - 1
+            for start, stop, position, number in group:
+                grain = unit.bit_length() - 1
+                regions[number] = SPACES.index("global"), base, start - base, stop - base, shadow, grain
+                words[position] = pointer_into(number, arguments[position] - base) % (1 << 64)
         return regions, np.array(words, np.uint64), kept
 
     def _residents(self, count: int, warps: int, kept: list[object]) -> Array:

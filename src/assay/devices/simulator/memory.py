@@ -46,7 +46,7 @@ class Memory:
     def allocate(self, size: int, skew: int = 0) -> int:
         """The address lies `skew` bytes past a multiple of the alignment."""
         data = aligned_bytes(skew + size, POISON)[skew:]
-        start = data.__array_interface__["data"][0]
+        start = data.ctypes.data
         self._buffers[start] = Buffer(start, data)
         bisect.insort(self._starts, start)
         return int(start)
