@@ -106,7 +106,13 @@ def compile_graph(
             from assay.check.program.on_device import CheckedOnDevice
 
         checked = (CheckedProgram if device == "cpu" else CheckedOnDevice)(
-            graph, signature, make_build, name=name, strict=strict, always=check == "always"
+            graph,
+            signature,
+            make_build,
+            name=name,
+            strict=strict,
+            always=check == "always",
+            device=description.device,
         )
         if stored:
             checked.judged = stored.note_verdict

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -163,8 +164,12 @@ def test_the_program_check_finds_a_wrong_pass_with_device_arrays(monkeypatch, tm
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setattr(making, "GRAPH_PASSES", (spoil, *making.GRAPH_PASSES))
     fast, x = assay.jit(f, device=SIM), to_device(open_device(SIM), X)
-    with pytest.warns(assay.AssayWarning, match="the pass spoil"):
+    with pytest.warns(assay.AssayWarning, match="the pass spoil") as told:
         assert_array_equal(np.asarray(fast(x, Y)), (X - Y) * 2)
+    script = Path(re.search(r"script (\S+\.py)", str(told[0].message))[1]).read_text()
+    with pytest.raises(SystemExit, match="1"):  # here, where the pass is still wrong
+        exec(script, scope := {})
+    assert scope["DEVICE"] == "gpu-sim:sm_80:0"
     fast(x, Y)
     assert_array_equal(np.asarray(x), X - Y - Y)
 

@@ -123,7 +123,7 @@ def test_an_error_names_the_index_and_frees_the_memory():
 
 
 def test_too_much_memory_is_an_error():
-    with pytest.raises(MemoryError):
+    with pytest.raises(MemoryError, match=r"ran out of memory.*test_device_programs"):
         jit(lambda x: np.broadcast_to(x[0, 0], (2**30, 2**29)) + 1)(X)
 
 
@@ -148,9 +148,9 @@ def test_constants_go_once_and_are_shared_by_variants(traffic):
 
 @pytest.mark.parametrize("check", ["off", "first"])
 def test_device_arrays_stay_on_the_device(traffic, check):
-    def step(state):
+    def step(state, scale=2.0):
         state["sum"] += state["x"]
-        return state["x"].T * 2
+        return state["x"].T * scale
 
     fast, state = jit(step, check=check), {"sum": there(np.zeros_like(X)), "x": there(X[::-1])}
     first = fast(state)
@@ -159,6 +159,8 @@ def test_device_arrays_stay_on_the_device(traffic, check):
     assert not traffic and type(first) is type(second) is DeviceArray
     assert_array_equal(np.asarray(state["sum"]), 2 * X[::-1])
     assert_array_equal(np.asarray([first, second]), [2 * X[::-1].T] * 2)
+    assert_array_equal(np.asarray(fast(state, -0.0)).view(np.int32), (X[::-1].T * -0.0).view(np.int32))
+    assert_array_equal(np.asarray(fast(state, 0.0)).view(np.int32), (X[::-1].T * 0.0).view(np.int32))
 
 
 def test_views_of_device_arrays_are_returned_as_views():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from typing import TYPE_CHECKING
 
@@ -13,6 +12,7 @@ if TYPE_CHECKING:
     from assay.devices.device import Device
 
 _SIMULATED_TARGET = "sm_80"
+_simulators: dict[str, Device] = {}
 
 
 def full_name(name: object) -> str:
@@ -28,11 +28,7 @@ def full_name(name: object) -> str:
 
 def open_device(name: str) -> Device:
     """The process has one object for each device."""
-    return _opened(full_name(name))
-
-
-@functools.cache
-def _opened(name: str) -> Device:
+    name = full_name(name)
     kind, *details = name.split(":")
     if kind == "cuda":
         from assay.devices.cuda import open_cuda
@@ -40,4 +36,5 @@ def _opened(name: str) -> Device:
         return open_cuda(int(details[0]))
     from assay.devices.simulator import Simulator
 
-    return Simulator(gpu_target(details[0]), int(details[1]))
+    target, seed = gpu_target(details[0]), int(details[1])
+    return _simulators.get(name) or _simulators.setdefault(name, Simulator(target, seed))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,11 @@ from assay.ir.size import Dim, Symbol, as_symbol, evaluate
 from assay.kernels.steps import Place
 
 _PYTHON_TYPES = {"float": float, "int": int, "bool": bool}
+_HOST = 1 << 64  # added to the host's addresses, which have nothing to do with the device's
+
+Spans: TypeAlias = list[
+    tuple[int, int, int, bool]
+]  # an argument, its range of bytes, and whether it is written
 
 
 class Fitting:
@@ -49,17 +54,33 @@ class Fitting:
             elif type(x) is not np.ndarray or not (x.flags.aligned or parameters[number].may_be_unaligned):
                 return None
             found += x.dtype, x.shape, x.strides
-        return tuple(found) if not self.written or self._may_write(args) else None
+        return tuple(found)
 
-    def _may_write(self, args: Sequence[Any]) -> bool:
-        if not all(is_writable(args[number]) for number in self.written):
-            return False
-        reach = {False: (False, 0), True: (False, 0)}  # of the arrays so far that are read, and written
-        for low, high, is_written in sorted((*extent(args[n]), n in self.written) for n in self.arrays):
-            if low < high:
-                if low < reach[True] or (is_written and low < reach[False]):
-                    return False
-                reach[is_written] = max(reach[is_written], high)
+    def spans(self, args: Sequence[Any]) -> Spans:
+        """Where the arrays that are not empty lie, if the call updates any. It depends on the layouts alone."""
+        filled = (number for number in self.arrays if self.written and 0 not in args[number].shape)
+        return [
+            (n, *span(args[n].shape, args[n].strides, args[n].itemsize), n in self.written) for n in filled
+        ]
+
+    def may_write(self, args: Sequence[Any], spans: Spans) -> bool:
+        """Whether each array that is updated is writable, and overlaps no other."""
+        for number in self.written:
+            if not (x.is_writable if type(x := args[number]) is DeviceArray else x.flags.writeable):
+                return False
+        ranges = []
+        for number, low, high, is_written in spans:
+            address = x.address if type(x := args[number]) is DeviceArray else x.ctypes.data + _HOST
+            ranges.append((address + low, address + high, is_written))
+        ranges.sort()
+        reach = reach_of_written = 0
+        for low, high, is_written in ranges:
+            if low < (reach if is_written else reach_of_written):
+                return False
+            if high > reach:
+                reach = high
+            if is_written:
+                reach_of_written = high
         return True
 
     def sizes(self, args: Sequence[Any]) -> dict[Symbol, int] | None:
@@ -91,14 +112,3 @@ class Fitting:
             and all(condition.holds(sizes) for condition in signature.conditions)
         )
         return sizes if fits else None
-
-
-def is_writable(x: Any) -> bool:
-    return bool(x.is_writable if type(x) is DeviceArray else x.flags.writeable)
-
-
-def extent(x: Any) -> tuple[tuple[bool, int], tuple[bool, int]]:
-    """Where an array starts and ends: whether on the device, and at which address."""
-    is_there, (low, high) = type(x) is DeviceArray, span(x.shape, x.strides, x.dtype.itemsize)
-    address = x.address if is_there else x.ctypes.data
-    return (is_there, address + low), (is_there, address + high)

@@ -21,7 +21,7 @@ class Mirror:
     def __init__(self, items: Iterable[Any]) -> None:
         arrays = {id(x): x for x in items if type(x) is DeviceArray}
         groups: list[tuple[list[int], list[DeviceArray]]] = []
-        for (low, high), x in sorted(((_bounds(x), x) for x in arrays.values()), key=lambda pair: pair[0]):
+        for (low, high), x in sorted(((bounds(x), x) for x in arrays.values()), key=lambda pair: pair[0]):
             if not groups or low >= groups[-1][0][1] or x.device is not groups[-1][1][0].device:
                 groups.append(([low, high], []))
             groups[-1][0][1] = max(groups[-1][0][1], high)
@@ -66,6 +66,6 @@ def to_device(device: Device, x: Any) -> Any:
     return DeviceArray(device, upload.first, x.dtype, x.shape, x.strides, upload)
 
 
-def _bounds(x: DeviceArray) -> tuple[int, int]:
+def bounds(x: DeviceArray) -> tuple[int, int]:
     low, high = span(x.shape, x.strides, x.dtype.itemsize)
     return x.address + low, x.address + high

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import struct
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from assay.devices import open_device
 from assay.devices.array import Allocation, DeviceArray
 from assay.devices.call import Call, DeviceFrame
 from assay.devices.device import DeviceFault
-from assay.devices.fitting import Fitting
+from assay.devices.fitting import Fitting, Spans
 from assay.devices.runner import Runner
 from assay.devices.transfer import Upload, download, resident
 from assay.ir.graph import Graph, TensorType
@@ -27,6 +28,12 @@ from assay.runtime.stopwatch import Stopwatch
 
 _MOST_LAYOUTS = 256
 _SCALAR_BYTES = 16
+_PACKERS: dict[str, Callable[[Any], bytes]] = {
+    "float": struct.Struct("d8x").pack,
+    "int": struct.Struct("q8x").pack,
+    "bool": struct.Struct("?15x").pack,
+    "scalar": lambda x: x.tobytes().ljust(_SCALAR_BYTES),
+}
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,7 @@ class _Start(NamedTuple):
 
     sizes: dict[Symbol, int]
     words: list[int]
+    spans: Spans
     arena_bytes: int
     results: list[tuple[tuple[int, ...], tuple[int, ...], int] | None]  # None for one that depends on data
 
@@ -64,14 +72,18 @@ class DeviceProgram:
         self.fitting = Fitting(self.device, signature, self._types, program.inputs)
         self._frame = frame = DeviceFrame(program, code.memory, 1)
         self._inputs = [(place.buffer, frame.slot(place.buffer)) for place in program.inputs]
-        self._scalars = [n for n, parameter in enumerate(signature.parameters) if parameter.kind != "array"]
+        self._scalars = [
+            (n, _PACKERS[x.kind]) for n, x in enumerate(signature.parameters) if x.kind != "array"
+        ]
         self._unread = {result.into for result in signature.results if result.is_fresh}
         self._results = [
             (value.type, place, frame.slot(place.buffer), result.scalar)
             for value, place, result in zip(graph.outputs, program.outputs, signature.results, strict=True)
             if result.into is None
         ]
+        self._written = self.fitting.written
         self._starts: dict[Hashable, _Start] = {}
+        self._last_scalars: tuple[bytes, Allocation | None] = b"", None
         self._watch = _Watch(program)
         self.keep = [self._watch]
 
@@ -95,8 +107,10 @@ class DeviceProgram:
         """None if the arguments don't fit."""
         if (layouts := self.fitting.layouts(args)) is None:
             return None
-        if (found := self._starts.get(layouts)) is not None:
-            return found
+        found = self._starts.get(layouts) or self._new_start(args, layouts)
+        return found if found and (not self._written or self.fitting.may_write(args, found.spans)) else None
+
+    def _new_start(self, args: Sequence[Any], layouts: Hashable) -> _Start | None:
         if (sizes := self.fitting.sizes(args)) is None:
             return None
         constants, late = self._constants, self._frame.memory.late
@@ -105,11 +119,10 @@ class DeviceProgram:
             if size.symbols <= sizes.keys():
                 words[slot] = evaluate(size, sizes)
         results = [None if p.buffer in late else _layout(t, p, sizes) for t, p, *_ in self._results]
+        arena_bytes = evaluate(self._frame.memory.size, sizes)
         if len(self._starts) >= _MOST_LAYOUTS:
             self._starts = {}
-        found = self._starts[layouts] = _Start(
-            sizes, words, evaluate(self._frame.memory.size, sizes), results
-        )
+        found = self._starts[layouts] = _Start(sizes, words, self.fitting.spans(args), arena_bytes, results)
         return found
 
     def call(self, *args: Any) -> Any:
@@ -142,21 +155,25 @@ class DeviceProgram:
                 self._copy_back(call, args, self._unread)
             held.clear()  # the traceback keeps this frame
             raise
-        self._copy_back(call, args, ())
+        if self._written:
+            self._copy_back(call, args, ())
         return tuple([self._result(call, stays, n, layout) for n, layout in enumerate(start.results)])
 
     def _pass_scalars(self, call: Call, args: Sequence[Any]) -> None:
-        """All in one copy."""
-        room = np.zeros((len(self._scalars), _SCALAR_BYTES), np.uint8)
-        call.held["scalars"] = memory = Allocation(self.device, room.size)
-        for row, number in enumerate(self._scalars):
+        """All in one copy, which no kernel writes, so it serves until one of them changes."""
+        content = b"".join([pack(args[number]) for number, pack in self._scalars])
+        last, memory = self._last_scalars
+        if memory is None or content != last:
+            memory = Upload(self.device, np.frombuffer(content, np.uint8))
+            self._last_scalars = content, memory
+        call.held["scalars"], address = memory, memory.address
+        for number, _ in self._scalars:
             buffer, slot = self._inputs[number]
-            room[row].view(buffer.dtype.numpy)[0] = call.given[buffer] = args[number]
-            call.words[slot] = memory.address + row * _SCALAR_BYTES
-        self.device.copy_in(memory.address, room.reshape(-1))
+            call.given[buffer], call.words[slot] = args[number], address
+            address += _SCALAR_BYTES
 
-    def _copy_back(self, call: Call, args: Sequence[Any], left_out: Any) -> None:
-        for number in self.fitting.written:
+    def _copy_back(self, call: Call, args: Sequence[Any], left_out: Collection[int | None]) -> None:
+        for number in self._written:
             if type(args[number]) is np.ndarray and number not in left_out:
                 download(self.device, args[number], call.words[self._inputs[number][1]])
 

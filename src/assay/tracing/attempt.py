@@ -201,7 +201,7 @@ class Attempt:
 
 
 def _out_of_memory(name: str, definition: Location | None, cause: MemoryError) -> Exception:
-    if isinstance(cause, AssayError):
+    if isinstance(cause, AssayError) and "(at " in str(cause):  # it names a line already
         return cause
     return error(MemoryError, f"{name} ran out of memory: {cause}".removesuffix(": "), definition)
 

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from assay.devices.array import DeviceArray
-from assay.devices.fitting import extent
-from assay.devices.mirror import Mirror
+from assay.devices.mirror import Mirror, bounds
 from assay.errors import error
 from assay.ir.graph import Array
 from assay.tracing.arrays.state import on_device
@@ -52,8 +51,8 @@ class DeviceInputs:
                         )
 
 
-def _overlap(first: Any, second: Any) -> bool:
-    (low, high), (other_low, other_high) = extent(first), extent(second)
+def _overlap(first: DeviceArray, second: DeviceArray) -> bool:
+    (low, high), (other_low, other_high) = bounds(first), bounds(second)
     return max(low, other_low) < min(high, other_high)
 
 

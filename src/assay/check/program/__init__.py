@@ -40,11 +40,12 @@ class CheckedProgram:
         name: str,
         strict: bool,
         always: bool,
+        device: str = "cpu",
     ) -> None:
         self._listening = Listening()
         self._graph, self._signature = with_sites(graph, self._listening), signature
         self._make_build = partial(make_build, self._graph)
-        self._name, self._strict, self._always = name, strict, always
+        self._name, self._strict, self._always, self._device = name, strict, always, device
         self._current = Mended(Avoid(), self._make_build(Avoid()), [])
         self._is_settled = False
         self._refusal: str | None = None  # what `strict` has raised
@@ -107,7 +108,8 @@ class CheckedProgram:
             if mended is None or mended.avoid == current.avoid:
                 outcome = self._unexplained(call, current.build, outcome)
                 break
-            faults += [_fault(call, finding, culprit, current.build.target) for culprit in mended.culprits]
+            target = current.build.target
+            faults += [_fault(call, finding, culprit, target, self._device) for culprit in mended.culprits]
             self.verdict = f"failed, {extent}; at fault: {' and '.join(fault.subject for fault in faults)}"
             if self._strict:
                 self._refuse(faults)
@@ -147,8 +149,8 @@ _CANNOT_REPEAT = (
 )
 
 
-def _fault(call: Call, finding: Finding, culprit: Culprit, target: Target) -> Fault:
-    script = partial(program_script, call, target)
+def _fault(call: Call, finding: Finding, culprit: Culprit, target: Target, device: str) -> Fault:
+    script = partial(program_script, call, target, device)
     return Fault(
         culprit.subject, culprit.location, target, _mismatch(call, finding, target), culprit.remedy, script
     )

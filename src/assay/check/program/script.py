@@ -43,7 +43,9 @@ from assay.ir.size import Condition, Symbol, symbol
 from assay.ir.text import parse_graph
 from assay.ops.native import C_FUNCTION, NativeFunction
 
-os.environ.setdefault("ASSAY_CPU", {target!r})
+DEVICE = {device!r}
+if DEVICE == "cpu":
+    os.environ.setdefault("ASSAY_CPU", {target!r})
 DATA = {data!r}
 GRAPH = [
 {graph}
@@ -104,7 +106,7 @@ ARGUMENTS = [
 
 try:
     graph = parse_graph("\\n".join(GRAPH), NAMED)
-    compile_graph(graph, SIGNATURE, check="always", strict=True).call(*ARGUMENTS)
+    compile_graph(graph, SIGNATURE, check="always", strict=True, device=DEVICE).call(*ARGUMENTS)
 except CheckError as fault:
     print(fault)
     sys.exit(1)
@@ -203,7 +205,7 @@ class _Writer:
         return Path(path).name
 
 
-def program_script(call: Call, target: Target) -> str:
+def program_script(call: Call, target: Target, device: str) -> str:
     writer, signature = _Writer(call), call.signature
     lines = format_graph(writer.without_data(call.graph)).rstrip("\n").split("\n")
     arguments = writer.arguments()
@@ -214,6 +216,7 @@ def program_script(call: Call, target: Target) -> str:
     hints = ", ".join(f"Symbol({symbol.name!r}): {size}" for symbol, size in signature.hints.items())
     return _TEMPLATE.format(
         target=target.name,
+        device=device,
         data=writer.save_data(),
         graph="\n".join(f"    {line!r}," for line in lines),
         parameters=_tuple(parameters),
