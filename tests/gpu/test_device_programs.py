@@ -123,8 +123,10 @@ def test_an_error_names_the_index_and_frees_the_memory():
 
 
 def test_too_much_memory_is_an_error():
+    fast = jit(lambda x, n: np.ones((n, n)) * x[0, 0])
+    fast(X, 2), fast(X, 3)
     with pytest.raises(MemoryError, match=r"ran out of memory.*test_device_programs"):
-        jit(lambda x: np.broadcast_to(x[0, 0], (2**30, 2**29)) + 1)(X)
+        fast(X, 2**28)
 
 
 @pytest.mark.parametrize("check", ["off", "first"])

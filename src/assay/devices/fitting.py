@@ -17,9 +17,8 @@ from assay.kernels.steps import Place
 _PYTHON_TYPES = {"float": float, "int": int, "bool": bool}
 _HOST = 1 << 64  # added to the host's addresses, which have nothing to do with the device's
 
-Spans: TypeAlias = list[
-    tuple[int, int, int, bool]
-]  # an argument, its range of bytes, and whether it is written
+# An argument's number, its range of bytes, and whether it is written.
+Spans: TypeAlias = list[tuple[int, int, int, bool]]
 
 
 class Fitting:
@@ -57,7 +56,7 @@ class Fitting:
         return tuple(found)
 
     def spans(self, args: Sequence[Any]) -> Spans:
-        """Where the arrays that are not empty lie, if the call updates any. It depends on the layouts alone."""
+        """Where the arrays with elements lie, if the call updates any. It depends on the layouts alone."""
         filled = (number for number in self.arrays if self.written and 0 not in args[number].shape)
         return [
             (n, *span(args[n].shape, args[n].strides, args[n].itemsize), n in self.written) for n in filled
