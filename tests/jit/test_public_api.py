@@ -89,7 +89,7 @@ SIGNATURES = {
     "nn.softmax": "(x, axis=-1)",
     "nn.top_k": "(x, k)",
     "onnx.InferenceSession": "(path_or_bytes, sess_options=None, providers=None, provider_options=None, *, "
-    "check=None, tune=False, strict=False, disabled_optimizers=None, enable_fallback=True, "
+    "check=None, tune=False, strict=False, device=None, disabled_optimizers=None, enable_fallback=True, "
     "read_config_from_model=False)",
     "onnx.get_available_providers": "()",
     "onnx.get_device": "()",

@@ -179,6 +179,7 @@ def _compiled(recipe: Recipe, settings: Settings, cache: bool) -> Compiled | Non
             tune=settings.tune,
             threads=settings.threads,
             cache=cache,
+            device=settings.device,
         )
     except Exception as fault:
         if settings.strict or is_meant(fault):

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from assay import config
-from assay.errors import error, warn
+from assay.errors import error
 from assay.onnx import draws
 from assay.onnx.feeds import Feeds, unknown_name
 from assay.onnx.interface import ModelMetadata, NodeArg
-from assay.onnx.options import PROVIDER, RunOptions, SessionOptions
+from assay.onnx.options import RunOptions, SessionOptions
+from assay.onnx.providers import chosen_device, opened, providers_of
 from assay.onnx.settings import Settings
 from assay.onnx.source import Source
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 class InferenceSession:
     """A model from a path or from bytes, which is compiled in its first run.
 
-    `check`, `tune` and `strict` are as for `assay.jit`.
+    `check`, `tune`, `strict` and `device` are as for `assay.jit`. Without a `device`, `providers` decides.
     """
 
     def __init__(
@@ -38,13 +39,14 @@ class InferenceSession:
         check: str | None = None,
         tune: bool = False,
         strict: bool = False,
+        device: str | None = None,
         disabled_optimizers: Iterable[str] | None = None,
         enable_fallback: bool = True,
         read_config_from_model: bool = False,
     ) -> None:
         given = _model_given(path_or_bytes)
         self._options = SessionOptions() if sess_options is None else sess_options
-        self.set_providers(providers, provider_options)
+        self._device = chosen_device(providers, provider_options) if device is None else opened(device)
         self._name = "the model" if isinstance(given, bytes) else os.path.basename(given)
         if not isinstance(tune, int | np.bool_):
             raise error(TypeError, f"InferenceSession: tune must be True or False, not {tune!r}")
@@ -52,10 +54,8 @@ class InferenceSession:
             raise error(
                 ValueError, f"InferenceSession: check must be 'first', 'always' or 'off', not {check!r}"
             )
-        threads = _thread_count(self._options)
-        self._source = Source(
-            given, Settings(self._name, config.check_mode(check), bool(tune), bool(strict), threads)
-        )
+        options = config.check_mode(check), bool(tune), bool(strict), _thread_count(self._options)
+        self._source = Source(given, Settings(self._name, *options, self._device))
         self._interface = self._source.interface
         self._streams: draws.Streams = {}
         self._feeds = Feeds(self._interface)
@@ -106,19 +106,18 @@ class InferenceSession:
         return self._options
 
     def get_providers(self) -> list[str]:
-        return [PROVIDER]
+        return list(providers_of(self._device))
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {PROVIDER: {}}
+        return providers_of(self._device)
 
     def set_providers(
         self, providers: Sequence[Any] | None = None, provider_options: Sequence[Any] | None = None
     ) -> None:
-        """The model runs on the CPU in any case. Warns if that was not among the choices."""
-        chosen = [providers] if isinstance(providers, str) else providers or ()
-        names = [x[0] if isinstance(x, tuple | list) else x for x in chosen]
-        if names and PROVIDER not in names:
-            warn(f"the model runs on the CPU, since Assay has no {', '.join(map(str, names))}")
+        """Later runs compile anew if that changes the device."""
+        if providers:
+            self._device = chosen_device(providers, provider_options)
+            self._source.move_to(self._device)
 
     def disable_fallback(self) -> None:
         """There is no other provider to fall back on."""

@@ -14,3 +14,4 @@ class Settings:
     tune: bool
     strict: bool
     threads: int = 0  # at most; 0 for all of the pool
+    device: str = "cpu"

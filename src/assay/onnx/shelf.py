@@ -58,9 +58,8 @@ class Shelf:
             return None
         if not self._model or not sources.DIGEST or not self._store.is_usable():
             return None
-        build = describe(
-            _NO_GRAPH, Signature.plain(_NO_GRAPH), settings.check, settings.tune, settings.threads
-        )
+        options = settings.check, settings.tune, settings.threads, settings.device
+        build = describe(_NO_GRAPH, Signature.plain(_NO_GRAPH), *options)
         place = _Place(self._model, self._part, self._position, build)
         try:
             return Key.of("steps", settings.name, place, _without_graph)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from assay.onnx.history import History
@@ -31,6 +32,10 @@ class Source:
         self._origin, self._settings = Origin(path_or_bytes, settings.name), settings
         self.interface: Interface = self._origin.interface
         self._runners: dict[tuple[tuple[str, ...], frozenset[str]], Runner] = {}
+
+    def move_to(self, device: str) -> None:
+        if device != self._settings.device:
+            self._settings, self._runners = replace(self._settings, device=device), {}
 
     def runner(self, outputs: tuple[str, ...], overridden: frozenset[str]) -> Runner:
         """`overridden` names the initializers that the feed replaces."""

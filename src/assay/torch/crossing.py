@@ -1,4 +1,4 @@
-"""Tensors as arrays and arrays as tensors, with no copy."""
+"""Tensors as arrays and arrays as tensors, with no copy on the CPU."""
 
 from __future__ import annotations
 
@@ -24,9 +24,14 @@ def numpy_type(dtype: torch.dtype) -> np.dtype[Any]:
     return ELEMENTS[dtype].numpy
 
 
+def is_served(device: torch.device) -> bool:
+    """PyTorch calls AMD's cards "cuda" too."""
+    return device.type == "cpu" or (device.type == "cuda" and torch.version.hip is None)
+
+
 def require_plain(tensor: torch.Tensor) -> None:
     """Raises `NoLowering` for a tensor, fake or real, that can't be an array."""
-    if tensor.device.type != "cpu":
+    if not is_served(tensor.device):
         raise NoLowering(f"a tensor is on the device {tensor.device}")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise NoLowering("a tensor is sparse, nested or opaque")
@@ -42,6 +47,11 @@ def viewer() -> Viewer:
 
 
 def to_array(tensor: torch.Tensor) -> Array:
+    """A view or, of a CUDA tensor, a copy."""
+    if tensor.is_cuda:
+        from assay.torch.cards import host_copy
+
+        return host_copy(tensor)
     viewer().admit(ELEMENTS[tensor.dtype])
     if (array := viewer().arrays(tensor)[0]) is None:
         raise NoLowering("a tensor has no memory of its own, or over 64 axes")

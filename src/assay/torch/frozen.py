@@ -38,6 +38,8 @@ class Freezer:
     def takes(self, place: int, tensor: torch.Tensor) -> bool:
         if place not in self._states or tensor.is_inference():  # which has no version counter
             return False
+        if tensor.is_cuda:  # the guard would wait for the card in each call, and a copy would take its room
+            return False
         if tensor not in self._states[place] and not self._admits(place, tensor):
             return False
         require_plain(tensor)

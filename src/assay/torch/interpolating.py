@@ -17,6 +17,8 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 from torch.nn import functional
 
+from assay.torch.crossing import is_served
+
 _OPS = {
     "nearest": "upsample_nearest{}d",
     "nearest-exact": "_upsample_nearest_exact{}d",
@@ -32,11 +34,13 @@ UPSAMPLE, UPSAMPLE_BACKWARD = torch.ops.assay.upsample.default, torch.ops.assay.
 
 
 @torch.library.impl(_LIBRARY, "upsample", "CPU")
+@torch.library.impl(_LIBRARY, "upsample", "CUDA")
 def _upsample(x: Any, size: Any, name: str, aligns: Any, factors: Any) -> Any:
     return getattr(torch.ops.aten, name).default(x, size, *aligns, *factors)
 
 
 @torch.library.impl(_LIBRARY, "upsample_backward", "CPU")
+@torch.library.impl(_LIBRARY, "upsample_backward", "CUDA")
 def _upsample_backward(g: Any, shape: Any, name: str, aligns: Any, factors: Any) -> Any:
     return getattr(torch.ops.aten, f"{name}_backward").default(g, g.shape[2:], shape, *aligns, *factors)
 
@@ -113,4 +117,6 @@ def _interpolate(
 def _is_plain(x: torch.Tensor) -> bool:
     """Subclasses and transforms have no rule for Assay's op."""
     is_transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-    return type(x) is FunctionalTensor and x.is_floating_point() and x.is_cpu and not is_transformed
+    return (
+        type(x) is FunctionalTensor and x.is_floating_point() and is_served(x.device) and not is_transformed
+    )

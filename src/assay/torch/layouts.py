@@ -31,4 +31,4 @@ def layout_of(node: fx.Node) -> tuple[Order, Callable[[torch.Tensor], torch.Tens
         return order, None
     if 0 in shape or all(a == b for a, b, size in zip(strides, dense, shape, strict=True) if size > 1):
         return order, lambda x: x.as_strided_(shape, strides)
-    return order, lambda x: torch.empty_strided(shape, strides, dtype=x.dtype, device="cpu").copy_(x)
+    return order, lambda x: torch.empty_strided(shape, strides, dtype=x.dtype, device=x.device).copy_(x)

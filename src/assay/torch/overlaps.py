@@ -7,6 +7,7 @@ that only where it sees the overlap while compiling, and Dynamo does not guard l
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,7 +15,7 @@ import torch
 
 from assay.counters import count
 from assay.errors import error, warn
-from assay.torch.crossing import require_plain, to_array
+from assay.torch.crossing import require_plain
 from assay.tracing.arrays.state import NoLowering
 
 Tensors: TypeAlias = Sequence[torch.Tensor]
@@ -96,10 +97,17 @@ def _test_of_apartness(written: Sequence[bool]) -> Callable[[Tensors], bool]:
     return are_apart
 
 
+def _in_storage(x: torch.Tensor) -> Any:
+    """An array with the tensor's address and strides, for NumPy to compare. It must never be read."""
+    layout = {"shape": tuple(x.shape), "strides": tuple(step * x.itemsize for step in x.stride())}
+    interface = {"version": 3, "typestr": f"|V{x.itemsize}", "data": (x.data_ptr() or 1, True), **layout}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
 def _overlap(tensors: Tensors, written: Sequence[bool]) -> bool:
     by_storage: dict[int, list[tuple[Any, bool]]] = {}
     for x, is_written in zip(tensors, written, strict=True):
-        by_storage.setdefault(_storage_of(x), []).append((to_array(x), is_written))
+        by_storage.setdefault(_storage_of(x), []).append((_in_storage(x), is_written))
     try:
         return any(
             (is_written or is_too) and np.shares_memory(one, other, max_work=_EFFORT)  # type: ignore[arg-type]

@@ -14,6 +14,7 @@ import torch
 from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
+from assay.torch.crossing import is_served
 from assay.torch.editing import add_node, base_of, bytes_of, is_view
 from assay.torch.ops.normalised import BATCH_NORMALISED
 from assay.torch.plan import aten, meta
@@ -66,7 +67,7 @@ def _apply_apart(norm: fx.Node) -> None:
     # The statistics of 16-bit floats are saved with fewer digits than the result was made with.
     if not training or not {0, 1, 2} <= items.keys() or dtypes not in ({torch.float32}, {torch.float64}):
         return
-    if meta(items[0]).device.type == "cpu" and bytes_of(items[0]) >= _LEAST_BYTES:
+    if is_served(meta(items[0]).device) and bytes_of(items[0]) >= _LEAST_BYTES:
         last = max(items.values())
         applied = add_node(last.next, items[0], BATCH_NORMALISED, x, weight, bias, items[1], items[2])
         items[0].replace_all_uses_with(applied)

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 
 from assay.counters import count
-from assay.torch.crossing import viewer
 from assay.torch.cuts import next_cut
 from assay.torch.frozen import Freezer
 from assay.torch.ops.table import InPython
-from assay.torch.outputs import Outputs
+from assay.torch.outputs import Outputs, viewing
 from assay.torch.plan import Plan, aten
 from assay.torch.scope import Scope
 from assay.torch.trace import GraphTrace
@@ -30,8 +29,13 @@ class Traced(NamedTuple):
     recipe: Recipe
     source: str
     held: Mapping[int, torch.Tensor]  # the frozen inputs, by place
+    card: int | None  # None for the CPU
 
     def bind(self, call: Callable[..., Any]) -> Run:
+        if self.card is not None:
+            from assay.torch.cards import in_current_stream
+
+            call = in_current_stream(self.card, call)
         scope = {**self.recipe.namespace, "call": call}
         exec(compile(self.source, "<ATen segment>", "exec"), scope)
         run: Run = scope.pop("run")  # or the program would wait for the collector
@@ -75,16 +79,17 @@ def _traced(trace: GraphTrace, start: int, stop: int) -> Traced:
         outputs.add(node, scope.values[node])
     trace.prelude.guard(f"{name(torch.get_num_threads)}() == {torch.get_num_threads()}")
     fetches = [
-        f"[{', '.join(trace.tensors)}] = {name(viewer().arrays)}({', '.join(trace.tensors.values())})",
+        f"[{', '.join(trace.tensors)}] = {name(viewing(trace))}({', '.join(trace.tensors.values())})",
         *(f"{variable} = {source}" for variable, source in trace.numbers.items()),
         *outputs.allocations(),
     ]
+    handlers = [f"except {name(torch.OutOfMemoryError)}: raise", "except Exception: return False"]
     variables = [input_name(number) for number in range(len(trace.examples))]
     recipe = trace.finish(outputs.leaves)
     if not recipe.graph.outputs and not any(node.op.has_effect for node in recipe.graph.nodes):
         raise InPython("it makes no tensor")
 
     lines, results = recipe.source(variables, call="call", miss="return False")
-    body = ["try:", *(f"    {line}" for line in fetches), "except Exception: return False", *lines]
+    body = ["try:", *(f"    {line}" for line in fetches), *handlers, *lines]
     source = "\n    ".join(["def run(args, made):", *body, *outputs.handovers(results), "return True"])
-    return Traced(start, end, recipe, source, trace.held)
+    return Traced(start, end, recipe, source, trace.held, trace.card)

@@ -17,7 +17,7 @@ from torch import fx
 from torch._prims_common import is_contiguous_or_false
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
-from assay.torch.crossing import ELEMENTS
+from assay.torch.crossing import ELEMENTS, is_served
 from assay.torch.editing import add_node, base_of, is_view
 from assay.torch.plan import aten, meta, nodes_in
 
@@ -60,7 +60,7 @@ def _rank(node: fx.Node) -> int | None:
 
 
 def _is_plain(fake: Any) -> bool:
-    if not isinstance(fake, torch.Tensor) or fake.device.type != "cpu" or fake.dtype not in ELEMENTS:
+    if not isinstance(fake, torch.Tensor) or not is_served(fake.device) or fake.dtype not in ELEMENTS:
         return False
     return (
         fake.layout == torch.strided and not has_free_unbacked_symbols(fake) and is_contiguous_or_false(fake)

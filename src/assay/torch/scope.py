@@ -16,6 +16,7 @@ from assay.ops import HostCall
 from assay.torch.crossing import ELEMENTS, numpy_type, require_plain, to_array
 from assay.torch.memory import with_hidden_elements
 from assay.torch.ops.table import InPython, lowering_of
+from assay.torch.placing import device_of
 from assay.torch.plan import Plan, aten, meta, nodes_in
 from assay.torch.sources import location_of, title_of
 from assay.torch.trace import GraphTrace
@@ -59,6 +60,7 @@ class Scope:
             raise NoLowering("as_strided reads its storage, which has gaps or other elements")
         if node.target is operator.getitem and self._is_outside(node.all_input_nodes[0]):
             raise InPython("it takes one of the results of earlier work")
+        self.trace.settle_on(device_of(node))
         self._views(node.all_input_nodes)
         kept = len(self.trace.builder.nodes)
         result = self._result(node)

@@ -83,6 +83,7 @@ class Segment(Step):
             strict=options.strict,
             tune=options.tune,
             threads=torch.get_num_threads(),
+            device="cpu" if traced.card is None else f"cuda:{traced.card}",
         )
         self.guard = Guard(traced.held, lambda: owner.gone(self)) if traced.held else None
         self.verdict: str | None = None
@@ -121,6 +122,10 @@ class Segment(Step):
             del error
         self._is_due = owner.options.check == "always" or trial.culprit is not None
         self._choose()
+        if self._traced.card is not None and not self._is_due:
+            from assay.torch.cards import card
+
+            card(self._traced.card).trim()  # PyTorch can't use what the checks have left in the pool
         return True
 
 

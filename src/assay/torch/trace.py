@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import fx
 
 from assay.ir.graph import Array, Value
 from assay.ir.size import Dim
-from assay.torch.crossing import require_plain, resolved, to_array
+from assay.llvm.machine import LOCK
+from assay.torch.crossing import is_served, require_plain, resolved, to_array
 from assay.torch.eager import eager_function
 from assay.torch.frozen import Freezer
 from assay.torch.plan import Plan, meta
@@ -19,6 +20,9 @@ from assay.tracing.arrays.operands import as_dim
 from assay.tracing.arrays.prelude import input_name
 from assay.tracing.arrays.state import NoLowering
 from assay.tracing.arrays.traced_array import new_array
+
+if TYPE_CHECKING:
+    from assay.torch.cards import Examples
 
 
 class GraphTrace(Trace):
@@ -31,12 +35,32 @@ class GraphTrace(Trace):
         self.numbers: dict[str, str] = {}  # likewise
         self.held: dict[int, torch.Tensor] = {}  # the frozen inputs, by place
         self.arrays: dict[fx.Node, TracedArray] = {}  # the array inputs, which may be written to
+        self.device: torch.device | None = None  # of its work, once any needs one
+        self._copies: Examples | None = None
         self._args, self._made, self._freezer = args, made, freezer
         self._dims: dict[Any, Dim] = {}  # by PyTorch's expression for each
 
     def __exit__(self, *raised: Any) -> None:
         self._args, self._made, self.held = [], {}, {}  # or they would wait for the collector
+        self._copies = None
         super().__exit__(*raised)
+
+    @property
+    def card(self) -> int | None:
+        return self.device.index if self.device is not None and self.device.type == "cuda" else None
+
+    def settle_on(self, device: torch.device | None) -> None:
+        if device is None or device == self.device:
+            return
+        if self.device is not None:
+            raise NoLowering(f"it runs on {device}, among work on {self.device}")
+        if device.type == "cuda" and is_served(device):
+            with LOCK:  # a fork waits for it, so no child finds the devices half imported
+                from assay.torch import cards
+
+            cards.card(device.index)
+            self._copies = cards.Examples()
+        self.device = device
 
     def captured(self, array: Array) -> TracedArray:
         """Every real array that a lowering uses is a constant."""
@@ -108,7 +132,10 @@ class GraphTrace(Trace):
 
     def _tensor(self, node: fx.Node, real: torch.Tensor, source: str) -> Value:
         require_plain(real)
-        array, fake = to_array(real), meta(node) if isinstance(meta(node), torch.Tensor) else real
+        if real.is_cuda:
+            self.settle_on(real.device)
+        array = self._copies.of(real) if self._copies and real.is_cuda else to_array(real)
+        fake = meta(node) if isinstance(meta(node), torch.Tensor) else real
         # Sizes 0 and 1 stay constants, as they do in Dynamo: they broadcast differently.
         axes = [axis for axis, size in enumerate(fake.shape) if _is_symbolic(size) and array.shape[axis] > 1]
         self.tensors[input_name(len(self.examples))] = source

@@ -74,7 +74,7 @@ class EagerResult:
                 return torch.float64 if x.is_floating_point else x
             if _is_float(x) and shakes and x.itemsize == 2:
                 signs = torch.randint(2, x.shape, generator=generator, device="cpu") - 0.5
-                return x.double() * (1 + signs * torch.finfo(x.dtype).eps)
+                return x.double() * (1 + signs.to(x.device) * torch.finfo(x.dtype).eps)
             return x.double() if _is_float(x) else x
 
         runs = (False, True)[: 1 + (_is_float(self._tensor) and any(x.itemsize == 2 for x in floats))]

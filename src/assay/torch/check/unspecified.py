@@ -50,7 +50,7 @@ def either_is_right(op: Any, args: Any, kwargs: Any, ours: torch.Tensor, eager: 
         return _pick_equal_elements(x, named["dim"], ours, eager)
     if named.get("accumulate"):
         return False
-    counts = torch.zeros(x.shape, dtype=torch.int32)
+    counts = torch.zeros(x.shape, dtype=torch.int32, device=x.device)
     if _family(op) is aten.index_copy:
         return counts.index_add(args[1], args[2], torch.ones_like(args[3], dtype=torch.int32)) > 1
     return op(counts, args[1], torch.ones_like(args[2], dtype=torch.int32), True) > 1

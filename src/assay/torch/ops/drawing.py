@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch._functorch import config
+from torch.utils._pytree import tree_leaves
 
 from assay.ir.graph import Array
 from assay.torch.crossing import numpy_type, to_array
@@ -51,6 +52,8 @@ def draws_kept_apart(joint: fx.GraphModule) -> contextlib.AbstractContextManager
 
 def _drawn(node: Lowering, make: Any, numbers: Sequence[Any], shape: Sequence[Any], dtype: Any) -> Any:
     source = node.fx
+    if any(x.is_cuda for x in tree_leaves(node.expected)):
+        raise InPython("PyTorch's generator for the card draws the random numbers")
 
     def draw(*numbers: Any) -> Array:
         tensor = make(*numbers)

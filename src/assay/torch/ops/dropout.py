@@ -15,7 +15,7 @@ from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
 from assay.nn.random_bits import WORD, kept
-from assay.torch.crossing import ELEMENTS, to_array, to_tensor
+from assay.torch.crossing import ELEMENTS, is_served, to_array, to_tensor
 from assay.torch.editing import add_node
 from assay.torch.ops.common import Lowering, aten
 from assay.torch.ops.drawing import scale_for
@@ -33,6 +33,7 @@ def _mask_in_pytorch(like: torch.Tensor, keys: torch.Tensor, row: int, p: float)
 
 
 _LIBRARY.impl("dropout_mask", _mask_in_pytorch, "CPU")
+_LIBRARY.impl("dropout_mask", _mask_in_pytorch, "CUDA")
 _LIBRARY.impl("dropout_mask", lambda like, *_: torch.empty_like(like, dtype=torch.bool), "Meta")
 
 
@@ -49,7 +50,7 @@ def with_own_masks(module: fx.GraphModule) -> fx.GraphModule:
     dropouts = [*filter(_is_plain, graph.find_nodes(op="call_function", target=aten.native_dropout.default))]
     if not dropouts or (settings and settings.fallback_random):
         return module
-    size, place = [len(dropouts), 2], {"device": torch.device("cpu")}
+    size, place = [len(dropouts), 2], {"device": meta(dropouts[0])[0].device}
     fake = meta(dropouts[0])[0].new_empty(size, dtype=torch.int64)
     keys = _add(dropouts[0], fake, aten.randint.default, WORD, size, **place)
     keys.meta["recompute"] = CheckpointPolicy.MUST_SAVE
@@ -68,7 +69,7 @@ def with_own_masks(module: fx.GraphModule) -> fx.GraphModule:
 
 def _is_plain(node: fx.Node) -> bool:
     (_, p, train), x = node.args, meta(node)[0]
-    is_held = x.device.type == "cpu" and x.layout == torch.strided and x.dtype in ELEMENTS
+    is_held = is_served(x.device) and x.layout == torch.strided and x.dtype in ELEMENTS
     return is_held and x.is_floating_point() and train is not False and isinstance(p, float) and 0 < p < 1
 
 

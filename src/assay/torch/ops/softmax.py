@@ -17,7 +17,9 @@ def _axes(x: Any, dim: int) -> tuple[int, ...]:
 @lowers(aten._softmax.default, aten._log_softmax.default)
 def _softmax(node: Lowering, x: Any, dim: int, half_to_float: bool) -> Any:
     if half_to_float:
-        raise ValueError("PyTorch has no half_to_float on a CPU")
+        if not node.expected.is_cuda:
+            raise ValueError("PyTorch has no half_to_float on a CPU")
+        x = widened(x)
     if not x.element.is_float:
         raise TypeError("it takes floats")
     return (nn.softmax if node.op is aten._softmax.default else nn.log_softmax)(x, _axes(x, dim))
