@@ -41,7 +41,9 @@ def numbers(rng, dtype, kind, count):
     if dtype.is_integer:
         return (rng.integers(-(2**63), 2**63, count) | (kind == "prod")).astype(dtype.numpy)
     values = rng.choice([0.5, 1, -1, 2], count) if kind == "prod" else rng.integers(1, 9, count) * 0.5 - 2.25
-    return np.where(rng.random(count) < 0.02, rng.choice([np.nan, -np.nan, np.inf], count), values).astype(dtype.numpy)
+    return np.where(rng.random(count) < 0.02, rng.choice([np.nan, -np.nan, np.inf], count), values).astype(
+        dtype.numpy
+    )
 
 
 @pytest.mark.parametrize("name", EACH_TABLE)

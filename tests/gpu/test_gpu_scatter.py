@@ -6,12 +6,11 @@ import pytest
 from scatter_cases import GRID, UFUNCS, expected_of, grid_arguments, grid_graph, scatter_graph
 
 import assay
-from assay.check.kernel.bounds import Bounded, agrees
+from assay.check.kernel.bounds import Arithmetic, Bounded, agrees
 from assay.check.kernel.scattered import scatter
 from assay.compile import compile_graph
 from assay.gpu import atomics
 from assay.ir.dtypes import F32, F64, I8, I64
-from assay.ir.signature import Signature
 from assay.ir.size import Symbol
 from assay.kernels.expr import Buffer, Element, Scattered, new_axis
 
@@ -41,13 +40,19 @@ def check_grid(cases, check="off"):
 
 def suits(method, dtype, kind):
     keeps_order = kind == "set" or (kind == "prod" and dtype.is_float)
-    return {"histograms": not keeps_order, "atomics": not keeps_order, "claims": kind == "set"}.get(method, True)
+    return {"histograms": not keeps_order, "atomics": not keeps_order, "claims": kind == "set"}.get(
+        method, True
+    )
 
 
 def test_every_dtype_with_every_combiner(each_gpu):
     """Each width of a warp takes half."""
     kernels = check_grid(GRID["gfx" in each_gpu :: 2])
-    assert {kernel.chosen for kernel in kernels} >= {"scatter, histograms", "scatter, claims", "scatter, sorted"}
+    assert {kernel.chosen for kernel in kernels} >= {
+        "scatter, histograms",
+        "scatter, claims",
+        "scatter, sorted",
+    }
 
 
 @pytest.mark.full
@@ -67,7 +72,9 @@ def assert_right(compiled, kind, dtype, count, bins, row=()):
     rng = np.random.default_rng([count, bins])
     for indices in index_patterns(rng, count, bins):
         base, updates = (
-            (rng.normal(1, 0.01, (n, *row)) if kind == "prod" else rng.integers(-99, 99, (n, *row))).astype(dtype.numpy)
+            (rng.normal(1, 0.01, (n, *row)) if kind == "prod" else rng.integers(-99, 99, (n, *row))).astype(
+                dtype.numpy
+            )
             for n in (bins, count)
         )
         (got,) = compiled.call(base, updates, indices)
@@ -166,7 +173,9 @@ def test_the_checks_bound_holds_for_any_order_of_a_sum_but_not_for_a_lost_term(d
     axis = new_axis(1)
     node = Scattered("sum", (axis,), Element(Buffer(dtype, 1), axis.dim))
     operands = Bounded(terms[::-1]), Bounded(np.zeros(count, np.int64))
-    expected = scatter(node, Bounded(np.zeros(1, dtype.numpy)), operands, (1, count), False, True)
+    expected = scatter(
+        node, Bounded(np.zeros(1, dtype.numpy)), operands, (1, count), Arithmetic(any_order=True)
+    )
     for order in (terms, terms[::-1]):
         assert agrees(np.cumsum(order)[-1:], expected, dtype).all()
     assert not agrees(np.cumsum(terms[1:])[-1:], expected, dtype).any()

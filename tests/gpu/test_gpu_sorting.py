@@ -9,7 +9,19 @@ from assay.compile import compile_graph
 
 pytestmark = pytest.mark.filterwarnings("error::assay.AssayWarning")
 
-DTYPES = ["float32", "int8", "uint64", "int16", "float64", "uint32", "bool", "int64", "uint8", "int32", "uint16"]
+DTYPES = [
+    "float32",
+    "int8",
+    "uint64",
+    "int16",
+    "float64",
+    "uint32",
+    "bool",
+    "int64",
+    "uint8",
+    "int32",
+    "uint16",
+]
 KINDS = ["sort", "argsort", "top_k"]
 
 

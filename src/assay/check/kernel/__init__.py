@@ -178,7 +178,7 @@ class _Attempt:
                 mismatch = Mismatch((byte - start,), region[byte], 0xFF, "the guard of its scratch memory")
                 return self.finding("redzone_modified", mismatch, number, byte, np.array(0xFF, np.uint8))
         self.memory.reset()
-        arithmetic = Arithmetic(precise, self.trial.data == "whole")
+        arithmetic = Arithmetic(precise, self.trial.data == "whole", self.target.is_gpu)
         if self.winograd:
             run_in_tiles(self.kernel, self.winograd, self.trial.sizes, self.memory, arithmetic)
         else:

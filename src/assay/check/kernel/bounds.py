@@ -77,10 +77,11 @@ class Arithmetic:
     """With `precise`, elementary functions are NumPy's scalar `longdouble` ones, not its own vector code.
 
     With `whole_numbers`, products and sums of small integers are found and known to be exact.
+    With `any_order`, a scatter's updates may arrive in the order that rounds worst, as atomics can.
     """
 
-    def __init__(self, precise: bool = False, whole_numbers: bool = False) -> None:
-        self.precise, self.whole_numbers = precise, whole_numbers
+    def __init__(self, precise: bool = False, whole_numbers: bool = False, any_order: bool = False) -> None:
+        self.precise, self.whole_numbers, self.any_order = precise, whole_numbers, any_order
 
     def apply(
         self,

@@ -133,7 +133,7 @@ def _run_whole(stage: Stage, sizes: Mapping[Symbol, int], memory: Memory, arithm
     if isinstance(node, Ranked):
         memory.write(stage.target, grid, rank(node, body, operands[0].value, inside.shape))
     else:
-        result = scatter(node, body, operands, inside.shape, arithmetic.whole_numbers)
+        result = scatter(node, body, operands, inside.shape, arithmetic)
         memory.write(stage.target, inside, result)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from assay.check.kernel.bounded_sums import bounded_sum
-from assay.check.kernel.bounds import Bounded, format_of, is_whole, unknown_where, wide
+from assay.check.kernel.bounds import Arithmetic, Bounded, format_of, is_whole, unknown_where, wide
 from assay.ir.dtypes import DType
 from assay.ir.graph import Array
 from assay.kernels.expr import Lookup
@@ -17,7 +17,7 @@ from assay.ops.reduction import UFUNCS
 
 
 def scatter(
-    node: Lookup, old: Bounded, operands: Sequence[Bounded], shape: tuple[int, ...], whole_numbers: bool
+    node: Lookup, old: Bounded, operands: Sequence[Bounded], shape: tuple[int, ...], arithmetic: Arithmetic
 ) -> Bounded:
     """`shape` is that of the node's own axes, which lead those of `old`, and then of the stage's loops."""
     (update, *indices), lengths, loops = operands, shape[: len(node.over)], shape[len(node.over) :]
@@ -35,12 +35,12 @@ def scatter(
     def flat(x: Array) -> Array:
         return np.broadcast_to(x, lengths + own).ravel()
 
-    landing = _Landing(kept(bins * slices.size + slices), node.dtype)
+    landing = _Landing(kept(bins * slices.size + slices), node.dtype, arithmetic.any_order)
     value, error = landing.combined(
         node.kind,
         Bounded(flat(old.value), None if old.error is None else flat(old.error)),
         Bounded(kept(update.value), None if update.error is None else kept(update.error)),
-        whole_numbers,
+        arithmetic.whole_numbers,
     )
     for index in indices:
         if index.error is not None:  # its update may be anywhere in its slice of the target
@@ -54,8 +54,8 @@ def scatter(
 class _Landing:
     """`places` has a position in the flat target for each update, in the order that counts."""
 
-    def __init__(self, places: Array, dtype: DType) -> None:
-        self.places, self.dtype = places, dtype
+    def __init__(self, places: Array, dtype: DType, any_order: bool) -> None:
+        self.places, self.dtype, self.any_order = places, dtype, any_order
 
     def at(self, kind: str, first: Array, updates: Any) -> Array:
         result = np.array(first)
@@ -97,6 +97,10 @@ class _Landing:
         all_whole = whole and self.total(~is_whole(old), ~is_whole(new)) == 0
         # Terms may be added one after another, and in float64 the reference then rounds as often.
         chain = counts * (2 if self.dtype.size == 8 else 1)
+        if (
+            self.any_order
+        ):  # if the largest comes first, every addition can err by a whole roundoff of the sum
+            chain = 2 * chain
         return bounded_sum(total, self.dtype, magnitude, counts + 1, chain, all_whole, carried)
 
     def product_error(self, old: Bounded, new: Bounded, value: Array) -> Array:

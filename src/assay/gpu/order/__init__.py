@@ -9,7 +9,7 @@ from assay.gpu.launch import UNBOUNDED, largest
 from assay.gpu.order import network, selection
 from assay.gpu.order.nonzero import find_nonzero
 from assay.gpu.order.radix import sort_long_rows
-from assay.gpu.plain import plain_phase
+from assay.gpu.rows import stage_phases
 from assay.ir.size import Dim, estimate
 from assay.kernels.expr import Ranked
 from assay.kernels.kernel import Kernel
@@ -37,7 +37,11 @@ def order_configs(kernel: Kernel, machine: Machine) -> list[OrderConfig]:
     is_long = estimate(rows.length, machine.hints) > _SHORT_COLUMN
     choices = _methods(rows, machine)
     configs = [OrderConfig(methods) for methods in choices]
-    return [OrderConfig(choices[0], True), *configs] if is_long and rows.has_columns(machine.hints, _SECTOR) else configs
+    return (
+        [OrderConfig(choices[0], True), *configs]
+        if is_long and rows.has_columns(machine.hints, _SECTOR)
+        else configs
+    )
 
 
 def _methods(rows: OrderedRows, machine: Machine) -> list[tuple[str, ...]]:
@@ -54,7 +58,9 @@ def _methods(rows: OrderedRows, machine: Machine) -> list[tuple[str, ...]]:
 def schedule_order(kernel: Kernel, machine: Machine, config: OrderConfig) -> list[Phase]:
     rows = OrderedRows.of(kernel.stages[-1])
     before, rows, after = rows.through_copies(machine.hints, _SECTOR) if config.transposes else ([], rows, [])
-    first, last = ([plain_phase(stage, machine) for stage in copies] for copies in (before, after))
+    first, last = (
+        [x for stage in copies for x in stage_phases(stage, machine)] for copies in (before, after)
+    )
     return [*first, *order_phases(rows, machine, config.methods), *last]
 
 

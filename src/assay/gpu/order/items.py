@@ -95,7 +95,9 @@ class SharedItems:
         self.arrays = [b.shared_array(size * dtype.size) for dtype in dtypes]
 
     def load(self, at: Value) -> Item:
-        return tuple(self.b.load(array, at, dtype) for array, dtype in zip(self.arrays, self.dtypes, strict=True))
+        return tuple(
+            self.b.load(array, at, dtype) for array, dtype in zip(self.arrays, self.dtypes, strict=True)
+        )
 
     def store(self, at: Value, item: Item) -> None:
         for array, value in zip(self.arrays, item, strict=True):

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 
 from assay.gpu.launch import LaunchBuilder
 from assay.gpu.order.items import Ends
+from assay.gpu.order.lanes import count_earlier, lane_of, lanes_where
 from assay.gpu.order.parts import Parts, Tally, blocks_for_warps, each_warp
 from assay.gpu.rows.team import Team
-from assay.loops.combine import Combiner
-from assay.gpu.order.lanes import count_earlier, lane_of, lanes_where
 from assay.gpu_target import GpuTarget
 from assay.ir.dtypes import I32
 from assay.kernels.ordering import OrderedRows
 from assay.loops.code import Value
+from assay.loops.combine import Combiner
 from assay.loops.phase import Machine, Phase
 
 _LOADS = 8  # that a thread has under way together
@@ -30,7 +30,9 @@ def find_nonzero(rows: OrderedRows, machine: Machine) -> list[Phase]:
     return [_count(parts, tally), *tally.scan(), _write(parts, tally)]
 
 
-def _turns(launch: LaunchBuilder, parts: Parts, row: Value, part: Value) -> Iterator[list[tuple[Value, Value]]]:
+def _turns(
+    launch: LaunchBuilder, parts: Parts, row: Value, part: Value
+) -> Iterator[list[tuple[Value, Value]]]:
     """Opens a warp's loop, and gives a thread's positions of one turn, each with whether it is true."""
     b, warp, ends = launch.b, launch.target.warp, Ends(parts.rows)
     start, stop = parts.stretch(launch, part, warp * _LOADS)

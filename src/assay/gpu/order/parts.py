@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from assay.gpu.counts import at_most
 from assay.gpu.launch import LaunchBuilder, divide
 from assay.gpu.rows.team import Team
-from assay.loops.combine import Combiner
 from assay.ir.dtypes import I32, I64
 from assay.ir.size import Dim, Symbol, ceil_divide, substitute
 from assay.kernels.expr import Buffer
 from assay.kernels.ordering import OrderedRows
 from assay.loops.code import Operand, Value
+from assay.loops.combine import Combiner
 from assay.loops.phase import Machine, Phase
 
 THREADS = 256
@@ -66,7 +66,9 @@ class Tally:
         self.buffer = Buffer(self.dtype, is_used * lines * parts.count)
 
     def _address(self, launch: LaunchBuilder, line: Value, part: Operand) -> Value:
-        at = line.to(I64) * launch.size(self.parts.count) + (part.to(I64) if isinstance(part, Value) else part)
+        at = line.to(I64) * launch.size(self.parts.count) + (
+            part.to(I64) if isinstance(part, Value) else part
+        )
         return launch.b.offset(launch.operand(self.buffer), at, self.dtype)
 
     def store(self, launch: LaunchBuilder, line: Value, part: Value, count: Value) -> None:

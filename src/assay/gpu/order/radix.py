@@ -11,15 +11,15 @@ from dataclasses import replace
 
 from assay.gpu.launch import divide
 from assay.gpu.order.items import Ends, Item, SharedItems, Spare, choose, greatest, item_dtypes
+from assay.gpu.order.lanes import count_earlier, lane_of, lanes_where
 from assay.gpu.order.parts import Parts, Tally
 from assay.gpu.rows.team import Team
-from assay.loops.combine import Combiner
-from assay.gpu.order.lanes import count_earlier, lane_of, lanes_where
 from assay.gpu_target import GpuTarget
 from assay.ir.dtypes import I32, I64
 from assay.ir.size import Dim
 from assay.kernels.ordering import OrderedRows
 from assay.loops.code import Value
+from assay.loops.combine import Combiner
 from assay.loops.phase import Argument, Machine, Phase
 
 _BITS = 8
@@ -88,7 +88,9 @@ class _Move:
         self.block = Team(launch, _DIGITS, 1, tally.dtype.size)
         self.tile = SharedItems(b, self.dtypes, _TILE)
         self.counters = b.shared_array(self.warps * _DIGITS * I32.size)  # of each warp's digits
-        self.shifts = b.shared_array(_DIGITS * tally.dtype.size)  # from a place in the tile to that in the row
+        self.shifts = b.shared_array(
+            _DIGITS * tally.dtype.size
+        )  # from a place in the tile to that in the row
 
     def phase(self) -> Phase:
         b, launch, tally = self.b, self.launch, self.tally

@@ -6,7 +6,7 @@ and the last that is wanted becomes the bar. A second launch does the same with 
 
 from __future__ import annotations
 
-from assay.gpu.order.items import Ends, Spare, choose, greatest, item_dtypes, precedes
+from assay.gpu.order.items import Ends, Spare, greatest, item_dtypes, precedes
 from assay.gpu.order.network import ITEMS, USUAL_SIZE, Network, levels_for
 from assay.gpu.order.parts import Parts
 from assay.gpu_target import GpuTarget

@@ -1,4 +1,4 @@
-"""Scatters whose updates may meet in any order. They go by atomics, to the target or to a block's histogram."""
+"""Scatters whose updates may meet in any order. Atomics take them to the target or a block's histogram."""
 
 from __future__ import annotations
 
@@ -8,9 +8,8 @@ from contextlib import nullcontext
 from assay.gpu import atomics
 from assay.gpu.counts import at_most, power_of_two
 from assay.gpu.launch import LaunchBuilder, largest
-from assay.gpu.scatter.sweep import THREADS, Sweep, dense_place, point_at
 from assay.gpu.rows.team import Team
-from assay.loops.combine import Combiner
+from assay.gpu.scatter.sweep import THREADS, Sweep, dense_place, point_at
 from assay.gpu_target import GpuTarget
 from assay.ir.dtypes import BOOL, I32, U32, DType
 from assay.ir.size import Dim, Symbol, estimate, substitute
@@ -18,6 +17,7 @@ from assay.kernels.expr import Apply, Literal
 from assay.kernels.scatter_layout import Layout, count
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
+from assay.loops.combine import Combiner
 from assay.loops.gpu_builder import GpuBuilder
 from assay.loops.phase import Machine, Phase
 from assay.ops import Convert
@@ -66,7 +66,9 @@ class _Run:
     Equal or sorted indices would otherwise queue for one address.
     """
 
-    def __init__(self, launch: LaunchBuilder, terms: _Terms, dtype: DType, flush: Callable[[Value, Value], None]) -> None:
+    def __init__(
+        self, launch: LaunchBuilder, terms: _Terms, dtype: DType, flush: Callable[[Value, Value], None]
+    ) -> None:
         self.b, self.terms, self.flush = terms.b, terms, flush
         self.warp = Team(launch, launch.target.warp, 1, 0)
         self.nowhere = self.b.constant(-1 << dtype.bits - 1, dtype)
@@ -151,7 +153,9 @@ class _Histograms:
         self.may_overflow = bound > most_slots(layout, target)
         if self.may_overflow:
             room = min(max(power_of_two(estimate(table, machine.hints)), usual), most_slots(layout, target))
-            choices[_STEPS] = -(-room // _SLOTS_IN_STEP)  # a choice, so the check meets a table that overflows
+            choices[_STEPS] = -(
+                -room // _SLOTS_IN_STEP
+            )  # a choice, so the check meets a table that overflows
         else:
             paid = estimate(count(swept), machine.hints) // UPDATES_FOR_EACH_SLOT
             room = max(bound, min(bound * target.warp, usual, paid), 1)

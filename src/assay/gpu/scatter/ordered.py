@@ -16,7 +16,6 @@ from assay.kernels.ordering import OrderedRows
 from assay.kernels.scatter_layout import Layout, count
 from assay.kernels.stage import Stage
 from assay.loops.code import Type, Value
-from assay.loops.conversion import register_dtype
 from assay.loops.phase import Machine, Phase
 
 _CROWDED = 4  # with so many updates for each element, most claims would lose
@@ -69,14 +68,16 @@ def by_claims(layout: Layout, followers: Sequence[Stage], machine: Machine) -> l
 
     # Only the claims that will be read are cleared, unless it is less work to clear them all.
     sweep = Sweep(layout, machine, axes)
-    b, clears_all = sweep.b, sweep.launch.size(count(table)) <= sweep.launch.size(count(axes))
+    b, slots = sweep.b, sweep.launch.size(count(table))
+    clears_all = slots <= sweep.launch.size(count(axes))
     for updates in sweep.turns():
         for update in updates:
-            with b.when(clears_all):
-                with b.when(update.exists & (update.number.to(I64) < sweep.launch.size(count(table)))):
-                    b.store(sweep.launch.operand(claim.buffer), update.number, b.constant(0, dtype))
-            with b.otherwise(), b.when(update.inside):
-                b.atomic_update("exchange", sweep.expressions.address(claim, update.point), b.constant(0, dtype))
+            with b.when(clears_all & update.exists & (update.number.to(I64) < slots)):
+                b.store(sweep.launch.operand(claim.buffer), update.number, b.constant(0, dtype))
+            with b.when(~clears_all & update.inside):
+                b.atomic_update(
+                    "exchange", sweep.expressions.address(claim, update.point), b.constant(0, dtype)
+                )
     phases = sweep.finish()
 
     sweep = Sweep(layout, machine, axes, followers)
@@ -138,7 +139,10 @@ def _take_sorted(layout: Layout, machine: Machine, key: Element, order: Element)
         return expressions.load(key, {along: found}), {**point, **point_at(launch, found, axes)}
 
     with b.when(number < total):
-        point, last = point_at(launch, number, [rank, *others]), launch.size(count(axes) - 1, dtype=total.dtype)
+        point, last = (
+            point_at(launch, number, [rank, *others]),
+            launch.size(count(axes) - 1, dtype=total.dtype),
+        )
         first, is_set = point[rank], layout.node.kind == "set"
         own, start = update_at(first)
         located, inside = locate(expressions, layout, start)

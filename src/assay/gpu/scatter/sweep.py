@@ -15,9 +15,9 @@ from assay.ir.size import Dim, Symbol, dense_strides, dot, substitute
 from assay.kernels.expr import Buffer, Element, extent, new_axis
 from assay.kernels.scatter_layout import Layout, count
 from assay.kernels.stage import Stage
+from assay.loops.builder import Variable
 from assay.loops.code import Value
 from assay.loops.combine import Combiner
-from assay.loops.builder import Variable
 from assay.loops.phase import Machine, Phase
 
 THREADS = 256
