@@ -130,6 +130,7 @@ STAGES = {
     "softmax of short rows": (softmax, noise(500, 10)),
     "softmax": (softmax, noise(21, 1000)),
     "softmax of odd rows": (softmax, noise(21, 333)),
+    "softmax of a few long rows": (softmax, noise(8, 16500)),
     "softmax down columns": (lambda x: softmax(x, 1), noise(8, 21, 40)),
     "layer norm": (layer_norm, noise(17, 384), whole(17, 384), noise(384)),
     "norm's gradient": (norm_gradient, whole(70, 96), whole(70, 96) + 1),

@@ -22,11 +22,14 @@ from assay.kernels.expr import (
     Expr,
     Index,
     Literal,
+    Nested,
     Padded,
     Pick,
     Reduction,
     Search,
     extent,
+    op_cost,
+    postorder,
 )
 from assay.loops.code import Value
 from assay.loops.combine import is_before
@@ -38,14 +41,19 @@ from assay.ops import Convert, Elementwise
 Point: TypeAlias = Mapping[Symbol, Value]
 
 _MULTIPLY = Elementwise("multiply")
+_MOST_WRITTEN_OUT_COST = 256
 _LARGEST_IMMEDIATE = 1 << 20  # of the constant part of an address, in elements
 
 
 class Expressions:
-    """`written` are the buffers that may change while the launch runs. Loads from others are shared."""
+    """`written` are the buffers that may change while the launch runs. Loads from others are shared.
 
-    def __init__(self, launch: LaunchBuilder, written: Collection[Buffer] = ()) -> None:
-        self.launch, self.b, self.written = launch, launch.b, written
+    Cheap reductions are written out while their loads fit in the `spare` registers. Those loads can then
+    leave the loops around them.
+    """
+
+    def __init__(self, launch: LaunchBuilder, written: Collection[Buffer] = (), spare: int = 0) -> None:
+        self.launch, self.b, self.written, self.spare = launch, launch.b, written, spare
         self.pointers: dict[Buffer, Value] = {}  # of buffers that are no operands, as in shared memory
 
     # Memory. A value has the `register_dtype` of its element.
@@ -205,10 +213,14 @@ class Expressions:
         launch = self.launch
         known = {x: value for x, value in values.items() if x.axes.isdisjoint(node.over)}
         running = self.running(node, largest(product(map(extent, node.over)), launch.bounds))
-        if node.is_short:
-            for steps in itertools.product(*(range(largest(extent(axis), {})) for axis in node.over)):
+        if node.is_short or self._takes_spare(node):
+            every = itertools.product(*(range(largest(extent(axis), {})) for axis in node.over))
+            for number, steps in enumerate(every):
+                if number and number % LONGEST_RUN == 0:
+                    running.end_run()
                 inner = {axis: self.b.constant(at, I32) for axis, at in zip(node.over, steps, strict=True)}
                 running.add(self.term(node, {**point, **inner}, known))
+            running.end_run()
             return running.result(node.dtype)
         *outer, axis = node.over
         for inner in self.points(outer, point):
@@ -219,6 +231,17 @@ class Expressions:
                     running.add(self.term(node, {**inner, axis: index}, known))
                 running.end_run()
         return running.result(node.dtype)
+
+    def _takes_spare(self, node: Reduction) -> bool:
+        count = product(map(extent, node.over))
+        inside = [x for x in postorder(node.body) if not x.axes.isdisjoint(node.over)]
+        if not isinstance(count, int) or any(isinstance(x, Nested) for x in inside):
+            return False
+        words = count * sum(max(x.dtype.size // 4, 1) for x in inside if isinstance(x, Element))
+        cost = count * (1 + sum(op_cost(x.op) for x in inside if isinstance(x, Apply)))
+        fits = words <= self.spare and cost <= _MOST_WRITTEN_OUT_COST
+        self.spare -= words * fits
+        return fits
 
     def points(self, axes: Sequence[Symbol], point: Point) -> Iterator[dict[Symbol, Value]]:
         """Opens a loop over each axis, and gives the one point inside them all."""

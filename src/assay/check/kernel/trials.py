@@ -42,6 +42,7 @@ _ALIGNED_LENGTHS = (2064, 144, 16)
 _PERIODIC = {"sin", "cos", "tan"}  # huge angles have code of their own
 _ENOUGH_TASKS = 3
 _PAST_BLOCKED_SUMS = 1100
+_PAST_A_TURN = 48  # elements of a row for each thread of a GPU's block, so that its loop goes round
 _LEAST_WORK = 10_000  # a smaller trial is no quicker, and meets fewer numbers
 _MOST_GROWN = 4  # how many sizes get a trial in which they are the long one
 
@@ -126,8 +127,11 @@ def trials(
                 break
         return best
 
+    is_rows = not kernel.stages[0].has_own_schedule and any(s.combine or s.reductions for s in kernel.stages)
+    past_blocks = max(_PAST_BLOCKED_SUMS, is_rows * _PAST_A_TURN * max(x.function.threads for x in phases))
+
     def has_all_paths(length: int, sizes: dict[Symbol, int]) -> bool:
-        return length > _PAST_BLOCKED_SUMS and evaluate(phases[0].tasks, sizes) >= _ENOUGH_TASKS
+        return length > past_blocks and evaluate(phases[0].tasks, sizes) >= _ENOUGH_TASKS
 
     def has_enough_numbers(length: int, sizes: dict[Symbol, int]) -> bool:
         return length > 256 and reference_work(kernel, sizes) >= _LEAST_WORK

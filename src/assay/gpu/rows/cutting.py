@@ -5,19 +5,38 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 from assay.gpu.launch import largest
-from assay.gpu.rows.job import Job
+from assay.gpu.rows.job import Job, Reads
 from assay.gpu.rows.layout import ENOUGH_THREADS, LARGEST_TEAM, MOST_HELD, RowsConfig
 from assay.gpu.rows.transpose import find_transpose
 from assay.gpu.stages import find_aliases, with_node, with_workspace
-from assay.ir.size import Symbol, product
-from assay.kernels.expr import Buffer, Element, Hints, Reduction, dense_element, extent, points, postorder
+from assay.ir.size import Symbol, coefficient, product, substitute
+from assay.kernels.expr import (
+    Buffer,
+    Element,
+    Expr,
+    Hints,
+    Lookup,
+    Nested,
+    Reduction,
+    dense_element,
+    extent,
+    moved,
+    points,
+    postorder,
+    replace_leaves,
+)
 from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage, stride, with_reduction
 from assay.loops.phase import Machine
 
+_Aliases: TypeAlias = Mapping[Buffer, Collection[Buffer]]
+
 _SMALL_WORK = 1 << 14  # a second launch takes longer than this does in one block
+_LONGEST_HELD_BYTES = 4 * LARGEST_TEAM * MOST_HELD
+_MOST_RECOMPUTED_COST = 48
 _SHORTEST_OWN_ROW = 32  # a thread reads a shorter one from the cache lines that it has
 
 
@@ -29,7 +48,8 @@ def cut(kernel: Kernel, machine: Machine, config: RowsConfig) -> Iterator[Job]:
         for new, old in zip(stages, kernel.stages, strict=True)
         if old.target.buffer in kernel.local
     }
-    made = [piece for stage in stages for piece in _peeled(stage, hints)]
+    kept = _without_long_locals(stages, local, depth, aliases, hints)
+    made = [piece for stage in kept for piece in _peeled(stage, hints)]
     local |= {x.target.buffer for x in made} - {x.target.buffer for x in stages}
     row_axes = [stage.axes[:depth] for stage in stages]
     rows = row_axes[-1]
@@ -61,7 +81,7 @@ def _buffers(stage: Stage) -> set[Buffer]:
     return {x.buffer for x in (stage.target, *stage.reads)}
 
 
-def _are_independent(a: Stage, b: Stage, aliases: Mapping[Buffer, Collection[Buffer]]) -> bool:
+def _are_independent(a: Stage, b: Stage, aliases: _Aliases) -> bool:
     return all(
         _buffers(other).isdisjoint({writer.target.buffer, *aliases.get(writer.target.buffer, ())})
         for writer, other in ((a, b), (b, a))
@@ -90,6 +110,54 @@ def _fills_card(run: Sequence[Stage], rows: Sequence[Symbol], hints: Hints) -> b
     count = points(rows, hints)
     length = max(stage.work(hints) for stage in run) // max(count, 1)
     return length <= LARGEST_TEAM * MOST_HELD or 2 * count * LARGEST_TEAM >= ENOUGH_THREADS
+
+
+def _without_long_locals(
+    stages: list[Stage], local: Collection[Buffer], depth: int, aliases: _Aliases, hints: Hints
+) -> list[Stage]:
+    """A cheap map whose rows are too long for registers is computed again, if that moves fewer bytes."""
+    for number, stage in enumerate(stages):
+        target, later = stage.target, stages[number + 1 :]
+        if (
+            target.buffer not in local
+            or stage.combine
+            or any(isinstance(x, Nested) for x in stage.expressions)
+        ):
+            continue
+        reads = [(other, x) for other in later for x in other.reads if x.buffer is target.buffer]
+        streamed = sum(x.dtype.size for x in stage.reads if x.axes.issuperset(stage.axes))
+        changed = {x for other in later for x in (other.target.buffer, *aliases.get(other.target.buffer, ()))}
+        if (
+            points(stage.axes[depth:], hints) * target.dtype.size > _LONGEST_HELD_BYTES
+            and (len(reads) - 1) * streamed < (len(reads) + 1) * target.dtype.size
+            and Reads.of([stage.value], stage.axes, ()).cost <= _MOST_RECOMPUTED_COST
+            and changed.isdisjoint(_buffers(stage))
+            and all(_value_at(stage, other, x) for other, x in reads)
+        ):
+            rest = [_with_values(stage, other) for other in later]
+            return _without_long_locals([*stages[:number], *rest], local, depth, aliases, hints)
+    return stages
+
+
+def _value_at(maker: Stage, reader: Stage, read: Element) -> Expr | None:
+    """What a map stores in an element that a later stage reads, if their loops match one to one."""
+    if any(isinstance(x, Lookup) and x.body is read for x in reader.expressions):
+        return None
+    theirs = {(coefficient(read.offset, axis), extent(axis)): axis.dim for axis in read.axes}
+    axes = {
+        axis: theirs.get((coefficient(maker.target.offset, axis), extent(axis)), 0) for axis in maker.axes
+    }
+    if 0 in axes.values() or substitute(maker.target.offset, axes) != read.offset:
+        return None
+    return replace_leaves(maker.value, lambda leaf: moved(leaf, axes))
+
+
+def _with_values(maker: Stage, reader: Stage) -> Stage:
+    value = reader.value
+    for read in reader.reads:
+        if read.buffer is maker.target.buffer:
+            value = with_node(value, read, _value_at(maker, reader, read) or read)
+    return replace(reader, value=value)
 
 
 def _peeled(stage: Stage, hints: Hints) -> list[Stage]:

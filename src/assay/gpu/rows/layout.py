@@ -20,11 +20,12 @@ _THREADS_IN_PARTS = 1 << 18
 LARGEST_TEAM = 512  # each thread of a larger block would have only 64 registers
 MOST_HELD = 32  # elements of a row in each thread
 _MOST_WORDS = 96  # of registers, for a thread's elements
-_MOST_COST = 640  # of the code for all of a thread's elements
+_MOST_COST = 1024  # of the code for all of a thread's elements
 _MOST_LANES, _MOST_COLUMNS = 8, 4
 _LEAST_FOR_LANES = 512  # points; fewer are not worth the test of alignment
 _LONGEST_UNCUT, _SHORTEST_PART = 64, 16  # in elements for each thread
-_WRITTEN_OUT = 16
+_WRITTEN_OUT = 16  # turns down a column
+_LEAST_TEAM = 8  # along a row, so that each of its accesses fills whole sectors of the cache
 # A length that is known only at run time may grow, and with few rows it alone can give the threads work.
 _GROWN_LENGTH, _FEW_ROWS, _FEW_COLUMNS = 1 << 15, 16, 512
 
@@ -82,6 +83,8 @@ class _Chooser:
         self.job, self.config, self.warp = job, config, machine.target.warp
         self.hints, self.bounds = machine.hints, machine.fixed
         self.count = points(job.rows, self.hints)
+        # A scan shuffles for each of its units, and a reduction only once.
+        self.row_elements = config.elements * (2 if job.stages[0].scanned else 4)
         self.shapes: dict[Shape, list[Pass]] = {}
         for one in job.passes:
             if one.axes:
@@ -194,7 +197,7 @@ class _Chooser:
             return job.rows if is_window and self.count >= self.warp else None
         # Down a column a scan has one thread for each part. The totals of many parts need a team.
         scanned, is_long = job.stages[0].scanned, points(longest.axes, hints) > _LONGEST_UNCUT
-        if scanned and (self.count < self.warp // 4 or (scanned in job.parts and is_long)):
+        if scanned and self.count < (_FEW_COLUMNS if scanned in job.parts and is_long else _LEAST_TEAM):
             return None
         return (*(axis for axis in job.rows if axis != nearest), nearest)
 
@@ -206,7 +209,7 @@ class _Chooser:
             lanes = last if last <= room and not alone else 1
         else:
             is_large = self.count * length >= _SHORTEST_PART * ENOUGH_THREADS and self.count >= 4 * self.warp
-            lanes = self.row_lanes(rows, min(room, _MOST_COLUMNS)) if is_large else 1
+            lanes = self.row_lanes(rows, min(room, _MOST_COLUMNS)) if is_large and not self.job.parts else 1
         across = -(-self.count // lanes)
         most = self.config.threads // min(power_above(across), self.warp)
         team = 1 if alone else _power_below(min(most, _THREADS_IN_PARTS // max(across, 1), length // 8))
@@ -222,42 +225,45 @@ class _Chooser:
         return Pace(lanes), team, paces
 
     def along_rows(self, longest: Pass, length: int) -> tuple[int, dict[Shape, Pace]]:
-        config, lanes = self.config, {}
+        lanes = {}
         for shape, passes in self.shapes.items():
             uses = [(one.axes[-1], one.accesses, one.reads) for one in passes]
             is_tiny = self.count * max(points(passes[0].axes, self.hints), length) < _LEAST_FOR_LANES
             lanes[shape] = 1 if is_tiny else self.lanes(uses, min(self.room(passes), _MOST_LANES))
 
-        passes, own_lanes = self.shapes[longest.shape], lanes[longest.shape]
-        room, is_fused = min(self.room(passes), MOST_HELD), len(self.job.stages) > 1
-        # With few rows, each thread takes less. With many, a team of one warp needs no barrier.
-        each = min(room, 2 * config.elements, self.count * length // ENOUGH_THREADS)
-        team = min(power_above(-(-length // max(each, own_lanes))), config.threads)
-        if (
-            team == 2 * self.warp
-            and each > own_lanes
-            and length <= self.warp * min(room, 4 * config.elements)
-        ):
-            team = self.warp
-        if is_fused and length > team * room:
-            team = max(LARGEST_TEAM, team)
-
-        paces = {}
+        team, paces = self.team_along(longest, length, lanes[longest.shape]), {}
         for shape, passes in self.shapes.items():
-            most = max(min(self.room(passes), MOST_HELD) // lanes[shape], 1)
-            typical = estimate(units(passes[0].axes, lanes[shape]), self.hints)
-            turns = -(-max(typical, length // own_lanes if shape == longest.shape else 1) // team)
-            looped = min(
-                most, max((2 if self.job.stages[0].scanned else 4) * config.elements // lanes[shape], 1)
+            width, count = lanes[shape], units(passes[0].axes, lanes[shape])
+            most = max(min(self.room(passes), MOST_HELD) // width, 1)
+            turns = -(
+                -max(estimate(count, self.hints), length // width * (shape == longest.shape), 1) // team
             )
             if self.is_reused(passes) and turns <= most:
-                is_bounded = largest(product(shape), self.bounds) < UNBOUNDED
-                paces[shape] = Pace(
-                    lanes[shape], turns if is_bounded else min(power_above(turns), most), True
-                )
+                may_grow = largest(count, self.bounds) == UNBOUNDED
+                paces[shape] = Pace(width, min(power_above(turns), most) if may_grow else turns, True)
             else:
-                paces[shape] = Pace(lanes[shape], turns if turns <= looped else _power_below(looped))
+                looped = min(most, max(self.row_elements // width, 1))
+                paces[shape] = Pace(width, turns if turns <= looped else _power_below(looped))
         return team, paces
+
+    def team_along(self, longest: Pass, length: int, lanes: int) -> int:
+        """With many rows each thread takes more, which leaves less to combine. With few, it takes less."""
+        room = min(self.room(self.shapes[longest.shape]), MOST_HELD)
+        spare = self.count * length // ENOUGH_THREADS
+        team = min(
+            power_above(-(-length // max(min(room, spare, self.row_elements), lanes))), self.config.threads
+        )
+        if (
+            team == 2 * self.warp
+            and length <= self.warp * min(room, spare)
+            and not self.job.stages[0].scanned
+        ):
+            return self.warp  # which needs no barrier
+        if len(self.job.stages) > 1 and length > team * room:
+            return max(LARGEST_TEAM, team)
+        if largest(product(longest.shape), self.bounds) == UNBOUNDED:
+            return max(team, self.warp)
+        return max(team, min(_power_below(length // lanes), _LEAST_TEAM))
 
     def is_reused(self, passes: Sequence[Pass]) -> bool:
         return any(self.job.uses[one.key(x)] > 1 for one in passes for x in one.accesses)

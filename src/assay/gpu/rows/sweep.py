@@ -20,6 +20,7 @@ from assay.loops.phase import Machine, Phase
 
 Known: TypeAlias = Mapping[Expr, Sequence[Value]]  # a value for each point of a batch
 
+_SPARE_WORDS = 64  # a thread with a loop of its own has one point at a time
 _PART_UNITS = 32  # parts start at multiples of this, so that a warp's loads fill their cache lines
 
 
@@ -40,7 +41,7 @@ class Sweep:
         self.job, self.layout, self.parts = job, layout, parts
         self.launch = launch = LaunchBuilder(machine, layout.threads)
         self.b = b = launch.b
-        self.code = Expressions(launch, job.written)
+        self.code = Expressions(launch, job.written, _SPARE_WORDS)
         self.true = b.constant(True, BOOL)
         teams, pace = layout.threads // layout.team, layout.pace
         self.team = Team(launch, layout.team, teams if layout.by_columns else 1, state_bytes)
