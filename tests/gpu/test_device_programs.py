@@ -71,6 +71,15 @@ def test_any_layout_and_size_fits_as_on_the_cpu():
         assert got[0].flags.writeable and (got[0].strides == expected[0].strides or not x.size)
 
 
+def test_an_empty_broadcast_array_needs_no_memory():
+    fast, device = jit(lambda x, y: (x * y).sum(0)), open_device(SIM)
+    for rows in (3, 4, 0):
+        x, y = np.broadcast_to(X[0].astype(float), (rows, 10)), np.ones((rows, 10))
+        assert_array_equal(fast(x, y), x.sum(0))
+    null = DeviceArray(device, 0, x.dtype, x.shape, x.strides, None)  # as PyTorch's empty tensors are
+    assert_array_equal(np.asarray(fast(null, y)), np.zeros(10))
+
+
 def test_an_update_leaves_the_gaps_alone_and_sees_through_overlaps():
     def f(a, b):
         a += b

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from assay.devices import open_device
-from assay.devices.array import Allocation, DeviceArray
+from assay.devices.array import Allocation, DeviceArray, span
 from assay.devices.call import Call, DeviceFrame
 from assay.devices.device import DeviceFault
 from assay.devices.fitting import Fitting, Spans
@@ -58,6 +58,7 @@ class _Start(NamedTuple):
     sizes: dict[Symbol, int]
     words: list[int]
     spans: Spans
+    rooms: dict[int, tuple[Allocation, int]]  # for the words of some empty arguments: memory, and an address
     arena_bytes: int
     results: list[tuple[tuple[int, ...], tuple[int, ...], int] | None]  # None for one that depends on data
 
@@ -119,11 +120,27 @@ class DeviceProgram:
             if size.symbols <= sizes.keys():
                 words[slot] = evaluate(size, sizes)
         results = [None if p.buffer in late else _layout(t, p, sizes) for t, p, *_ in self._results]
+        rooms = dict(self._rooms(args, sizes))
         arena_bytes = evaluate(self._frame.memory.size, sizes)
         if len(self._starts) >= _MOST_LAYOUTS:
             self._starts = {}
-        found = self._starts[layouts] = _Start(sizes, words, self.fitting.spans(args), arena_bytes, results)
+        found = self._starts[layouts] = _Start(
+            sizes, words, self.fitting.spans(args), rooms, arena_bytes, results
+        )
         return found
+
+    def _rooms(
+        self, args: Sequence[Any], sizes: Mapping[Symbol, int]
+    ) -> Iterator[tuple[int, tuple[Allocation, int]]]:
+        """A kernel may read a broadcast argument ahead of a loop with no turns, so it needs memory."""
+        for number in self.fitting.arrays:
+            shape, place = args[number].shape, self._code.program.inputs[number]
+            if 0 in shape and all(n or stride == 0 for n, stride in zip(shape, place.strides, strict=True)):
+                size = place.buffer.dtype.size
+                strides = tuple(evaluate(stride, sizes) * size for stride in place.strides)
+                low, high = span(tuple(max(length, 1) for length in shape), strides, size)
+                room = Allocation(self.device, high - low)
+                yield self._inputs[number][1], (room, room.address - low)
 
     def call(self, *args: Any) -> Any:
         if (start := self.start(args)) is None:
@@ -139,6 +156,8 @@ class DeviceProgram:
             else:
                 held[buffer] = Upload(device, x, number not in self._unread)
                 words[slot] = held[buffer].first
+        for slot, (_, address) in start.rooms.items():
+            words[slot] = address
         if self._scalars:
             self._pass_scalars(call, args)
         if start.arena_bytes:
