@@ -69,8 +69,15 @@ def _module(text: str, target: Target, machine: llvm.TargetMachine) -> Iterator[
 
 
 def _add_gpu_passes(passes: llvm.ModulePassManager) -> None:
-    """A thread does its own index arithmetic, so it pays to narrow that and to fold it into addresses."""
+    """A thread does its own index arithmetic, so it pays to narrow that and to fold it into addresses.
+
+    The whole of -O2 takes twice as long, and gives loops a form that ptxas does not unroll.
+    """
     passes.add_always_inliner_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_instruction_combine_pass()
+    # AMD's code copies every accumulator in each turn of a loop that is left from its middle.
+    passes.add_loop_rotate_pass()
     passes.add_simplify_cfg_pass()
     passes.add_instruction_combine_pass()
 
