@@ -3,11 +3,11 @@
 import functools
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 import assay
 from assay import nn
+from assay.ir.dtypes import DTYPES
 
 
 class Case(NamedTuple):
@@ -64,11 +64,9 @@ KINDS = {
     "attention": case(nn.attention, HEADS, HEADS, HEADS),
 }
 
-DTYPES = [np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()] + [
-    np.dtype(ml_dtypes.bfloat16)
-]
+SCATTERED = [dtype for dtype in DTYPES.values() if dtype.kind != "c"]
 COMBINERS = ["set", "add", "multiply", "maximum", "minimum"]
 
 
 def scatter_case(dtype, combiner, bins):
-    return case(functools.partial(scattered, combiner), ((bins,), dtype), INDICES, (LONG, dtype))
+    return case(functools.partial(scattered, combiner), ((bins,), dtype.numpy), INDICES, (LONG, dtype.numpy))
