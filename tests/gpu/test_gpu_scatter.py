@@ -45,9 +45,9 @@ def suits(method, dtype, kind):
     )
 
 
-def test_every_dtype_with_every_combiner(each_gpu):
-    """Each width of a warp takes half."""
-    kernels = check_grid(GRID["gfx" in each_gpu :: 2])
+def test_each_dtype_and_each_combiner(each_gpu):
+    """The whole grid is in the next test."""
+    kernels = check_grid(GRID["gfx" in each_gpu :: 4])
     assert {kernel.chosen for kernel in kernels} >= {
         "scatter, histograms",
         "scatter, claims",
@@ -161,7 +161,7 @@ def test_the_check_finds_an_update_that_is_not_atomic(monkeypatch):
 
     monkeypatch.setattr(atomics, "update", plain)
     with pytest.warns(assay.AssayWarning, match="scatter, sorted"):
-        compiled = compile_graph(scatter_graph("sum", F32, (20,), (300,)), device="gpu-sim")
+        compiled = compile_graph(scatter_graph("sum", F32, (20,), (300,)), check="first", device="gpu-sim")
         assert_right(compiled, "sum", F32, 300, 20)
 
 

@@ -58,7 +58,7 @@ def test_a_known_length_needs_only_the_network(each_gpu, length, count):
     x = hard_rows("float32", length)[:3]
     ordering = Ordering("top_k", "float32", x.shape, count)
     assert ordering.kernel.chosen == "order, network"
-    ordering.assert_right(x)
+    ordering.assert_right(x, count)
 
 
 def test_a_part_with_several_tiles(each_gpu, monkeypatch):
