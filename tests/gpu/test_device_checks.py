@@ -293,7 +293,7 @@ def test_custom_ops(monkeypatch):
     """The simulator's addresses are the host's, so C code can play the part of CUDA code."""
     library, device, x = assay.native.build(SOURCE, language="c"), open_device(SIM), X[0]
     seen = ctypes.c_int64.in_dll(library.load(), "seen")
-    monkeypatch.setattr(device, "stream", lambda: 1234)
+    monkeypatch.setattr(device, "call_native", lambda function: function(1234))
 
     def jitted(symbol, **options):
         op = assay.custom_op(library, symbol, result=lambda x: x, reference=lambda x: x**3)

@@ -81,5 +81,5 @@ class Device(Protocol):
     def time(self, work: Callable[[], None]) -> float:
         """The seconds that the device takes for what `work` queues."""
 
-    def stream(self) -> int:
-        """The queue, as a custom op gets it."""
+    def call_native(self, function: Callable[[int], int]) -> int:
+        """Calls a custom op with the queue's handle, while this device is the thread's current one."""

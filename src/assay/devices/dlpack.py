@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 from collections.abc import Callable
@@ -84,13 +85,15 @@ def from_dlpack(x: Any, device: CudaDevice) -> DeviceArray:
         place = "is on no NVIDIA card" if card is None else f"is on cuda:{card}"
         raise error(ValueError, f"{title} {place}, and the function runs on {device.name}; move one of them")
     # The capsule is kept unused, so that it frees the tensor itself when the last view is gone.
-    tensor, header = _opened(capsule := _capsule(x, stream=device.stream()))
+    tensor, header = _opened(capsule := _capsule(x, stream=device.stream))
     if (element := _ELEMENTS.get((tensor.code, tensor.bits))) is None or tensor.lanes != 1:
         found = f"DLPack's code {tensor.code}, {tensor.lanes} times {tensor.bits} bits"
         raise error(TypeError, f"{title} has a dtype that compiled code can't hold ({found})")
     if getattr(x, "is_neg", bool)():  # PyTorch exports the memory, and not the sign
         raise error(BufferError, f"{title} is a negated view; pass its resolve_neg()")
     shape = tuple(tensor.shape[: tensor.rank]) if tensor.rank else ()
+    if not tensor.data and 0 not in shape:
+        raise error(BufferError, f"{title} has no memory of its own")
     steps: Any = tensor.strides[: tensor.rank] if tensor.strides else dense_strides(shape)
     strides = tuple([step * element.size for step in steps])
     # JAX's arrays never change, though their capsules don't say so.
@@ -102,11 +105,14 @@ def from_dlpack(x: Any, device: CudaDevice) -> DeviceArray:
 
 def hand_back(device: CudaDevice, kind: type) -> None:
     """Ends a call that took arrays of this class. Their library may then read, change or free them."""
-    if (current_stream := _stream_function(kind)) is None:
-        return device.synchronise()
-    stream = ctypes.c_uint64()
-    current_stream(CUDA, device.ordinal, ctypes.byref(stream))
-    device.precede(stream.value)
+    stream, is_known = ctypes.c_uint64(), False
+    if current_stream := _stream_function(kind):
+        with contextlib.suppress(RuntimeError):
+            is_known = not current_stream(CUDA, device.ordinal, ctypes.byref(stream))
+    if is_known:
+        device.precede(stream.value)
+    else:
+        device.synchronise()
 
 
 @functools.cache
@@ -152,7 +158,7 @@ def to_dlpack(x: DeviceArray, stream: Any, max_version: Any, dl_device: Any, cop
     if stream is not None and (type(stream) is not int or stream == 0 or stream < -1):
         raise error(ValueError, f"__dlpack__: stream must be None, -1 or a positive int, not {stream!r}")
     device, x = cast("CudaDevice", x.device), x.copy() if copy else x
-    stand_in = np.asarray(_Loan(x, is_ordered=stream in (None, device.stream())))
+    stand_in = np.asarray(_Loan(x, is_ordered=stream in (None, device.stream)))
     tensor, header = _opened(capsule := _capsule(stand_in) if is_versioned else stand_in.__dlpack__())
     if header:
         header.flags = _READ_ONLY * (not x.is_writable) | _IS_COPY * bool(copy)

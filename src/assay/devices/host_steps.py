@@ -41,7 +41,7 @@ def call_native(step: CallNative, call: Call) -> None:
     views, first = [*map(call.view, places, types)], len(node.inputs)
     sizes = [dim for view in views for dim in view.shape]
     if op.function.takes_device_memory and op.function.goes_straight(sizes):
-        if status := call_on_device(op.function, [x.address for x in views], sizes, call.device.stream()):
+        if status := call_on_device(op.function, [x.address for x in views], sizes, call.device):
             raise op.failure(status, node.location)
         return
     if not op.function.takes_device_memory:

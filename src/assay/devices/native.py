@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from assay.devices import open_device
+from assay.devices.device import Device
 from assay.devices.transfer import Upload, download
 from assay.ir.graph import Array
 from assay.ops.native import C_FUNCTION, NativeFunction
@@ -29,7 +30,7 @@ class DeviceFunction(NativeFunction):
         starts = [
             c.first + x.ctypes.data - w.ctypes.data for c, x, w in zip(copies, arrays, wholes, strict=True)
         ]
-        status = call_on_device(self, starts, [dim for x in arrays for dim in x.shape], device.stream())
+        status = call_on_device(self, starts, [dim for x in arrays for dim in x.shape], device)
         for copy, whole in zip(copies, wholes, strict=True):
             if whole.flags.writeable:
                 download(device, whole, copy.first)
@@ -37,7 +38,7 @@ class DeviceFunction(NativeFunction):
 
 
 def call_on_device(
-    function: NativeFunction, buffers: Sequence[int], sizes: Sequence[int], stream: int
+    function: NativeFunction, buffers: Sequence[int], sizes: Sequence[int], device: Device
 ) -> int:
     pointers, dims = (ctypes.c_void_p * len(buffers))(*buffers), (ctypes.c_int64 * len(sizes))(*sizes)
-    return int(C_FUNCTION(function.words[1])(pointers, dims, stream))
+    return device.call_native(lambda stream: C_FUNCTION(function.words[1])(pointers, dims, stream))

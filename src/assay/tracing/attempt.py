@@ -97,6 +97,7 @@ class Attempt:
         # A `try` costs nothing until something is raised.
         handler = f"except MemoryError as cause: raise {named}(cause) from None"
         lines = ["try:", *(f"    {line}" for line in lines), handler]
+        lines += ["finally:", *(f"    {line}" for line in reader.endings)] if reader.endings else []
         body = [*reader.preparations, *lines, *self._results.source(leaves)]
         return reader.guards.function("compiled", body, self._recipe.namespace, self._name)
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from assay.devices import open_device
 from assay.devices.array import DeviceArray
+from assay.devices.dlpack import card_of, from_dlpack, hand_back
 from assay.devices.mirror import Mirror, bounds
 from assay.errors import error
 from assay.ir.graph import Array
@@ -16,6 +18,7 @@ from assay.tracing.control.trees import LEAF, flatten, outermost
 from assay.tracing.guards import Source
 
 if TYPE_CHECKING:
+    from assay.devices.cuda import CudaDevice
     from assay.tracing.reader import Reader
 
 
@@ -29,6 +32,16 @@ class DeviceInputs:
     @staticmethod
     def takes(value: Any) -> bool:
         return type(value) is DeviceArray
+
+    def borrowed(self, value: Any, source: Source) -> Any:
+        """The stand-in for another library's array on a card, or None for anything else."""
+        if not _is_foreign(self._device, value):
+            return None
+        reader, name, card = self._reader, self._reader.guards.constant, _card(self._device)
+        reader.require_type(value, source)
+        reader.endings[f"{name(hand_back)}({name(card)}, {name(type(value))})"] = None
+        expression = f"{name(from_dlpack)}({source.name}, {name(card)})"
+        return reader.read(from_dlpack(value, card), expression, source.label)
 
     def example(self, array: DeviceArray, source: Source) -> Array:
         _require_on(self._device, array, f"`{source.label}`")
@@ -51,6 +64,14 @@ class DeviceInputs:
                         )
 
 
+def _is_foreign(device: str, value: Any) -> bool:
+    return device.startswith("cuda") and card_of(value) is not None
+
+
+def _card(device: str) -> CudaDevice:
+    return cast("CudaDevice", open_device(device))
+
+
 def _overlap(first: DeviceArray, second: DeviceArray) -> bool:
     (low, high), (other_low, other_high) = bounds(first), bounds(second)
     return max(low, other_low) < min(high, other_high)
@@ -63,25 +84,31 @@ def _require_on(device: str, array: DeviceArray, what: str) -> None:
 
 def run_plain(function: Callable[..., Any], device: str, /, *args: Any, **kwargs: Any) -> Any:
     """As a compiled call would, it updates device arrays in place and then leaves its results there too."""
-    arrays = [x for x in flatten((args, kwargs))[1] if type(x) is DeviceArray]
+    leaves = flatten((args, kwargs))[1]
+    foreign = {id(x): x for x in leaves if _is_foreign(device, x)}
+    views = {key: from_dlpack(x, _card(device)) for key, x in foreign.items()}
+    arrays = [*(x for x in leaves if type(x) is DeviceArray), *views.values()]
     for array in arrays:
         _require_on(device, array, "an argument")
     with on_device(device):
         if not arrays:
             return function(*args, **kwargs)
-        crossing = _Crossing(arrays)
+        crossing = _Crossing(arrays, views)
         try:
             result = function(
                 *map(crossing.to_host, args), **{k: crossing.to_host(v) for k, v in kwargs.items()}
             )
         finally:
             crossing.finish()
+            for kind in set(map(type, foreign.values())):
+                hand_back(_card(device), kind)
         return crossing.back(result)
 
 
 class _Crossing:
-    def __init__(self, arrays: list[DeviceArray]) -> None:
-        self._mirror, self._arrays = Mirror(arrays), arrays
+    def __init__(self, arrays: list[DeviceArray], views: dict[int, DeviceArray]) -> None:
+        """`views` are among the arrays: each stands for another library's array, whose id is its key."""
+        self._mirror, self._arrays, self._views = Mirror(arrays), arrays, views
         self._copies: dict[int, Any] = {}  # by the id of each argument or part of one
         self._originals: dict[int, tuple[Any, Any]] = {}  # the copy and the original, by the copy's id
 
@@ -90,7 +117,10 @@ class _Crossing:
             top, items = outermost(value)
             parts = [*map(self.to_host, items)]
             is_same = all(part is item for part, item in zip(parts, items, strict=True))
-            copy = self._mirror[value] if is_same else top._replace(parts=(LEAF,) * len(parts)).build(parts)
+            if is_same:
+                copy = self._mirror[self._views.get(id(value), value)]
+            else:
+                copy = top._replace(parts=(LEAF,) * len(parts)).build(parts)
             self._copies[id(value)], self._originals[id(copy)] = copy, (copy, value)
         return self._copies[id(value)]
 

@@ -43,6 +43,7 @@ class Reader:
         self.objects = Objects(self)
         self.identity_matters = False  # the function may have asked whether two objects are one
         self.preparations: list[str] = []  # statements that run once all guards have passed
+        self.endings: dict[str, None] = {}  # statements that follow the compiled call, however it ends
         trace.random = RandomModule(self)
         self._history = history
         self._bases = bases
@@ -259,6 +260,8 @@ class Reader:
 
     def _object(self, value: Any, source: Source) -> Any:
         kind = type(value)
+        if self._on_device and (borrowed := self._on_device.borrowed(value, source)) is not None:
+            return borrowed
         if (framework := framework_of(value)) is not None:
             return framework_form(self, framework, value, source)
         known = self._substitutes.get(id(value)) or library.tracing_form(value)

@@ -22,7 +22,6 @@ from assay.llvm.machine import object_code
 from assay.llvm.module import module_text
 from assay.loops.code import Function
 
-LEGACY_STREAM = 1  # in the driver, the runtime and DLPack alike
 _STAGE_BYTES = 1 << 20
 _MOST_STAGED_BYTES = 64 << 10
 _LOG_BYTES = 4096
@@ -30,12 +29,13 @@ _LOG_BYTES = 4096
 
 class CudaDevice:
     kind = "cuda"
+    stream = 1  # the legacy default stream, in the driver, the runtime and DLPack alike
 
     def __init__(self, context: Context) -> None:
-        self.name, self.ordinal = context.name, context.ordinal
+        self.context, self.name, self.ordinal = context, context.name, context.ordinal
         self.model, self.target = context.model, context.target
         self._api, self._call = api, call = context.api, context.call
-        self._stream = api.CUstream(LEGACY_STREAM)
+        self._stream = api.CUstream(self.stream)
         self.pool = Pool(context)
         self.allocate, self.free = self.pool.allocate, self.pool.free
         self._cache_bytes = context.attribute("L2_CACHE_SIZE")
@@ -108,17 +108,17 @@ class CudaDevice:
             for event in events:
                 call(api.cuEventDestroy, event)
 
-    def stream(self) -> int:
-        return LEGACY_STREAM
+    def call_native(self, function: Callable[[int], int]) -> int:
+        return int(self.context.within(function, self.stream))
 
     def follow(self, stream: int) -> None:
         """Makes later work of this device wait for what another library has so far put in its stream."""
-        if stream > LEGACY_STREAM:
+        if stream > self.stream:
             self._order(self._api.CUstream(stream), self._stream)
 
     def precede(self, stream: int) -> None:
         """Makes later work in another library's stream wait for this device's work so far."""
-        if stream > LEGACY_STREAM:
+        if stream > self.stream:
             self._order(self._stream, self._api.CUstream(stream))
 
     def trim(self) -> None:

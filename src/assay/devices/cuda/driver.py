@@ -80,18 +80,21 @@ class Context:
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """The last result of a driver call, made in this context from any thread."""
+        return self.within(self._checked, function, *arguments)
+
+    def within(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if self._end:
             raise self._end[0](self._end[1])
         current = int(self._checked(self.api.cuCtxGetCurrent))
         if current == self._number:
-            return self._checked(function, *arguments)
+            return function(*arguments)
         # A thread's context is also PyTorch's current device, which is card 0 in a thread that has none.
         if not current and not self.ordinal:
             self._checked(self.api.cuCtxSetCurrent, self._handle)
-            return self._checked(function, *arguments)
+            return function(*arguments)
         self._checked(self.api.cuCtxPushCurrent, self._handle)
         try:
-            return self._checked(function, *arguments)
+            return function(*arguments)
         finally:
             self.api.cuCtxPopCurrent()
 

@@ -63,8 +63,8 @@ class Simulator:
         work()
         return time.perf_counter() - start
 
-    def stream(self) -> int:
-        return 0
+    def call_native(self, function: Callable[[int], int]) -> int:
+        return function(0)
 
 
 class Module:
