@@ -2,9 +2,10 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 TABLES := scatter sorting scans convolutions convolution_gradients attention layers tuned native_hit models model_starts torch_models torch_training keras_training
+HAS_CARD := $(BIN)/python -m benchmarks.card
 
 # ARGS goes to pytest or to the benchmarks, as in: make bench ARGS="softmax mlp --quick"
-.PHONY: demo test test-full lint bench bench-compile
+.PHONY: demo test test-full test-gpu lint bench bench-compile bench-gpu
 
 demo: $(VENV)/.installed-demo
 	$(BIN)/python examples/black_scholes.py
@@ -15,6 +16,14 @@ test: $(VENV)/.installed-test
 
 test-full: $(VENV)/.installed-test-full
 	$(BIN)/python -m pytest -n auto -m "full or not full" $(ARGS)
+
+# These two need an NVIDIA card. Without one they say what is missing, and install no more than the driver's bindings.
+test-gpu: $(VENV)/.installed-cuda
+	@if $(HAS_CARD); then $(MAKE) $(VENV)/.installed-test && \
+	    ASSAY_TEST_CARD=1 $(BIN)/python -m pytest -rs --device cuda --ignore tests/gpu/test_cuda.py $(or $(ARGS),tests/gpu); fi
+
+bench-gpu: $(VENV)/.installed-cuda
+	@if $(HAS_CARD); then $(MAKE) $(VENV)/.installed-bench && $(BIN)/python -m benchmarks.gpu $(ARGS); fi
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .

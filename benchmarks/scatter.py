@@ -64,12 +64,17 @@ def numpy_calls(row: Row, arguments: list[np.ndarray]) -> list[Call]:
     return [Call("source", source(row), arguments)]
 
 
-def assay_calls(row: Row, arguments: list[np.ndarray]) -> list[Call]:
+def assay_program(row: Row) -> Callable[..., np.ndarray]:
     import assay
 
     bins = row.bins
-    program = (lambda i, w: assay.bincount(i, w, minlength=bins)) if row.keeps_dtype else source(row)
-    return [Call("source", assay.jit(program, strict=True), arguments)]
+    return (lambda i, w: assay.bincount(i, w, minlength=bins)) if row.keeps_dtype else source(row)
+
+
+def assay_calls(row: Row, arguments: list[np.ndarray]) -> list[Call]:
+    import assay
+
+    return [Call("source", assay.jit(assay_program(row), strict=True), arguments)]
 
 
 def jax_calls(row: Row, arguments: list[np.ndarray]) -> list[Call]:
@@ -86,27 +91,40 @@ def jax_calls(row: Row, arguments: list[np.ndarray]) -> list[Call]:
     ]
 
 
+def torch_calls(row: Row, indices: Any, weights: Any) -> list[Call]:
+    shape = (row.bins, *row.width)
+    # `scatter_add` wants 64-bit indices. The conversion is not timed.
+    spread = indices.long().reshape(-1, *(1 for _ in row.width)).expand_as(weights)
+    return [
+        Call("index_add", lambda i, w: w.new_zeros(shape).index_add_(0, i, w), [indices, weights]),
+        Call("scatter_add", lambda i, w: w.new_zeros(shape).scatter_add_(0, i, w), [spread, weights]),
+    ]
+
+
 def inductor_calls(row: Row, arguments: list[np.ndarray]) -> list[Call]:
     import torch
 
     torch.set_grad_enabled(False)
     torch.compiler.reset()
-    shape = (row.bins, *row.width)
-    indices, weights = map(torch.tensor, arguments)
-    # `scatter_add` wants 64-bit indices. The conversion is not timed.
-    spread = indices.long().reshape(-1, *(1 for _ in row.width)).expand_as(weights)
-    forms = {
-        "index_add": (lambda i, w: torch.zeros(shape).index_add_(0, i, w), [indices, weights]),
-        "scatter_add": (lambda i, w: torch.zeros(shape).scatter_add_(0, i, w), [spread, weights]),
-    }
     return [
         call
-        for form, (function, tensors) in forms.items()
+        for form, function, tensors in torch_calls(row, *map(torch.tensor, arguments))
         for call in (
             Call(form, torch.compile(function, dynamic=False, fullgraph=True), tensors),
             Call(f"eager {form}", function, tensors),
         )
     ]
+
+
+def checker(row: Row, indices: np.ndarray, weights: np.ndarray) -> Callable[[np.ndarray], None]:
+    expected = source(row)(indices, weights.astype(np.float64))
+    tolerance = TOLERANCE if row.order == "equal" else 1e-4
+
+    def check(result: np.ndarray) -> None:
+        if result.shape != expected.shape or not np.allclose(result, expected, tolerance, 0):
+            raise WrongAnswerError("the result differs from NumPy's in float64")
+
+    return check
 
 
 CALLS = {"numpy": numpy_calls, "jax": jax_calls, "inductor": inductor_calls, "assay": assay_calls}
@@ -117,13 +135,9 @@ def prepare(engine: str, name: str) -> dict[str, Any]:
     global prepared
     row = ROWS[name]
     indices, weights = arguments = row.arguments()
-    expected = source(row)(indices, weights.astype(np.float64))
-    calls = CALLS[engine](row, arguments)
+    check, calls = checker(row, *arguments), CALLS[engine](row, arguments)
     for call in calls * 2:
-        result = np.asarray(call.function(*call.arguments))
-        tolerance = TOLERANCE if row.order == "equal" else 1e-4
-        if result.shape != expected.shape or not np.allclose(result, expected, tolerance, 0):
-            raise WrongAnswerError(f"{call.form} differs from NumPy in float64")
+        check(result := np.asarray(call.function(*call.arguments)))
     prepared = timing.fastest(calls)
     return {"form": prepared.form, "bytes": indices.nbytes + weights.nbytes + result.nbytes}
 

@@ -1,6 +1,8 @@
 """The program under `torch.compile`, with torch's functions for NumPy's, and torch's own layers."""
 
+from collections.abc import Callable
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import torch
@@ -48,10 +50,7 @@ LIBRARY = {
 }
 
 
-def calls(row: Row, arguments: list[np.ndarray]) -> list[Call]:
-    torch.set_grad_enabled(False)
-    # Rows that share a program would otherwise pay for each other's guards.
-    torch.compiler.reset()
+def forms_of(row: Row) -> dict[str, Callable[..., Any]]:
     if row.name in REWRITTEN:
         forms = {"rewritten": REWRITTEN[row.name]}
     else:
@@ -60,10 +59,17 @@ def calls(row: Row, arguments: list[np.ndarray]) -> list[Call]:
         forms["library"] = library
     if row.gradient_of:  # in one graph, so that nothing is stored between a forward and a backward call
         forms = {form: differentiated(torch.func.grad, function) for form, function in forms.items()}
+    return forms
+
+
+def calls(row: Row, arguments: list[np.ndarray]) -> list[Call]:
+    torch.set_grad_enabled(False)
+    # Rows that share a program would otherwise pay for each other's guards.
+    torch.compiler.reset()
     tensors = [torch.tensor(argument) for argument in arguments]
     return [
         Call(form, torch.compile(function, dynamic=False, fullgraph=True), tensors)
-        for form, function in forms.items()
+        for form, function in forms_of(row).items()
     ]
 
 

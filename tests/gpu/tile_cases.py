@@ -15,7 +15,9 @@ sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("backend", "
 
 
 def device_for(seed):
-    """Both widths of a warp, and another interleaving each time."""
+    """Both widths of a warp, and another interleaving each time; or else pytest's `--device`."""
+    if (chosen := assay.jit.__kwdefaults__["device"]) != "cpu":
+        return chosen
     return f"gpu-sim:{('sm_80', 'gfx90a')[seed % 2]}:{seed:d}"
 
 
