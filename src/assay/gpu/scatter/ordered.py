@@ -87,7 +87,7 @@ def by_claims(layout: Layout, followers: Sequence[Stage], machine: Machine) -> l
             _claim(sweep, claim, update, is_crowded)
     phases += sweep.finish()
 
-    sweep = Sweep(layout, machine, layout.stage.axes, name="_to_write")
+    sweep = Sweep(layout, machine, layout.stage.axes)
     b, expressions = sweep.b, sweep.expressions
     for updates in sweep.turns():
         values = [expressions.evaluate(layout.update, update.point) for update in updates]

@@ -56,7 +56,7 @@ def locate(expressions: Expressions, layout: Layout, point: Point) -> tuple[Poin
 class Sweep:
     """For each point of `groups`, some blocks share the points of `axes`, each taking one stretch of them.
 
-    A block has a `least` number of updates. `followers` are reductions along the only axis.
+    A block gets about `least` updates or more. `followers` are reductions along the only axis.
     """
 
     def __init__(
@@ -69,16 +69,14 @@ class Sweep:
         groups: Sequence[Symbol] = (),
         threads: int = THREADS,
         least: Dim = 0,
-        name: str = "",
         choices: Mapping[Symbol, Dim] | None = None,
     ) -> None:
         self.layout, self.axes, self.groups, self.followers = layout, axes, groups, followers
         self.unroll = 1 if layout.stage.reductions else _UPDATES_IN_TURN
-        symbol = Symbol(_PARTS.name + name)
         rule = _parts(machine, count(axes), count(groups), threads, least + threads * self.unroll)
-        self.parts = 1 if rule == 1 else symbol.dim
+        self.parts = 1 if rule == 1 else _PARTS.dim
         self.launch = launch = LaunchBuilder(
-            machine, threads, {**(choices or {}), **({} if rule == 1 else {symbol: rule})}
+            machine, threads, {**(choices or {}), **({} if rule == 1 else {_PARTS: rule})}
         )
         self.b = b = launch.b
         self.expressions = Expressions(launch, {layout.stage.target.buffer})
