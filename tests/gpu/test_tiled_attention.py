@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from tile_cases import Choice, each_choice, jitted
+from tile_cases import Choice, check_for, each_choice, jitted
 
 # isort: split
 import test_fused_attention as spelled
@@ -35,7 +35,8 @@ def test_spellings(name, monkeypatch):
 )
 def test_random_attention_on_a_gpu(seed, monkeypatch):
     function, arguments, tolerance = random_attention(seed)
-    assert_close(jitted(function, monkeypatch, Choice(seed // 2), seed), function, arguments, tolerance)
+    compiled = jitted(function, monkeypatch, Choice(seed // 2), seed, check_for(seed))
+    assert_close(compiled, function, arguments, tolerance)
 
 
 def test_every_candidate(monkeypatch):

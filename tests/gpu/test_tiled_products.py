@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tile_cases import Choice, device_for, each_choice, jitted, whole_numbers
+from tile_cases import Choice, check_for, device_for, each_choice, jitted, whole_numbers
 
 # isort: split
 from conv_cases import random_conv
@@ -15,6 +15,10 @@ from assay.gpu.tiles import product
 from assay.gpu.tiles.direct import DirectConfig
 from assay.gpu.tiles.product import TileConfig
 from assay.interpret import interpret
+from assay.ir.dtypes import F32
+from assay.ir.graph import GraphBuilder, TensorType
+from assay.ir.signature import Parameter, Result, Signature
+from assay.ops import Matmul
 
 pytestmark = pytest.mark.filterwarnings("error::assay.AssayWarning", "ignore::RuntimeWarning")
 
@@ -54,7 +58,8 @@ def random_matmul(seed):
 @pytest.mark.parametrize("seed", seeds(14, 200))
 def test_random_matmuls(seed, monkeypatch):
     (function, arguments), choice = random_matmul(seed), Choice(seed // 2)
-    assert_same(jitted(function, monkeypatch, choice, seed)(*arguments), function(*arguments))
+    compiled = jitted(function, monkeypatch, choice, seed, check_for(seed))
+    assert_same(compiled(*arguments), function(*arguments))
     assert choice.taken
 
 
@@ -70,7 +75,8 @@ def test_every_tile(number, monkeypatch):
 @pytest.mark.parametrize("seed", seeds(10, 200))
 def test_random_convolutions(make, seed):
     (graph, signature, arguments), choice = make(seed), Choice(seed // 2)
-    compiled = compile_graph(graph, signature, strict=True, choose=choice, device=device_for(seed))
+    options = {"check": check_for(seed), "choose": choice, "device": device_for(seed)}
+    compiled = compile_graph(graph, signature, strict=True, **options)
     assert_same(compiled.call(*arguments)[0], interpret(graph, arguments)[0])
     assert choice.taken
 
@@ -115,6 +121,51 @@ def test_any_sizes_pass_the_checks(monkeypatch):
         a, b = whole_numbers(m, k), whole_numbers(n, k, seed=1)
         np.testing.assert_allclose(compiled(a, b), np.tanh(a @ b.T / 64), atol=1e-6, strict=True)
     assert [x.verdict for x in assay.explain(compiled, *[whole_numbers(40, 32)] * 2).kernels] == ["passed"]
+
+
+def shared_factor(a, b):
+    return a @ b, a.T @ a
+
+
+def other_reader(a, b):
+    wide = a.astype(np.float32)
+    return (wide @ b.astype(np.float32) + wide,)
+
+
+def changed_source(a, b):
+    wide = a.astype(np.float32)
+    a += 1
+    return (wide @ b.astype(np.float32),)
+
+
+def result_over_source(a, b):
+    a[...] = a @ b
+    return (a,)
+
+
+@pytest.mark.parametrize("function", [shared_factor, other_reader, changed_source, result_over_source])
+@pytest.mark.parametrize("dtype", ["float16", pytest.param("bfloat16", marks=pytest.mark.full)])
+def test_16_bit_factors(function, dtype, monkeypatch):
+    import ml_dtypes  # noqa: F401  it gives NumPy the name
+
+    a, b = whole_numbers(40, 36, dtype=dtype), whole_numbers(36, 36, dtype=dtype)
+    compiled = jitted(function, monkeypatch, Choice(), check="first" if function is shared_factor else "off")
+    for result, expected in zip(compiled(a.copy(), b), function(a.copy(), b), strict=True):
+        assert_same(result, expected)
+    if function is shared_factor:  # no copies
+        assert len(assay.explain(compiled, a, b).kernels) == 2
+
+
+@pytest.mark.parametrize("config", [TileConfig(product.TILES[6]), DirectConfig(4)], ids=str)
+def test_offsets_past_32_bits(config):
+    """The kernel check keeps the strides, and maps only the memory that it touches."""
+    b = GraphBuilder()
+    graph = b.finish([b.add(Matmul(), *(b.input(TensorType(F32, (12, 12))) for _ in range(2)))])
+    signature = Signature((Parameter(strides=(1 << 28, 1)),) * 2, (Result(),))
+    compiled = compile_graph(
+        graph, signature, check="first", strict=True, choose=Choice(config), device="gpu-sim"
+    )
+    assert [(x.chosen, x.verdict) for x in compiled.build.kernels] == [(str(config), "passed")]
 
 
 def test_a_product_is_added_in_place(monkeypatch):

@@ -21,6 +21,11 @@ def device_for(seed):
     return f"gpu-sim:{('sm_80', 'gfx90a')[seed % 2]}:{seed:d}"
 
 
+def check_for(seed):
+    """A candidate that fails a check is an error here, so the sweeps also look for false alarms."""
+    return "first" if seed % 5 == 4 else "off"
+
+
 def whole_numbers(*shape, dtype="float32", seed=0):
     """Every order of summing gives the same bits."""
     return np.random.default_rng([seed, *shape]).integers(-3, 4, shape).astype(dtype)

@@ -44,7 +44,8 @@ class _GpuWriter(ModuleWriter):
             kernels = [(self.function_names[f], f) for f in self.functions if f.threads]
             list_name = "nvvm.annotations"
             notes = [f'ptr {name}, !"reqntidx", i32 {f.threads}' for name, f in kernels]
-            notes += [f'ptr {name}, !"minctasm", i32 1' for name, f in kernels if f.keeps_registers]
+            counts = ((name, f.resident_blocks) for name, f in kernels if f.resident_blocks)
+            notes += [f'ptr {name}, !"minctasm", i32 {count}' for name, count in counts]
         else:
             list_name = "llvm.module.flags"
             notes = [f'i32 1, !"amdhsa_code_object_version", i32 {_CODE_OBJECT_VERSION}']

@@ -186,7 +186,7 @@ class Function:
     body: Block | None = None
     arguments: tuple[Value, ...] = ()
     threads: int = 0  # in each block, if it is a GPU kernel
-    keeps_registers: bool = False  # or else NVIDIA's assembler may spill a few to make room for more blocks
+    resident_blocks: int = 0  # that share the registers; with 0, ptxas may spill a few to fit one more
 
 
 def walk(block: Block) -> Iterator[Statement]:

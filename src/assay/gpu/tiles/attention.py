@@ -10,26 +10,27 @@ import math
 from dataclasses import dataclass, replace
 
 from assay.gpu.expressions import Expressions
-from assay.gpu.launch import LaunchBuilder, divide
+from assay.gpu.launch import LaunchBuilder, divide, largest
 from assay.gpu.tiles.factors import WIDEST, Group, factor_of
 from assay.gpu.tiles.finish import Epilogue
 from assay.gpu.tiles.hidden import Hidden, Peaks, peaks_of
 from assay.gpu.tiles.parts import PARTS, count_parts, other_phases, span_of_part
-from assay.gpu.tiles.places import nearest_point, only_if
+from assay.gpu.tiles.places import block_indices, nearest_point, only_if
 from assay.gpu.tiles.softmax import ABREAST, Softmax
 from assay.gpu.tiles.staging import Route, Staging, route, stream
 from assay.gpu.tiles.tile import Sums, Tile
 from assay.gpu_target import GpuTarget
-from assay.ir.dtypes import I32, I64, U32, DType
+from assay.ir.dtypes import F64, I32, I64, U32, DType
 from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product, symbols
 from assay.kernels.attention import Attention, Product, take_apart
-from assay.kernels.expr import Buffer, Element, extent, points
+from assay.kernels.expr import Buffer, Element, Pick, extent, points, postorder
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
 from assay.loops.phase import Machine, Phase
 from assay.loops.ranges import Range
 
-_MOST_COLUMNS = 128  # in a block
+_WARPS, _MOST_COLUMNS = 4, 128  # in a block
+_LEAN_REGISTERS = 168  # in a thread; three blocks then cover each other's waits
 _MOST_RESULT_BYTES = 128  # in a thread
 _SLICE_BYTES = 64  # of the depth
 # The keys are cut into parts while there are too few blocks of so many queries to fill a GPU.
@@ -58,8 +59,8 @@ def _word_size(parts: Attention) -> int:
 
 def attention_configs(stage: Stage, machine: Machine) -> list[AttentionConfig]:
     """Best first."""
-    parts, hints = take_apart(stage), machine.hints
-    assert isinstance(machine.target, GpuTarget)
+    parts, hints, target = take_apart(stage), machine.hints, machine.target
+    assert isinstance(target, GpuTarget)
 
     def typical(axis: Symbol) -> float:
         """Code for any length must also suit a long one."""
@@ -70,14 +71,29 @@ def attention_configs(stage: Stage, machine: Machine) -> list[AttentionConfig]:
     sizes = [size for size in (8, 4, 2, 1) if size * widest <= _MOST_RESULT_BYTES]
     others = points(parts.batch, hints) * estimate(_parts(parts, machine), hints)
 
+    down = _WARPS * target.warp // ABREAST
+
     def cycles(size: int) -> float:
         """Each thread's share of the loads and of the softmax costs about as much as two more queries."""
-        blocks = others * math.ceil(min(typical(parts.query), 1 << 12) / (8 * size))
-        return max(math.ceil(blocks / machine.target.multiprocessors), 2) * (size + 2)
+        blocks = others * math.ceil(min(typical(parts.query), 1 << 12) / (down * size))
+        return max(math.ceil(blocks / target.multiprocessors), 2) * (size + 2)
 
-    best, *rest = (AttentionConfig(8 * size, keys, size) for size in sorted(sizes, key=cycles)[:3])
-    taller = [replace(best, queries=2 * best.queries)] if best.thread_queries * _word_size(parts) < 32 else []
-    return [best, *rest, *taller, replace(best, keys=96 - keys)]
+    best, *rest = (AttentionConfig(down * size, keys, size) for size in sorted(sizes, key=cycles)[:3])
+    size = min(best.thread_queries, sizes[1])  # so that twice as many queries fit in shared memory
+    other_height = AttentionConfig((16 if down == 8 else 8) * size, keys, size)
+    return [best, *rest, other_height, replace(best, keys=32 if keys == 64 else 64)]
+
+
+def _is_lean(parts: Attention, machine: Machine) -> bool:
+    """Whether the scores take few registers: all indices and numbers are narrow, and no mask is stored."""
+    nodes = list(postorder(parts.node.body, into_bodies=False))
+    offsets = (*parts.stage.offsets, *map(extent, parts.stage.all_axes))
+    return (
+        all(largest(offset, machine.fixed) < 1 << 30 for offset in offsets)
+        and all(node.dtype is not F64 for node in parts.stage.expressions)
+        and not any(isinstance(node, Element | Pick) and parts.query in node.axes for node in nodes)
+        and parts.product is not None
+    )
 
 
 def _parts(parts: Attention, machine: Machine) -> Dim:
@@ -123,12 +139,14 @@ class _Block:
             machine, self.score_tile.threads, {} if count == 1 else {PARTS: count}
         )
         self.b, self.expressions = launch.b, Expressions(launch)
+        resident = launch.target.block_registers // (_LEAN_REGISTERS * launch.threads)
+        self.b.function.resident_blocks = resident if _is_lean(parts, machine) else 1
         tiles = ceil_divide(extent(parts.query), config.queries), ceil_divide(extent(parts.column), columns)
         self.grid = (*map(extent, parts.batch), *tiles, PARTS.dim if is_part else 1)
-        *at, row, column, self.number = launch.unflatten(self.b.block(), self.grid)
+        *at, row, column, self.number = block_indices(launch, self.grid)
         self.batch = dict(zip(parts.batch, at, strict=True))
         # Under a causal mask the last queries take longest, so they go first.
-        row = (launch.size(tiles[0] - 1, dtype=I32) - row).to(launch.index_dtype(extent(parts.query)))
+        row = (launch.size(tiles[0] - 1, dtype=row.dtype) - row).to(launch.index_dtype(extent(parts.query)))
         self.corner = row * config.queries, column.to(launch.index_dtype(extent(parts.column))) * columns
         self.keys = launch.index(extent(parts.key))
         self.softmax = Softmax(self.sums(self.result_tile, self.dtype), parts.node.kind == "zeroed_softmax")

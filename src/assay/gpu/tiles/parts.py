@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from assay.gpu.launch import LaunchBuilder, divide
-from assay.gpu.plain import plain_phase
+from assay.gpu.launch import LaunchBuilder, choice_bound, divide
+from assay.gpu.rows import stage_phases
+from assay.gpu.stages import with_node
 from assay.ir.size import Dim, Symbol, estimate, substitute, symbols
-from assay.kernels.attention import replaced
 from assay.kernels.expr import Reduction, dense_element, new_axis
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
@@ -45,7 +45,7 @@ def span_of_part(launch: LaunchBuilder, length: Dim, part: Value, unit: int) -> 
 
 def other_phases(stages: Iterable[Stage], machine: Machine) -> list[Phase]:
     """For the maps and reductions that come before or after the tiles."""
-    return [plain_phase(stage, machine) for stage in stages]
+    return [phase for stage in stages for phase in stage_phases(stage, machine)]
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,11 @@ class Cut:
         return {PARTS: self.count} if self.part else {}
 
     def last_phases(self, machine: Machine) -> list[Phase]:
-        machine = replace(machine, hints={**machine.hints, PARTS: estimate(self.count, machine.hints)})
+        hints = {**machine.hints, PARTS: estimate(self.count, machine.hints)}
+        machine = replace(machine, hints=hints, fixed={**machine.fixed, PARTS: choice_bound(self.count, {})})
         phases = other_phases([self.rest] if self.rest else [], machine)
-        return [replace(phase, choices={**phase.choices, **self.choices}) for phase in phases]
+        rules = ({s: substitute(rule, self.choices) for s, rule in x.choices.items()} for x in phases)
+        return [replace(x, choices=own | self.choices) for x, own in zip(phases, rules, strict=True)]
 
 
 def cut(stage: Stage, node: Reduction, count: Dim, *, parts_last: bool = False) -> Cut:
@@ -73,5 +75,5 @@ def cut(stage: Stage, node: Reduction, count: Dim, *, parts_last: bool = False) 
     part = new_axis(PARTS.dim)
     axes = (*stage.axes, part) if parts_last else (part, *stage.axes)
     partial = dense_element(node.dtype, axes)
-    rest = replace(stage, value=replaced(stage.value, node, Reduction("sum", (part,), partial)))
+    rest = replace(stage, value=with_node(stage.value, node, Reduction("sum", (part,), partial)))
     return Cut(Stage(axes, partial, node), count, part, rest)

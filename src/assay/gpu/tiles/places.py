@@ -46,6 +46,11 @@ def load_if(b: Builder, tests: Iterable[Value], address: Value, dtype: DType, la
     return value.get()
 
 
+def block_indices(launch: LaunchBuilder, grid: Sequence[Dim]) -> list[Value]:
+    """The number of blocks is narrow, but the sizes that it comes from need not be."""
+    return launch.unflatten(launch.b.block().to(launch.index_dtype(*grid)), grid)
+
+
 def point_at(launch: LaunchBuilder, group: Group, flat: Value) -> dict[Symbol, Value]:
     """The last index may lie in the padding, and the first past the end."""
     indices = launch.unflatten(flat, group.shape)

@@ -10,6 +10,7 @@ from assay.gpu.tiles.factors import BYTES_IN_WORD, WIDEST, Problem
 from assay.gpu.tiles.finish import Epilogue
 from assay.gpu.tiles.layouts import with_dense_factors
 from assay.gpu.tiles.parts import PARTS, Cut, count_parts, cut, other_phases, span_of_part
+from assay.gpu.tiles.places import block_indices
 from assay.gpu.tiles.staging import Route, Staging, route, stream
 from assay.gpu.tiles.tile import LONGEST_CHAIN, Subtotals, Sums, Tile
 from assay.gpu_target import GpuTarget
@@ -127,8 +128,9 @@ def schedule_tiles(problem: Problem, machine: Machine, config: TileConfig) -> li
 def _tiles(problem: Problem, tile: Tile, pieces: Cut, machine: Machine) -> Phase:
     launch = LaunchBuilder(machine, tile.threads, pieces.choices)
     b, dtype, groups = launch.b, problem.node.dtype, (problem.rows, problem.columns)
+    b.function.resident_blocks = 1
     grid = (PARTS.dim if pieces.part else 1, *_grid(problem, tile))
-    part, *at, row, column = launch.unflatten(b.block(), grid)
+    part, *at, row, column = block_indices(launch, grid)
     batch = dict(zip(problem.batch, at, strict=True)) | ({pieces.part: part} if pieces.part else {})
     corner = (
         row.to(launch.index_dtype(problem.rows.size)) * tile.rows,

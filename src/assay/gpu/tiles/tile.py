@@ -66,7 +66,6 @@ class Sums:
 
     def __init__(self, launch: LaunchBuilder, tile: Tile, dtype: DType, abreast: int, run: int) -> None:
         self.launch, self.b, self.dtype = launch, launch.b, dtype
-        launch.b.function.keeps_registers = True
         down, across = tile.rows // tile.thread_rows, tile.columns // tile.thread_columns
         thread, abreast = self.b.thread().to(U32), min(abreast, across)
         pair = min(down, 2)
