@@ -5,6 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
+import assay
+from assay.check.faults import CheckError
 from assay.devices.device import DeviceFault
 from assay.devices.simulator import (
     BadDivision,
@@ -16,6 +18,7 @@ from assay.devices.simulator import (
     Uninitialised,
     run_kernel,
 )
+from assay.gpu.plain import PlainConfig
 from assay.gpu_target import GPU_TARGETS
 from assay.ir.dtypes import I32, I64, U8, U32, U64
 from assay.loops.code import Type
@@ -349,3 +352,31 @@ def test_it_refuses_what_a_driver_would(target):
         device.free(x)
     with pytest.raises(MemoryError):
         device.allocate(1 << 62)
+
+
+# Faults planted in the real schedules
+
+
+def softmax(x):
+    e = np.exp(x - x.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+def test_a_schedule_without_its_barriers_is_caught(target, monkeypatch):
+    device, x = f"gpu-sim:{target.name}", np.random.default_rng(0).random((4, 4096), np.float32)
+    monkeypatch.setattr(GpuBuilder, "barrier", lambda b: None)
+    with pytest.raises((Race, Uninitialised)):
+        assay.jit(softmax, device=device, check="off")(x)
+    with pytest.raises(CheckError, match=r"race|uninitialised shared memory"):
+        assay.jit(softmax, device=device, strict=True)(x)
+
+
+def test_an_intermediate_may_not_spill_into_its_neighbour(monkeypatch):
+    store = GpuBuilder.store
+    monkeypatch.setattr("assay.generate.candidates", lambda kernel, machine: [PlainConfig()])
+    monkeypatch.setattr(GpuBuilder, "store", lambda b, to, at, x: store(b, b.offset(to, 1, x.dtype), at, x))
+    function = assay.jit(
+        lambda x: x.cumsum()[::-1].cumsum()[::-1].cumsum()[:9] * 2, device="gpu-sim", check="off"
+    )
+    with pytest.raises(OutOfRange, match=r"kernel0.* byte 396 of argument . \(396 bytes\)"):
+        function(np.ones(99, np.float32))
