@@ -38,7 +38,8 @@ others, such as `linear` and `einsum`, and host calls that are private or serve 
 """
 LIMITS = """## Forms that are not compiled
 
-Any op is a host call on complex, 8-bit float, quantised, sparse or nested tensors, and on another device.
+Any op is a host call on complex, 8-bit float, quantised, sparse or nested tensors, and on a device other than
+the CPU or a CUDA card.
 The warning gives the reason. Other such forms include:
 """
 FORMS = {

@@ -50,9 +50,9 @@ def test_sizes_that_change_and_come_from_data(torch):
 
 def test_work_on_the_cpu_and_host_calls_come_between_segments(torch):
     def mixed(x, y):
-        return torch.linalg.solve(x + 1, (y * 2).to(x.device)).cpu().sin()
+        return torch.linalg.matrix_exp(x + (y * 2).to(x.device)).cpu().sin()
 
-    x, y = 4 * torch.eye(3), torch.randn(3)
+    x, y = -torch.eye(3), torch.arange(3) / 9
     with pytest.warns(assay.AssayWarning, match="linalg.* as a host call"):
         got = torch.compile(mixed, backend="assay")(x.cuda(), y)
     torch.testing.assert_close(got, mixed(x, y))

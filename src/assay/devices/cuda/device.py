@@ -42,9 +42,7 @@ class CudaDevice:
         self._lock = threading.RLock()  # for the stage and the event
         self._event = call(api.cuEventCreate, api.CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
         self._stage_address, self._staged = int(call(api.cuMemHostAlloc, _STAGE_BYTES, 0)), 0
-        self._stage = np.frombuffer(
-            (ctypes.c_char * _STAGE_BYTES).from_address(self._stage_address), np.uint8
-        )
+        self._stage = np.asarray((ctypes.c_uint8 * _STAGE_BYTES).from_address(self._stage_address))
         self._unused: deque[Any] = deque()  # modules whose objects are gone
 
     def compile(self, functions: Sequence[Function]) -> bytes:
