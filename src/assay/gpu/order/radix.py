@@ -157,11 +157,10 @@ class _Move:
         b, launch, rows, width = self.b, self.launch, self.rows, self.dtypes[0].bits
         is_last = isinstance(self.target, Ends)
         turn = (width - (_passes(rows) - 1) * _BITS) % width if is_last else _BITS
-        for at in (b.thread() + first for first in range(0, _TILE, _DIGITS)):
-            with b.when(at < size):
-                key, *position = item = self.tile.load(at)
-                rank = b.load(self.shifts, _digit(item), self.tally.dtype) + at.to(self.tally.dtype)
-                key = key >> turn | key << width - turn if turn else key
-                is_cut = is_last and rows.count != rows.length
-                with b.when(rank < launch.size(rows.count, dtype=rank.dtype)) if is_cut else nullcontext():
-                    self.target.store(launch, self.row, rank, (key, *position))
+        with launch.loop(b.thread(), size, _DIGITS) as at:
+            key, *position = item = self.tile.load(at)
+            rank = b.load(self.shifts, _digit(item), self.tally.dtype) + at.to(self.tally.dtype)
+            key = key >> turn | key << width - turn if turn else key
+            is_cut = is_last and rows.count != rows.length
+            with b.when(rank < launch.size(rows.count, dtype=rank.dtype)) if is_cut else nullcontext():
+                self.target.store(launch, self.row, rank, (key, *position))
