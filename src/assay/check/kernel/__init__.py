@@ -60,7 +60,8 @@ def check_kernel(
         attempt = _Attempt(kernel, phases, target, trial)
         if isinstance(run, OnDevice):
             try:
-                finding = attempt.run_on(run, is_shifted=count % 2 == 1 and not trial.is_aligned)
+                is_aligned = count % 2 == 0 if trial.is_aligned is None else trial.is_aligned
+                finding = attempt.run_on(run, is_shifted=not is_aligned)
             except MemoryError:  # its strides are those of the real arrays, which may fill the device
                 continue
         else:

@@ -12,6 +12,7 @@ import numpy as np
 from assay.check.kernel.attention_trials import attention_trials
 from assay.check.kernel.bounds import ELEMENTARY, format_of
 from assay.check.kernel.convolution_trials import chain_trials, convolution_trials
+from assay.check.kernel.gpu_trials import UNIT, aligned_sizes
 from assay.check.kernel.ranked import is_defined, ordering_trials
 from assay.check.kernel.reference import Grid
 from assay.check.kernel.scatter_trials import scatter_trials
@@ -38,7 +39,6 @@ _SPECIAL_KINDS = ("huge", "edges", "missing", "tied")
 # With vectors of 4 to 64 lanes, unrolled or not, each of these leaves a whole vector and a tail.
 # The longer ones leave several vectors, so that the loop after an unrolled one has to go round.
 _LENGTHS = (2, 5, 21, 85, *(64 * 2**power + 61 for power in range(1, 20)))
-_ALIGNED_LENGTHS = (2064, 144, 16)
 _PERIODIC = {"sin", "cos", "tan"}  # huge angles have code of their own
 _ENOUGH_TASKS = 3
 _PAST_BLOCKED_SUMS = 1100
@@ -52,7 +52,7 @@ class Trial(NamedTuple):
     data: str
     spacing: int = 0  # for "missing" data: one element in about this many is NaN
     contents: Mapping[Buffer, Array] = {}  # what some buffers repeat in place of that data
-    is_aligned: bool = False  # every length and stride is a multiple of what a GPU thread loads at once
+    is_aligned: bool | None = None  # whether its buffers on a GPU are; with None, those of every other trial
 
 
 def trials(
@@ -87,13 +87,11 @@ def trials(
             sizes = complete(dict.fromkeys(lengths, length))
             yield from (Trial(sizes | setting, "signed") for setting in settings[:2])
 
-    if lengths and any(phase.function.threads for phase in phases):
-        # A GPU's wide loads need aligned rows, which the odd lengths below never give.
-        choices = (
-            complete(dict.fromkeys(lengths, length), _ALIGNED_LENGTHS[-1]) for length in _ALIGNED_LENGTHS
-        )
-        if sizes := next((x for x in choices if reference_work(kernel, x) <= CHECKED_WORK / 4), None):
-            yield Trial(sizes, "signed" if _extreme_axes(kernel) else "whole", is_aligned=True)
+    is_gpu = any(phase.function.threads for phase in phases)
+    # The extremes of many small whole numbers are always the same.
+    long_data = "signed" if _extreme_axes(kernel) else "whole"
+    for aligned in aligned_sizes(kernel, phases, hints, lengths, complete) if is_gpu else ():
+        yield Trial(aligned, long_data, is_aligned=True)
     if links := links_of(kernel):
         yield from (Trial(*trial) for trial in chain_trials(links, phases, lengths, complete))
         yield from least_trials()
@@ -141,8 +139,6 @@ def trials(
     yield from (Trial(even, data) for data in DATA_KINDS[:affordable])
     if affordable >= len(DATA_KINDS):
         yield from _special_trials(kernel, even)
-    # The extremes of many small whole numbers are always the same.
-    long_data = "signed" if _extreme_axes(kernel) else "whole"
     seen = [even]
     for symbol in lengths[:_MOST_GROWN]:
         others = dict.fromkeys(lengths, 3)
@@ -150,7 +146,10 @@ def trials(
         sizes = longest(lambda n: complete(others | {symbol: n}), budget, has_all_paths)  # noqa: B023
         if sizes not in seen:
             seen.append(sizes)
-            yield Trial(sizes, long_data)
+            yield Trial(sizes, long_data, is_aligned=False)
+            if is_gpu and is_rows:  # the long loops have a copy with wide loads
+                wide = dict.fromkeys(lengths, 4) | {symbol: sizes[symbol] + -sizes[symbol] % UNIT}
+                yield Trial(complete(wide, UNIT), long_data, is_aligned=True)
     yield from least_trials()
     if isinstance(kernel.stages[0].value, Scattered):
 
