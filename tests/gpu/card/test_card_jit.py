@@ -1,4 +1,4 @@
-"""The device's own calls, and `jit`, ONNX sessions and the cache on top of them."""
+"""The device's own calls, and `jit` and the cache on top of them."""
 
 import gc
 import os
@@ -7,7 +7,7 @@ import warnings
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 import assay
 from assay.devices.array import Allocation, DeviceArray
@@ -109,24 +109,3 @@ def test_a_forked_child_is_told_to_spawn(card):
             os._exit(0)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
     assert_array_equal(kept[0], X)
-
-
-def test_an_onnx_session_keeps_its_weights_on_the_card(card, monkeypatch):
-    import onnx.parser
-
-    model = onnx.parser.parse_model(
-        '<ir_version: 10, opset_import: ["": 21]> g (float[5, 12] x) => (float[5, 12] y) {y = Mul(x, w)}'
-    )
-    model.graph.initializer.append(onnx.numpy_helper.from_array(X[0], "w"))
-    providers = ["TensorrtExecutionProvider", ("CUDAExecutionProvider", {"device_id": "0"})]
-    session = assay.onnx.InferenceSession(model.SerializeToString(), providers=providers, strict=True)
-    assert session.get_providers() == ["CUDAExecutionProvider", "CPUExecutionProvider"]
-    for _ in range(2):
-        session.run(None, {"x": X})
-    sent, copy_in = [], card.copy_in
-    monkeypatch.setattr(card, "copy_in", lambda to, source: sent.append(len(source)) or copy_in(to, source))
-    assert_allclose(session.run(None, {"x": X + 1})[0], (X + 1) * X[0])
-    assert sent == [X.nbytes]
-    session.set_providers(["CPUExecutionProvider"])
-    assert_allclose(session.run(None, {"x": X})[0], X * X[0])
-    assert sent == [X.nbytes] and session.get_providers() == ["CPUExecutionProvider"]

@@ -1,4 +1,4 @@
-"""What takes longer: models under `torch.compile`, the tuner, and a custom op in CUDA."""
+"""What takes longer: models under `torch.compile`, ONNX, the tuner, and a custom op in CUDA."""
 
 import copy
 import shutil
@@ -76,6 +76,28 @@ def test_frozen_weights_are_read_in_place(torch):
         for _ in range(2):
             torch.testing.assert_close(fast(x).cpu(), model(x).cpu())
             model.weight.data[1, 2] += 1
+
+
+def test_an_onnx_session_keeps_its_weights_on_the_card(card, monkeypatch):
+    import onnx.parser
+
+    x = np.random.default_rng(0).standard_normal((5, 12)).astype(np.float32)
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 21]> g (float[5, 12] x) => (float[5, 12] y) {y = Mul(x, w)}'
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(x[0], "w"))
+    providers = ["TensorrtExecutionProvider", ("CUDAExecutionProvider", {"device_id": "0"})]
+    session = assay.onnx.InferenceSession(model.SerializeToString(), providers=providers, strict=True)
+    assert session.get_providers() == ["CUDAExecutionProvider", "CPUExecutionProvider"]
+    for _ in range(2):
+        session.run(None, {"x": x})
+    sent, copy_in = [], card.copy_in
+    monkeypatch.setattr(card, "copy_in", lambda to, source: sent.append(len(source)) or copy_in(to, source))
+    assert_allclose(session.run(None, {"x": x + 1})[0], (x + 1) * x[0])
+    assert sent == [x.nbytes]
+    session.set_providers(["CPUExecutionProvider"])
+    assert_allclose(session.run(None, {"x": x})[0], x * x[0])
+    assert sent == [x.nbytes] and session.get_providers() == ["CPUExecutionProvider"]
 
 
 def test_the_tuner_times_candidates_on_the_card(cache_dir):
