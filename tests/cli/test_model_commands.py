@@ -140,6 +140,17 @@ def test_explain_gives_each_kernel_a_time(command):
     assert "100.0%" in command("explain m.onnx -s batch=64")[1]
 
 
+def test_explain_for_a_gpu_that_is_not_here(command):
+    line = "explain m.onnx -s batch=64 --device gpu-sim:gfx906"
+    (kernel,) = json.loads(command(f"{line} --json")[1])["kernels"]
+    assert kernel["seconds"] is None and "s_endpgm" in kernel["assembly"]
+    status, out, _ = command(line)
+    (used,), row = kernel["functions"], out.splitlines()[-1].split()
+    assert (status, row[2:5]) == (0, [str(used["registers"]), "0", f"{used['shared_bytes']:,}"])
+    status, _, message = command("explain m.onnx --device gpu-sim:sm_10")
+    assert status == 2 and "'sm_10' is not a GPU target" in message
+
+
 def test_tune_stores_what_it_measures(command, cache_dir):
     status, out, _ = command("tune m.onnx -s batch=64 --export tuned.json --json")
     (kernel,) = json.loads(out)["kernels"]

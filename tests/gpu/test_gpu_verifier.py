@@ -113,6 +113,7 @@ FAULTS = [
     (lambda b, p: b.call(helper(id, threads=64)), "a kernel can't be called"),
     (lambda b, p: b.call(helper(id), through=p), "not through a pointer"),
     (lambda b, p: b.break_if(b.thread() < 1), "`break` is outside every loop"),
+    (lambda b, p: [b.add_parameter(GLOBAL) for _ in range(512)], "at most 512 parameters, not 513"),
     (out_of_scope, "`neg` uses a `load` that is not defined there"),
     (backwards, "a loop has the step -1"),
 ]

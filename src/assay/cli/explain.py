@@ -10,6 +10,8 @@ from assay.report import Report
 from assay.report.report import Kernel, ending, heading, tally
 from assay.report.table import plain_table, time_text
 
+_GPU_COLUMNS = {"registers": "registers", "spilled": "spilled_bytes", "shared": "shared_bytes"}
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.description = (
@@ -22,14 +24,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--all", action="store_true", help="list each use in order, with its nodes and checks"
     )
+    parser.add_argument(
+        "--device",
+        default="cpu",
+        help="cpu, cuda, or gpu-sim:TARGET for the registers and shared memory on a GPU that is not here",
+    )
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:
-    session = models.open_session(options, tune=options.tune)
+    session = models.open_session(options, tune=options.tune, device=options.device)
     feed, inputs = models.feed_for(session, options)
     with models.waiting("compiling, checking and timing", shown=not options.tune):
-        report = session.explain(feed, timed=True)
+        # The simulator's times say nothing about a GPU's.
+        report = session.explain(feed, timed=not options.device.startswith("gpu-sim"))
     if options.json:
         models.print_json({"inputs": inputs, **report.to_dict()})
         return 0
@@ -44,9 +52,19 @@ def _summary(report: Report) -> list[str]:
         uses[kernel.name, kernel.chosen].append(kernel)
     times = {key: sum(kernel.seconds or 0 for kernel in group) for key, group in uses.items()}
     total, rows = sum(times.values()), []
+    on_gpu = any(kernel.functions for kernel in report.kernels)
     for key in sorted(uses, key=lambda key: -times[key]):
         first, seconds = uses[key][0], times[key]
         cost = (time_text(seconds), f"{seconds / total:.1%}") if seconds else ("", "")
-        rows.append((first.name, str(len(uses[key])), *cost, first.verdict, tally(first.ops)))
-    table = plain_table(("kernel", "uses", "time", "share", "check", "ops"), rows, right=(1, 2, 3))
-    return [*heading(report), "", *table, "", f"the kernels take {time_text(total)} in all", *ending(report)]
+        usage = _usage(first) if on_gpu else []
+        rows.append((first.name, str(len(uses[key])), *cost, *usage, first.verdict, tally(first.ops)))
+    titles = "kernel", "uses", "time", "share", *(_GPU_COLUMNS if on_gpu else ())
+    table = plain_table((*titles, "check", "ops"), rows, right=range(1, len(titles)))
+    in_all = ["", f"the kernels take {time_text(total)} in all"] if total or not on_gpu else []
+    return [*heading(report), "", *table, *in_all, *ending(report)]
+
+
+def _usage(kernel: Kernel) -> list[str]:
+    """The most that any of its functions takes."""
+    columns = ([getattr(usage, name) for usage in kernel.functions] for name in _GPU_COLUMNS.values())
+    return [f"{max(column):,}" if column and None not in column else "" for column in columns]

@@ -71,13 +71,13 @@ def add_tune_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def open_session(options: argparse.Namespace, *, tune: bool) -> InferenceSession:
+def open_session(options: argparse.Namespace, *, tune: bool, device: str = "cpu") -> InferenceSession:
     from assay.onnx import InferenceSession, SessionOptions
 
     settings = SessionOptions(intra_op_num_threads=options.threads)
     with waiting(f"loading {options.model}"):
         return InferenceSession(
-            options.model, settings, check=options.check, tune=tune, strict=options.strict
+            options.model, settings, check=options.check, tune=tune, strict=options.strict, device=device
         )
 
 

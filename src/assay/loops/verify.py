@@ -16,6 +16,7 @@ from assay.loops.code import ADDRESS, Block, Function, If, Loop, Repeat, Type, V
 from assay.loops.gpu_builder import CONSTANT, GLOBAL, PRIVATE, SHARED, SPACES
 
 SHARED_ALIGNMENT = 16
+_MOST_PARAMETERS = 512  # a launch passes 4 KiB
 _NOTHING = Type(BOOL, 0)
 _LITERALS = "constant", "vector", "table", "address"
 # For each op whose operands all have one type: their number, and the kinds of dtype that it takes.
@@ -68,6 +69,8 @@ class _Verifier:
                 self.fail(f"a block has from 1 to {target.most_threads} threads, not {function.threads}")
             if function.result is not None:
                 self.fail("a kernel has no result")
+            if (count := len(function.parameters)) > _MOST_PARAMETERS:
+                self.fail(f"a kernel takes at most {_MOST_PARAMETERS} parameters, not {count}")
             for type in function.parameters:
                 if type != GLOBAL and (type.lanes != 1 or type.dtype.kind not in "iuf"):
                     self.fail(f"a kernel takes global pointers and numbers, not a {type}")
