@@ -7,6 +7,7 @@ import numpy as np
 import optree
 import pytest
 from row_cases import CASES, adam, layer_norm, noise, softmax, whole
+from tile_cases import device_for
 
 import assay
 from assay import generate
@@ -26,10 +27,6 @@ from assay.loops.phase import Machine
 from assay.tracing import attempt
 
 CANDIDATES = 7
-
-
-def device_for(seed):
-    return f"gpu-sim:{('sm_80', 'gfx906')[seed % 2]}:{seed}"
 
 
 def jitted(function, seed=0, check="off"):

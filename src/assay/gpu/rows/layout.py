@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from assay.gpu.counts import power_of_two
 from assay.gpu.launch import UNBOUNDED, largest
 from assay.gpu.rows.batch import is_wide, units
 from assay.gpu.rows.job import Job, Pass, Reads
@@ -69,10 +70,6 @@ def choose_layout(job: Job, machine: Machine, config: RowsConfig) -> Layout:
     return chooser.for_teams() if chooser.shapes else chooser.for_map()
 
 
-def power_above(count: int) -> int:
-    return 1 << max(count - 1, 0).bit_length()
-
-
 def _power_below(count: int) -> int:
     return 1 << max(count, 1).bit_length() - 1
 
@@ -130,7 +127,7 @@ class _Chooser:
     def block(self, rows: Sequence[Symbol], pace: Pace, team: int) -> int:
         """No more warps than the job can ever have work for."""
         needed = -(-largest(units(rows, pace.lanes), self.bounds) // pace.copies) * team
-        return max(min(power_above(needed), self.config.threads), team, self.warp)
+        return max(min(power_of_two(needed), self.config.threads), team, self.warp)
 
     # Layouts
 
@@ -211,7 +208,7 @@ class _Chooser:
             is_large = self.count * length >= _SHORTEST_PART * ENOUGH_THREADS and self.count >= 4 * self.warp
             lanes = self.row_lanes(rows, min(room, _MOST_COLUMNS)) if is_large and not self.job.parts else 1
         across = -(-self.count // lanes)
-        most = self.config.threads // min(power_above(across), self.warp)
+        most = self.config.threads // min(power_of_two(across), self.warp)
         team = 1 if alone else _power_below(min(most, _THREADS_IN_PARTS // max(across, 1), length // 8))
         paces = {}
         for shape, passes in self.shapes.items():
@@ -240,7 +237,7 @@ class _Chooser:
             )
             if self.is_reused(passes) and turns <= most:
                 may_grow = largest(count, self.bounds) == UNBOUNDED
-                paces[shape] = Pace(width, min(power_above(turns), most) if may_grow else turns, True)
+                paces[shape] = Pace(width, min(power_of_two(turns), most) if may_grow else turns, True)
             else:
                 looped = min(most, max(self.row_elements // width, 1))
                 paces[shape] = Pace(width, turns if turns <= looped else _power_below(looped))
@@ -251,7 +248,7 @@ class _Chooser:
         room = min(self.room(self.shapes[longest.shape]), MOST_HELD)
         spare = self.count * length // ENOUGH_THREADS
         team = min(
-            power_above(-(-length // max(min(room, spare, self.row_elements), lanes))), self.config.threads
+            power_of_two(-(-length // max(min(room, spare, self.row_elements), lanes))), self.config.threads
         )
         if (
             team == 2 * self.warp

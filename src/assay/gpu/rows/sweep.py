@@ -41,6 +41,7 @@ class Sweep:
         self.job, self.layout, self.parts = job, layout, parts
         self.launch = launch = LaunchBuilder(machine, layout.threads)
         self.b = b = launch.b
+        b.function.resident_blocks = 1
         self.code = Expressions(launch, job.written, _SPARE_WORDS)
         self.true = b.constant(True, BOOL)
         teams, pace = layout.threads // layout.team, layout.pace

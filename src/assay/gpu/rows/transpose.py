@@ -61,6 +61,7 @@ def transpose_phase(job: Job, transpose: Transpose, machine: Machine, config: Ro
     (stage,), pair = job.stages, (transpose.read_along, transpose.written_along)
     launch = LaunchBuilder(machine, config.threads)
     b, code = launch.b, Expressions(launch, job.written)
+    b.function.resident_blocks = 1
     grid = [ceil_divide(extent(axis), _SIDE) if axis in pair else extent(axis) for axis in stage.axes]
     dtype = launch.index_dtype(product(grid), *map(extent, pair))
     corner = dict(zip(stage.axes, launch.unflatten(b.block().to(dtype), grid), strict=True))
