@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from assay.gpu.launch import largest
 from assay.gpu.rows.job import Job, Reads
-from assay.gpu.rows.layout import ENOUGH_THREADS, LARGEST_TEAM, MOST_HELD, RowsConfig
+from assay.gpu.rows.layout import ENOUGH_THREADS, LARGEST_TEAM, LONGEST_HELD_BYTES, RowsConfig
 from assay.gpu.rows.transpose import find_transpose
 from assay.gpu.stages import find_aliases, with_node, with_workspace
 from assay.ir.size import Symbol, coefficient, product, substitute
@@ -35,7 +35,6 @@ from assay.loops.phase import Machine
 _Aliases: TypeAlias = Mapping[Buffer, Collection[Buffer]]
 
 _SMALL_WORK = 1 << 14  # a second launch takes longer than this does in one block
-_LONGEST_HELD_BYTES = 4 * LARGEST_TEAM * MOST_HELD
 _MOST_RECOMPUTED_COST = 48
 _SHORTEST_OWN_ROW = 32  # a thread reads a shorter one from the cache lines that it has
 
@@ -109,7 +108,7 @@ def _fills_card(run: Sequence[Stage], rows: Sequence[Symbol], hints: Hints) -> b
     """A few long rows are better shared among all blocks, a stage at a time."""
     count = points(rows, hints)
     length = max(stage.work(hints) for stage in run) // max(count, 1)
-    return length <= LARGEST_TEAM * MOST_HELD or 2 * count * LARGEST_TEAM >= ENOUGH_THREADS
+    return length <= _SMALL_WORK or 2 * count * LARGEST_TEAM >= ENOUGH_THREADS
 
 
 def _without_long_locals(
@@ -128,7 +127,7 @@ def _without_long_locals(
         streamed = sum(x.dtype.size for x in stage.reads if x.axes.issuperset(stage.axes))
         changed = {x for other in later for x in (other.target.buffer, *aliases.get(other.target.buffer, ()))}
         if (
-            points(stage.axes[depth:], hints) * target.dtype.size > _LONGEST_HELD_BYTES
+            points(stage.axes[depth:], hints) * target.dtype.size > LONGEST_HELD_BYTES
             and (len(reads) - 1) * streamed < (len(reads) + 1) * target.dtype.size
             and Reads.of([stage.value], stage.axes, ()).cost <= _MOST_RECOMPUTED_COST
             and changed.isdisjoint(_buffers(stage))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from assay.gpu.counts import power_of_two
@@ -19,8 +19,10 @@ from assay.loops.phase import Machine
 ENOUGH_THREADS = 1 << 16  # to keep a card's memory busy
 _THREADS_IN_PARTS = 1 << 18
 LARGEST_TEAM = 512  # each thread of a larger block would have only 64 registers
-MOST_HELD = 32  # elements of a row in each thread
-_MOST_WORDS = 96  # of registers, for a thread's elements
+LONGEST_HELD_BYTES = 32 << 10  # of a row that such a team holds twice, as a softmax does
+_MOST_HELD = 32  # elements of a row in each thread
+# Registers for a thread's elements. Its addresses, masks and partial results take up to twice as many again.
+_MOST_WORDS, _MOST_WORDS_IN_LARGEST = 64, 48
 _MOST_COST = 1024  # of the code for all of a thread's elements
 _MOST_LANES, _MOST_COLUMNS = 8, 4
 _LEAST_FOR_LANES = 512  # points; fewer are not worth the test of alignment
@@ -89,18 +91,23 @@ class _Chooser:
 
     # What one thread can take
 
-    def room(self, passes: Sequence[Pass], along_rows: bool = False) -> int:
+    def room(self, passes: Sequence[Pass], along_rows: bool = False, team: int = 1) -> int:
         """How many points a thread's registers and code have room for."""
-        reads: list[Reads] = [one.reads for one in passes]
-        elements = {one.key(x): x for one in passes for x in one.accesses}
-        if along_rows:
-            reads += (one.row_reads for one in passes)
-            elements |= {one.key(x): x for one in passes for x in _row_accesses(one) if x.axes}
+        reads = [*(one.reads for one in passes), *(one.row_reads for one in passes if along_rows)]
         if any(found.has_loop for found in reads):
             return 1
-        every = [*elements.values(), *(x for found in reads for x in found.indirect * 2)]
-        words = sum(max(x.dtype.size // 4, 1) for x in every)
-        return max(min(_MOST_WORDS // max(words, 1), _MOST_COST // max(sum(x.cost for x in reads), 1)), 1)
+        used = [{one.key(x): x for x in one.accesses} for one in passes]
+        words = 0
+        for number, one in enumerate(passes):  # an element is held from its first pass to its last
+            so_far = {key: x for earlier in used[: number + 1] for key, x in earlier.items()}
+            alive = [x for key, x in so_far.items() if any(key in later for later in used[number:])]
+            spare = alive[:1] if len(alive) == 2 and len(passes) > 1 else []  # for what lies between the two
+            words = max(words, _words([*alive, *spare, *one.reads.indirect * 2]))
+        if along_rows:
+            words += _words({one.key(x): x for one in passes for x in _row_accesses(one) if x.axes}.values())
+            words += 2 * _words(x for one in passes for x in one.row_reads.indirect)
+        most_words = _MOST_WORDS if team < LARGEST_TEAM else _MOST_WORDS_IN_LARGEST
+        return max(min(most_words // max(words, 1), _MOST_COST // max(sum(x.cost for x in reads), 1)), 1)
 
     def lanes(self, uses: Sequence[tuple[Symbol, Sequence[Element], Reads]], most: int) -> int:
         """More than 1 only if all that moves along an axis can be loaded or stored whole."""
@@ -231,7 +238,7 @@ class _Chooser:
         team, paces = self.team_along(longest, length, lanes[longest.shape]), {}
         for shape, passes in self.shapes.items():
             width, count = lanes[shape], units(passes[0].axes, lanes[shape])
-            most = max(min(self.room(passes), MOST_HELD) // width, 1)
+            most = max(min(self.room(passes, team=team), _MOST_HELD) // width, 1)
             turns = -(
                 -max(estimate(count, self.hints), length // width * (shape == longest.shape), 1) // team
             )
@@ -245,7 +252,7 @@ class _Chooser:
 
     def team_along(self, longest: Pass, length: int, lanes: int) -> int:
         """With many rows each thread takes more, which leaves less to combine. With few, it takes less."""
-        room = min(self.room(self.shapes[longest.shape]), MOST_HELD)
+        room = min(self.room(self.shapes[longest.shape]), _MOST_HELD)
         spare = self.count * length // ENOUGH_THREADS
         team = min(
             power_of_two(-(-length // max(min(room, spare, self.row_elements), lanes))), self.config.threads
@@ -264,6 +271,10 @@ class _Chooser:
 
     def is_reused(self, passes: Sequence[Pass]) -> bool:
         return any(self.job.uses[one.key(x)] > 1 for one in passes for x in one.accesses)
+
+
+def _words(elements: Iterable[Element]) -> int:
+    return sum(max(x.dtype.size // 4, 1) for x in elements)
 
 
 def _row_accesses(one: Pass) -> list[Element]:
