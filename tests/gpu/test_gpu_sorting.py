@@ -76,6 +76,7 @@ def test_selection(each_gpu, dtype, count):
 
 
 def test_nonzero(each_gpu):
+    Ordering("nonzero", "bool", (9,), 4).assert_right(np.arange(9) % 2 == 0, 4)
     Ordering("nonzero", "bool").assert_right_at("bool", (0, 1, 33, 600, 4200))
     x = np.random.default_rng(0).random(200_000) < 0.01  # with more parts than a warp has lanes
     Ordering("nonzero", "bool", (LENGTH,), COUNT).assert_right(x, 2500)

@@ -105,13 +105,13 @@ class LaunchBuilder:
 
     @contextmanager
     def loop(
-        self, start: Operand, stop: Value, step: Operand = 1, *, rolled: bool = False
+        self, start: Operand, stop: Value, step: Operand = 1, *, rolled: bool = False, breaks: bool = False
     ) -> Iterator[Value]:
         """Like the builder's loop, with a counter in the dtype of `stop`."""
         b = self.b
         first, stride = b.coerce(start, stop.type), b.coerce(step, stop.type)
         numbers = first.constant, stop.constant, stride.constant
-        if None not in numbers and len(range(*numbers)) == 1:
+        if None not in numbers and len(range(*numbers)) == 1 and not breaks:
             yield first
             return
         counter = b.variable(first)

@@ -36,7 +36,7 @@ def _turns(
     """Opens a warp's loop, and gives a thread's positions of one turn, each with whether it is true."""
     b, warp, ends = launch.b, launch.target.warp, Ends(parts.rows)
     start, stop = parts.stretch(launch, part, warp * _LOADS)
-    with b.when(start < stop), launch.loop(start, stop, warp * _LOADS) as first:
+    with b.when(start < stop), launch.loop(start, stop, warp * _LOADS, breaks=True) as first:
         positions = [first + lane_of(b).to(first.dtype) + copy * warp for copy in range(_LOADS)]
         yield [(at, ends.element(launch, row, b.minimum(at, stop - 1)) & (at < stop)) for at in positions]
 

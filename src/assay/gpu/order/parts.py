@@ -92,7 +92,7 @@ class Tally:
         team, adder = Team(launch, warp, 1, 0), Combiner(b, "sum", self.dtype)
         for line in each_warp(launch, self.lines):
             carry = b.variable(b.constant(0, self.dtype))
-            with launch.loop(0, parts, warp * _COUNTS_IN_LANE) as first:
+            with launch.loop(0, parts, warp * _COUNTS_IN_LANE, breaks=True) as first:
                 places = [first + team.member + copy * warp for copy in range(_COUNTS_IN_LANE)]
                 counts = [b.variable(b.constant(0, self.dtype)) for _ in places]
                 for place, count in zip(places, counts, strict=True):

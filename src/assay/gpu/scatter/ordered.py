@@ -153,7 +153,7 @@ def _take_sorted(layout: Layout, machine: Machine, key: Element, order: Element)
                 expressions.store(target, located, _after(expressions, layout, None, start))
             else:
                 result = b.variable(expressions.load(target, located))
-                with launch.loop(first, last + 1) as at:
+                with launch.loop(first, last + 1, breaks=True) as at:
                     its_key, its_point = update_at(at)
                     b.break_if(its_key.ne(own))
                     result.set(_after(expressions, layout, result.get(), its_point))
