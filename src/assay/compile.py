@@ -103,16 +103,13 @@ def compile_graph(
             import assay.check.kernel
             import assay.check.selftest.trial  # noqa: F401
             from assay.check.program import CheckedProgram
-            from assay.check.program.on_device import CheckedOnDevice
 
-        checked = (CheckedProgram if device == "cpu" else CheckedOnDevice)(
-            graph,
-            signature,
-            make_build,
-            name=name,
-            strict=strict,
-            always=check == "always",
-            device=description.device,
+            if device != "cpu":
+                from assay.check.program.on_device import CheckedOnDevice
+
+        kind, always = CheckedProgram if device == "cpu" else CheckedOnDevice, check == "always"
+        checked = kind(
+            graph, signature, make_build, name=name, strict=strict, always=always, device=description.device
         )
         if stored:
             checked.judged = stored.note_verdict

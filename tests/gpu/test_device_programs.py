@@ -174,6 +174,15 @@ def test_device_arrays_stay_on_the_device(traffic, check):
     assert_array_equal(np.asarray(fast(state, 0.0)).view(np.int32), (X[::-1].T * 0.0).view(np.int32))
 
 
+def test_a_trace_fetches_only_the_data_that_it_looks_at(traffic):
+    wide, given = there(np.ones((500, 10), np.float32)), there(X[::-1, 1:])
+    assert jit(lambda x: x + 1)(wide).shape == (500, 10) and not traffic["down"]
+    with pytest.warns(assay.AssayWarning, match="host call"):  # whose result's shape the trace must see
+        inverse, _ = jit(lambda x, y: (np.linalg.inv(x[:, :6]), y + 1), strict=False)(given, wide)
+    assert_allclose(np.asarray(inverse), np.linalg.inv(X[::-1, 1:7]), rtol=1e-6)
+    assert traffic["down"] < 5 * X.nbytes
+
+
 def test_views_of_device_arrays_are_returned_as_views():
     def f(x):
         y = x + 1

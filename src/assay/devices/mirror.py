@@ -18,7 +18,8 @@ _ALIGNMENT = 16
 class Mirror:
     """Arrays that share memory on the device share it here too."""
 
-    def __init__(self, items: Iterable[Any]) -> None:
+    def __init__(self, items: Iterable[Any], *, is_blank: bool = False) -> None:
+        """A blank one has only their layouts, until it is filled."""
         arrays = {id(x): x for x in items if type(x) is DeviceArray}
         groups: list[tuple[list[int], list[DeviceArray]]] = []
         for (low, high), x in sorted(((bounds(x), x) for x in arrays.values()), key=lambda pair: pair[0]):
@@ -31,13 +32,19 @@ class Mirror:
         for (low, high), members in groups:
             skew = low % _ALIGNMENT
             memory = np.empty(skew + high - low, np.uint8)
-            if high > low:
-                members[0].device.copy_out(memory[skew:], low)
             self._memories.append((memory, low - skew, members))
             for x in members:
                 copy = np.ndarray(x.shape, x.dtype, memory, skew + x.address - low, x.strides)
                 copy.flags.writeable = x.is_writable
                 self.pairs[id(x)] = x, copy
+        if not is_blank:
+            self.fill()
+
+    def fill(self) -> None:
+        for memory, address, members in self._memories:
+            low = bounds(members[0])[0]
+            if len(part := memory[low - address :]):
+                members[0].device.copy_out(part, low)
 
     def __getitem__(self, item: Any) -> Any:
         """The copy of a device array, and anything else itself."""

@@ -11,8 +11,6 @@ from assay.cache.notes import Notes
 from assay.check.build import HostCallSummary, KernelSummary
 from assay.check.faults import Fault, Setback
 from assay.check.selftest import trusted_target
-from assay.devices import open_device
-from assay.devices.program import DeviceCode
 from assay.dump import Dump
 from assay.errors import Location
 from assay.generate import Generated, generate, with_handovers
@@ -26,6 +24,7 @@ from assay.kernels.distinct import Use, find_distinct
 from assay.kernels.expr import Apply
 from assay.kernels.kernel import Kernel
 from assay.kernels.steps import CallNative, Program, RunOnHost, all_steps
+from assay.llvm.machine import LOCK
 from assay.loops.launches import make_launches
 from assay.loops.phase import Machine
 from assay.ops import Elementwise, HostCall, NativeCall
@@ -42,6 +41,7 @@ from assay.runtime.load import Code, assemble
 from assay.target import Target
 
 if TYPE_CHECKING:
+    from assay.devices.device import Device
     from assay.tuning.terms import Terms
 
 # An axis that has changed once may well grow, so it is not planned for as a tiny one.
@@ -61,7 +61,7 @@ def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault 
         dump.write(f"{name}.txt", partial(format_graph, graph, brief=True))
 
     target, check = description.target, description.checked
-    device = None if description.device == "cpu" else open_device(description.device)
+    device = None if description.device == "cpu" else _device(description.device)
     target, found = trusted_target(target, dict(_functions_used(graph)), device) if check else (target, [])
     machine = Machine(description.target if device else target, description.threads, hints)
     program = _fuse(build_stages(graph, signature, hints), machine, description.terms)
@@ -88,10 +88,13 @@ def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault 
     )
     program, memory = plan_memory(program, known, [value.shape for value in graph.outputs])
     memory = _unshared(memory) if avoid.sharing else memory
-    assembled: Code | DeviceCode
     if device:
+        from assay.devices.program import DeviceCode
+
         functions = {f.name: (code.module, f.threads) for code in generated for f in code.functions}
-        assembled = DeviceCode(device.name, signature, program, memory, tuple(objects), functions)
+        assembled: Code | DeviceCode = DeviceCode(
+            device.name, signature, program, memory, tuple(objects), functions
+        )
     else:
         assembled = assemble(graph, signature, program, memory, objects, machine.threads)
 
@@ -109,6 +112,15 @@ def run_passes(description: Description) -> Iterator[tuple[str, Graph]]:
         if graph_pass.__name__ not in avoid.passes:
             graph = run_pass(graph_pass, graph)
             yield graph_pass.__name__, graph
+
+
+def _device(name: str) -> Device:
+    with LOCK:  # a fork waits for it, so no child finds these half imported
+        import assay.check.selftest.on_device
+        import assay.devices.program  # noqa: F401
+        from assay.devices import open_device
+
+    return open_device(name)
 
 
 def _fuse(stages: Program, machine: Machine, terms: Terms | None) -> Program:

@@ -43,11 +43,18 @@ class DeviceInputs:
         expression = f"{name(from_dlpack)}({source.name}, {name(card)})"
         return reader.read(from_dlpack(value, card), expression, source.label)
 
-    def example(self, array: DeviceArray, source: Source) -> Array:
+    def stand_in(self, array: DeviceArray, source: Source) -> Any:
+        """Few traces look at their examples' data, so it is fetched only if this one does."""
         _require_on(self._device, array, f"`{source.label}`")
-        if id(array) not in self._found:
-            self._found[id(array)] = array, Mirror([array])[array], source
-        return self._found[id(array)][1]
+        reader, trace = self._reader, self._reader.trace
+        reader.require_type(array, source, native=True)
+        if id(array) in self._found:
+            return reader.device_input(self._found[id(array)][1], source)
+        mirror = Mirror([array], is_blank=True)
+        self._found[id(array)] = array, mirror[array], source
+        traced = reader.device_input(mirror[array], source)
+        trace.values.fills[trace.array_inputs[id(mirror[array])].initial] = mirror.fill
+        return traced
 
     def check_apart(self) -> None:
         """The examples share no memory, so the trace can't see that their arrays do."""

@@ -123,10 +123,7 @@ class Reader:
         if issubclass(kind, np.ndarray):
             return self._array(value, source)
         if self._on_device and self._on_device.takes(value):
-            self.require_type(value, source, native=True)
-            return self._input(
-                self._on_device.example(value, source), source, self._history_key(source), False
-            )
+            return self._on_device.stand_in(value, source)
         if library.is_scalar(value):
             return self._scalar(value, source)
         if id(value) in self._by_real:
@@ -216,6 +213,9 @@ class Reader:
             )
             return self.trace.constant(array)
         return self._input(array, source, key, True)
+
+    def device_input(self, example: Any, source: Source) -> Any:
+        return self._input(example, source, self._history_key(source), False)
 
     def _input(self, array: Any, source: Source, key: Key, is_on_host: bool) -> Any:
         guards, name = self.guards, source.name

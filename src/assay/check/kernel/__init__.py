@@ -5,19 +5,18 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from assay.check.faults import Finding, Mismatch, Misstep, Outcome, lane_pattern
 from assay.check.kernel.bounds import SLACK, Arithmetic, Bounded, agrees, wide
 from assay.check.kernel.memory import POISON, TrialBuffer, TrialMemory, lazy_zeros
-from assay.check.kernel.on_device import OnDevice, Parts
 from assay.check.kernel.reference import Grid, run_stages
 from assay.check.kernel.script import Call, Region, kernel_script
 from assay.check.kernel.trials import Trial, can_run, trials
 from assay.check.kernel.winograd import run_in_tiles, with_outlier
 from assay.cpu.task import CACHE_LINE
-from assay.devices.device import ALIGNMENT, DeviceFault
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, evaluate
 from assay.kernels.expr import Buffer, Element, Hints
@@ -25,6 +24,9 @@ from assay.kernels.kernel import Kernel
 from assay.kernels.prepared import Panels, Prepared
 from assay.loops.phase import Argument, Phase
 from assay.target import Target
+
+if TYPE_CHECKING:
+    from assay.check.kernel.on_device import OnDevice, Parts
 
 _TASK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _WORKERS = 2
@@ -58,7 +60,7 @@ def check_kernel(
         if not can_run(kernel, trial.sizes):
             continue
         attempt = _Attempt(kernel, phases, target, trial)
-        if isinstance(run, OnDevice):
+        if not callable(run):
             try:
                 is_aligned = count % 2 == 0 if trial.is_aligned is None else trial.is_aligned
                 finding = attempt.run_on(run, is_shifted=not is_aligned)
@@ -102,6 +104,8 @@ class _Attempt:
 
     def run_on(self, device: OnDevice, is_shifted: bool) -> Finding | None:
         """The kernel's buffers are aligned for any load or, if shifted, only for one element."""
+        from assay.devices.device import ALIGNMENT, DeviceFault  # a CPU's check needs none of the devices
+
         shifts: dict[int, int] = {}
         parts: dict[int, Parts] = {}
         for buffer, memory in self.memory.buffers.items():

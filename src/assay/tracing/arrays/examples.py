@@ -28,6 +28,7 @@ class Examples:
         self._made_up: set[Value] = set()
         self._varying: set[Value] = set()
         self._given: dict[Value, Array] = {}
+        self.fills: dict[Value, Callable[[], None]] = {}  # what fetches the data of an example that is blank
         self._pins: dict[Value, Callable[[], object]] = {}
         self._recent: OrderedDict[Value, Array] = OrderedDict()
         self._recent_bytes = 0
@@ -56,7 +57,13 @@ class Examples:
         self._scanned = min(self._scanned, count)
 
     def given(self, inputs: Sequence[Value]) -> list[Array]:
+        self._fill(inputs)
         return [self._given[value] for value in inputs]
+
+    def _fill(self, values: Sequence[Value]) -> None:
+        for value in values if self.fills else ():
+            if fill := self.fills.pop(value, None):
+                fill()
 
     @property
     def has_made_up(self) -> bool:
@@ -130,6 +137,7 @@ class Examples:
 
     def forget(self) -> None:
         self._given.clear()
+        self.fills.clear()
         self._recent.clear()
         self._pins.clear()
 
@@ -137,6 +145,7 @@ class Examples:
         """The nodes to run, in order. Puts the examples that they start from in `arrays`."""
 
         def producers(wanted: Sequence[Value]) -> list[tuple[Node, bool]]:
+            self._fill(wanted)
             for value in wanted:
                 if (example := self._given.get(value, self._recent.get(value))) is not None:
                     arrays[value] = example
