@@ -37,6 +37,12 @@ def largest(dim: Dim, bounds: Mapping[Symbol, int]) -> int:
     return min(sum(parts), UNBOUNDED)
 
 
+def are_narrow(dims: Sequence[Dim], bounds: Mapping[Symbol, int]) -> bool:
+    """Whether these, and all that they divide, always fit an i32 with room to spare."""
+    divided = [part for dim in dims for q in quotients(dim) for part in (q.numerator, q.divisor)]
+    return all(largest(dim, bounds) <= _LARGEST_NARROW for dim in (*dims, *divided))
+
+
 def choice_bound(rule: Dim, bounds: Mapping[Symbol, int]) -> int:
     """The check tries a few small values in place of the rule's."""
     return max(largest(rule, bounds), _LARGEST_TRIED_CHOICE)
@@ -76,9 +82,7 @@ class LaunchBuilder:
         return self.operands[operand]
 
     def index_dtype(self, *dims: Dim) -> DType:
-        """I32 if these, and all that they divide, always fit with room to spare. Otherwise I64."""
-        divided = [part for dim in dims for q in quotients(dim) for part in (q.numerator, q.divisor)]
-        return I32 if all(largest(dim, self.bounds) <= _LARGEST_NARROW for dim in (*dims, *divided)) else I64
+        return I32 if are_narrow(dims, self.bounds) else I64
 
     def size(self, dim: Dim, indices: Mapping[Symbol, Value] | None = None, dtype: DType = I64) -> Value:
         """The `indices` may have any integer dtype."""

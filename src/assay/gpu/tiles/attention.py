@@ -10,7 +10,7 @@ import math
 from dataclasses import dataclass, replace
 
 from assay.gpu.expressions import Expressions
-from assay.gpu.launch import LaunchBuilder, divide, largest
+from assay.gpu.launch import LaunchBuilder, divide
 from assay.gpu.tiles.factors import WIDEST, Group, factor_of
 from assay.gpu.tiles.finish import Epilogue
 from assay.gpu.tiles.hidden import Hidden, Peaks, peaks_of
@@ -18,19 +18,18 @@ from assay.gpu.tiles.parts import PARTS, count_parts, other_phases, span_of_part
 from assay.gpu.tiles.places import block_indices, nearest_point, only_if
 from assay.gpu.tiles.softmax import ABREAST, Softmax
 from assay.gpu.tiles.staging import Route, Staging, route, stream
-from assay.gpu.tiles.tile import Sums, Tile
+from assay.gpu.tiles.tile import Sums, Tile, share_registers
 from assay.gpu_target import GpuTarget
-from assay.ir.dtypes import F64, I32, I64, U32, DType
+from assay.ir.dtypes import I32, I64, U32, DType
 from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product, symbols
 from assay.kernels.attention import Attention, Product, take_apart
-from assay.kernels.expr import Buffer, Element, Pick, extent, points, postorder
+from assay.kernels.expr import Buffer, Element, Expr, Pick, extent, points, postorder
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
 from assay.loops.phase import Machine, Phase
 from assay.loops.ranges import Range
 
 _WARPS, _MOST_COLUMNS = 4, 128  # in a block
-_LEAN_REGISTERS = 168  # in a thread; three blocks then cover each other's waits
 _MOST_RESULT_BYTES = 128  # in a thread
 _SLICE_BYTES = 64  # of the depth
 # The keys are cut into parts while there are too few blocks of so many queries to fill a GPU.
@@ -84,16 +83,11 @@ def attention_configs(stage: Stage, machine: Machine) -> list[AttentionConfig]:
     return [best, *rest, other_height, replace(best, keys=32 if keys == 64 else 64)]
 
 
-def _is_lean(parts: Attention, machine: Machine) -> bool:
-    """Whether the scores take few registers: all indices and numbers are narrow, and no mask is stored."""
-    nodes = list(postorder(parts.node.body, into_bodies=False))
-    offsets = (*parts.stage.offsets, *map(extent, parts.stage.all_axes))
-    return (
-        all(largest(offset, machine.fixed) < 1 << 30 for offset in offsets)
-        and all(node.dtype is not F64 for node in parts.stage.expressions)
-        and not any(isinstance(node, Element | Pick) and parts.query in node.axes for node in nodes)
-        and parts.product is not None
-    )
+def _is_lean(parts: Attention) -> bool:
+    """Whether the scores take few registers, as when no mask is stored for each of them."""
+    nodes = postorder(parts.node.body, into_bodies=False)
+    looks_up = any(isinstance(x, Element | Pick) and parts.query in x.axes for x in nodes)
+    return parts.product is not None and not looks_up
 
 
 def _parts(parts: Attention, machine: Machine) -> Dim:
@@ -139,8 +133,7 @@ class _Block:
             machine, self.score_tile.threads, {} if count == 1 else {PARTS: count}
         )
         self.b, self.expressions = launch.b, Expressions(launch)
-        resident = launch.target.block_registers // (_LEAN_REGISTERS * launch.threads)
-        self.b.function.resident_blocks = resident if _is_lean(parts, machine) else 1
+        share_registers(launch, parts.stage, _is_lean(parts))
         tiles = ceil_divide(extent(parts.query), config.queries), ceil_divide(extent(parts.column), columns)
         self.grid = (*map(extent, parts.batch), *tiles, PARTS.dim if is_part else 1)
         *at, row, column, self.number = block_indices(launch, self.grid)
@@ -273,7 +266,7 @@ class _Block:
         ]
 
         def score(point: dict[Symbol, Value], exists: Value, value: Value) -> Value:
-            known = {parts.product.node: value} if parts.product else {}
+            known: dict[Expr, Value] = {parts.product.node: value} if parts.product else {}
             return b.select(
                 exists, self.expressions.evaluate(parts.node.body, self.batch | point, known), -math.inf
             )

@@ -128,6 +128,7 @@ def schedule_direct(problem: Problem, machine: Machine, config: DirectConfig) ->
         places = (*places, pieces.part) if parts_last else (pieces.part, *places)
     launch, group = LaunchBuilder(machine, _THREADS, pieces.choices), Group(places)
     b, total = launch.b, launch.index(group.size)
+    b.function.resident_blocks = 1  # loads under way count for more than blocks do, and nothing may spill
     flat = b.block().to(total.dtype) * _THREADS + b.thread().to(total.dtype)
     with b.when(flat < total):
         point, expressions = point_at(launch, group, flat), Expressions(launch, {pieces.stage.target.buffer})

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from assay.gpu.launch import LaunchBuilder, divide, largest
-from assay.gpu.tiles.factors import BYTES_IN_WORD, WIDEST, Problem
+from assay.gpu.launch import LaunchBuilder, are_narrow, divide, largest
+from assay.gpu.tiles.factors import BYTES_IN_WORD, WIDEST, Factor, Group, Problem
 from assay.gpu.tiles.finish import Epilogue
 from assay.gpu.tiles.layouts import with_dense_factors
 from assay.gpu.tiles.parts import PARTS, Cut, count_parts, cut, other_phases, span_of_part
 from assay.gpu.tiles.places import block_indices
 from assay.gpu.tiles.staging import Route, Staging, route, stream
-from assay.gpu.tiles.tile import LONGEST_CHAIN, Subtotals, Sums, Tile
+from assay.gpu.tiles.tile import LONGEST_CHAIN, Subtotals, Sums, Tile, share_registers
 from assay.gpu_target import GpuTarget
 from assay.ir.dtypes import I8
 from assay.ir.size import Dim, ceil_divide, estimate, product
@@ -36,7 +37,9 @@ _WIDE_TILES = (
 )
 _TURNED = (Tile(x.columns, x.rows, x.depth, x.thread_columns, x.thread_rows) for x in _WIDE_TILES)
 TILES = (*_WIDE_TILES, *(tile for tile in _TURNED if tile.rows != tile.columns))
-_MOST_SUM_BYTES = 256  # in a thread
+_SHALLOW = 8  # the depth for 8-byte elements, and wherever more would take too many registers
+# In a thread. The estimate of registers may be a quarter short.
+_MOST_SUM_BYTES, _MOST_REGISTERS, _LEAN_ESTIMATE, _OTHER_REGISTERS = 256, 184, 160, 32
 _CANDIDATES = 5
 _ABREAST = 8  # threads; a warp then reads 128 bytes of one slice and 64 of the other
 
@@ -61,33 +64,45 @@ class TileConfig:
 def tile_configs(problem: Problem, machine: Machine) -> list[TileConfig]:
     """Best first."""
     size, (problem, _) = problem.node.dtype.size, with_dense_factors(problem, machine)
-    tiles = [x for x in TILES if x.thread_rows * x.thread_columns * size <= _MOST_SUM_BYTES]
-    tiles = [replace(tile, depth=8) for tile in tiles] if size > 4 else tiles
-    return [*map(TileConfig, sorted(tiles, key=lambda tile: _cycles(problem, tile, machine))[:_CANDIDATES])]
+    parts, cycles = estimate(_parts(problem, machine), machine.hints), {}
+    for deep in (x for x in TILES if x.thread_rows * x.thread_columns * size <= _MOST_SUM_BYTES):
+        for tile in [deep] * (size == 4) + [replace(deep, depth=_SHALLOW)]:
+            routes = _routes(problem, tile, machine)
+            if (registers := _registers(tile, routes, machine)) <= _MOST_REGISTERS:
+                cycles[tile] = _cycles(problem, tile, routes, parts, registers, machine)
+                break
+    return [*map(TileConfig, sorted(cycles, key=cycles.__getitem__)[:_CANDIDATES])]
 
 
-def _cycles(problem: Problem, tile: Tile, machine: Machine) -> float:
+def _registers(tile: Tile, routes: Sequence[Route], machine: Machine) -> int:
+    """A thread's sums, its factors for two steps, and for each of its slots the words and where they are."""
+    size = routes[0].dtype.size // 4
+    total = (tile.thread_rows * tile.thread_columns + 2 * (tile.thread_rows + tile.thread_columns)) * size
+    for way in routes:
+        indices = sum(1 if are_narrow([dim], machine.fixed) else 3 for dim in way.factor.dims)
+        total += way.slots * (way.words * size + indices)
+    return total + _OTHER_REGISTERS
+
+
+def _cycles(
+    problem: Problem, tile: Tile, routes: Sequence[Route], parts: int, registers: int, machine: Machine
+) -> float:
     """Of the busiest multiprocessor, which is bound by its instructions, its cache, or waits for memory."""
     target, hints, size = machine.target, machine.hints, problem.node.dtype.size
     assert isinstance(target, GpuTarget)
-    parts, routes = estimate(_parts(problem, machine), hints), _routes(problem, tile, machine)
     blocks = estimate(product(_grid(problem, tile)), hints) * parts
     blocks = max(math.ceil(blocks / target.multiprocessors), 1)
-    slices = math.ceil(estimate(problem.depth.size, hints) / parts / (tile.depth * routes[0].pack))
-    sums = tile.thread_rows * tile.thread_columns
-    # Shared memory gives a quarter as many words in a cycle as there are lanes, and half are broadcast.
-    reads = (tile.thread_rows + tile.thread_columns) * size / 4
-    moves = sum(x.width // x.span * (6 + 4 * len(x.factor.limits) + x.words) + 10 for x in routes)
-    instructions = tile.depth * max(sums * size / 4 + reads / 4, 2.5 * reads) + moves
-    cached = (tile.rows + tile.columns) * tile.depth * size / _BYTES_IN_CYCLE
-    registers = sums * size / 4 + 3 * reads + 40
     together = min(target.block_registers // registers, _MOST_THREADS) // tile.threads
-    alone = _LATENCY + instructions
-    # Only another block fills the gap at a barrier.
-    busy = blocks * (
-        max(instructions * tile.threads / _LANES, cached) + _BARRIER / min(blocks, together) ** 2
-    )
-    return (slices + 1) * max(busy, math.ceil(blocks / together) * alone)
+    slices = math.ceil(estimate(problem.depth.size, hints) / parts / (tile.depth * routes[0].pack))
+    products = tile.thread_rows * tile.thread_columns * size / 4
+    # Shared memory gives a quarter as many words in a cycle as there are lanes, and each serves two threads.
+    reads = (tile.thread_rows + tile.thread_columns) * size / 4
+    moves = sum(way.slots * (6 + 4 * len(way.factor.limits) + way.words) + 10 for way in routes)
+    instructions = tile.depth * max(products + reads / 4, 2.5 * reads) + moves
+    cached = (tile.rows + tile.columns) * tile.depth * size / _BYTES_IN_CYCLE
+    idle = _BARRIER / min(blocks, together) ** 2  # only another block fills the gap at a barrier
+    busy = blocks * (max(instructions * tile.threads / _LANES, cached) + idle)
+    return (slices + 1) * max(busy, math.ceil(blocks / together) * (_LATENCY + instructions))
 
 
 def _parts(problem: Problem, machine: Machine) -> Dim:
@@ -104,18 +119,11 @@ def _grid(problem: Problem, tile: Tile) -> tuple[Dim, ...]:
 
 
 def _routes(problem: Problem, tile: Tile, machine: Machine) -> list[Route]:
-    sides = (problem.left, problem.rows, tile.rows), (problem.right, problem.columns, tile.columns)
-    return [
-        route(
-            factor,
-            (side, problem.depth),
-            problem.tile_dtype,
-            (width, tile.depth),
-            tile.threads,
-            machine.hints,
-        )
-        for factor, side, width in sides
-    ]
+    def way(factor: Factor, side: Group, width: int) -> Route:
+        groups, shape = (side, problem.depth), (width, tile.depth)
+        return route(factor, groups, problem.tile_dtype, shape, tile.threads, machine.hints)
+
+    return [way(problem.left, problem.rows, tile.rows), way(problem.right, problem.columns, tile.columns)]
 
 
 def schedule_tiles(problem: Problem, machine: Machine, config: TileConfig) -> list[Phase]:
@@ -128,7 +136,8 @@ def schedule_tiles(problem: Problem, machine: Machine, config: TileConfig) -> li
 def _tiles(problem: Problem, tile: Tile, pieces: Cut, machine: Machine) -> Phase:
     launch = LaunchBuilder(machine, tile.threads, pieces.choices)
     b, dtype, groups = launch.b, problem.node.dtype, (problem.rows, problem.columns)
-    b.function.resident_blocks = 1
+    routes = _routes(problem, tile, machine)
+    share_registers(launch, problem.stage, _registers(tile, routes, machine) <= _LEAN_ESTIMATE)
     grid = (PARTS.dim if pieces.part else 1, *_grid(problem, tile))
     part, *at, row, column = block_indices(launch, grid)
     batch = dict(zip(problem.batch, at, strict=True)) | ({pieces.part: part} if pieces.part else {})
@@ -142,12 +151,12 @@ def _tiles(problem: Problem, tile: Tile, pieces: Cut, machine: Machine) -> Phase
 
     left, right = (
         Staging(launch, way, b.shared_array(way.size), batch, (start, first))
-        for way, start in zip(_routes(problem, tile, machine), corner, strict=True)
+        for way, start in zip(routes, corner, strict=True)
     )
     sums = Sums(launch, tile, dtype, _ABREAST, WIDEST // dtype.size)
     longest = largest(problem.depth.size, launch.bounds)
     if isinstance(pieces.count, int):
-        longest = ceil_divide(ceil_divide(longest, _PART_UNIT), pieces.count) * _PART_UNIT
+        longest = -(-longest // (_PART_UNIT * pieces.count)) * _PART_UNIT
     subtotals = Subtotals(sums, tile, slices) if dtype.is_float and longest > LONGEST_CHAIN else None
     signed_bytes = "" if not problem.is_packed else "left" if problem.left.dtype is I8 else "right"
 

@@ -64,6 +64,11 @@ class Route:
         return self.side_threads * (1 if self.along_depth else self.words)
 
     @property
+    def slots(self) -> int:
+        """How many places along the side a thread has."""
+        return self.width // self.span
+
+    @property
     def pitch(self) -> int:
         """The padding puts the words that a warp stores together into different banks."""
         widest = WIDEST // self.dtype.size

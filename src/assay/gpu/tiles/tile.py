@@ -5,11 +5,26 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from assay.gpu.launch import LaunchBuilder
-from assay.ir.dtypes import I32, I64, U32, DType
+from assay.gpu.launch import LaunchBuilder, are_narrow
+from assay.ir.dtypes import F64, I32, I64, U32, DType
+from assay.kernels.expr import extent
+from assay.kernels.stage import Stage
 from assay.loops.code import Type, Value
 
 LONGEST_CHAIN = 512  # terms that are added one after another, as in a CPU's BLAS
+_LEAN_REGISTERS, _LEAN_READS = 168, 8
+
+
+def share_registers(launch: LaunchBuilder, stage: Stage, is_lean: bool) -> None:
+    """Left alone, ptxas may spill, or take so many registers that too few blocks cover each other's waits.
+
+    A limit is safe where the main loop `is_lean`, all numbers are narrow, and the stage reads few arrays.
+    """
+    dims = (*stage.offsets, *map(extent, stage.all_axes))
+    is_lean = is_lean and are_narrow(dims, launch.bounds) and len(stage.reads) <= _LEAN_READS
+    is_lean = is_lean and all(node.dtype is not F64 for node in stage.expressions)
+    resident = launch.target.block_registers // (_LEAN_REGISTERS * launch.threads)
+    launch.b.function.resident_blocks = resident if is_lean else 1
 
 
 @dataclass(frozen=True)
