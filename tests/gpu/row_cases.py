@@ -51,7 +51,7 @@ def centred_in_place(x, seen):
 def halves_swapped(x):
     """Each thread reads what others wrote, and under another name."""
     joined = np.concatenate([-x[:, 48:] * x.sum(1, keepdims=True), x[:, :48] + 1], 1)
-    return joined, (joined * x).sum(1)
+    return joined, (joined[:, 8:] * x[:, 8:]).sum(1)
 
 
 def reversed_local(x):

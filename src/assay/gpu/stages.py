@@ -20,8 +20,9 @@ def with_workspace(kernel: Kernel, local: Collection[Buffer]) -> list[Stage]:
             room[buffer] = Buffer(buffer.dtype, extent(stage.axes[0]) * step if step else buffer.count)
 
     def leaf(node: Element | Index) -> Expr:
-        is_local = isinstance(node, Element) and node.buffer in room
-        return Element(room[node.buffer], node.offset) if is_local else node
+        if isinstance(node, Element) and node.buffer in room:
+            return Element(room[node.buffer], node.offset)
+        return node
 
     return [stage.with_leaves(leaf) if room else stage for stage in kernel.stages]
 

@@ -44,7 +44,8 @@ class Reads:
 
     @staticmethod
     def of(roots: Sequence[Expr], axes: Collection[Symbol], known: Collection[Expr]) -> Reads:
-        direct, indirect, picks, has_loop, cost = [], [], [], False, 0
+        direct, indirect, picks = list[Element](), list[Element](), list[Pick]()
+        has_loop, cost = False, 0
         seen, pending = set(known), list(reversed(roots))
         while pending:
             if (node := pending.pop()) in seen:

@@ -25,6 +25,7 @@ _MOST_HELD = 32  # elements of a row in each thread
 _MOST_WORDS, _MOST_WORDS_IN_LARGEST = 64, 48
 _MOST_COST = 1024  # of the code for all of a thread's elements
 _MOST_LANES, _MOST_COLUMNS = 8, 4
+_MOST_MERGED = 1024  # states in a block, of which shared memory must hold two sets
 _LEAST_FOR_LANES = 512  # points; fewer are not worth the test of alignment
 _LONGEST_UNCUT, _SHORTEST_PART = 64, 16  # in elements for each thread
 _WRITTEN_OUT = 16  # turns down a column
@@ -209,6 +210,7 @@ class _Chooser:
         self, rows: Sequence[Symbol], length: int, *, alone: bool
     ) -> tuple[Pace, int, dict[Shape, Pace]]:
         room, last = self.room(self.job.passes, along_rows=True), extent(rows[-1]) if rows else 1
+        room = min(room, _MOST_MERGED // self.config.threads)
         if isinstance(last, int) and is_short(last):  # written out, so its points share what they can
             lanes = last if last <= room and not alone else 1
         else:

@@ -29,7 +29,7 @@ class Span(NamedTuple):
 
     start: Value
     stop: Value
-    count: Dim  # of the whole row
+    units: Dim  # of the whole row
     length: Value  # the same for all teams, and at least `stop - start`
     is_whole: bool
 
@@ -93,8 +93,8 @@ class Sweep:
         """The thread's points in the turn in which its first unit is `first`, if that `exists`."""
         pace, size, turn = self.layout.paces[one.shape], self.layout.team, self.turn_units(one)
         sure = 0  # how many copies all members have in every turn
-        if span.is_whole and isinstance(span.count, int):
-            sure = (span.count % turn or turn) // size
+        if span.is_whole and isinstance(span.units, int):
+            sure = (span.units % turn or turn) // size
         exist = [exists] + [
             exists if copy < sure else both(exists, first + copy * size < span.stop)
             for copy in range(1, pace.copies)
@@ -106,7 +106,7 @@ class Sweep:
         span, holds, turn = self.span(one), self.layout.paces[one.shape].holds, self.turn_units(one)
         first = span.start + self.team.member.to(span.stop.dtype)
         if holds or self.has_one_turn(one):
-            is_full = span.is_whole and isinstance(span.count, int) and span.count >= self.layout.team
+            is_full = span.is_whole and isinstance(span.units, int) and span.units >= self.layout.team
             with only_if(both(self.active, self.true if is_full else first < span.stop)):
                 yield self.batch(one, span, first, self.true), holds
             if self.has_one_turn(one):
@@ -142,7 +142,8 @@ class Sweep:
     def prepared(self, batch: Batch, reads: Reads, known: Known) -> list[tuple[Point, dict[Expr, Value]]]:
         """Loads what is not known yet. Gives for each point where to evaluate, and what is known there."""
         code, skipped = self.code, [*known, *self.scalars(reads.direct)]
-        found = {**known, **batch.load(code, [x for x in reads.direct if x not in skipped])}
+        found = dict(known)
+        found.update(batch.load(code, [x for x in reads.direct if x not in skipped]).items())
         points = batch.safe_points() if reads.indirect else batch.points
         at = [(point, {x: values[n] for x, values in found.items()}) for n, point in enumerate(points)]
         for pick in reads.picks:  # as of an embedding: whole units of a row that data chooses

@@ -90,7 +90,8 @@ class Team:
             else [*self._rooms, b.shared_array(self._room_bytes)]
         )
         place = self._digit(self.spacing * self.in_warp, self.threads) * self.spacing + self.column
-        arrays, used = [], 0
+        arrays: list[list[tuple[Value, Value]]] = []
+        used = 0
         for state in states:
             arrays.append([])
             for x in state:

@@ -141,7 +141,8 @@ class _Walk:
         for x in one.reads.direct if holds else ():
             if one.key(x) in self.held:
                 found[x] = [variable.get() for variable in self.held[one.key(x)][1]]
-        return {**found, **batch.load(self.code, [x for x in one.reads.direct if x not in found])}
+        found.update(batch.load(self.code, [x for x in one.reads.direct if x not in found]).items())
+        return found
 
     def reduce(self, one: Pass, node: Reduction, known: Known) -> None:
         sweep, rows = self.sweep, len(self.sweep.rows.points)
