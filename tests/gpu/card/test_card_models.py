@@ -32,6 +32,14 @@ def test_a_cnn_trains_as_in_eager_mode_on_the_cpu(torch):
     torch.testing.assert_close(ours[1].running_var.cpu(), model[1].running_var)
 
 
+def test_ops_whose_extra_results_differ_on_a_card(torch):
+    def layers(x, mean, variance):
+        return torch.nn.functional.logsigmoid(torch.nn.functional.batch_norm(x, mean, variance))
+
+    given = torch.randn(2, 3, 4), torch.randn(3), torch.rand(3) + 1
+    torch.testing.assert_close(compiled(torch, layers)(*(x.cuda() for x in given)).cpu(), layers(*given))
+
+
 def test_dropout_draws_anew_and_its_gradient_has_the_same_mask(torch):
     fast = compiled(torch, lambda x: torch.nn.functional.dropout(x, 0.5) + torch.rand_like(x) * 0)
     x = torch.ones(400).cuda().requires_grad_()

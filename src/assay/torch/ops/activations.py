@@ -115,9 +115,13 @@ def log_sigmoid(x: Any) -> Any:
     return np.minimum(x, 0) - np.log1p(np.exp(-abs(x)))
 
 
-@on_floats(aten.log_sigmoid_forward)
-def _log_sigmoid(x: Any) -> Any:
-    return log_sigmoid(x), np.exp(-abs(x))
+@lowers(aten.log_sigmoid_forward)
+def _log_sigmoid(node: Lowering, x: Any) -> Any:
+    """On a card the second result, a note for the backward op, is empty."""
+    if not x.element.is_float:
+        raise TypeError("it takes floats")
+    x = widened(x)
+    return log_sigmoid(x), np.zeros(0) if node.expected[1].is_cuda else np.exp(-abs(x))
 
 
 @on_floats(aten.log_sigmoid_backward)

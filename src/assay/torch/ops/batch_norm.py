@@ -29,6 +29,8 @@ def _inferring(
     if (y := _folded(node, (*given, mean, variance), eps)) is None:
         factor, shift = affine(*(p.astype(wide.dtype) for p in (*given, mean, variance)), eps=eps)
         y = wide * per_channel(factor, x) + per_channel(shift, x)
+    if node.expected[0].is_cuda:  # there the op passes its statistics on
+        return y, mean, 1 / np.sqrt(variance.astype(wide.dtype) + eps)
     return y, nothing, nothing
 
 
