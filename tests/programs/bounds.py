@@ -104,6 +104,8 @@ def _map(step, evaluate, operands, bounds, result):
     if name in ("erfc", "expit"):  # SciPy rounds x * x before it takes the exponential, and underflows early
         bound = bound + np.minimum(np.nan_to_num(values[0] ** 2), 750) * (name == "erfc") * _ulp(result)
         bound = bound + float(finfo(result.dtype).tiny)
+    if name == "erfc":  # below 1, SciPy subtracts erf from 1
+        bound = bound + (np.abs(values[0]) < 1) * _ulp(np.ones_like(result))
     return bound + np.where((size == 0) & (zeros > 0), 0, ulps * _ulp(result))
 
 
