@@ -114,6 +114,7 @@ FAULTS = [
     (lambda b, p: b.call(helper(id), through=p), "not through a pointer"),
     (lambda b, p: b.break_if(b.thread() < 1), "`break` is outside every loop"),
     (lambda b, p: [b.add_parameter(GLOBAL) for _ in range(512)], "at most 512 parameters, not 513"),
+    (lambda b, p: b.store(p, b.thread(), b.load(p, 7, F32, fixed=True)), "a `fixed` load promises"),
     (out_of_scope, "`neg` uses a `load` that is not defined there"),
     (backwards, "a loop has the step -1"),
 ]

@@ -1,49 +1,60 @@
 // The GPU intrinsics as their vendors describe them, for kernels that were compiled for this CPU.
 // Each thread of a block is a coroutine, which runs until it must wait for others.
+#undef _FORTIFY_SOURCE  // it forbids a jump to another stack; swapcontext would cost a system call each time
+#include <setjmp.h>
 #include <stdint.h>
-#include <stdlib.h>
 #include <ucontext.h>
 
 enum { MOST_THREADS = 1024, STACK_BYTES = 1 << 16, WHOLE_BLOCK = MOST_THREADS / 32 };
 
-static ucontext_t scheduler, contexts[MOST_THREADS];
+static jmp_buf scheduler, places[MOST_THREADS];
 static char stacks[MOST_THREADS][STACK_BYTES], finished[MOST_THREADS];
 static int32_t thread, threads, block, blocks, warp, offered[MOST_THREADS];
-static int arrived[WHOLE_BLOCK + 1], rounds[WHOLE_BLOCK + 1], progress;
+static int arrived[WHOLE_BLOCK + 1], rounds[WHOLE_BLOCK + 1], progress, started;
 static void (*kernel)(int64_t *);
 static int64_t *arguments;
+
+static void pass(jmp_buf from, jmp_buf to) {
+    if (!_setjmp(from)) _longjmp(to, 1);
+}
 
 static void meet(int group, int size) {
     int round = rounds[group];
     progress = 1;
     if (++arrived[group] == size) arrived[group] = 0, rounds[group]++;
-    while (rounds[group] == round) swapcontext(&contexts[thread], &scheduler);
+    while (rounds[group] == round) pass(places[thread], scheduler);
 }
 
-static void run_thread(void) {
-    kernel(arguments);
-    finished[thread] = progress = 1;
+static void serve(void) {
+    for (;;) {
+        pass(places[thread], scheduler);
+        kernel(arguments);
+        finished[thread] = progress = 1;
+    }
+}
+
+static void start_thread(void) {
+    static ucontext_t context;
+    getcontext(&context);
+    context.uc_stack = (stack_t){.ss_sp = stacks[thread = started++], .ss_size = STACK_BYTES};
+    makecontext(&context, serve, 0);
+    if (!_setjmp(scheduler)) setcontext(&context);
 }
 
 // Gives 1 if threads wait for others that never come.
 int launch(void (*entry)(int64_t *), int64_t *words, int block_count, int thread_count, int width) {
     kernel = entry, arguments = words, blocks = block_count, threads = thread_count, warp = width;
+    while (started < threads) start_thread();
     for (int group = 0; group <= WHOLE_BLOCK; group++) arrived[group] = 0;
     for (block = 0; block < blocks; block++) {
-        for (thread = 0; thread < threads; thread++) {
-            getcontext(&contexts[thread]);
-            contexts[thread].uc_stack = (stack_t){.ss_sp = stacks[thread], .ss_size = STACK_BYTES};
-            contexts[thread].uc_link = &scheduler;
-            makecontext(&contexts[thread], run_thread, 0);
-            finished[thread] = 0;
-        }
+        for (thread = 0; thread < threads; thread++) finished[thread] = 0;
         do {
             progress = 0;
             for (thread = 0; thread < threads; thread++)
-                if (!finished[thread]) swapcontext(&scheduler, &contexts[thread]);
+                if (!finished[thread]) pass(scheduler, places[thread]);
         } while (progress);
         for (thread = 0; thread < threads; thread++)
-            if (!finished[thread]) return 1;
+            if (!finished[thread]) return started = 0, 1;
     }
     return 0;
 }
@@ -63,7 +74,8 @@ static uint64_t votes(_Bool flag) {
 }
 
 static int32_t dot(uint32_t a, uint32_t b, uint32_t total, int a_is_signed) {
-    for (int at = 0; at < 32; at += 8) total += (a_is_signed ? (int8_t)(a >> at) : (uint8_t)(a >> at)) * (int8_t)(b >> at);
+    for (int at = 0; at < 32; at += 8)
+        total += (a_is_signed ? (int8_t)(a >> at) : (uint8_t)(a >> at)) * (int8_t)(b >> at);
     return total;
 }
 

@@ -54,6 +54,8 @@ class _Verifier:
         self.defined = set(function.arguments)
         self.callees: dict[Function, None] = {}
         self.loops = 0
+        self.fixed: set[Value] = set()  # pointers through which `fixed` loads read
+        self.written: set[Value] = set()
 
     def fail(self, problem: str) -> NoReturn:
         raise InternalError(f"invalid loop IR in `{self.function.name}` for {self.target.name}: {problem}")
@@ -79,6 +81,9 @@ class _Verifier:
         elif function.threads:
             self.fail("a kernel can't be called")
         self.block(function.body)
+        # A card may serve such a load from a cache that no store reaches, which the simulator would not show.
+        if self.fixed & self.written:
+            self.fail("it writes to memory that a `fixed` load promises will not change")
 
     def block(self, block: Block) -> None:
         for statement in block.statements:
@@ -123,6 +128,10 @@ class _Verifier:
         if not rule(self, v, *(arg.type for arg in v.args)):
             operands = ", ".join(str(arg.type) for arg in v.args) or "no operand"
             self.fail(f"`{v.op}` can't give {v.type if v.lanes else 'nothing'} from {operands}")
+        if v.op in ("store", "atomic_update", "compare_and_swap"):
+            self.written |= _bases(v.args[0])
+        elif v.op == "load" and v.attribute == "fixed":
+            self.fixed |= _bases(v.args[0])
         self.defined.add(v)
 
     def pointer(self, v: Value) -> None:
@@ -195,6 +204,12 @@ class _Verifier:
             self.fail("`break` is outside every loop")
         result = self.function.result
         return types == ((result,) if v.op == "return" and result else ())
+
+
+def _bases(pointer: Value) -> set[Value]:
+    while pointer.op == "offset":
+        pointer = pointer.args[0]
+    return _bases(pointer.args[1]) | _bases(pointer.args[2]) if pointer.op == "select" else {pointer}
 
 
 def _compare(_: _Verifier, v: Value, *types: Type) -> bool:
