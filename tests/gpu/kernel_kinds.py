@@ -82,6 +82,9 @@ MORE_KINDS = {
     "column scan": Case(lambda x: x.cumsum(axis=0), MATRIX),
     "long softmax": Case(nn.softmax, (64, 50_000)),
     "layer norm": Case(nn.layer_norm, (4096, 4096), (4096,), (4096,)),
+    "longest held rows": Case(
+        lambda x, y: x * (x * y).argmax(1)[:, None].astype(x.dtype) / y, *[(128, 8190)] * 2
+    ),
     "angles and powers": Case(lambda x, y: np.sin(x) ** np.tan(y) % y, LONG, LONG),
     "nearest": Case(lambda a, b: ((a[:, None] - b) ** 2).sum(-1).argmin(1), (20_000, 16), (256, 16)),
     "long sort": Case(np.sort, LONG),
