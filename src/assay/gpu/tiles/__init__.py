@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
-from assay.gpu.tiles.attention import AttentionConfig, attention_configs, schedule_attention
+from assay.gpu.tiles.attention import schedule_attention
+from assay.gpu.tiles.attention_shapes import AttentionConfig, attention_configs
 from assay.gpu.tiles.direct import DirectConfig, direct_configs, schedule_direct
 from assay.gpu.tiles.factors import Problem, problem_of, refusal
 from assay.gpu.tiles.product import TileConfig, schedule_tiles, tile_configs

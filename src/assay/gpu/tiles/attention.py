@@ -7,80 +7,39 @@ registers. Their weights go to shared memory, where they are the left factor of 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
 
 from assay.gpu.expressions import Expressions
 from assay.gpu.launch import LaunchBuilder, divide
+from assay.gpu.tiles.attention_shapes import AttentionConfig, block_columns, key_parts, word_size
 from assay.gpu.tiles.factors import WIDEST, Group, factor_of
 from assay.gpu.tiles.finish import Epilogue
 from assay.gpu.tiles.hidden import Hidden, Peaks, peaks_of
-from assay.gpu.tiles.parts import PARTS, count_parts, other_phases, span_of_part
+from assay.gpu.tiles.parts import PARTS, other_phases, span_of_part
 from assay.gpu.tiles.places import block_indices, nearest_point, only_if
 from assay.gpu.tiles.softmax import ABREAST, Softmax
 from assay.gpu.tiles.staging import Route, Staging, route, stream
 from assay.gpu.tiles.tile import Sums, Tile, share_registers
-from assay.gpu_target import GpuTarget
 from assay.ir.dtypes import I32, I64, U32, DType
-from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product, symbols
+from assay.ir.size import Dim, Symbol, ceil_divide, product
 from assay.kernels.attention import Attention, Product, take_apart
-from assay.kernels.expr import Buffer, Element, Expr, Pick, extent, points, postorder
+from assay.kernels.expr import Buffer, Element, Expr, Pick, extent, postorder
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
 from assay.loops.phase import Machine, Phase
 from assay.loops.ranges import Range
 
-_WARPS, _MOST_COLUMNS = 4, 128  # in a block
-_MOST_RESULT_BYTES = 128  # in a thread
 _SLICE_BYTES = 64  # of the depth
-# The keys are cut into parts while there are too few blocks of so many queries to fill a GPU.
-_QUERIES, _WANTED_BLOCKS, _SHORTEST_PART = 32, 512, 192
 
 
-@dataclass(frozen=True)
-class AttentionConfig:
-    queries: int  # in a block
-    keys: int  # that it takes at a time
-    thread_queries: int
-
-    def __str__(self) -> str:
-        own = f"{self.thread_queries} queries in each thread"
-        return f"blocked attention, {self.queries} queries by {self.keys} keys, {own}"
-
-
-def _columns(parts: Attention, machine: Machine) -> int:
-    """Of the values, in a block."""
-    return min(max(1 << (points([parts.column], machine.hints) - 1).bit_length(), ABREAST), _MOST_COLUMNS)
-
-
-def _word_size(parts: Attention) -> int:
-    return max(parts.node.dtype.size, parts.product.node.dtype.size if parts.product else 0)
-
-
-def attention_configs(stage: Stage, machine: Machine) -> list[AttentionConfig]:
-    """Best first."""
-    parts, hints, target = take_apart(stage), machine.hints, machine.target
-    assert isinstance(target, GpuTarget)
-
-    def typical(axis: Symbol) -> float:
-        """Code for any length must also suit a long one."""
-        return points([axis], hints) if symbols(extent(axis)) <= machine.fixed.keys() else math.inf
-
-    keys = 64 if typical(parts.key) > 32 else 32
-    widest = max(_columns(parts, machine), 64) // ABREAST * _word_size(parts)
-    sizes = [size for size in (8, 4, 2, 1) if size * widest <= _MOST_RESULT_BYTES]
-    others = points(parts.batch, hints) * estimate(_parts(parts, machine), hints)
-
-    down = _WARPS * target.warp // ABREAST
-
-    def cycles(size: int) -> float:
-        """Each thread's share of the loads and of the softmax costs about as much as two more queries."""
-        blocks = others * math.ceil(min(typical(parts.query), 1 << 12) / (down * size))
-        return max(math.ceil(blocks / target.multiprocessors), 2) * (size + 2)
-
-    best, *rest = (AttentionConfig(down * size, keys, size) for size in sorted(sizes, key=cycles)[:3])
-    size = min(best.thread_queries, sizes[1])  # so that twice as many queries fit in shared memory
-    other_height = AttentionConfig((16 if down == 8 else 8) * size, keys, size)
-    return [best, *rest, other_height, replace(best, keys=32 if keys == 64 else 64)]
+def schedule_attention(stage: Stage, machine: Machine, config: AttentionConfig) -> list[Phase]:
+    parts = take_apart(stage)
+    peaks, count = peaks_of(parts, machine), key_parts(parts, machine)
+    phases = other_phases(peaks.stages if peaks else (), machine)
+    if count == 1:
+        return [*phases, _Block(parts, machine, config, peaks).whole()]
+    first = _Block(parts, machine, config, peaks, count, is_part=True)
+    states = Buffer(parts.node.dtype, product(first.grid) * len(first.softmax.state) * first.launch.threads)
+    return [*phases, first.part(states), _Block(parts, machine, config, None, count).whole(states)]
 
 
 def _is_lean(parts: Attention) -> bool:
@@ -88,22 +47,6 @@ def _is_lean(parts: Attention) -> bool:
     nodes = postorder(parts.node.body, into_bodies=False)
     looks_up = any(isinstance(x, Element | Pick) and parts.query in x.axes for x in nodes)
     return parts.product is not None and not looks_up
-
-
-def _parts(parts: Attention, machine: Machine) -> Dim:
-    blocks = product((*map(extent, parts.batch), ceil_divide(extent(parts.query), _QUERIES)))
-    return count_parts(extent(parts.key), _SHORTEST_PART, blocks, _WANTED_BLOCKS, machine)
-
-
-def schedule_attention(stage: Stage, machine: Machine, config: AttentionConfig) -> list[Phase]:
-    parts = take_apart(stage)
-    peaks, count = peaks_of(parts, machine), _parts(parts, machine)
-    phases = other_phases(peaks.stages if peaks else (), machine)
-    if count == 1:
-        return [*phases, _Block(parts, machine, config, peaks).whole()]
-    first = _Block(parts, machine, config, peaks, count, is_part=True)
-    states = Buffer(parts.node.dtype, product(first.grid) * len(first.softmax.state) * first.launch.threads)
-    return [*phases, first.part(states), _Block(parts, machine, config, None, count).whole(states)]
 
 
 class _Block:
@@ -120,18 +63,13 @@ class _Block:
         is_part: bool = False,
     ) -> None:
         self.parts, self.config, self.hints, self.dtype = parts, config, machine.hints, parts.node.dtype
-        self.run, depth, columns = (
-            WIDEST // _word_size(parts),
-            _SLICE_BYTES // _word_size(parts),
-            _columns(parts, machine),
-        )
+        self.run, depth = WIDEST // word_size(parts), _SLICE_BYTES // word_size(parts)
+        columns, choices = block_columns(parts, machine), {} if count == 1 else {PARTS: count}
         self.score_tile, self.result_tile = (
             Tile(config.queries, width, depth, config.thread_queries, width // ABREAST)
             for width in (config.keys, columns)
         )
-        self.launch = launch = LaunchBuilder(
-            machine, self.score_tile.threads, {} if count == 1 else {PARTS: count}
-        )
+        self.launch = launch = LaunchBuilder(machine, self.score_tile.threads, choices)
         self.b, self.expressions = launch.b, Expressions(launch)
         share_registers(launch, parts.stage, _is_lean(parts))
         tiles = ceil_divide(extent(parts.query), config.queries), ceil_divide(extent(parts.column), columns)
@@ -146,10 +84,8 @@ class _Block:
         self.hidden = None
         if peaks:
             first = self.corner[0].to(I64)
-            queries = Range(
-                first, self.b.minimum(first + config.queries, launch.size(extent(parts.query))) - 1
-            )
-            self.hidden = Hidden(self.expressions, parts, peaks, self.batch, queries)
+            stop = self.b.minimum(first + config.queries, launch.size(extent(parts.query)))
+            self.hidden = Hidden(self.expressions, parts, peaks, self.batch, Range(first, stop - 1))
 
         self.factors = []
         if found := parts.product:
@@ -160,7 +96,7 @@ class _Block:
         # The weights lie over the slices of the first product, which is done by then.
         size = max(config.keys * self.pitch * self.dtype.size, sum(way.size for way in self.factors))
         self.memory, self.value_memory = map(self.b.shared_array, (size, self.values.size))
-        self.votes = self.b.shared_array(WIDEST * 2)
+        self.votes = self.b.shared_array(launch.threads // launch.target.warp * U32.size)
 
     def group(self, axis: Symbol) -> Group:
         return Group((axis,), self.run)
@@ -181,10 +117,8 @@ class _Block:
             if states:
                 with b.when(softmax.is_repeat.get(), rare=True):
                     self.sweep(start, self.keys)
-                count = self.launch.size(PARTS.dim, dtype=I32)
-                with b.otherwise(), self.launch.loop(0, count) as part:
-                    places = self.places(states, b.block() * count + part)
-                    softmax.merge([b.load(place, 0, self.dtype) for place in places])
+                with b.otherwise():
+                    self.merge(states)
             else:
                 self.sweep(start, self.keys)
             b.break_if(softmax.is_repeat.get())
@@ -202,11 +136,16 @@ class _Block:
             self.b.store(place, 0, variable.get())
         return self.launch.finish(product(self.grid))
 
+    def merge(self, states: Buffer) -> None:
+        b, count = self.b, self.launch.size(PARTS.dim, dtype=I32)
+        with self.launch.loop(0, count) as part:
+            places = self.places(states, b.block() * count + part)
+            self.softmax.merge([b.load(place, 0, self.dtype) for place in places])
+
     def places(self, states: Buffer, block: Value) -> list[Value]:
         b, threads, count = self.b, self.launch.threads, len(self.softmax.state)
-        first = b.offset(
-            self.launch.operand(states), block.to(I64) * (count * threads) + b.thread().to(I64), self.dtype
-        )
+        start = block.to(I64) * (count * threads) + b.thread().to(I64)
+        first = b.offset(self.launch.operand(states), start, self.dtype)
         return [b.offset(first, number * threads, self.dtype) for number in range(count)]
 
     def any_thread(self, flag: Value) -> Value:
@@ -267,9 +206,8 @@ class _Block:
 
         def score(point: dict[Symbol, Value], exists: Value, value: Value) -> Value:
             known: dict[Expr, Value] = {parts.product.node: value} if parts.product else {}
-            return b.select(
-                exists, self.expressions.evaluate(parts.node.body, self.batch | point, known), -math.inf
-            )
+            value = self.expressions.evaluate(parts.node.body, self.batch | point, known)
+            return b.select(exists, value, -math.inf)
 
         return [
             [score(query | point, exists, value) for (point, exists), value in zip(keys, row, strict=True)]
@@ -292,9 +230,8 @@ class _Block:
         right = Staging(self.launch, self.values, self.value_memory, self.batch, (self.corner[1], key))
 
         def use(number: Value, half: Value) -> None:
-            first = b.offset(
-                self.memory, (number * (depth // columns.run * self.pitch) + rows.first).to(I64), self.dtype
-            )
+            start = number * (depth // columns.run * self.pitch) + rows.first
+            first = b.offset(self.memory, start.to(I64), self.dtype)
             lines = (step % columns.run * apart + step // columns.run for step in range(depth))
             left = [b.offset(first, line * self.pitch, self.dtype) for line in lines]
             sums.add_products(left, right.lines(half, sums.columns.first))

@@ -63,15 +63,12 @@ def _lengths(problem: Problem, strip: int, hints: Hints) -> dict[Symbol, int]:
 
     def take(axis: Symbol, most: int) -> None:
         size = extent(axis)
-        lengths[axis] = (
-            max(math.ceil(size / math.ceil(size / most)), 1) if isinstance(size, int) and size else most
-        )
+        lengths[axis] = math.ceil(size / math.ceil(size / most)) if isinstance(size, int) and size else most
 
     if (parts := geometry(problem.stage)) is None:
         own = [axis for axis in (*problem.rows.axes, *problem.columns.axes) if axis != fastest]
-        for axis in sorted(own, key=lambda axis: -points([axis], hints))[
-            : 1 + (fastest in problem.depth.axes)
-        ]:
+        own.sort(key=lambda axis: -points([axis], hints))
+        for axis in own[: 2 if fastest in problem.depth.axes else 1]:
             take(axis, min(strip, _DEPTH_STEPS) if lengths else strip)
         for axis in problem.depth.axes[-1:]:
             take(axis, 1 if axis == fastest else _DEPTH_STEPS)
@@ -200,9 +197,8 @@ class _Thread:
             if key not in loaded:
                 tests = [is_within(launch, launch.index(index, point), size) for index, size in limits]
                 address = b.offset(pointer, launch.size(distance, point), dtype)
-                loaded[key] = convert(
-                    b, load_if(b, tests, address, dtype), factor.dtype, self.problem.node.dtype
-                )
+                value = load_if(b, tests, address, dtype)
+                loaded[key] = convert(b, value, factor.dtype, self.problem.node.dtype)
             return loaded[key]
 
         return [
