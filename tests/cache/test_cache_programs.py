@@ -122,6 +122,8 @@ CHANGES = {
     "toolchain.libc": lambda _: "another",
     "threads": lambda count: count + 1,
     "terms": lambda _: Terms(limits=Limits(1.0, 1.0, 1)),
+    "device": lambda _: "gpu-sim:sm_80:0",
+    "model": lambda _: "another card",
     "choose": lambda _: min,
 }
 

@@ -59,13 +59,13 @@ def scaling(function, factor):
 
 def plant_kernels(monkeypatch, *functions):
     """Makes the generated code of these functions give 0 where the first operand is `RARE`."""
-    right = nest.apply
+    right = nest.compute
 
-    def wrong(b, name, dtype, *operands):
-        result = right(b, name, dtype, *operands)
+    def wrong(b, node, operands):
+        result, name = right(b, node, operands), getattr(node.op, "function", None)
         return b.select(operands[0].eq(RARE), 0.0, result) if name in functions else result
 
-    monkeypatch.setattr(nest, "apply", wrong)
+    monkeypatch.setattr(nest, "compute", wrong)
 
 
 def faults_of(function, *args):
