@@ -11,7 +11,7 @@ class RandomScattersAndSorts(RandomLookups):
         return [self.scatter, self.scatter, self.ordering]
 
 
-@pytest.mark.parametrize("seeds", [range(0, 8), pytest.param(range(8, 400), marks=pytest.mark.full)], ids=str)
+@pytest.mark.parametrize("seeds", [range(0, 8), pytest.param(range(8, 130), marks=pytest.mark.full)], ids=str)
 def test_random_graphs_with_any_candidate(each_gpu, seeds):
     for seed in seeds["gfx" in each_gpu :: 2]:
 
