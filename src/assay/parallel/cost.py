@@ -140,9 +140,15 @@ def bucket_share(size: Table, members: int) -> Table:
 
 
 def _suits_winograd(node: Node) -> bool:
-    op, (*taps, channels, outputs) = node.op, _shape(node.inputs[1].type, (None,), (1,))
-    is_plain = isinstance(op, Conv) and taps == [3, 3] and {*op.strides, *op.dilations, op.groups} == {1}
-    return is_plain and min(channels, outputs) >= _WINOGRAD_CHANNELS
+    """A convolution with 3x3 filters, or the gradient of such filters."""
+    op = node.op
+    if not isinstance(op, Conv) or {*op.strides, *op.dilations, op.groups} != {1}:
+        return False
+    *taps, channels, outputs = _shape(node.inputs[1].type, (None,), (1,))
+    inputs, *places, _ = _shape(node.output.type, (None,), (1,))
+    if taps == [3, 3]:
+        return min(channels, outputs) >= _WINOGRAD_CHANNELS
+    return places == [3, 3] and min(inputs, outputs) >= _WINOGRAD_CHANNELS
 
 
 def _instructions(node: Node) -> float:

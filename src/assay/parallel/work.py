@@ -9,8 +9,9 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from assay.ir.graph import Graph, Node, Value
+from assay.ir.size import Shape
 from assay.kernels.expr import op_cost
-from assay.ops import Attend, Conv, Matmul, Reduce, View
+from assay.ops import Attend, Conv, Gather, Matmul, Reduce, View
 from assay.passes.choose_stored import LEAVES, POINTWISE
 
 PRODUCTS = (Matmul, Conv, Attend)
@@ -37,6 +38,7 @@ class Fusion:
         self._kernels: dict[Value, set[int]] = defaultdict(set)  # that use it element by element
         self._strided: set[Value] = set()  # read from memory, through any views
         self._maps: set[int] = set()  # the kernels that could still become a product's epilogue
+        self._rows: dict[tuple[Shape, tuple[int, ...]], int] = {}  # the kernel that reduces such rows
         self._prices = self._price(graph)
         kernels = [self._visit(node, k) for k, node in reversed(list(enumerate(graph.nodes)))][::-1]
         seen: set[tuple[Value, int]] = set()
@@ -70,7 +72,7 @@ class Fusion:
     def _visit(self, node: Node, position: int) -> set[int]:
         op, own = node.op, {position}
         is_view, is_pointwise = isinstance(op, View), isinstance(op, POINTWISE)
-        if is_view or is_pointwise or isinstance(op, (*LEAVES, *PRODUCTS)):
+        if is_view or is_pointwise or isinstance(op, (*LEAVES, *PRODUCTS, Gather)):
             value = node.output
             users = self._kernels.pop(value, set())
             if value in self.stored or (value in self._strided and not is_view):
@@ -78,6 +80,8 @@ class Fusion:
             elif is_pointwise:
                 is_cheap = self._prices[value] <= _WORTH_STORING and len(users) <= _MOST_COPIES
                 is_fused = len(users) == 1 or is_cheap
+            elif isinstance(op, Gather):
+                is_fused = len(users) == 1
             elif isinstance(op, PRODUCTS):
                 is_fused = len(users) == 1 and users <= self._maps
                 self._maps -= users if is_fused else set()
@@ -95,9 +99,13 @@ class Fusion:
         else:
             self.stored.update(node.outputs)
             last = position
+            if isinstance(op, Reduce):  # those of the same rows take turns in one kernel
+                own = {self._rows.setdefault((node.inputs[0].shape, op.axes), position)}
+        if isinstance(op, PRODUCTS) or op.regions:
+            self._rows.clear()
         for x in node.inputs:
             self.last_use[x] = max(self.last_use.get(x, 0), last)
-            if isinstance(op, PRODUCTS) or op.regions:
+            if isinstance(op, PRODUCTS) or op.regions or (isinstance(op, Gather) and x is node.inputs[0]):
                 self._strided.add(x)
             else:
                 self._kernels[x] |= own
