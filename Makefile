@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-TABLES := scatter sorting scans convolutions convolution_gradients attention layers tuned native_hit models model_starts torch_models torch_training keras_training
+TABLES := scatter sorting scans convolutions convolution_gradients attention layers tuned native_hit models model_starts torch_models torch_training keras_training parallel_training predicted_steps parallel_gains
 
 # ARGS goes to pytest or to the benchmarks, as in: make bench ARGS="softmax mlp --quick"
 .PHONY: demo test test-full lint bench bench-compile

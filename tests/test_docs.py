@@ -26,6 +26,7 @@ NATIVE = pytest.param(
         "docs/nn.md",
         "docs/torch.md",
         "docs/keras.md",
+        "docs/parallel.md",
         NATIVE,
     ],
 )

@@ -83,8 +83,8 @@ def sequences(folder):
     return model.fit(*data_for(model, 11), 8, epochs=2, verbose=0).history, model.get_weights()
 
 
-def wide():
-    model = keras.Sequential([keras.Input((64,)), layers.Dense(301, "tanh"), layers.Dense(40)])
+def wide(units=301):
+    model = keras.Sequential([keras.Input((64,)), layers.Dense(units, "tanh"), layers.Dense(40)])
     model.compile(keras.optimizers.SGD(0.1, momentum=0.9), "mse")
     return model
 
@@ -135,10 +135,7 @@ def unseeded(folder):
 
 
 def fails(folder, how):
-    model = wide()
-    if how == "other_model" and RANK:
-        model = keras.Sequential([keras.Input((64,)), layers.Dense(40)])
-        model.compile("sgd", "mse")
+    model = wide(300 if how == "other_model" and RANK else 301)
 
     class Failing(layers.Activation):
         def save_own_variables(self, store):

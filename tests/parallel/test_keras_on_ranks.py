@@ -56,7 +56,7 @@ def test_a_checkpoint_loads_with_another_number_of_ranks(tmp_path):
     [
         full("killed", "signal 9"),
         full("exception", "rank 1 of 2 ends the job: KeyError: 'a mistake in a callback'"),
-        full("other_model", "the ranks differ as each plans"),
+        full("other_model", "rank 0 has sequential/dense/kernel of type f32[64, 301], where rank 1"),
     ],
 )
 def test_a_failure_ends_the_job_and_leaves_the_checkpoint_whole(how, cause, tmp_path):
