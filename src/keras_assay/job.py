@@ -83,7 +83,7 @@ def first_alone(text: str, action: Callable[[], T]) -> T:
     if _first_alone:
         return action()
     if world().rank:
-        while type(answer := world().from_first(text, action)) is _Request:
+        while isinstance(answer := world().from_first(text, action), _Request):
             joined(_split[answer.number])
         return answer
     _first_alone.append(text)

@@ -75,7 +75,7 @@ def _walk(model: Any) -> Iterator[tuple[Any, Any, list[Any]]]:
         seen.add(id(owner))
         if isinstance(owner, _PARTS):
             holder = vars(owner)
-            keys = [name for name in holder if name not in _BOOK_KEEPING]
+            keys: list[Any] = [name for name in holder if name not in _BOOK_KEEPING]
         elif isinstance(owner, list | tuple | dict) and len(owner) <= _LONGEST:
             keys = list(owner if isinstance(owner, dict) else range(len(owner)))
         else:

@@ -135,7 +135,7 @@ class Op:
         return self.name
 
     def attributes(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _field_names(self.__class__)}
+        return {name: getattr(self, name) for name in _field_names(type(self))}  # type: ignore[arg-type]
 
     def sizes(self) -> Iterator[Size]:
         """The symbolic sizes among the attributes."""

@@ -72,7 +72,7 @@ def group(mesh: Mesh, rank: int, dimension: int) -> list[int]:
 
 def bounds(shape: Shape, layout: Layout, mesh: Mesh, rank: int) -> tuple[slice, ...]:
     """The part of an array that a rank has, as a NumPy key. No rank has more than rank 0."""
-    found = [slice(0, length) for length in shape]
+    found: list[slice] = [slice(0, length) for length in shape]
     for place, parts, position in zip(layout, mesh, coordinates(mesh, rank), strict=True):
         if isinstance(place, Split):
             run = found[place.axis]

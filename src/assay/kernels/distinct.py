@@ -73,7 +73,7 @@ def _families(steps: Sequence[Step]) -> dict[Kernel, tuple[_Abstract, int]]:
     for kernel in (kernel for kernels in maps.values() if _varies(kernels) for kernel in kernels):
         general = abstract(kernel, {stage.axes[0]: _LENGTH.dim for stage in kernel.stages})
         alike[general[0].text][kernel] = general
-    found = {}
+    found: dict[Kernel, tuple[_Abstract, int]] = {}
     for family in filter(_varies, alike.values()):
         longest = max(map(_length, family))
         found |= {kernel: (general, longest) for kernel, general in family.items()}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from typing import cast
 
 from assay.ir.graph import Graph, GraphBuilder, Node, Value, count_uses, rewrite
 from assay.ir.regions import all_nodes, copy_nodes, inline
@@ -36,7 +37,7 @@ _MOST_GROWTH = 4
 
 def move_out_of_loops(graph: Graph) -> Graph:
     def rule(builder: GraphBuilder, node: Node, inputs: list[Value]) -> Sequence[Value] | None:
-        return _Mover(builder, node.op, inputs).results() if _may_gain(node) else None
+        return _Mover(builder, cast(Loop, node.op), inputs).results() if _may_gain(node) else None
 
     return rewrite(graph, rule) if any(map(_may_gain, graph.nodes)) else graph
 
@@ -76,9 +77,9 @@ class _Mover:
         # A sum over an axis is worth moving only if its operand is stacked anyway.
         for has_products in (True, False):
             for number, chain in list(sums.items()):
-                terms = [_without_turns(term).node for term in chain[1]]
-                if any(node and _is_product(node) for node in terms) == has_products and not self.keep(
-                    (x for node in terms if node for x in node.inputs), is_free=not has_products
+                makers = [_without_turns(term).node for term in chain[1]]
+                if any(node and _is_product(node) for node in makers) == has_products and not self.keep(
+                    (x for node in makers if node for x in node.inputs), is_free=not has_products
                 ):
                     del sums[number]
 

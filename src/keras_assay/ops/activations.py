@@ -53,7 +53,7 @@ def _soft_shrink(x: Any, threshold: Any = 0.5) -> Any:
     return np.where(x > threshold, x - threshold, np.where(x < -threshold, x + threshold, 0))
 
 
-_FORMULAS: dict[str, Callable[..., Any]] = {
+_FORMULAS: dict[str, Any] = {
     "celu": _celu,
     "elu": _elu,
     "hard_shrink": lambda x, threshold=0.5: np.where(abs(x) > threshold, x, 0),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from keras.src import tree
 
@@ -185,7 +185,7 @@ def associative_scan(f: Function, elems: Any, reverse: bool = False, axis: int =
         return total, each(operator.itemgetter((0, ...)), total)
 
     if is_plain_python():  # few calls of `f` matter more here than little work
-        for gap in (1 << level for level in range(max(operator.index(count) - 1, 0).bit_length())):
+        for gap in (1 << level for level in range(max(cast(int, count) - 1, 0).bit_length())):
             xs = joined(part(xs, None, gap), combined(part(xs, None, -gap), part(xs, gap, None)))
     elif tree.flatten(xs)[0].shape[0] > 1:
         xs = joined(part(xs, None, 1), scan(step, part(xs, None, 1), part(xs, 1, None))[1])

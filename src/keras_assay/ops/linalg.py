@@ -122,7 +122,8 @@ def qr(x: Any, mode: str = "reduced") -> Any:
         return q, np.concatenate([r, q.mT.conj() @ x[..., rows:]], -1)
     if mode == "reduced" or rows == columns:
         return lapack.tall_qr(x)
-    return on_host("numpy.linalg.qr", lambda x: numpy.linalg.qr(x, mode), [x], (*stack, rows, rows), x.shape)
+    shapes = (*stack, rows, rows), x.shape
+    return on_host("numpy.linalg.qr", lambda x: numpy.linalg.qr(x, "complete"), [x], *shapes)
 
 
 @provides(LINALG)

@@ -166,7 +166,7 @@ class Trainer(ModelSteps):
         callbacks = self._callbacks(callbacks, verbose, batches)
         self.stop_predicting = False
         callbacks.on_predict_begin()
-        results = []
+        results: list[Any] = []
         for first, last, group in batches:
             callbacks.on_predict_batch_begin(first)
             if not results:

@@ -130,7 +130,7 @@ def _added_to_gradient(
     x = _largest(size, g.shape[1:3], x, before, size + TAPS - 1)
     for axis in (1, 2):
         g = np.add.reduceat(g, np.arange(0, g.shape[axis], size), axis)
-    terms, tiles = np.tensordot(x, g, [(0, 1, 2)] * 2), g[..., 0].size
+    terms, tiles = np.tensordot(x, g, ((0, 1, 2), (0, 1, 2))), g[..., 0].size
     error = _ROUNDINGS[size] * (roundoff * terms + tiles * (size + TAPS - 1) ** 2 * tiny)
     return np.broadcast_to(error[:, None, None], sums.shape)
 

@@ -143,7 +143,7 @@ class _Side:
         """The register tile also multiplies channels that don't exist."""
         scope, b, terms = self.block.scope, self.block.scope.b, self.plan.terms
         is_short = scope.size(self.block.sizes[self.channel]) < self.pitch
-        ends = self.pitch, b.select(is_short, self.plan.side**2 * self.point_step, 0)
+        ends = b.index(self.pitch), b.select(is_short, self.plan.side**2 * self.point_step, 0)
         for buffer, end in zip((self.zeros, self.tiles), ends, strict=True):
             with b.loop(0, end, terms.lanes) as at:
                 b.store(scope.pointer(buffer), at, b.constant(0, terms.dtype, terms.lanes))
