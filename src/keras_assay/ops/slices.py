@@ -79,11 +79,11 @@ def _window(name: str, x: Any, start_indices: Any, shape: Any) -> Any:
             raise error(ValueError, f"{name}: the size for axis {axis} is {size}, which is below -1")
         if is_traced(start) and (given := run_time_integer(start)) is not None:
             trace, length, count = active(), x.dims[axis], 0 if size == -1 else as_dim(size)
-            found = wrapped(given, length)
-            is_below = trace.apply("less_equal", found, size_as_value(length - count))
-            fits = trace.apply("bitwise_and", trace.apply("greater_equal", found, 0), is_below)
+            begin = wrapped(given, length)
+            is_below = trace.apply("less_equal", begin, size_as_value(length - count))
+            fits = trace.apply("bitwise_and", trace.apply("greater_equal", begin, 0), is_below)
             require(fits, (IndexError, message, count, given, length))
-            place = found_size(found, 0)
+            place = found_size(begin, 0)
             x = sliced(x, {axis: (place, length - place if size == -1 else count, 1)})
             continue
         first = start if is_traced(start) else operator.index(start)
