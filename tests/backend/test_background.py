@@ -1,5 +1,6 @@
 """The thread in which LLVM works while Python goes on."""
 
+import sys
 import threading
 
 import pytest
@@ -37,3 +38,12 @@ def test_jobs_are_done_in_place_at_the_limit_of_threads(monkeypatch):
     monkeypatch.setattr(threading.Thread, "start", refuse)
     with Background(is_worthwhile=True) as background:
         assert background.begin(threading.current_thread)() is threading.current_thread()
+
+
+def test_the_switch_interval_comes_back_when_builds_overlap():
+    usual = sys.getswitchinterval()
+    first, second = (Background(is_worthwhile=True).__enter__() for _ in range(2))
+    assert sys.getswitchinterval() < usual
+    first.__exit__()
+    second.__exit__()
+    assert sys.getswitchinterval() == usual

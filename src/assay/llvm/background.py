@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Self, TypeVar
 
 _Result = TypeVar("_Result")
+# A module takes dozens of calls into LLVM, and after each the thread would wait 5 ms for the GIL.
+_SWITCH_SECONDS = 1e-4
 
 
 class Background:
@@ -18,6 +21,7 @@ class Background:
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
         self._is_worthwhile, self._is_closed = is_worthwhile, False
+        self._usual_switch: float | None = None
 
     def __enter__(self) -> Self:
         if self._is_worthwhile:
@@ -25,12 +29,17 @@ class Background:
                 # A daemon, in case Ctrl-C comes between here and the `with` block.
                 (thread := threading.Thread(target=self._serve, name="assay-llvm", daemon=True)).start()
                 self._thread = thread
+                if (usual := sys.getswitchinterval()) > 2 * _SWITCH_SECONDS:  # else another build has set it
+                    self._usual_switch = usual
+                    sys.setswitchinterval(_SWITCH_SECONDS)
         return self
 
     def __exit__(self, *_: object) -> None:
         """Drops the jobs that have not begun."""
         self._is_closed = True
         self._jobs.put(None)
+        if self._usual_switch:
+            sys.setswitchinterval(self._usual_switch + 5e-7)  # it is cut to whole microseconds
         if self._thread:
             self._thread.join()
 
