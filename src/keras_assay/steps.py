@@ -14,7 +14,7 @@ from assay.errors import InternalError, Location, is_meant, warn
 from assay.ir.graph import Array
 from assay.locks import ProcessLock
 from assay.parallel.world import world
-from assay.runtime.footprint import old_objects_set_aside
+from assay.runtime.footprint import old_objects_set_aside, reuse_freed_memory
 from assay.tracing.arrays import Untraceable, current_trace
 from assay.tracing.jitted import name_of
 from assay.tracing.limits import VARIANT_LIMIT
@@ -159,6 +159,7 @@ class Step:
         return varying
 
     def _compile(self, recording: Recording, structure: optree.PyTreeSpec) -> Program | SplitProgram:
+        reuse_freed_memory()
         try:
             if not job.is_parallel():
                 return Program(self.name, recording, structure)

@@ -16,6 +16,7 @@ _UNCHANGED_LLVM = re.compile(
     re.MULTILINE,
 )
 _YOUNG_OBJECTS = 50_000  # between collections, since most of what a build makes lives until it ends
+_LARGEST_REUSED_BYTES = 31 << 20  # glibc learns from no block above 32 MiB
 
 
 @contextmanager
@@ -32,6 +33,14 @@ def old_objects_set_aside() -> Iterator[None]:
         if is_ours:
             gc.set_threshold(young, *older)
             gc.unfreeze()
+
+
+def reuse_freed_memory() -> None:
+    """Spares the checks a page fault for each page of each temporary array.
+
+    glibc hands freed memory back to the system, until it has seen a block so large come and go.
+    """
+    bytes(_LARGEST_REUSED_BYTES)
 
 
 def shrink(*, collect: bool) -> None:
