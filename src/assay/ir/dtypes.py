@@ -17,19 +17,19 @@ class DType:
     kind: str  # as in NumPy: b, i, u, f or c
     size: int  # bytes in memory
 
-    @property
+    @functools.cached_property
     def bits(self) -> int:
         return 8 * self.size
 
-    @property
+    @functools.cached_property
     def is_float(self) -> bool:
         return self.kind == "f"
 
-    @property
+    @functools.cached_property
     def is_integer(self) -> bool:
         return self.kind in "iu"
 
-    @property
+    @functools.cached_property
     def is_half(self) -> bool:
         return self.kind == "f" and self.size == 2
 

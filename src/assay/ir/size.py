@@ -57,7 +57,7 @@ Monomial: TypeAlias = tuple[Atom, ...]
 class Size:
     """A polynomial that is not constant. Make one with `symbol` and arithmetic."""
 
-    __slots__ = ("_hash", "has_quotient", "slopes", "symbols", "terms")
+    __slots__ = ("_hash", "has_quotient", "ordered", "slopes", "symbols", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
@@ -73,6 +73,7 @@ class Size:
                     self.has_quotient = True
         self.symbols = frozenset(found)
         self.slopes: dict[str, Dim | None] = {}  # what `coefficient` has found, by the symbol's name
+        self.ordered: tuple[tuple[Monomial, int], ...] = ()  # what `ordered_terms` has found
 
     def __hash__(self) -> int:
         return self._hash
@@ -173,9 +174,13 @@ def terms(dim: Dim) -> dict[Monomial, int]:
     return dim.terms if isinstance(dim, Size) else {(): dim} if dim else {}
 
 
-def ordered_terms(dim: Dim) -> list[tuple[Monomial, int]]:
+def ordered_terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
     """The terms in an order that is the same in every process, the constant last."""
-    return sorted(terms(dim).items(), key=lambda term: (-len(term[0]), repr(term[0])))
+    if not isinstance(dim, Size) or len(dim.terms) == 1:
+        return tuple(terms(dim).items())
+    if not dim.ordered:
+        dim.ordered = tuple(sorted(dim.terms.items(), key=lambda term: (-len(term[0]), repr(term[0]))))
+    return dim.ordered
 
 
 def from_terms(all_terms: dict[Monomial, int]) -> Dim:

@@ -19,6 +19,7 @@ from assay.ir.graph import Array
 from assay.loops.code import ADDRESS, POINTER, Block, Function, If, Loop, Operand, Repeat, Type, Value
 from assay.target import Target
 
+_INDEX = Type(I64)
 _FOLDS: dict[str, Any] = {
     "add": lambda a, b: a + b,
     "sub": lambda a, b: a - b,
@@ -106,6 +107,8 @@ class Builder:
 
     def constant(self, number: float, dtype: DType = I64, lanes: int = 1) -> Value:
         """Floats round to the dtype and integers wrap."""
+        if dtype is I64 and lanes == 1 and (index := ("constant", _INDEX, number)) in self._known:
+            return self._known[index]
         number = _fitted(number, dtype)
         key = struct.pack("d", number) if dtype.is_float else number
         return self._literal("constant", Type(dtype, lanes), number, key)
@@ -138,13 +141,16 @@ class Builder:
         raise InternalError(f"{self.function.name}: expected {type}, got {value.type} from `{value.op}`")
 
     def _unify(self, *operands: Operand, lanes: int = 1) -> list[Value]:
-        values = [operand for operand in operands if isinstance(operand, Value)]
-        type = max(values, key=lambda value: value.lanes).type if values else Type(I64)
+        widest = None
+        for operand in operands:
+            if isinstance(operand, Value) and (widest is None or operand.type.lanes > widest.lanes):
+                widest = operand.type
+        type = widest or _INDEX
         type = type._replace(lanes=lanes) if lanes > type.lanes else type
         return [self.coerce(operand, type) for operand in operands]
 
     def index(self, value: Operand) -> Value:
-        return self.coerce(value, Type(I64))
+        return self.coerce(value, _INDEX)
 
     # Arithmetic
 
