@@ -92,6 +92,7 @@ def contract(a: Array, b: Array, dtype: DType, whole_numbers: bool, is_padded: b
             exact = np.float32 if largest < 2**24 else np.float64
             return Bounded(_matmul(a.astype(exact), b.astype(exact)).astype(np.int64).astype(dtype.numpy))
         return Bounded(_matmul(a, b))
+    a, b = _dense(a), _dense(b)
     whole = whole_numbers and bool(is_whole(a).all() and is_whole(b).all())
     largest_term = (
         math.prod(float(max(x.max(initial=0), -x.min(initial=0))) for x in (a, b)) if whole else math.inf
@@ -110,6 +111,11 @@ def contract(a: Array, b: Array, dtype: DType, whole_numbers: bool, is_padded: b
     magnitude = _matmul(np.abs(a), np.abs(b))
     chain = len(a) if dtype.size == 8 else min(len(a), 512)  # in float64 the reference rounds too
     return bounded_sum(np.asarray(total).astype(dtype.numpy), dtype, magnitude, len(a), chain, whole, doubt)
+
+
+def _dense(x: Array) -> Array:
+    """NumPy takes several times as long for each pass over short rows that lie far apart."""
+    return x if x.flags.forc else x.copy("K")
 
 
 def contract_inexact(a: Array, error: Array, b: Array, dtype: DType) -> Bounded:

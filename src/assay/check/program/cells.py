@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias, cast
 
 import numpy as np
@@ -77,10 +77,10 @@ class Cell:
     slack: int = 0  # how far compiled code may differ: see `noise.slack_of`
     depth_cost: float = 0.0  # of one element, along its dearest chain of inputs
     layers: int = 0  # the most matmuls and convolutions on one chain of inputs
+    box: Box = field(init=False)  # all of it
 
-    @property
-    def box(self) -> Box:
-        return tuple((0, length) for length in self.shape)
+    def __post_init__(self) -> None:
+        self.box = tuple([(0, length) for length in self.shape])
 
 
 Request: TypeAlias = tuple[Cell, Box]
@@ -129,6 +129,8 @@ def halves(box: Box, axis: int) -> tuple[Box, Box]:
 def work_of(cell: Cell, box: Box, needed: list[Box | None]) -> float:
     """Roughly the nanoseconds that NumPy takes. Budgets count these, so no verdict depends on a clock."""
     op = cell.op
+    if isinstance(op, Elementwise):
+        return _map_work(cell, box, FUNCTIONS[op.function].cost)
     if isinstance(op, View | Pick):
         return 0.0
     if isinstance(op, Bundle | Unfollowed):
@@ -152,13 +154,20 @@ def work_of(cell: Cell, box: Box, needed: list[Box | None]) -> float:
         return read / 2 + conv_work(extents(needed[1] or ()), extents(box), product_work)
     if isinstance(op, Reduce | Scan):
         return 2.0 * read + 20 * volume(box) * isinstance(op, Reduce)  # NumPy is slow on short rows
-    cost = FUNCTIONS[op.function].cost if isinstance(op, Elementwise) else 1
+    return _map_work(cell, box, 1)
+
+
+def _map_work(cell: Cell, box: Box, cost: int) -> float:
     return volume(box) * (1 + cost * cell.dtype.size / 32) * (5 if cell.dtype.is_half else 1)
 
 
 def sources(cell: Cell, box: Box) -> list[Box | None]:
     """For each input, the box that `box` of the cell depends on, if any. `box` is not empty."""
     op = cell.op
+    if isinstance(op, Elementwise):
+        return [box if source.shape else () for source in cell.inputs]
+    if isinstance(op, Reshape | Transpose | Broadcast) and box == cell.box:
+        return [cell.inputs[0].box]
     shapes = [source.shape for source in cell.inputs]
     if isinstance(op, View):
         return [_view_source(op, box, shapes[0])]

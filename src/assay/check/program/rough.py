@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ class RoughRun:
         if slack_of(op, source, made) != ROUNDED:
             return (result,)
         x, is_real = computable(result), result.dtype.kind != "c"
-        scale: Array | float
+        scale: Array | float | Callable[[Array], Array]
         if is_real and isinstance(op, Matmul | Conv):
             a, b = inputs
             scale = _contraction_scale(op, a, b, x)
@@ -58,33 +58,41 @@ class RoughRun:
             narrows = isinstance(op, Convert) and result.itemsize == 2
             if self._loudness == 1 and not is_elementary and not narrows:
                 return (result,)
-            # Counts, positions and masks are whole and exact. The lowest float is whole too.
-            scale = np.abs(x)
-            scale *= 2 if is_elementary else 1
-            if not (is_inexact_number := (x != np.rint(x)) & (x == x)).all():
-                scale = np.where(is_inexact_number, scale, 0)
+            scale = functools.partial(_own_scale, units=2 if is_elementary else 1)
         else:
             self.is_telling = False
             return (result,)
         return (self._shaken(x, scale, result.dtype, number),)
 
     def _shaken(self, x: Array, scale: Any, dtype: np.dtype[Any], number: int) -> Array:
+        """`scale` is given for each element, or by a function of some elements."""
         limits, loudness = precision(dtype), self._loudness
-        if not np.max(scale) < limits.largest / 16:  # whether a partial sum overflows depends on the order
-            self.is_telling = False
-            scale = np.where(scale < limits.largest / 16, scale, 0)
-        if np.min(scale) < limits.least_normal:  # below it, errors no longer shrink
-            scale = np.where(scale > 0, np.maximum(scale, limits.least_normal), 0)
         if dtype.itemsize == 2:
             loudness = max(min(loudness, _LOUDEST_HALF), -_LOUDEST_HALF)
         start = hash((self._seed, number)) % _PERIOD
         noise = _table()[start : start + _PERIOD]
-        flat, scales = (np.broadcast_to(each, x.shape).reshape(-1) for each in (x, scale))
+        flat, scales = x.reshape(-1), None if callable(scale) else np.broadcast_to(scale, x.shape).reshape(-1)
         shaken = np.empty(x.size, dtype)
         for first in range(0, x.size, _PERIOD):  # a period stays in cache
             part = slice(first, first + _PERIOD)
-            shaken[part] = flat[part] + noise[: x.size - first] * (scales[part] * (loudness * limits.unit))
+            size = scale(flat[part]) if scales is None else scales[part]
+            if not size.max() < limits.largest / 16:  # whether a partial sum overflows depends on the order
+                self.is_telling = False
+                size = np.where(size < limits.largest / 16, size, 0)
+            if (is_tiny := (size < limits.least_normal) & (size > 0)).any():  # errors no longer shrink there
+                size = np.where(is_tiny, limits.least_normal, size)
+            shaken[part] = flat[part] + noise[: x.size - first] * (size * (loudness * limits.unit))
         return shaken.reshape(x.shape)
+
+
+def _own_scale(x: Array, units: int) -> Array:
+    """Counts, positions and masks are whole and exact. The lowest float is whole too."""
+    scale: Array = np.abs(x)
+    if not scale.max() < np.inf:
+        scale[~np.isfinite(x)] = 0
+    scale *= x != np.rint(x)  # `where` is slow on a mask that has no pattern
+    scale *= units
+    return scale
 
 
 @functools.cache
@@ -122,5 +130,7 @@ def _contraction_scale(op: Matmul | Conv, a: Array, b: Array, result: Array) -> 
 
 
 def _norms(subscripts: str, x: Array) -> Array:
-    """In float64, where the squares stay in range."""
-    return np.asarray(np.sqrt(np.einsum(subscripts, x, x, dtype=np.float64)), x.dtype)
+    squares, limits = np.einsum(subscripts, x, x), precision(x.dtype)
+    if not ((squares > limits.least_normal / limits.unit) & (squares < np.inf)).all():
+        squares = np.einsum(subscripts, x, x, dtype=np.float64)  # slower, but they stay in range
+    return np.asarray(np.sqrt(squares), x.dtype)
