@@ -114,3 +114,17 @@ def test_a_bad_thread_count_is_named(monkeypatch, setting):
     monkeypatch.setenv("ASSAY_NUM_THREADS", setting)
     with pytest.raises(ValueError, match=f"ASSAY_NUM_THREADS must be .* not '{setting}'"):
         thread_count()
+
+
+def test_workers_sleep_soon_after_however_much_work():
+    script = """
+        import time
+        for _ in range(300):
+            compiled(x)
+        time.sleep(0.005)
+        began = time.process_time()
+        time.sleep(0.2)
+        print(time.process_time() - began)
+    """
+    (seconds,) = run(script, ASSAY_NUM_THREADS="2", ASSAY_CHECK="off", OPENBLAS_NUM_THREADS="1")
+    assert float(seconds) < 0.01

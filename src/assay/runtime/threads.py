@@ -24,6 +24,9 @@ TASK = Function("task", (POINTER, WORD, WORD), WORD)
 PARALLEL_FOR = Function("parallel_for", (POINTER, POINTER, WORD, WORD), WORD)
 
 _SPIN_NANOSECONDS = 50_000
+# Waking up takes longer than that, so a worker may spend a share of the time it has worked on more spinning.
+# It then outlasts a few serial kernels, or the Python between two steps of training.
+_WORK_FOR_EACH_SPIN, _MOST_SAVED_NANOSECONDS = 4, 400_000
 _SPINS_BEFORE_YIELDING = 2000
 
 # The shared state, in words. What threads poll or write has cache lines of its own.
@@ -183,6 +186,7 @@ def _work(target: Target) -> Function:
 
 def _worker(target: Target, work: Function) -> Function:
     b = Builder(target, "worker", (POINTER,), POINTER)
+    time_now, saved = b.variable(now(b)), b.variable(0)
     with b.repeat():
         seen = _read(b, _GENERATION)
         # The caller closes a job and then waits for those inside, so the job can't change under us.
@@ -191,10 +195,15 @@ def _worker(target: Target, work: Function) -> Function:
             b.call(work, _word(b, 0), b.arguments[0].to(I64))
         b.atomic("add", _word(b, _INSIDE), -1)
 
-        deadline = now(b) + _SPIN_NANOSECONDS
+        done = now(b)
+        earned = saved.get() + (done - time_now.get()) // _WORK_FOR_EACH_SPIN
+        spare = b.minimum(earned, _MOST_SAVED_NANOSECONDS)
+        deadline = done + spare + _SPIN_NANOSECONDS
         with b.repeat():
-            b.break_if(_read(b, _GENERATION).ne(seen) | (now(b) > deadline))
+            time_now.set(now(b))
+            b.break_if(_read(b, _GENERATION).ne(seen) | (time_now.get() > deadline))
             b.effect("pause", None)
+        saved.set(b.maximum(b.minimum(deadline - time_now.get(), spare), 0))
         with b.when(_read(b, _GENERATION).eq(seen)):
             b.call(_LOCK, _word(b, _MUTEX))
             b.atomic("add", _word(b, _SLEEPERS), 1)
@@ -203,4 +212,5 @@ def _worker(target: Target, work: Function) -> Function:
                 b.call(_WAIT, _word(b, _CONDITION), _word(b, _MUTEX))
             b.atomic("add", _word(b, _SLEEPERS), -1)
             b.call(_UNLOCK, _word(b, _MUTEX))
+            time_now.set(now(b))
     return b.function
