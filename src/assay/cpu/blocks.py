@@ -35,6 +35,8 @@ _WIDE_BYTES, _LEAST_PANELS_TO_TURN, _STRIP_ROWS = 4 * CACHE_LINE, 3, 64
 # Such a copy takes about as long as multiplying by this many vectors, and packing `b` as this many rows.
 TURN_VECTORS, _PACK_ROWS = 3, 12
 _LATENESS = 1 / 8  # the share of a task by which the last thread ends after the others
+# Threads that write parts of the same rows slow each other down, by about so many more steps of each sum.
+_SHARED_ROW_STEPS = 16
 
 
 def is_wide(roles: Roles, machine: Machine) -> bool:
@@ -71,7 +73,8 @@ class Blocks(Product):
         panels = math.ceil(estimate(self.n, machine.hints) / self.width)
         batch = points(self.roles.batch, machine.hints)
         tile_cost = config.rows * config.vectors * (max(depth, 1) + 8)
-        affordable = batch * tiles * panels * tile_cost // TASK_COST
+        packing = 0 if self.prepacked or tiles == 1 else _PACK_ROWS * tile_cost // config.rows
+        affordable = batch * panels * (tiles * tile_cost + packing) // TASK_COST
         wanted = max(
             min(_TASKS_FOR_EACH_THREAD * machine.threads if machine.threads > 1 else 1, affordable), 1
         )
@@ -88,7 +91,8 @@ class Blocks(Product):
         self.tiles = even_share(tiles, most)
         wide = is_wide(self.roles, machine)
         if wide and min(panels, fitting) >= _LEAST_PANELS_TO_TURN and not self.upper:
-            self.tiles, self.panels = self.least_copying(tiles, panels, fitting, min(wanted, machine.threads))
+            threads = min(wanted, machine.threads)
+            self.tiles, self.panels = self.least_copying(tiles, panels, fitting, threads, depth)
         self.turns = wide and self.panels >= _LEAST_PANELS_TO_TURN
         self.matrices = max(TASK_COST // (tiles * panels * tile_cost), 1)
         # Few rows don't pay for a packed copy, and rows that are as dense as a panel don't need one.
@@ -100,7 +104,9 @@ class Blocks(Product):
         self.packs = not in_place and self.prepacked is None
         self.strip_shape = _round_up(_STRIP_ROWS, config.rows), _round_up(config.depth, WIDEST)
 
-    def least_copying(self, tiles: int, panels: int, fitting: int, threads: int) -> tuple[int, int]:
+    def least_copying(
+        self, tiles: int, panels: int, fitting: int, threads: int, depth: int
+    ) -> tuple[int, int]:
         """The tiles and panels of a task that copies both operands: as many as keep the threads busy."""
         config, machine = self.config, self.machine
         batch, tile_bytes = (
@@ -111,7 +117,8 @@ class Blocks(Product):
         def time(block: tuple[int, int]) -> float:
             tasks = batch * math.ceil(tiles / block[0]) * math.ceil(panels / block[1])
             work = (block[0] * config.rows + _PACK_ROWS) * (block[1] * config.vectors + TURN_VECTORS)
-            return (math.ceil(tasks / threads) + _LATENESS * (threads > 1)) * work
+            sharing = 1 + _SHARED_ROW_STEPS / max(depth, 1) * (block[1] < panels)
+            return (math.ceil(tasks / threads) + _LATENESS * (threads > 1)) * work * sharing
 
         def shares(total: int, most: int) -> list[int]:
             fewest = math.ceil(total / max(most, 1))
