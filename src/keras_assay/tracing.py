@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from assay.errors import Location
 from assay.interpret import interpret
 from assay.ir.graph import Array, Op, Value
-from assay.ops import HostCall
+from assay.ops import Constant, Elementwise, HostCall
 from assay.passes.remove_dead_code import remove_dead_code
 from assay.tracing.arrays import Trace, TracedArray, current_trace
 from assay.tracing.arrays.examples import NOTHING
@@ -58,6 +58,10 @@ class KerasTrace(Trace):
         return frozen(array)
 
     def add_node(self, op: Op, *inputs: Value) -> tuple[Value, ...]:
+        if _makes_number(op, inputs):  # an optimiser works out the same ones for each variable
+            if (key := (op, *inputs)) not in self.memo:
+                (self.memo[key],) = super().add_node(op, *inputs)
+            return (self.memo[key],)
         if not (isinstance(op, HostCall) and self.op):
             return super().add_node(op, *inputs)
         with placed(f"the op {self.op} in {running.location}"):
@@ -110,6 +114,12 @@ class KerasTrace(Trace):
 
 class EagerKerasTrace(KerasTrace, EagerTrace):
     """Serves one gradient outside a compiled step. Python may look at any value."""
+
+
+def _makes_number(op: Op, inputs: tuple[Value, ...]) -> bool:
+    if isinstance(op, Constant):
+        return not op.value.ndim
+    return isinstance(op, Elementwise) and not any(x.shape for x in inputs)
 
 
 def keras_trace() -> KerasTrace | None:

@@ -10,6 +10,7 @@ from keras_oracle import assert_same
 from numpy.testing import assert_allclose, assert_array_equal
 
 import assay
+from keras_assay.batches import flatten
 
 X = np.random.default_rng(0).standard_normal((23, 3), np.float32)
 Y = X @ np.float32([[1], [2], [3]])
@@ -237,3 +238,12 @@ def test_threads_share_one_program(counted):
         thread.join()
     assert counted("compiles") == 1
     assert_allclose([found[n] for n in range(4)], [n * X.sum(1, keepdims=True) for n in range(4)], atol=1e-5)
+
+
+def test_an_optimiser_works_out_its_rate_once_for_all_variables():
+    model = regression(layers.Dense(3), layers.Dense(3))
+    model.compile("adam", "mse")
+    model.train_on_batch(X, Y)
+    leaves, structure = flatten((X, Y))
+    nodes = model.train_function.record(structure, leaves).recipe.graph.nodes
+    assert sum(node.op.label == "power" for node in nodes) == 2  # of each beta
