@@ -108,11 +108,11 @@ def linked(object_file: bytes) -> bytes:
     image[: len(header)] = header
     image += bytes(_SECTION.size)
     for name, s in sections.items():
-        extent = places[name] if s.flags else 0, places[name], s.size
+        place = places[name] if s.flags else 0, places[name], s.size
         first_global = int(s.type in (_SYMTAB, _DYNSYM))
         links = numbers[s.link], first_global
         image += _SECTION.pack(
-            _find(titles, name), s.type, s.flags, *extent, *links, s.alignment, s.entry_size
+            _find(titles, name), s.type, s.flags, *place, *links, s.alignment, s.entry_size
         )
     return bytes(image)
 

@@ -13,7 +13,8 @@ from assay.target import Target
 
 
 class Writer(Protocol):
-    target: Target
+    @property
+    def target(self) -> Target: ...
 
     def name(self, value: Value) -> str: ...
 
