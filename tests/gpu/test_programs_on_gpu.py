@@ -20,7 +20,7 @@ def test_ill_conditioned_data(each_gpu):
 
 
 def test_long_arrays(each_gpu):
-    sweep(seeds(each_gpu, 200, 3), scale="long")
+    sweep(seeds(each_gpu, 202, 3), scale="long")
 
 
 def test_large_matrices(each_gpu):

@@ -50,6 +50,16 @@ class _Reach(NamedTuple):
     region: int
 
 
+def _extent(memory: Memory, address: int, kept: list[object]) -> tuple[int, int]:
+    """Empty for an address that is not allocated. The buffer is kept, in case another thread frees it."""
+    buffer = memory.find(address.start if isinstance(address, Confined) else address)
+    if buffer is None:
+        return address, address
+    kept.append(buffer)
+    stop = buffer.start + len(buffer.data)
+    return (address.start, min(address.stop, stop)) if isinstance(address, Confined) else (buffer.start, stop)
+
+
 def _overlapping(reaches: list[_Reach]) -> list[list[_Reach]]:
     """Arguments that overlap can race with each other, so they need one shadow."""
     groups: list[list[_Reach]] = []
@@ -151,26 +161,17 @@ class LoadedKernel:
         """The regions, the arguments as the kernel sees them, and what must live as long as they do."""
         regions, words = self._regions.copy(), [int(argument) % (1 << 64) for argument in arguments]
         kept: list[object] = []
-        reaches = []
-        for position, number in enumerate(self.code.parameters):
-            if number is not None:
-                address = arguments[position]
-                kept.append(
-                    buffer := memory.find(address.start if isinstance(address, Confined) else address)
-                )
-                start, stop = (
-                    (buffer.start, buffer.start + len(buffer.data)) if buffer else (address, address)
-                )
-                if buffer and isinstance(address, Confined):
-                    start, stop = address.start, min(address.stop, stop)
-                reaches.append(_Reach(start, stop, position, number))
+        reaches = [
+            _Reach(*_extent(memory, arguments[position], kept), position, number)
+            for position, number in enumerate(self.code.parameters)
+            if number is not None
+        ]
         for group in _overlapping(reaches):
-            base, uses = group[0].start // ALIGNMENT * ALIGNMENT, [self.code.regions[x.region] for x in group]
+            base, end = group[0].start // ALIGNMENT * ALIGNMENT, max(reach.stop for reach in group)
+            uses = [self.code.regions[reach.region] for reach in group]
             unit, shadow = min(region.unit for region in uses), 0
             if any(region.is_written for region in uses):
-                kept.append(
-                    cells := shadows.cells(_shadow_bytes("global", max(x.stop for x in group) - base, unit))
-                )
+                kept.append(cells := shadows.cells(_shadow_bytes("global", end - base, unit)))
                 shadow = _address(cells)
             for start, stop, position, number in group:
                 grain = unit.bit_length() - 1

@@ -14,13 +14,6 @@ from assay.loops.code import ADDRESS, Block, Function, If, Loop, Repeat, Value
 
 Lanes = Sequence[int]
 
-# fmt: off
-_PURE = {
-    "add", "sub", "mul", "div", "rem", "and", "or", "xor", "shl", "shr", "min", "max", "lt", "le", "eq", "ne",
-    "abs", "neg", "sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fma", "select",
-    "leading_zeros", "trailing_zeros", "ones",
-}
-# fmt: on
 _IGNORE_SIGN = {"add", "sub", "mul", "and", "or", "xor", "shl", "eq", "ne"}  # fewer handlers to compile
 _FLOAT_FORMATS = {2: "<e", 4: "<f", 8: "<d"}
 
@@ -83,7 +76,7 @@ class _Translator:
     def block(self, block: Block) -> None:
         for statement in block.statements:
             if isinstance(statement, Value):
-                method = _Translator.pure if statement.op in _PURE else _METHODS[statement.op]
+                method = _METHODS.get(statement.op, _Translator.pure)
                 operands = statement.args[1:] if statement.op == "call" else statement.args
                 self.values[statement] = method(self, statement, *map(self.lanes, operands)) or ()
             elif isinstance(statement, If):
@@ -203,9 +196,8 @@ class _Translator:
         for position, lane in enumerate(x):
             bit, wide = position * old.bits % new.bits, self.cast(lane, old, new)
             if bit:
-                wide = self.apply(
-                    "or", new, result.pop(), self.apply("shl", new, wide, self.constant(bit, new))
-                )
+                shifted = self.apply("shl", new, wide, self.constant(bit, new))
+                wide = self.apply("or", new, result.pop(), shifted)
             result.append(wide)
         return result
 
@@ -214,9 +206,8 @@ class _Translator:
             return [x[known]]
         result, name = x[0], _bits(value.dtype).name
         for number, lane in enumerate(x[1:], 1):
-            is_it = self.emit(
-                ("pure", "eq", "bool", "u64", "u64"), BOOL, *position, self.constant(number, I64)
-            )
+            own = self.constant(number, I64)
+            is_it = self.emit(("pure", "eq", "bool", "u64", "u64"), BOOL, *position, own)
             result = self.emit(("pure", "select", name, "bool", name, name), value.dtype, is_it, lane, result)
         return [result]
 
