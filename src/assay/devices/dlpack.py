@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
@@ -70,6 +71,18 @@ def _capsule(x: Any, **options: Any) -> object:
         return x.__dlpack__(**options)
 
 
+def _borrowed(x: Any, device: CudaDevice) -> object:
+    """A library takes the stream for one of its current card, and PyTorch exports from no other card."""
+    export = functools.partial(_capsule, x, stream=device.stream)
+    if (torch := sys.modules.get("torch")) is None or not isinstance(x, torch.Tensor):
+        return device.context.within(export)
+    # PyTorch keeps its own note of the current card, which a change of context does not reach.
+    if torch.cuda.current_device() == device.ordinal:
+        return export()
+    with torch.cuda.device(device.ordinal):
+        return export()
+
+
 def card_of(x: Any) -> int | None:
     """The number of the NVIDIA card that another library's array is on, if it is one and on one."""
     if not hasattr(type(x), "__dlpack_device__") or type(x) is DeviceArray:
@@ -85,7 +98,7 @@ def from_dlpack(x: Any, device: CudaDevice) -> DeviceArray:
         place = "is on no NVIDIA card" if card is None else f"is on cuda:{card}"
         raise error(ValueError, f"{title} {place}, and the function runs on {device.name}; move one of them")
     # The capsule is kept unused, so that it frees the tensor itself when the last view is gone.
-    tensor, header = _opened(capsule := _capsule(x, stream=device.stream))
+    tensor, header = _opened(capsule := _borrowed(x, device))
     if (element := _ELEMENTS.get((tensor.code, tensor.bits))) is None or tensor.lanes != 1:
         found = f"DLPack's code {tensor.code}, {tensor.lanes} times {tensor.bits} bits"
         raise error(TypeError, f"{title} has a dtype that compiled code can't hold ({found})")

@@ -1,5 +1,7 @@
 """`torch.compile` and `jit` with CUDA tensors."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -36,3 +38,18 @@ def test_jit_takes_tensors_and_pytorch_takes_its_results(torch):
     assert y.is_cuda and y.data_ptr() == result.address and torch.equal(y.cpu(), -x.T[1:])
     with pytest.raises(BufferError, match="detach"):
         fast(x.cuda().requires_grad_())
+
+
+def test_jit_takes_a_tensor_whose_card_is_not_the_current_one(torch, monkeypatch):
+    x, current = torch.arange(3.0).cuda(), [1]
+
+    @contextlib.contextmanager
+    def device(number):
+        current.append(number)
+        yield
+        current.pop()
+
+    monkeypatch.setattr(torch.cuda, "device", device)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: current[-1])
+    result = assay.jit(np.negative, device="cuda", strict=True, check="off")(x)
+    assert np.asarray(result).tolist() == [0, -1, -2] and current == [1]
