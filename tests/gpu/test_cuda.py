@@ -119,6 +119,15 @@ def test_views_of_a_device_array_are_numpys():
         got.__dlpack__()
 
 
+def test_truth_and_equality_of_a_device_array_are_those_of_its_data():
+    zero, pair = (to_device(open_device("gpu-sim"), np.array(x)) for x in ([0], [0, 2]))
+    assert not zero and pair[1:]
+    assert_array_equal(pair == 2, np.array([False, True]), strict=True)
+    assert_array_equal(pair != zero, np.array([False, True]), strict=True)
+    with pytest.raises(ValueError, match="ambiguous"):
+        bool(pair)
+
+
 def test_an_onnx_session_takes_a_device():
     import onnx.parser
 

@@ -98,6 +98,17 @@ class DeviceArray:
             raise ValueError(f"an array on {self.device.name} can't become a NumPy array without a copy")
         return np.asarray(self.numpy(), dtype)
 
+    # An object's defaults would answer these without a look at the data.
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __eq__(self, other: object) -> Any:
+        return self.numpy() == other
+
+    def __ne__(self, other: object) -> Any:
+        return self.numpy() != other
+
     def __dlpack__(
         self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
     ) -> object:
