@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 import pytest
-from fake_libcuda import Card, driver
+from fake_libcuda import OUT_OF_MEMORY, Card, driver
 from numpy.testing import assert_array_equal
 
 import assay
@@ -99,6 +99,29 @@ def test_the_pool_gives_memory_back_when_the_card_is_full_and_when_it_idles(monk
     for clock[0] in (1.0, 2 + pool.IDLE_SECONDS):
         Allocation(device, 8)
     assert list(card.blocks.values()) == [512]
+
+
+@pytest.mark.parametrize("function", ["cuModuleLoadDataEx", "cuModuleGetFunction", "cuLaunchKernel"])
+def test_idle_memory_makes_room_for_a_kernel(function):
+    Allocation(open_device("cuda"), 1 << 20)
+    driver.refusals[function] = OUT_OF_MEMORY
+    assert_array_equal(negate(check="off")(X), -X)
+    assert 1 << 20 not in driver.cards[0].blocks.values()
+
+
+def test_a_library_exports_its_array_while_that_card_is_current():
+    x, seen = DeviceArray.of(open_device("cuda:1"), X), []
+
+    class Foreign:
+        __dlpack_device__ = x.__dlpack_device__
+
+        def __dlpack__(self, **options):
+            seen.append(driver.contexts[-1])
+            return x.__dlpack__(**options)
+
+    driver.contexts.append(1)
+    assert_array_equal(negate("cuda:1", check="off")(Foreign()), -X)
+    assert set(seen) == {2} and driver.contexts == [1]
 
 
 def test_a_refused_kernel_gives_way_to_the_next_candidate(monkeypatch, tmp_path):

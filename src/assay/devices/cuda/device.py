@@ -56,7 +56,7 @@ class CudaDevice:
             api.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
         ]
         try:
-            handle = self._call(api.cuModuleLoadDataEx, code + b"\0", 2, options, [log, len(log) - 1])
+            handle = self.pool.call(api.cuModuleLoadDataEx, code + b"\0", 2, options, [log, len(log) - 1])
         except Refused as refusal:
             told = " ".join(log.split(b"\0")[0].decode(errors="replace").split())
             raise Refused(f"{refusal}: {told}" if told else str(refusal)) from None
@@ -140,7 +140,7 @@ class CudaDevice:
 class Module:
     def __init__(self, device: CudaDevice, handle: Any) -> None:
         self._handle, self._unused = handle, device._unused
-        self._api, self._call, self._stream = device._api, device._call, device._stream
+        self._api, self._call, self._stream = device._api, device.pool.call, device._stream
         self._kernels: dict[str, Any] = {}
 
     def launch(self, name: str, blocks: int, threads: int, arguments: Sequence[int]) -> None:

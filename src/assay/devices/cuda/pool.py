@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
+from typing import Any
 
 from assay.devices.cuda.driver import Context
 from assay.errors import error
@@ -59,6 +62,15 @@ class Pool:
             self._collect(now := time.monotonic())
             self._release(now)
 
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """A driver call that may need memory. Loads and launches do too, for code and local arrays."""
+        try:
+            return self._context.call(function, *arguments)
+        except MemoryError:
+            gc.collect()
+            self.trim()
+        return self._context.call(function, *arguments)
+
     def _collect(self, now: float) -> None:
         while self._freed:
             address = self._freed.popleft()
@@ -72,13 +84,9 @@ class Pool:
         context = self._context
         if self._idle_bytes() > context.total_bytes // _IDLE_SHARE:
             self.trim()
-        for may_retry in (True, False) if size <= context.total_bytes else ():
-            try:
-                return int(context.call(context.api.cuMemAlloc, size))
-            except MemoryError:
-                if may_retry:
-                    gc.collect()
-                    self.trim()
+        if size <= context.total_bytes:
+            with contextlib.suppress(MemoryError):
+                return int(self.call(context.api.cuMemAlloc, size))
         used = sum(self._sizes.values()) - self._idle_bytes()
         state = f"the card has {context.total_bytes:,}, of which Assay's arrays take {used:,}"
         raise error(MemoryError, f"{context.name} has no room for {size:,} bytes: {state}")
