@@ -54,13 +54,13 @@ def _device_from_the_command_line(request):
 def each_gpu(request, monkeypatch):
     """Runs a test with each warp width, on the simulator. Every kernel must be a GPU's first candidate."""
     use_by_default(request.param, monkeypatch)
-    kernels, compile_round = [], generate._compile_round
+    kernels, compile_round = [], generate.compile_round
 
     def noting(results, *others):
         kernels.extend(results)
         return compile_round(results, *others)
 
-    monkeypatch.setattr(generate, "_compile_round", noting)
+    monkeypatch.setattr(generate, "compile_round", noting)
     yield request.param
     for kernel in kernels:
         assert kernel.machine.target.is_gpu and kernel.config and not kernel.rejected, kernel.candidates

@@ -23,6 +23,7 @@ from assay.devices import open_device
 from assay.devices.device import DeviceFault
 from assay.devices.mirror import to_device
 from assay.devices.simulator import device as simulator
+from assay.generate import generated
 from assay.gpu.plain import PlainConfig
 from assay.ir.graph import rewrite
 from assay.loops.code import Value, walk
@@ -58,7 +59,7 @@ def has_a_block_too_few(phases):
 def plant(monkeypatch, tmp_path):
     """`plant(change)` gives each kernel two candidates, and changes the phases of the first or of `both`."""
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    schedule = generate.schedule
+    schedule = generated.schedule
 
     def install(change, both=False):
         def changed(kernel, machine, config):
@@ -66,7 +67,7 @@ def plant(monkeypatch, tmp_path):
             return change(phases) if both or config == "first" else phases
 
         monkeypatch.setattr(generate, "candidates", lambda *_: ["first", "second"])
-        monkeypatch.setattr(generate, "schedule", changed)
+        monkeypatch.setattr(generated, "schedule", changed)
 
     return install
 

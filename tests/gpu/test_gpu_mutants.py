@@ -9,6 +9,7 @@ import pytest
 import assay
 from assay import generate
 from assay.devices.device import DeviceFault
+from assay.generate import generated
 from assay.loops.code import If, Value
 
 RNG = np.random.default_rng(0)
@@ -68,14 +69,14 @@ def planting(schedule, seed):
 def test_the_kernel_check_finds_what_changes_a_result(name, monkeypatch, tmp_path):
     (function, *args), schedule, every, tally = (
         PROGRAMS[name],
-        generate.schedule,
+        generated.schedule,
         generate.candidates,
         Counter(),
     )
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setattr(generate, "candidates", lambda *given: every(*given)[:1])
     for seed in range(12):
-        monkeypatch.setattr(generate, "schedule", planting(schedule, seed))
+        monkeypatch.setattr(generated, "schedule", planting(schedule, seed))
         device = ("gpu-sim:sm_80", "gpu-sim:gfx906")[seed % 2]
         try:
             is_harmless = np.array_equal(

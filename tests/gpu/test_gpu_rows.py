@@ -10,9 +10,9 @@ from row_cases import CASES, adam, layer_norm, noise, softmax, whole
 from tile_cases import device_for
 
 import assay
-from assay import generate
 from assay.compile import compile_graph
 from assay.devices.simulator import Simulator
+from assay.generate import generated
 from assay.gpu.launch import UNBOUNDED, largest
 from assay.gpu.plain import PlainConfig
 from assay.gpu.rows import cutting, layout, stage_phases
@@ -48,8 +48,8 @@ def agrees(fast, function, *args):
 @pytest.fixture
 def phases(monkeypatch):
     """Those of each kernel that is scheduled."""
-    found, schedule = [], generate.schedule
-    monkeypatch.setattr(generate, "schedule", lambda *args: found.append(schedule(*args)) or found[-1])
+    found, schedule = [], generated.schedule
+    monkeypatch.setattr(generated, "schedule", lambda *args: found.append(schedule(*args)) or found[-1])
     return found
 
 

@@ -30,7 +30,7 @@ class Backend:
         monkeypatch.setattr("assay.compile.link", lambda graph, call: call)
         monkeypatch.setattr("assay.llvm.machine.Library", lambda objects, _: emulator.library(objects))
         # The emulator serves one thread.
-        monkeypatch.setattr("assay.generate.Background", lambda **_: Background(is_worthwhile=False))
+        monkeypatch.setattr("assay.generate.rounds.Background", lambda **_: Background(is_worthwhile=False))
         monkeypatch.setattr("assay.check.kernel.run_here", emulator.run_calls)
         monkeypatch.setattr("assay.check.selftest.trial._run", self.run_selftest)
 
