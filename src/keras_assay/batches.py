@@ -18,6 +18,23 @@ def flatten(nested: Any) -> tuple[list[Any], optree.PyTreeSpec]:
     return optree.tree_flatten(nested, namespace="keras")
 
 
+def is_alike(one: optree.PyTreeSpec, other: optree.PyTreeSpec) -> bool:
+    """`==` ignores the order of a dict's keys, which a model may go by."""
+    return one == other and ("{" not in str(one) or _key_orders(one) == _key_orders(other))
+
+
+def _key_orders(structure: optree.PyTreeSpec) -> list[list[Any]]:
+    orders = []
+
+    def note(node: Any) -> bool:
+        if isinstance(node, dict):
+            orders.append(list(node))
+        return False
+
+    optree.tree_leaves(structure.unflatten(range(structure.num_leaves)), note, namespace="keras")
+    return orders
+
+
 def batch_array(leaf: Any) -> np.ndarray[Any, Any]:
     """Dense, in C order and in 32 bits, so that one program fits batches from any source."""
     if type(leaf) is not np.ndarray:

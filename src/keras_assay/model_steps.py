@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from typing import Any
 
@@ -9,6 +10,7 @@ from keras.src import tree
 from keras.src.trainers.data_adapters.data_adapter_utils import unpack_x_y_sample_weight
 from keras.src.trainers.trainer import BaseTrainer
 
+from assay.errors import error
 from keras_assay.gradients import differentiate
 from keras_assay.tracing import placed
 
@@ -41,6 +43,26 @@ class ModelSteps(BaseTrainer):
 
     def predict_step(self, data: Any) -> Any:
         return self._outputs_for(unpack_x_y_sample_weight(data)[0], training=False)
+
+    def _build_ahead(self, **batches: Any) -> None:
+        """Keras builds by calling the model, the loss and the metrics as the default steps do.
+
+        The user's step need not, and a GAN or a VAE has no `call`. Then the step builds what it uses.
+        """
+        from keras.src.models import Model  # which is derived from this class
+
+        steps = ("train_step", "test_step")
+        if all(getattr(getattr(self, x), "__func__", None) is getattr(ModelSteps, x) for x in steps):
+            self._symbolic_build(**batches)
+        elif type(self).call is not Model.call or all(x.built for x in self._flatten_layers(False)):
+            with contextlib.suppress(Exception):  # the step will meet any that is a real mistake
+                self._symbolic_build(**batches)
+
+    def _compute_loss(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        is_default = getattr(self.compute_loss, "__func__", None) is BaseTrainer.compute_loss
+        if y is None and is_default and self._compile_loss is not None:
+            raise error(ValueError, f"{self.name} was compiled with a loss, but the data has no targets")
+        return super()._compute_loss(x, y, *args, **kwargs)
 
     def _outputs_for(self, x: Any, training: bool) -> Any:
         return self(x, training=training) if self._call_has_training_arg else self(x)

@@ -7,6 +7,7 @@ from itertools import starmap
 from typing import Any
 
 from keras.src.backend.common import KerasVariable, global_state
+from keras.src.constraints import Constraint
 from keras.src.dtype_policies import DTypePolicy
 from keras.src.losses import Loss
 from keras.src.metrics import Metric
@@ -21,7 +22,7 @@ from keras_assay.variable import PLACING, Variable
 
 _PLAIN = frozenset([int, float, str])
 _PARTS = (BackendLayer, KerasVariable, Optimizer, LearningRateSchedule, Loss, Metric, Regularizer)
-_PARTS += (SeedGenerator, DTypePolicy)  # type: ignore[assignment]
+_PARTS += (Constraint, SeedGenerator, DTypePolicy)  # type: ignore[assignment]
 # Keras and the back end change these as they go, and no step reads them.
 _BOOK_KEEPING = PLACING | frozenset(
     """
@@ -40,14 +41,17 @@ class Settings:
         self._globals, self._seeds = global_settings(), None
         self._items: list[tuple[Any, Any, Any]] = []  # a container, a key in it, and what was there
         self._lengths: list[tuple[Any, int]] = []
+        self._names: list[tuple[Any, frozenset[str]]] = []  # a new one may hide a default of the class
         for owner, holder, keys in _walk(model):
             self._items += [(holder, key, holder[key]) for key in keys]
             self._lengths += [(holder, len(holder))] * (owner is holder)
+            self._names += [(holder, frozenset())] * (owner is not holder)
 
     def note_trace(self, variables: Sequence[Any]) -> None:
         """What the trace has set itself, such as a layer's latest output, is no setting."""
         self._items = [item for item in self._items if _is_same(*item)]
         self._lengths = [(holder, length) for holder, length in self._lengths if len(holder) == length]
+        self._names = [(holder, _BOOK_KEEPING.union(holder)) for holder, _ in self._names]
         seeds = _global_seeds()
         self._seeds = seeds if seeds and any(x is seeds.state for x in variables) else None
 
@@ -56,6 +60,7 @@ class Settings:
             self._globals == global_settings()
             and self._seeds in (None, _global_seeds())
             and all(len(holder) == length for holder, length in self._lengths)
+            and all(names.issuperset(holder) for holder, names in self._names)
             and all(starmap(_is_same, self._items))
         )
 
@@ -76,12 +81,20 @@ def _walk(model: Any) -> Iterator[tuple[Any, Any, list[Any]]]:
         if isinstance(owner, _PARTS):
             holder = vars(owner)
             keys: list[Any] = [name for name in holder if name not in _BOOK_KEEPING]
+            pending += _users_classes(type(owner))
+        elif isinstance(owner, type) and issubclass(owner, _PARTS):
+            holder = vars(owner)
+            keys = [name for name in holder if not name.startswith("__")]
         elif isinstance(owner, list | tuple | dict) and len(owner) <= _LONGEST:
             keys = list(owner if isinstance(owner, dict) else range(len(owner)))
         else:
             continue
         yield owner, holder, keys
         pending += [holder[key] for key in keys]
+
+
+def _users_classes(kind: type) -> list[type]:
+    return [x for x in kind.__mro__ if x.__module__.partition(".")[0] not in ("keras", "keras_assay")]
 
 
 def _is_same(holder: Any, key: Any, old: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ import optree
 from assay import config
 from assay.compile import Compiled, compile_graph
 from assay.counters import count
-from assay.errors import InternalError, Location, is_meant, warn
+from assay.errors import InternalError, Location, error, is_meant, warn
 from assay.ir.graph import Array
 from assay.locks import ProcessLock
 from assay.parallel.world import world
@@ -19,7 +20,7 @@ from assay.tracing.arrays import Untraceable, current_trace
 from assay.tracing.jitted import name_of
 from assay.tracing.limits import VARIANT_LIMIT
 from keras_assay import job
-from keras_assay.batches import as_tensor, batch_array, flatten
+from keras_assay.batches import as_tensor, batch_array, flatten, is_alike
 from keras_assay.job import Placement
 from keras_assay.recording import AlreadyRun, Recording, record
 from keras_assay.settings import Settings, variables_of
@@ -53,6 +54,9 @@ class Step:
 
     def __init__(self, model: Any, function: Callable[[Any], Any], trains: bool = False) -> None:
         self.name = f"{model.name}.{name_of(function).rpartition('.')[2]}"
+        if list(inspect.signature(function).parameters)[:2] == ["state", "data"]:
+            advice = "it takes only `data`, and assigns variables; assay.keras.gradients differentiates"
+            raise error(TypeError, f"{self.name} is written for JAX. On Assay {advice}")
         self._model, self._function, self._trains = model, function, trains
         self._told: set[str] = set()
         self._lock = ProcessLock()
@@ -67,7 +71,7 @@ class Step:
             return self._run_eagerly(structure, arrays)
         tried = self._programs
         for program in tried:
-            if program.structure == structure and (results := program.run(arrays)) is not None:
+            if is_alike(program.structure, structure) and (results := program.run(arrays)) is not None:
                 return program.result.unflatten(results)
         if not config.disabled():
             if not self._is_eager:

@@ -41,6 +41,7 @@ class KerasTrace(Trace):
         self.tensors: list[weakref.ref[Tensor]] = []  # all that it has made
         self.held: dict[int, Held] = {}  # by the variable's id, in the order of the inputs
         self.differentiated: dict[int, TracedArray] = {}  # what is read in place of a variable; likewise
+        self.reads: list[int] = []  # the ids of variables
         self.op: str | None = None  # the Keras op that is running
         self.has_made_variables = False
         self._place = place
@@ -68,6 +69,7 @@ class KerasTrace(Trace):
             return super().add_node(op, *inputs)
 
     def read(self, variable: Variable) -> TracedArray:
+        self.reads.append(id(variable))
         source = self.differentiated.get(id(variable))
         return new_array((self._input(variable) if source is None else source).read())
 

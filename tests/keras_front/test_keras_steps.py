@@ -1,6 +1,7 @@
 """When a step compiles, what it may not miss, and what it says when it can't."""
 
 import threading
+import warnings
 
 import keras
 import numpy as np
@@ -71,6 +72,32 @@ def test_a_changed_attribute_gives_the_new_answer(counted):
     assert_allclose(model.predict_on_batch(X), -5 * X.sum(1, keepdims=True), atol=1e-5)
 
 
+def test_a_default_of_the_class_may_be_changed_or_hidden():
+    class Cooled(layers.Layer):
+        temperature = 1.0
+
+        def call(self, x):
+            return x / self.temperature
+
+    model = keras.Sequential([keras.Input((3,)), layer := Cooled()])
+    assert_array_equal(model.predict_on_batch(X), X)
+    for owner, temperature in [(Cooled, 2.0), (layer, 4.0)]:
+        owner.temperature = temperature
+        assert_array_equal(model.predict_on_batch(X), X / temperature)
+
+
+def test_the_order_of_a_dict_is_kept(counted):
+    class Difference(keras.Model):
+        def call(self, x):
+            return ops.subtract(*x.values())
+
+    model = Difference()
+    for _ in range(2):
+        assert_array_equal(model.predict_on_batch({"a": 2 * X, "b": X}), X)
+        assert_array_equal(model.predict_on_batch({"b": X, "a": 2 * X}), -X)
+    assert counted("traces") == 2
+
+
 def test_epochs_and_callbacks_need_no_new_trace(counted, tmp_path):
     model, callbacks = regression(layers.Dropout(0.1), Scale(), metrics=["mae"]), keras.callbacks
     hooks = [
@@ -115,7 +142,6 @@ class Adversarial(keras.Model):
         super().__init__()
         self.maker, self.critic = (keras.Sequential([keras.Input((3,)), layers.Dense(n)]) for n in (3, 1))
         self.critic_optimizer, self.seeds = keras.optimizers.Adam(0.1), keras.random.SeedGenerator(1)
-        self.built = True
 
     def train_step(self, real):
         noise = keras.random.normal(ops.shape(real), seed=self.seeds)
@@ -152,6 +178,30 @@ def test_a_step_with_two_gradients_and_an_optimiser_that_is_not_built(counted):
     assert_same(found[1], expected[1], 1e-4)
 
 
+@pytest.mark.parametrize("base", [keras.Model, keras.Sequential])
+def test_an_own_step_builds_what_keras_cannot(base):
+    """The one model has no `call`, and the other's fails."""
+
+    class Own(base):
+        def train_step(self, data):
+            return {"sum": inner(ops.ones_like(data[0])).mean()}
+
+    inner, model = layers.Dense(1, kernel_initializer="ones"), Own()
+    model.inner = inner
+    model.compile("sgd", "mse")
+    with warnings.catch_warnings(action="error"):
+        assert model.fit(X, Y, verbose=0).history == {"sum": [3]}
+
+
+def test_a_stateful_layer_goes_on_from_batch_to_batch():
+    x = X[:8].reshape(2, 4, 3)
+    model = keras.Sequential([keras.Input(batch_shape=(2, 2, 3)), layer := layers.GRU(2, stateful=True)])
+    whole = layers.RNN(layer.cell)(x)
+    for _ in range(2):
+        assert_allclose(model.predict(np.concatenate([x[:, :2], x[:, 2:]]), 2, verbose=0)[2:], whole, 1e-4)
+        layer.reset_state()
+
+
 def test_gradients_outside_a_step():
     weight, count, unused = keras.Variable([1.0, 2.0]), keras.Variable(0), keras.Variable(1.0)
 
@@ -177,6 +227,25 @@ def test_gradients_outside_a_step():
 def test_mistakes_in_gradients(loss, variables, words):
     with pytest.raises(TypeError, match=words):
         assay.keras.gradients(lambda: loss(variables[0]), variables)
+
+
+def test_a_loss_that_was_computed_beforehand_is_refused():
+    model = regression()
+    y_pred = model(X)
+    with pytest.raises(ValueError, match="reads none of the variables"):
+        assay.keras.gradients(lambda: ops.sum(y_pred), model.trainable_weights)
+
+
+def test_missing_targets_and_a_step_for_jax_are_named():
+    model = regression()
+    with pytest.raises(ValueError, match="no targets"):
+        model.test_on_batch(X)
+    with pytest.raises(ValueError, match="None is not a tensor"):
+        keras.losses.Huber()(None, X)
+    model.test_step = lambda state, data: ({}, state)
+    model.compile("sgd", "mse")
+    with pytest.raises(TypeError, match="written for JAX"):
+        model.test_on_batch(X, Y)
 
 
 def test_an_untraceable_layer_is_named_and_runs_eagerly(counted):

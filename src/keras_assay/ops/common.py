@@ -9,6 +9,7 @@ import numpy
 from keras.src.backend import config
 from keras.src.backend.common import KerasVariable, dtypes, standardize_dtype
 
+from assay.errors import error
 from assay.tracing.arrays import TracedArray, current_trace, numpy_proxy
 from keras_assay.tensor import Tensor, unwrapped
 
@@ -42,6 +43,8 @@ def array(x: Any, dtype: Any = None) -> Any:
         wanted = _promoted_type(_leaves(x)) if wanted is None else wanted
         # By way of NumPy's own choice, so that a number that does not fit wraps round, as in a cast.
         x = np.asarray(x)
+    elif x is None:
+        raise error(ValueError, "None is not a tensor. A loss or a metric gets it if the data has no targets")
     else:  # another library's array
         x = np.asarray(numpy.asarray(x))
     return _as_type(x, narrowed(x.dtype) if wanted is None else wanted)

@@ -237,12 +237,12 @@ class Trainer(ModelSteps):
         return CallbackList(given, add_history=add_history, add_progbar=verbose != 0, model=self, **shown)
 
     def _build_for(self, batches: EpochIterator) -> None:
-        self._symbolic_build(iterator=batches)
+        self._build_ahead(iterator=batches)
         batches.reset()
 
     def _build_for_batch(self, batch: Any) -> None:
         if any(self._get_unbuilt_components()):
-            self._symbolic_build(data_batch=converted(batch, batch_array))
+            self._build_ahead(data_batch=converted(batch, batch_array))
 
     def _build_to_predict(self, batch: Any) -> None:
         """Only the layers are built, as the batch has no targets."""
