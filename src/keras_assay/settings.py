@@ -20,7 +20,7 @@ from keras_assay.src.layer import BackendLayer
 from keras_assay.under_jit import global_settings
 from keras_assay.variable import PLACING, Variable
 
-_PLAIN = frozenset([int, float, str])
+_PLAIN = frozenset([bool, int, float, str])
 _PARTS = (BackendLayer, KerasVariable, Optimizer, LearningRateSchedule, Loss, Metric, Regularizer)
 _PARTS += (Constraint, SeedGenerator, DTypePolicy)  # type: ignore[assignment]
 # Keras and the back end change these as they go, and no step reads them.
@@ -45,11 +45,17 @@ class Settings:
         for owner, holder, keys in _walk(model):
             self._items += [(holder, key, holder[key]) for key in keys]
             self._lengths += [(holder, len(holder))] * (owner is holder)
-            self._names += [(holder, frozenset())] * (owner is not holder)
+            self._names += [(holder, _BOOK_KEEPING.union(holder))] if owner is not holder else []
 
     def note_trace(self, variables: Sequence[Any]) -> None:
-        """What the trace has set itself, such as a layer's latest output, is no setting."""
+        """What the trace has set itself, such as a layer's latest output, is no setting.
+
+        A number or a string that it has filled in for the first time is one.
+        """
+        filled = [(holder, key) for holder, key, old in self._items if old is None and _has(holder, key)]
+        filled += [(holder, key) for holder, names in self._names for key in holder.keys() - names]
         self._items = [item for item in self._items if _is_same(*item)]
+        self._items += [(x, key, x[key]) for x, key in filled if type(x[key]) in _PLAIN]
         self._lengths = [(holder, length) for holder, length in self._lengths if len(holder) == length]
         self._names = [(holder, _BOOK_KEEPING.union(holder)) for holder, _ in self._names]
         seeds = _global_seeds()
@@ -95,6 +101,10 @@ def _walk(model: Any) -> Iterator[tuple[Any, Any, list[Any]]]:
 
 def _users_classes(kind: type) -> list[type]:
     return [x for x in kind.__mro__ if x.__module__.partition(".")[0] not in ("keras", "keras_assay")]
+
+
+def _has(holder: Any, key: Any) -> bool:
+    return key < len(holder) if isinstance(holder, list | tuple) else key in holder
 
 
 def _is_same(holder: Any, key: Any, old: Any) -> bool:

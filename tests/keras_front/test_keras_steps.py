@@ -86,6 +86,19 @@ def test_a_default_of_the_class_may_be_changed_or_hidden():
         assert_array_equal(model.predict_on_batch(X), X / temperature)
 
 
+@pytest.mark.parametrize("first", [{}, {"factor": None}])
+def test_an_attribute_that_the_trace_filled_in_may_be_changed(first):
+    def scaled(x):
+        layer.factor = getattr(layer, "factor", None) or 2.0
+        return x * layer.factor
+
+    model = keras.Sequential([keras.Input((3,)), layer := layers.Lambda(scaled, (3,))])
+    vars(layer).update(first)
+    assert_array_equal(model.predict_on_batch(X), 2 * X)
+    layer.factor = 4.0
+    assert_array_equal(model.predict_on_batch(X), 4 * X)
+
+
 def test_the_order_of_a_dict_is_kept(counted):
     class Difference(keras.Model):
         def call(self, x):
@@ -184,13 +197,14 @@ def test_an_own_step_builds_what_keras_cannot(base):
 
     class Own(base):
         def train_step(self, data):
-            return {"sum": inner(ops.ones_like(data[0])).mean()}
+            return {"sum": inner(ops.ones_like(data)).mean()}
 
     inner, model = layers.Dense(1, kernel_initializer="ones"), Own()
     model.inner = inner
     model.compile("sgd", "mse")
     with warnings.catch_warnings(action="error"):
-        assert model.fit(X, Y, verbose=0).history == {"sum": [3]}
+        assert model.fit(X, verbose=0).history == {"sum": [3]}
+        assert not assay.keras.explain(model, X, ()).fallback
 
 
 def test_a_stateful_layer_goes_on_from_batch_to_batch():

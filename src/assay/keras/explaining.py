@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import keras
+from keras.src.trainers.data_adapters.data_adapter_utils import pack_x_y_sample_weight
 
 from assay import config
 from assay.errors import error
@@ -32,16 +33,22 @@ def explain(model: Any, x: Any, y: Any = None) -> Report:
     )
 
 
-def step_of(model: Any, x: Any, y: Any, title: str) -> tuple[Step, tuple[Any, ...]]:
+def batch_of(x: Any, y: Any) -> Any:
+    """As `fit` and `predict` give it to a step. `()` stands for no targets."""
+    return pack_x_y_sample_weight(x, None if isinstance(y, tuple) and not y else y)
+
+
+def step_of(model: Any, x: Any, y: Any, title: str) -> tuple[Step, Any]:
     """The model's step and its batch, with all that they need built."""
     if not isinstance(model, keras.Model):
         raise error(TypeError, f"{title}: expected a keras.Model, not {type(model).__name__}")
+    batch = batch_of(x, y)
     if y is None:
-        model._build_to_predict((x,))
-        return model.make_predict_function(), (x,)
+        model._build_to_predict(batch)
+        return model.make_predict_function(), batch
     if not model.compiled:
         raise error(
             ValueError, f"{title}: a step of training needs a loss, so call the model's `compile` first"
         )
-    model._build_for_batch((x, y))
-    return model.make_train_function(), (x, y)
+    model._build_for_batch(batch)
+    return model.make_train_function(), batch

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from assay.errors import error
-from assay.keras.explaining import step_of
+from assay.keras.explaining import batch_of, step_of
 from assay.parallel.cluster import Cluster
 from assay.parallel.plan import Plan
 from assay.parallel.searching import check_options, collector_paused, search_step
@@ -50,7 +50,7 @@ def training_step(model: Any, batch_size: int, x: Any = None, y: Any = None) -> 
     x = _zeros_like(_inputs_of(model) if x is None else x, batch_size)
     y = _zeros_like(_targets_of(model, x) if y is None else y, batch_size)
     step, _ = step_of(model, _zeros_like(x, 1), _zeros_like(y, 1), "plan")
-    arrays, structure = flatten((x, y))
+    arrays, structure = flatten(batch_of(x, y))
     try:
         recording = step.record(structure, arrays, may_run=False)
     except Eager as refusal:
