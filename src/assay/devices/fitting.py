@@ -43,7 +43,7 @@ class Fitting:
         if len(args) != count + len(self._signature.sizes):
             return None
         for number, kind in self._scalars.items():
-            if type(x := args[number]) is not kind or (kind is int and not -(2**63) <= x < 2**63):
+            if type(args[number]) is not kind or (kind is int and not -(2**63) <= args[number] < 2**63):
                 return None
         found = [*args[count:]]
         for number in self.arrays:

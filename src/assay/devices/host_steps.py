@@ -72,7 +72,7 @@ def call_python(step: CallPython, call: Call) -> None:
 
 class _Copy:
     def __init__(self, call: Call, buffer: Buffer) -> None:
-        if hasattr(x := call.given.get(buffer), "strides"):
+        if isinstance(x := call.given.get(buffer), np.ndarray | DeviceArray):
             low, high = span(x.shape, x.strides, buffer.dtype.size)
         else:
             low, high = 0, evaluate(buffer.size, call.sizes)
