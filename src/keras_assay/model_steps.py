@@ -12,6 +12,7 @@ from keras.src.trainers.trainer import BaseTrainer
 
 from assay.errors import error
 from keras_assay.gradients import differentiate
+from keras_assay.shapes import compute_output_spec
 from keras_assay.tracing import placed
 
 
@@ -24,6 +25,8 @@ class ModelSteps(BaseTrainer):
             with placed("the loss"):
                 return loss if self.optimizer is None else self.optimizer.scale_loss(loss), y_pred
 
+        if not self._has_default("train_step") and not all(x.built for x in self._flatten_layers()):
+            compute_output_spec(self._outputs_for, x, False)  # the override has changed the batch
         weights = self.trainable_weights
         if weights:
             y_pred, gradients = differentiate(forward, weights)
@@ -51,18 +54,19 @@ class ModelSteps(BaseTrainer):
         """
         from keras.src.models import Model  # which is derived from this class
 
-        steps = ("train_step", "test_step")
-        if all(getattr(getattr(self, x), "__func__", None) is getattr(ModelSteps, x) for x in steps):
+        if self._has_default("train_step") and self._has_default("test_step"):
             self._symbolic_build(**batches)
         elif type(self).call is not Model.call or all(x.built for x in self._flatten_layers(False)):
             with contextlib.suppress(Exception):  # the step will meet any that is a real mistake
                 self._symbolic_build(**batches)
 
     def _compute_loss(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        is_default = getattr(self.compute_loss, "__func__", None) is BaseTrainer.compute_loss
-        if y is None and is_default and self._compile_loss is not None:
+        if y is None and self._has_default("compute_loss") and self._compile_loss is not None:
             raise error(ValueError, f"{self.name} was compiled with a loss, but the data has no targets")
         return super()._compute_loss(x, y, *args, **kwargs)
+
+    def _has_default(self, method: str) -> bool:
+        return getattr(getattr(self, method), "__func__", None) is getattr(ModelSteps, method)
 
     def _outputs_for(self, x: Any, training: bool) -> Any:
         return self(x, training=training) if self._call_has_training_arg else self(x)

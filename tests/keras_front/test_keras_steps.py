@@ -207,6 +207,18 @@ def test_an_own_step_builds_what_keras_cannot(base):
         assert not assay.keras.explain(model, X, ()).fallback
 
 
+def test_an_own_step_may_hand_the_default_one_another_batch():
+    class Unpacking(keras.Sequential):
+        def train_step(self, data):
+            return super().train_step((data["x"], data["y"]))
+
+    model, twin = Unpacking([layers.Dense(1, kernel_initializer="ones")]), regression()
+    model.compile(keras.optimizers.SGD(0.1), "mse")
+    model.fit({"x": X, "y": Y}, shuffle=False, verbose=0)
+    twin.train_on_batch(X, Y)
+    assert_same(model.get_weights(), twin.get_weights())
+
+
 def test_a_stateful_layer_goes_on_from_batch_to_batch():
     x = X[:8].reshape(2, 4, 3)
     model = keras.Sequential([keras.Input(batch_shape=(2, 2, 3)), layer := layers.GRU(2, stateful=True)])
