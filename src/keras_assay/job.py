@@ -31,6 +31,7 @@ class Placement(NamedTuple):
 
 class _Request(NamedTuple):
     number: int  # of a variable
+    value: Array | None = None  # that it is to take; None asks for its parts
 
 
 # Ranks split their variables in the same order, so a number names one variable on all.
@@ -40,7 +41,12 @@ _first_alone: list[str] = []  # what rank 0 is doing while the others serve it
 
 
 def is_parallel() -> bool:
-    return world().size > 1
+    """Whether other ranks are running the same code."""
+    return world().size > 1 and not _first_alone
+
+
+def is_first_alone() -> bool:
+    return bool(_first_alone)
 
 
 def share_seeds() -> None:
@@ -59,7 +65,7 @@ def as_on_first(text: str, value: T) -> T:
 
 def on_any(flag: Any) -> bool:
     """For a decision that the ranks must share."""
-    return any(world().everyone(bool(flag)))
+    return any(world().everyone(bool(flag))) if is_parallel() else bool(flag)
 
 
 def enrolled(variable: Variable) -> int:
@@ -75,8 +81,14 @@ def joined(variable: Variable) -> Array:
     return join(variable.memory, variable.shape, variable.placement.layout, variable.placement.mesh)
 
 
+def tell_others(variable: Variable) -> None:
+    """Of a whole value that rank 0, alone, has given to a variable."""
+    if _first_alone and variable.number is not None:
+        as_on_first(_first_alone[0], _Request(variable.number, variable.memory))
+
+
 def first_alone(text: str, action: Callable[[], T]) -> T:
-    """Rank 0 runs `action`, and all get its result or its exception. It may read any variable.
+    """Rank 0 runs `action`, and all get its result or its exception. It may use any variable.
 
     The others hand over their parts of one variable at a time, so none has to hold the whole model.
     """
@@ -84,7 +96,10 @@ def first_alone(text: str, action: Callable[[], T]) -> T:
         return action()
     if world().rank:
         while isinstance(answer := world().from_first(text, action), _Request):
-            joined(_split[answer.number])
+            if answer.value is None:
+                joined(_split[answer.number])
+            else:
+                _split[answer.number].keep(answer.value)
         return answer
     _first_alone.append(text)
     try:

@@ -14,14 +14,12 @@ from assay.counters import count
 from assay.errors import InternalError, Location, error, is_meant, warn
 from assay.ir.graph import Array
 from assay.locks import ProcessLock
-from assay.parallel.world import world
 from assay.runtime.footprint import old_objects_set_aside, reuse_freed_memory
 from assay.tracing.arrays import Untraceable, current_trace
 from assay.tracing.jitted import name_of
-from assay.tracing.limits import VARIANT_LIMIT
+from assay.tracing.limits import VALUE_LIMIT, VARIANT_LIMIT
 from keras_assay import job
 from keras_assay.batches import as_tensor, batch_array, flatten, is_alike
-from keras_assay.job import Placement
 from keras_assay.recording import AlreadyRun, Recording, record
 from keras_assay.settings import Settings, variables_of
 
@@ -67,7 +65,8 @@ class Step:
         arrays = list(map(batch_array, leaves))
         if job.is_parallel():  # views, so that an array which is there twice is two on every rank
             structure, arrays = job.as_on_first("takes a batch", (structure, [x.view() for x in arrays]))
-        if self._model.run_eagerly or not self._model.jit_compile or current_trace() is not None:
+        is_wanted = self._model.jit_compile and not self._model.run_eagerly
+        if not is_wanted or current_trace() is not None or job.is_first_alone():  # programs need all ranks
             return self._run_eagerly(structure, arrays)
         tried = self._programs
         for program in tried:
@@ -87,7 +86,7 @@ class Step:
 
     def refresh(self) -> None:
         """Drops the programs if an attribute has changed that they may have been built on."""
-        if self._settings and job.on_any(not self._settings.are_current()):
+        if self._settings and not job.is_first_alone() and job.on_any(not self._settings.are_current()):
             self._forget()
 
     def verdicts(self) -> list[str]:
@@ -126,7 +125,7 @@ class Step:
         """On several ranks, each takes the whole step."""
         if job.is_parallel() and current_trace() is None:
             for variable in variables_of(self._model):
-                variable.place(Placement((world().size,), (None,)))
+                variable.make_whole()
         return self._function(structure.unflatten(map(as_tensor, arrays)))
 
     def _run_new(self, structure: optree.PyTreeSpec, arrays: Sequence[Array]) -> Any:
@@ -148,6 +147,9 @@ class Step:
         for call in program.compiled.build.host_calls:
             message = f"{self.name} runs {call.name} as a host call, outside compiled code: {call.reason}"
             self._warn(f"{message} (at {call.location})", call.location)
+        if job.is_parallel() and len(self._programs) == VALUE_LIMIT:
+            problem = f"{self.name} has been planned and compiled {VALUE_LIMIT + 1} times"
+            self._warn(f"{problem}, once for each shape of batch. Pad the batches to a few shapes", None)
         # The first is for the full batches, so it stays in front.
         self._programs = (*self._programs[:1], program, *self._programs[1 : VARIANT_LIMIT - 1])
         if (results := program.run(arrays)) is None:

@@ -9,6 +9,7 @@ from keras.src.backend.common import KerasVariable, get_stateless_scope
 
 from assay.ir.graph import Array
 from assay.parallel.sharded import part_of, scatter, untouched
+from assay.parallel.world import world
 from assay.tracing.arrays import current_trace, is_traced
 from assay.tracing.arrays.state import refuse
 from assay.tracing.control.live import LiveTrace
@@ -59,6 +60,7 @@ class Variable(KerasVariable):
     def keep(self, value: Any) -> None:
         """Takes a whole value."""
         self.memory, self._is_lent, self._is_placed = np.array(value, order="C"), False, False
+        job.tell_others(self)
 
     def place(self, placement: Placement, trains: bool = False) -> None:
         """Keeps only this rank's part. Of a value that the script has set, it takes rank 0's. Collective."""
@@ -69,6 +71,11 @@ class Variable(KerasVariable):
         self.memory = part_of(whole, layout, mesh).copy() if self._is_placed else scatter(whole, layout, mesh)
         self.placement, self._is_placed, self._is_lent = placement, True, False
         self.number = job.enrolled(self) if self.number is None else self.number
+
+    def make_whole(self) -> None:
+        """For an eager step. The next step of training may split it again. Collective."""
+        self.place(Placement((world().size,), (None,)))
+        self.is_trained = False
 
     @property
     def _is_split(self) -> bool:

@@ -13,6 +13,7 @@ from keras.src import callbacks, tree
 from keras.src.utils import file_utils, io_utils
 
 from assay.parallel.world import world
+from keras_assay.batches import in_numpy
 from keras_assay.job import first_alone
 
 _WRITERS = (
@@ -98,15 +99,21 @@ class _OnFirst(callbacks.Callback):
 
     def _call(self, hook: str, /, *args: Any, **kwargs: Any) -> None:
         inner = self._inner
+        # A subclass may add to an epoch's logs, for the history and for later callbacks.
+        logs = (kwargs.get("logs") or args[-1]) if hook == "on_epoch_end" else None
 
         def call() -> Any:
             getattr(inner, hook)(*args, **kwargs)
-            return getattr(inner, "best", None)
+            return getattr(inner, "best", None), in_numpy(logs)
 
         if isinstance(inner, callbacks.BackupAndRestore) and hook == "on_train_begin":  # which only reads
             call()
-        elif (best := first_alone(f"calls {type(inner).__name__}.{hook}", call)) is not None:
+            return
+        best, new_logs = first_alone(f"calls {type(inner).__name__}.{hook}", call)
+        if best is not None:
             inner.best = best
+        if isinstance(logs, dict) and world().rank:
+            logs.update(new_logs)
 
 
 for _hook in vars(callbacks.Callback):

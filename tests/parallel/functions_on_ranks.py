@@ -15,7 +15,8 @@ import assay
 from assay import parallel
 from assay.ir.layouts import Split, canonical
 from assay.parallel.measuring import measured_cluster
-from assay.parallel.searching import search_step
+from assay.parallel.rank_program import CALLS_BETWEEN_LEVELLINGS
+from assay.parallel.searching import meshes_of, search_step
 from assay.parallel.step import trace_step
 from assay.parallel.world import world
 
@@ -124,6 +125,29 @@ def changes_and_draws():
         for scale in (1, 1, 2):
             w, expected = step(w, x), expected + x.T @ (x + twin.standard_normal((7, 5))) * scale
     close(parallel.gather(w), expected)
+
+
+def drift():
+    """Copies of replicated state that have parted, as they do on unlike CPUs, become equal again."""
+
+    def update(state, x):
+        state["written"][...] += x.sum(0)
+        return state | {"returned": state["returned"] + x.T @ x, "number": state["number"] + x.sum()}
+
+    state = {"written": np.zeros(2), "returned": np.zeros((2, 2)), "number": np.float64(0)}
+    x, roles, mesh = np.ones((3, 2)), {"state": "state", "batch": "x"}, meshes_of(EAGER_TO_SPLIT)[-1]
+    traced = trace_step(update, (state, x), **roles)
+    plan = search_step(traced, EAGER_TO_SPLIT, mesh=mesh, data_parallel=True)
+    step = parallel.jit(update, plan=plan, **roles)
+    state = step(step(state, x), x)
+    state["number"] += ranks.rank
+    for name in ("written", "returned") * (ranks.size > 1):
+        state[name].local += ranks.rank
+    for _ in range(CALLS_BETWEEN_LEVELLINGS):
+        state = step(state, x)
+    total = 3.0 * (CALLS_BETWEEN_LEVELLINGS + 2)
+    expected = {"written": np.full(2, total), "returned": np.full((2, 2), total), "number": 2 * total}
+    close(parallel.gather(state), expected)
 
 
 def shared_errors():

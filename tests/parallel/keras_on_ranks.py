@@ -125,7 +125,35 @@ def eager(folder):
     losses = [model.train_on_batch(x, y)]
     for model.run_eagerly in (True, False):
         losses.append(model.train_on_batch(x, y))
+    assert is_split(model) and len(model.train_function._programs) == 1
+    assert model.weights[0].memory.size <= 1.1 * np.prod(model.weights[0].shape) / world().size
     return losses, model.get_weights()
+
+
+def writer_with_steps(folder):
+    """Rank 0 alone runs this callback, which takes steps, sets variables and adds to the logs."""
+    model = wide()
+    x, y = data_for(model, 1)
+
+    class Logger(callbacks.CSVLogger):
+        def on_epoch_end(self, epoch, logs=None):
+            logs["mean"] = model.predict(x, verbose=0).mean()
+            logs["again"] = model.evaluate(x, y, verbose=0)
+            model.optimizer.learning_rate = 0.01
+            model.set_weights([w / 2 for w in model.get_weights()])
+            super().on_epoch_end(epoch, logs)
+
+    history = model.fit(x, y, epochs=2, callbacks=[Logger(folder / "log")], verbose=0).history
+    assert list(history) == ["loss", "mean", "again"]
+    return history, model.get_weights(), model.predict(x, verbose=0)
+
+
+def many_shapes(folder):
+    model = keras.Sequential([keras.Input((None,)), layers.ReLU()])
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        for length in range(1, 11):
+            model.predict_on_batch(np.ones((2, length)))
+    assert sum("planned and compiled 9 times" in str(x.message) for x in warned) == (world().size > 1)
 
 
 def unseeded(folder):

@@ -9,7 +9,7 @@ import assay
 from assay import parallel
 
 SCRIPT = "functions_on_ranks.py"
-SCENARIOS = ("training", "in_place", "changes_and_draws", "shared_errors", "other_forms")
+SCENARIOS = ("training", "drift", "in_place", "changes_and_draws", "shared_errors", "other_forms")
 
 
 def full(*values):
@@ -19,7 +19,7 @@ def full(*values):
 @needs_mpi
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_training(ranks):
-    run_scenarios(ranks, SCRIPT, "training")
+    run_scenarios(ranks, SCRIPT, "training", "drift")
 
 
 @needs_mpi

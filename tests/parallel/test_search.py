@@ -19,6 +19,7 @@ from assay.ir.layouts import Split
 from assay.ops import Collective
 from assay.parallel import Cluster, Plan, search, searching
 from assay.parallel.searching import search_step
+from assay.parallel.spelling import short_places
 from assay.parallel.step import Step, trace_step
 from assay.transforms.shard import partition
 
@@ -102,9 +103,13 @@ def test_the_layers_add_up_to_the_prediction(wide):
     assert sum(layer.memory_bytes for layer in plan.layers) == plan.memory_bytes
     # A device has half of the old weights and half of the new, and little else.
     assert 1 < plan.memory_bytes / sum(w.nbytes for w in WIDE[0]) < 1.1
-    assert re.search(
-        rf"{re.escape(__file__)}:\d+ .* MiB .* all-(reduce|gather) .*data parallelism", str(plan), re.S
-    )
+    assert re.search(r"\ntest_search\.py:\d+ .* MiB .* all-(reduce|gather) .*data parallel", str(plan), re.S)
+
+
+def test_a_printed_path_is_as_short_as_tells_the_files_apart():
+    places = ["/a/b/step.py:1", "/a/b/step.py:20", "/a/b/net.py:3", "/a/c/net.py:3", "layer 'x/y:1'"]
+    expected = ["step.py:1", "step.py:20", "b/net.py:3", "c/net.py:3", "layer 'x/y:1'"]
+    assert list(short_places(places).values()) == expected
 
 
 def test_memory_decides_where_data_parallelism_does_not_fit():

@@ -15,7 +15,7 @@ from assay.ir.layouts import Layout, Mesh, Split, canonical, is_consistent, repl
 from assay.parallel.cluster import Cluster, write_text
 from assay.parallel.dot import to_dot
 from assay.parallel.sketch import Input, Operator, Sketch
-from assay.parallel.spelling import bytes_text, layout_text, parse_layout
+from assay.parallel.spelling import bytes_text, layout_text, parse_layout, short_places
 from assay.parallel.step import Step
 from assay.report.table import plain_table, time_text
 from assay.transforms.shard import Assignment, Options
@@ -83,12 +83,11 @@ class Plan:
         return 0.0 if self.optimal else 1 - self.least_seconds / self.seconds
 
     def __str__(self) -> str:
-        rows = []
+        rows, short = [], short_places([layer.name for layer in self.layers])
         for name, split, memory, compute, waiting, collectives in self.layers:
             sent = ", ".join(f"{kind} {bytes_text(size)}" for kind, size in collectives.items())
-            rows.append(
-                (name, split, bytes_text(memory), time_text(compute), time_text(waiting or None), sent)
-            )
+            times = time_text(compute), time_text(waiting or None)
+            rows.append((short[name], split, bytes_text(memory), *times, sent))
         heading = "layer", "split", "memory", "compute", "communication", "collectives"
         return "\n".join([*plain_table(heading, rows, right=(2, 3, 4)), "", *self._verdict()])
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from assay import config
 from assay.compile import compile_graph
@@ -16,6 +19,8 @@ from assay.parallel.step import Step
 from assay.parallel.world import Ranks, Task, world
 from assay.programs.outline import Outline
 from assay.transforms.shard import Assignment, partition
+
+CALLS_BETWEEN_LEVELLINGS = 64
 
 
 class RankProgram:
@@ -56,6 +61,8 @@ class RankProgram:
             self.compiled = compile_graph(graph, signature, name, check=mode, strict=strict, tune=tune)
         self._name, self._call, self._together = name, self.compiled.call, ranks.together
         self._task = Task(f"calls {name}", [f"the program {preparing.code:x}"])
+        self._calls, self._state = itertools.count(), {*step.renewed.values()}
+        self._into = [result.into for result in signature.results]
         if checked := self.compiled.checked:
             checked.settled = lambda native: setattr(self, "_call", native)
 
@@ -67,7 +74,30 @@ class RankProgram:
                     "their types or shapes are not those planned for, or an updated one overlaps another"
                 )
                 raise error(TypeError, f"{self._name} can't take these arguments: {problem}")
+            if next(self._calls) % CALLS_BETWEEN_LEVELLINGS == 0:
+                results = self._level(parts, results)
         return results
+
+    def _level(self, parts: tuple[Any, ...], results: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Makes the copies of replicated state equal.
+
+        Ranks may round differently, as their shards or CPUs differ. Nothing in a step pulls the copies back
+        together, and training magnifies a difference until the ranks hold different models.
+        """
+        ranks, returned, levelled = world(), iter(results), []
+        if not isinstance(ranks, Ranks):
+            return results
+        for number, (into, layout) in enumerate(zip(self._into, self.outputs, strict=True)):
+            x = next(returned) if into is None else parts[into]
+            if number in self._state:
+                array = np.array(x) if into is None and not np.ndim(x) else x
+                for dimension, place in enumerate(layout):
+                    if place is None:
+                        ranks.broadcast(array, among=ranks.group(self.mesh, dimension))
+                x = array if isinstance(x, np.ndarray) else type(x)(array[()])
+            if into is None:
+                levelled.append(x)
+        return tuple(levelled)
 
 
 def outline_of(step: Step) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 
 from assay.ir.layouts import Layout, Partial, Place, Split
@@ -37,3 +38,18 @@ def bytes_text(size: float) -> str:
         if size >= scale:
             return f"{size / scale:,.1f} {unit}"
     return f"{size:.0f} B"
+
+
+def short_places(places: list[str]) -> dict[str, str]:
+    """A source line keeps only as much of its path as tells its file from the others."""
+    found = {place: re.fullmatch(r"(/.*):(\d+)", place, re.DOTALL) for place in places}
+    paths = {tuple(match[1].split("/")) for match in found.values() if match}
+
+    def short(path: tuple[str, ...]) -> str:
+        kept = next(n for n in itertools.count(1) if all(x[-n:] != path[-n:] for x in paths - {path}))
+        return "/".join(path[-kept:])
+
+    return {
+        place: f"{short(tuple(match[1].split('/')))}:{match[2]}" if match else place
+        for place, match in found.items()
+    }

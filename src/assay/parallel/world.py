@@ -66,8 +66,8 @@ class World:
         """Rank 0 calls `make` while the others sleep. All get what it returns, or raise what it raises."""
         return make()
 
-    def broadcast(self, array: Array, root: int = 0) -> None:
-        """Writes the root's C-ordered array over the others'. Only for use inside `together`."""
+    def broadcast(self, array: Array, root: int = 0, among: Any = None) -> None:
+        """Writes the root's C-ordered array over those of all, or of a group. Only inside `together`."""
 
 
 class Ranks(World):
@@ -116,11 +116,11 @@ class Ranks(World):
             raise raised
         return result  # type: ignore[return-value]
 
-    def broadcast(self, array: Array, root: int = 0) -> None:
+    def broadcast(self, array: Array, root: int = 0, among: Any = None) -> None:
         assert array.flags.c_contiguous
         data = array.reshape(-1).view(np.uint8)
         for start in range(0, data.size, LARGEST_MESSAGE):
-            self.all.Bcast(data[start : start + LARGEST_MESSAGE], root)
+            (among or self.all).Bcast(data[start : start + LARGEST_MESSAGE], root)
         self.finished += 1
 
     def group(self, mesh: Mesh, dimension: int) -> Any:
