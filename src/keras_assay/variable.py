@@ -8,9 +8,10 @@ import numpy as np
 from keras.src.backend.common import KerasVariable, get_stateless_scope
 
 from assay.ir.graph import Array
-from assay.parallel.sharded import part_of, scatter, untouched
+from assay.parallel.sharded import part_of, scatter
 from assay.parallel.world import world
 from assay.tracing.arrays import current_trace, is_traced
+from assay.tracing.arrays.examples import stand_in
 from assay.tracing.arrays.state import refuse
 from assay.tracing.control.live import LiveTrace
 from keras_assay import job
@@ -53,9 +54,9 @@ class Variable(KerasVariable):
         return self.memory
 
     def example(self) -> Array:
-        """For a trace. That of a split variable holds zeros, and takes no memory."""
+        """For a trace. That of a split variable is joined only if the trace needs its values."""
         assert self.memory is not None
-        return untouched(self.shape, self.memory.dtype) if self._is_split else self.memory
+        return stand_in(self.shape, self.memory.dtype, self.lend) if self._is_split else self.memory
 
     def keep(self, value: Any) -> None:
         """Takes a whole value."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import os
 import shutil
+import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,7 @@ from keras.src.utils import file_utils, io_utils
 
 from assay.parallel.world import world
 from keras_assay.batches import in_numpy
-from keras_assay.job import first_alone
+from keras_assay.job import first_alone, is_parallel
 
 _WRITERS = (
     callbacks.BackupAndRestore,
@@ -41,6 +43,28 @@ def _take_over_saving() -> None:
     saving_lib.save_model = _on_first(saving_lib.save_model)
     saving_lib.save_weights_only = _on_first(saving_lib.save_weights_only)
     legacy_h5_format.save_model_to_hdf5 = _on_first(legacy_h5_format.save_model_to_hdf5)
+
+
+def take_over_downloads() -> None:
+    """A script fetches its data before it makes a model, so this is for the import of Keras."""
+    download = file_utils.get_file
+
+    @functools.wraps(download)
+    def shared(*args: Any, **kwargs: Any) -> Any:
+        fetch = functools.partial(download, *args, **kwargs)
+        if not is_parallel() or threading.current_thread() is not threading.main_thread():
+            return fetch()
+        path = first_alone("downloads a file", fetch)
+        # Other machines may have disks of their own. Their ranks take turns, and the first of each fetches.
+        for rank, lacks in enumerate(world().everyone(not os.path.exists(path))):
+            if lacks:
+                path = fetch() if rank == world().rank and not os.path.exists(path) else path
+                world().everyone(None)
+        return path
+
+    for name, module in list(sys.modules.items()):  # many have imported it by name
+        if name.partition(".")[0] == "keras" and getattr(module, "__dict__", {}).get("get_file") is download:
+            vars(module)["get_file"] = shared
 
 
 def _on_first(save: Callable[..., Any]) -> Callable[..., Any]:

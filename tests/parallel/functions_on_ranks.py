@@ -150,6 +150,20 @@ def drift():
     close(parallel.gather(state), expected)
 
 
+def host_call_on_state():
+    """A trace tries a host call out, which would fail on anything but the sharded state's real values."""
+
+    def update(w, x):
+        return w + x.T @ x @ np.linalg.inv(w) / 100
+
+    x, w, expected = example()[1], np.eye(5), np.eye(5)
+    with warnings.catch_warnings(action="ignore"):  # of the host call
+        step = split(update, w, x, state="w", batch="x")
+        for rows in (7, 2):
+            w, expected = step(w, x[:rows]), update(expected, x[:rows])
+    close(parallel.gather(w), expected)
+
+
 def shared_errors():
     """What all ranks raise alike can be caught, and the job goes on."""
     table, index = np.arange(24.0).reshape(8, 3), np.array([0, 1, 2, 3, 7])

@@ -148,6 +148,32 @@ def writer_with_steps(folder):
     return history, model.get_weights(), model.predict(x, verbose=0)
 
 
+def host_call(folder):
+    """The trace for a second size of batch tries the inverse out, on a kernel that is split by then."""
+    model = wide()
+    kernel = model.weights[0]
+
+    def loss(y, predicted):
+        square = keras.ops.sum(keras.ops.stop_gradient(kernel.value) ** 2, keepdims=True)
+        return (y - predicted) ** 2 + keras.ops.inv(square)
+
+    model.compile("sgd", loss)
+    x, y = data_for(model, 2)
+    with warnings.catch_warnings(action="ignore"):  # of the host call
+        losses = [model.train_on_batch(x[:rows], y[:rows]) for rows in (1, 2)]
+    assert len(model.train_function._programs) == 2 and kernel.memory.size <= 1.1 * 64 * 301 / world().size
+    return losses, model.get_weights()
+
+
+def download(folder):
+    """Ranks that all fetched would write over a file while another reads it."""
+    assert keras.datasets.mnist.load_data.__globals__["get_file"] is keras.utils.get_file
+    source = folder / f"source{RANK}"
+    if RANK == 0:
+        source.write_text("data")
+    return len(Path(keras.utils.get_file(f"got{RANK}", source.as_uri(), cache_dir=folder)).read_text())
+
+
 def many_shapes(folder):
     model = keras.Sequential([keras.Input((None,)), layers.ReLU()])
     with warnings.catch_warnings(record=True, action="always") as warned:

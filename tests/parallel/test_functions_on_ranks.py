@@ -10,6 +10,7 @@ from assay import parallel
 
 SCRIPT = "functions_on_ranks.py"
 SCENARIOS = ("training", "drift", "in_place", "changes_and_draws", "shared_errors", "other_forms")
+SCENARIOS += ("host_call_on_state",)
 
 
 def full(*values):
@@ -19,7 +20,7 @@ def full(*values):
 @needs_mpi
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_training(ranks):
-    run_scenarios(ranks, SCRIPT, "training", "drift")
+    run_scenarios(ranks, SCRIPT, "training", "drift", "host_call_on_state")
 
 
 @needs_mpi

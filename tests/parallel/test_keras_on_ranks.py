@@ -11,7 +11,7 @@ from launching import launch, needs_mpi
 pytestmark = needs_mpi
 SCRIPT = "keras_on_ranks.py"
 EVERY = ("unseeded", "bridge", "repeat", "images", "sequences", "files", "eager")
-EVERY += ("writer_with_steps", "many_shapes")
+EVERY += ("writer_with_steps", "download", "host_call", "many_shapes")
 
 
 def full(*values):
@@ -34,7 +34,7 @@ def assert_close(found, expected):
 
 @pytest.mark.parametrize(
     ("ranks", "scenarios"),
-    [(2, ("images", "files", "writer_with_steps")), *(full(n, EVERY) for n in (2, 3, 4))],
+    [(2, ("images", "files", "writer_with_steps", "download")), *(full(n, EVERY) for n in (2, 3, 4))],
     ids=str,
 )
 def test_training_and_files(ranks, scenarios, tmp_path):

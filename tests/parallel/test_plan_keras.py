@@ -21,6 +21,8 @@ def make():
     step = lambda w, x: w - x.T @ (x @ w)
     return dict(fn=step, args=(np.zeros((512, 512)), np.zeros((8, 512))), state="w", batch="x")
 number = 3
+step = lambda w: w
+misspelt, bare = dict(fn=step, arg=()), dict(fn=step, args=3)
 """
 
 
@@ -98,6 +100,10 @@ def test_the_command_reads_keras_files(command):
         ("none.keras -n 2", "no file none.keras"),
         ("s.py:other -n 2", "nothing named 'other'"),
         ("s.py:number -n 2", "must give a Keras model, or a dict"),
+        ("s.py:step -n 2", "s.py:step needs arguments"),
+        ("s.py:misspelt -n 2", "not one with ['fn', 'arg']"),
+        ("s.py:bare -n 2", "must be a tuple"),
+        ("p.json --load q.json", "p.json is a plan"),
         ("s.py:make -n 2 --save no/p.json", "can't write no/p.json"),
         ("s.py:make -c s.py", "s.py:2: this is not valid TOML"),
     ],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import inspect
 import os
 import runpy
 import sys
@@ -51,13 +52,13 @@ def run(options: argparse.Namespace) -> int:
     from assay.parallel import Cluster, Plan
     from assay.parallel.cluster import write_text
 
+    is_saved = options.model.lower().endswith(".json")
+    if is_saved and options.load:
+        raise error(ValueError, f"--load tests a plan against a model, and {options.model} is a plan")
     cluster = Cluster.load(options.cluster) if options.cluster else None
     cluster = Cluster(options.devices) if options.devices else cluster
     try:
-        if options.model.lower().endswith(".json"):
-            plan = Plan.load(options.model, cluster)
-        else:
-            plan = _plan(options, cluster)
+        plan = Plan.load(options.model, cluster) if is_saved else _plan(options, cluster)
     except AssayError as failure:
         if options.dot and hasattr(failure, "dot"):
             write_text(options.dot, failure.dot)
@@ -117,7 +118,14 @@ def _from_script(path: Path, name: str) -> Any:
     if name not in names:
         raise error(ValueError, f"{path} has nothing named {name!r}")
     found = names[name]
-    return found() if callable(found) and not _is_keras_model(found) else found
+    if not callable(found) or _is_keras_model(found):
+        return found
+    try:
+        inspect.signature(found).bind()
+    except TypeError:
+        advice = f"name a function that takes none, or a dict such as dict(fn={name}, args=(...), state=...)"
+        raise error(TypeError, f"{path}:{name} needs arguments; {advice}") from None
+    return found()
 
 
 def _is_keras_model(found: Any) -> bool:
@@ -130,7 +138,10 @@ def _step(model: Any, options: argparse.Namespace) -> Step:
 
         if not isinstance(model, dict) or not {"fn", "args"} <= set(model) <= set(_STEP_KEYS):
             expected = f"a Keras model, or a dict with the keys {', '.join(_STEP_KEYS)}"
-            raise error(TypeError, f"{options.model} must give {expected}, not a {type(model).__name__}")
+            given = f"one with {[*model]}" if isinstance(model, dict) else f"a {type(model).__name__}"
+            raise error(TypeError, f"{options.model} must give {expected}, not {given}")
+        if not isinstance(model["args"], tuple | list):
+            raise error(TypeError, f"the args of {options.model} must be a tuple of the arguments of its fn")
         if options.batch_size or options.loss:
             raise error(ValueError, "--batch-size and --loss are for Keras models; args gives a step's sizes")
         return trace_step(model["fn"], tuple(model["args"]), model.get("state", ()), model.get("batch", ()))

@@ -16,11 +16,12 @@ from assay import config
 from assay.errors import error, warn
 from assay.ir.graph import Array
 from assay.parallel.plan import Plan
-from assay.parallel.sharded import ShardedArray, gather, untouched
+from assay.parallel.sharded import ShardedArray, gather
 from assay.parallel.split_call import SplitCall
 from assay.parallel.step import StepAttempt, argument_names, without_jit
 from assay.parallel.world import world
 from assay.tracing.arrays import current_trace
+from assay.tracing.arrays.examples import stand_in
 from assay.tracing.control.trees import flatten
 from assay.tracing.dispatch import Site, make_jitted
 from assay.tracing.guards import MISS
@@ -125,10 +126,13 @@ class _OnRanks(_Function):
     def _stand_in(self, seen: dict[int, Array], x: Any) -> Any:
         if type(x) is ShardedArray and id(x) not in seen:
             if (key := (len(seen), x.shape, x.dtype)) not in self._stand_ins:
-                self._stand_ins[key] = untouched(x.shape, x.dtype)
+                self._stand_ins[key] = stand_in(x.shape, x.dtype, functools.partial(self._whole, key))
             seen[id(x)] = self._stand_ins[key]
             self._sharded[id(seen[id(x)])] = x
         return seen.get(id(x), x)
+
+    def _whole(self, key: tuple[Any, ...]) -> Any:
+        return gather(self._sharded[id(self._stand_ins[key])])
 
     def _run(self, args: Any, kwargs: Any) -> Any:
         for variant in self._variants:

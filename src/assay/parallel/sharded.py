@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import mmap
 from typing import Any, NoReturn
 
 import numpy as np
@@ -98,12 +97,6 @@ def join(local: Array, shape: tuple[int, ...], layout: Layout, mesh: Mesh) -> Ar
     """The whole array, which is new, from each rank's part. Collective."""
     with world().together(Task("gathers an array", [f"{local.dtype}{shape} as {layout}"])):
         return _join(local, shape, layout, mesh)
-
-
-def untouched(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """Zeros in pages that are never written. `np.zeros` might clear memory from the heap."""
-    pages = mmap.mmap(-1, max(math.prod(shape) * dtype.itemsize, 1), mmap.MAP_PRIVATE)
-    return np.ndarray(shape, dtype, pages)
 
 
 def _join(local: Array, shape: tuple[int, ...], layout: Layout, mesh: Mesh) -> Array:

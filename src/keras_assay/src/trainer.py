@@ -23,7 +23,10 @@ from keras_assay.batches import as_tensor, batch_array, converted, in_numpy
 from keras_assay.model_steps import ModelSteps
 from keras_assay.shapes import compute_output_spec
 from keras_assay.steps import Step
-from keras_assay.writers import leave_output_to_first, with_writers_on_first
+from keras_assay.writers import leave_output_to_first, take_over_downloads, with_writers_on_first
+
+if job.is_parallel():
+    take_over_downloads()
 
 
 class Trainer(ModelSteps):

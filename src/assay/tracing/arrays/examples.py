@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+import mmap
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +23,17 @@ NOTHING, SCALARS, DATA = range(3)
 _KEPT_BYTES = 256 << 20
 
 
+class _Untouched(mmap.mmap):
+    fetch: Callable[[], Array]
+
+
+def stand_in(shape: tuple[int, ...], dtype: np.dtype[Any], fetch: Callable[[], Array]) -> Array:
+    """An example that takes no memory. If a trace needs its values, as for a host call, it calls `fetch`."""
+    pages = _Untouched(-1, max(math.prod(shape) * dtype.itemsize, 1), mmap.MAP_PRIVATE)
+    pages.fetch = fetch
+    return np.ndarray(shape, dtype, pages)  # `np.zeros` might clear memory from the heap
+
+
 class Examples:
     def __init__(self, builder: GraphBuilder, sizes: Sizes) -> None:
         self.builder = builder
@@ -28,6 +42,7 @@ class Examples:
         self._made_up: set[Value] = set()
         self._varying: set[Value] = set()
         self._given: dict[Value, Array] = {}
+        self._fetches: dict[Value, Callable[[], Array]] = {}
         self._pins: dict[Value, Callable[[], object]] = {}
         self._recent: OrderedDict[Value, Array] = OrderedDict()
         self._recent_bytes = 0
@@ -40,6 +55,9 @@ class Examples:
         self._given[value] = example.view()
         self._given[value].flags.writeable = False
         self._dependence[value] = SCALARS if pin else DATA
+        self._fetches.pop(value, None)
+        if type(example.base) is _Untouched:
+            self._fetches[value] = example.base.fetch
         if pin:
             self._pins[value] = pin
 
@@ -130,6 +148,7 @@ class Examples:
 
     def forget(self) -> None:
         self._given.clear()
+        self._fetches.clear()
         self._recent.clear()
         self._pins.clear()
 
@@ -138,6 +157,8 @@ class Examples:
 
         def producers(wanted: Sequence[Value]) -> list[tuple[Node, bool]]:
             for value in wanted:
+                if value in self._fetches:
+                    self.give(value, self._fetches[value]())
                 if (example := self._given.get(value, self._recent.get(value))) is not None:
                     arrays[value] = example
             return [(value.node, False) for value in wanted if value.node and value not in arrays]
