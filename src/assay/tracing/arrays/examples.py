@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+import mmap
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +21,17 @@ NOTHING, SCALARS, DATA = range(3)
 
 # Recent results are kept so that a loop with a host call in it does not start from the inputs each turn.
 _KEPT_BYTES = 256 << 20
+
+
+class _Untouched(mmap.mmap):
+    fetch: Callable[[], Array]
+
+
+def stand_in(shape: tuple[int, ...], dtype: np.dtype[Any], fetch: Callable[[], Array]) -> Array:
+    """An example that takes no memory. If a trace needs its values, as for a host call, it calls `fetch`."""
+    pages = _Untouched(-1, max(math.prod(shape) * dtype.itemsize, 1), mmap.MAP_PRIVATE)
+    pages.fetch = fetch
+    return np.ndarray(shape, dtype, pages)  # `np.zeros` might clear memory from the heap
 
 
 class Examples:
@@ -41,6 +55,8 @@ class Examples:
         self._given[value] = example.view()
         self._given[value].flags.writeable = False
         self._dependence[value] = SCALARS if pin else DATA
+        if type(pages := example.base) is _Untouched:
+            self.fills[value] = lambda: self.give(value, pages.fetch())
         if pin:
             self._pins[value] = pin
 
