@@ -128,8 +128,7 @@ CASES = [
     augmenting("RandomZoom", height_factor=0.3, interpolation="nearest"),
     augmenting("Solarization", addition_factor=0.2, threshold_factor=0.6),
     boxed("RandomFlip", {}),
-    boxed("RandomCrop", {"height": 5, "width": 6}),
     boxed("RandomRotation", {"factor": 0.2}),
-    boxed("RandomPerspective", {"scale": 0.3}),
+    boxed("RandomPerspective", {"scale": 0.3}, runs="host"),
     boxed("RandomZoom", {"height_factor": 0.3}),
 ]

@@ -8,6 +8,7 @@ from keras.src.backend.common import standardize_shape
 from keras.src.layers import input_spec
 
 from assay.tracing.arrays import is_traced
+from keras_assay.adapted_layers import adapt
 from keras_assay.tracing import keras_trace, placed
 
 
@@ -27,10 +28,7 @@ class BackendLayer:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        # AugMix picks its branches in Python unless it sees JAX or TensorFlow tracing, and then draws other
-        # numbers. Its form with `switch` compiles, and runs eagerly too.
-        if cls.__module__.startswith("keras.") and cls.__name__ == "AugMix":
-            cls._is_tracing = lambda self, index: True  # type: ignore[attr-defined]
+        adapt(cls)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         call = super().__call__  # type: ignore[misc]
