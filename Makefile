@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 TABLES := scatter sorting scans convolutions convolution_gradients attention layers tuned native_hit models model_starts torch_models torch_training keras_training parallel_training predicted_steps parallel_gains
 HAS_CARD := $(BIN)/python -m benchmarks.card
 
+# Compiling all of PyTorch and JAX to bytecode would double the time of an install, so Python keeps what it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 # ARGS goes to pytest or to the benchmarks, as in: make bench ARGS="softmax mlp --quick"
 .PHONY: demo test test-full test-gpu lint bench bench-compile bench-gpu
 
@@ -48,6 +51,6 @@ $(BIN)/pip:
 
 # A stamp for each extra, so that the demo doesn't wait for JAX and PyTorch.
 $(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e ".$(if $(filter core,$*),,[$*])"
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile -e ".$(if $(filter core,$*),,[$*])"
 	$(if $(filter bench,$*),$(BIN)/python -m pip uninstall --quiet --yes openvino-telemetry)
 	touch $@
