@@ -33,7 +33,7 @@ class Program:
         self.compiled: Compiled = compile_graph(
             recipe.graph, recipe.signature, name, check=config.check_mode(None)
         )
-        self.structure, self.result = structure, recording.result
+        self.structure, self.result, self.bind = structure, recording.result, recording.bind
         self.run = recording.bind(self.compiled.call)
         if self.compiled.checked:
             self.compiled.checked.settled = lambda call: setattr(self, "run", recording.bind(call))

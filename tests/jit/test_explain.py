@@ -70,5 +70,5 @@ def test_saving(tmp_path):
     saved = json.loads((tmp_path / "r.json").read_text())
     assert saved == report.to_dict() and saved["format_version"] == 1
     with pytest.raises(ValueError, match=r"must end in \.json"):
-        report.save(tmp_path / "r.html")
-    assert not (tmp_path / "r.html").exists()
+        report.save(tmp_path / "r.txt")
+    assert not (tmp_path / "r.txt").exists()

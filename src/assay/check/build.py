@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from assay.errors import Location
 from assay.ir.graph import Graph
+from assay.ir.size import Dim
 from assay.records import dataclass
 from assay.target import Target
 
@@ -75,6 +76,25 @@ class HostCallSummary:
     name: str
     reason: str
     location: Location | None
+
+
+# These are plain tuples, which a warm start reads soonest.
+# A kernel's operations and the bytes that it moves in one run of the program, and whether it works on
+# float64. None if data decides how often it runs.
+Work: TypeAlias = tuple[Dim, Dim, bool] | None
+# The kernel that stores a value, the first that reads it, the value's op and line, why it is stored and, if
+# the reader comes next, why that did not join the first kernel.
+Refusal: TypeAlias = tuple[int, int, str, Location | None, str, str | None]
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    """A step is a number: k for the use k of a kernel, and ~k for the host call k."""
+
+    work: tuple[Work, ...]  # of each use
+    order: tuple[int, ...]
+    edges: tuple[tuple[int, int], ...]  # the second step reads a buffer that the first writes
+    refusals: tuple[Refusal, ...]
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import argparse
 from collections import defaultdict
+from pathlib import Path
 
 from assay.cli import models
 from assay.report import Report
 from assay.report.report import Kernel, ending, heading, tally
-from assay.report.table import plain_table, time_text
+from assay.report.table import plain_table, printable, time_text
 
 _GPU_COLUMNS = {"registers": "registers", "spilled": "spilled_bytes", "shared": "shared_bytes"}
 
@@ -29,7 +30,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="cpu",
         help="cpu, cuda, or gpu-sim:TARGET for the registers and shared memory on a GPU that is not here",
     )
+    parser.add_argument(
+        "--html",
+        nargs="?",
+        const="",
+        type=_page_name,
+        metavar="FILE.html",
+        help="also write the report as a page (default: the model's name with .html, in this folder)",
+    )
     parser.set_defaults(run=run)
+
+
+def _page_name(text: str) -> str:
+    """So that `--html model.onnx other.onnx` overwrites no model."""
+    if text and not text.lower().endswith(".html"):
+        raise argparse.ArgumentTypeError(f"expected a name that ends in .html, not {text!r}")
+    return text
 
 
 def run(options: argparse.Namespace) -> int:
@@ -38,11 +54,17 @@ def run(options: argparse.Namespace) -> int:
     with models.waiting("compiling, checking and timing", shown=not options.tune):
         # The simulator's times say nothing about a GPU's.
         report = session.explain(feed, timed=not options.device.startswith("gpu-sim"))
+    page = None if options.html is None else options.html or f"{Path(options.model).stem}.html"
+    if page:
+        with models.waiting("writing the page"):
+            report.save(page)
     if options.json:
         models.print_json({"inputs": inputs, **report.to_dict()})
         return 0
     models.print_facts(models.array_lines("input", inputs))
     print(report if options.all or report.fallback else "\n".join(_summary(report)))
+    if page:
+        print(f"\nwrote {printable(page)}")
     return 0
 
 

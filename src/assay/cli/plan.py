@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from assay.cli import models
 from assay.errors import AssayError, error
+from assay.report.report import write_text
 
 if TYPE_CHECKING:
     from assay.parallel import Cluster, Plan
@@ -50,7 +51,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from assay.parallel import Cluster, Plan
-    from assay.parallel.cluster import write_text
 
     is_saved = options.model.lower().endswith(".json")
     if is_saved and options.load:

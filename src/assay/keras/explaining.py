@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -11,7 +12,7 @@ from assay import config
 from assay.errors import error
 from assay.report import Report, report_compiled
 from keras_assay.batches import batch_array, flatten
-from keras_assay.steps import Eager, Step
+from keras_assay.steps import Eager, Program, Step
 
 
 def explain(model: Any, x: Any, y: Any = None) -> Report:
@@ -24,13 +25,18 @@ def explain(model: Any, x: Any, y: Any = None) -> Report:
         cause = "run_eagerly is set" if model.run_eagerly else "jit_compile is False"
         return Report(step.name, fallback="ASSAY_DISABLE is set" if config.disabled() else cause)
     leaves, structure = flatten(batch)
+    arrays = list(map(batch_array, leaves))
     try:
-        compiled = step.program_for(structure, list(map(batch_array, leaves))).compiled
+        program = step.program_for(structure, arrays)
     except Eager as refusal:
         return Report(step.name, fallback=str(refusal))
-    return report_compiled(
-        step.name, compiled.build, step.verdicts() or list(filter(None, [compiled.verdict]))
+    build, verdicts = (
+        program.compiled.build,
+        step.verdicts() or list(filter(None, [program.compiled.verdict])),
     )
+    if isinstance(program, Program):
+        return report_compiled(step.name, build, verdicts, lambda call: program.bind(call)(arrays))
+    return replace(report_compiled(step.name, build, verdicts), _plan=program.plan)
 
 
 def batch_of(x: Any, y: Any) -> Any:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
-from assay.onnx.runner import steps_taken
+from assay.onnx.runner import Step, steps_taken
 from assay.onnx.segment import Segment
 from assay.report import Report, report_compiled
 from assay.report.parts import joined, with_times
@@ -13,22 +15,24 @@ from assay.runtime.stopwatch import Stopwatch
 
 
 def explain_run(name: str, run: Callable[[], object], timed: bool) -> Report:
-    with steps_taken() as taken:
+    inputs: dict[Step, dict[str, Any]] = {}
+    with steps_taken(inputs) as taken:
         run()
     if timed:  # a program is linked anew once it has passed its check
-        with steps_taken() as taken:
+        with steps_taken(inputs) as taken:
             run()
     steps = list(dict.fromkeys(taken))
-    programs = [step.compiled for step in steps if isinstance(step, Segment) and step.compiled]
+    programs = {step: step.compiled for step in steps if isinstance(step, Segment) and step.compiled}
     parts = []
-    for compiled in programs:
+    for segment, compiled in programs.items():
         verdict = compiled.checked.verdict if compiled.checked else compiled.verdict
-        parts.append(report_compiled(name, compiled.build, [verdict] if verdict else []))
+        run_with = partial(segment.run_with, inputs[segment])
+        parts.append(report_compiled(name, compiled.build, [verdict] if verdict else [], run_with))
     if timed:
-        watches = [Stopwatch.of((x.checked or x).build.call) for x in programs]
+        watches = [Stopwatch.of((x.checked or x).build.call) for x in programs.values()]
         parts = with_times(parts, watches, run)
     own = [
-        HostCall(step.node.title, step.host_call, str(step.node.location))
+        HostCall(step.node.title, step.host_call, str(step.node.location), step.node.location)
         for step in steps
         if not isinstance(step, Segment) and step.host_call
     ]

@@ -44,19 +44,20 @@ _clock = itertools.count(1)
 
 class _Taken(threading.local):
     steps: list[Segment | HostStep] | None = None
+    inputs: dict[Step, dict[str, Any]] | None = None
 
 
 _taken = _Taken()
 
 
 @contextlib.contextmanager
-def steps_taken() -> Iterator[list[Segment | HostStep]]:
-    """Collects the steps that this thread runs."""
-    outer, _taken.steps = _taken.steps, []
+def steps_taken(inputs: dict[Step, dict[str, Any]] | None = None) -> Iterator[list[Segment | HostStep]]:
+    """Collects the steps that this thread runs and, in `inputs`, the values that each was last given."""
+    outer, _taken.steps, _taken.inputs = (_taken.steps, _taken.inputs), [], inputs
     try:
         yield _taken.steps
     finally:
-        _taken.steps = outer
+        _taken.steps, _taken.inputs = outer
 
 
 class Runner:
@@ -139,6 +140,8 @@ class Runner:
         step.last_run = next(_clock)
         if _taken.steps is not None and not isinstance(step, NoNodes):
             _taken.steps.append(step)
+            if _taken.inputs is not None:
+                _taken.inputs[step] = dict(given)
         return step
 
     def _other_step(self, position: int, given: dict[str, Any], tried: tuple[Step, ...]) -> Step:

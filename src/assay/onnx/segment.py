@@ -148,6 +148,10 @@ class Segment:
                 compiled.checked.judged = judged
         return segment
 
+    def run_with(self, given: Mapping[str, Any], call: Callable[..., Any]) -> None:
+        """Hands the program's arguments to `call` in its place."""
+        self._shell.wrapper.bind(call)(dict(given))
+
     def _use(self, compiled: Compiled) -> None:
         self.compiled, self.run = compiled, self._shell.wrapper.bind(compiled.call)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from assay.errors import error
+from assay.report.report import write_text
 
 FILE_VERSION = 1
 MOST_DEVICES = 1 << 20
@@ -113,13 +114,6 @@ class Cluster:
 def _setting(name: str, value: float) -> str:
     unit = _UNITS.get(name.rpartition("_")[2]) if value < math.inf else None
     return f'{name} = "{value!r} {unit}"' if unit else f"{name} = {value!r}"
-
-
-def write_text(path: str | os.PathLike[str], text: str) -> None:
-    try:
-        Path(path).write_text(text, "utf-8", "backslashreplace")
-    except OSError as cause:
-        raise error(type(cause), f"can't write {os.fspath(path)} ({cause.strerror})") from None
 
 
 LINKS = {"within": _SHARED_MEMORY, "between": _NETWORK}

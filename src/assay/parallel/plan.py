@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,11 +13,12 @@ from typing import Any, NamedTuple
 from assay.errors import AssayError, error
 from assay.ir.graph import Graph, Value
 from assay.ir.layouts import Layout, Mesh, Split, canonical, is_consistent, replicated
-from assay.parallel.cluster import Cluster, write_text
+from assay.parallel.cluster import Cluster
 from assay.parallel.dot import to_dot
 from assay.parallel.sketch import Input, Operator, Sketch
 from assay.parallel.spelling import bytes_text, layout_text, parse_layout, short_places
 from assay.parallel.step import Step
+from assay.report.report import Report, write_text
 from assay.report.table import plain_table, time_text
 from assay.transforms.shard import Assignment, Options
 
@@ -83,13 +85,16 @@ class Plan:
         return 0.0 if self.optimal else 1 - self.least_seconds / self.seconds
 
     def __str__(self) -> str:
+        heading, rows = self._table()
+        return "\n".join([*plain_table(heading, rows, right=(2, 3, 4)), "", *self._verdict()])
+
+    def _table(self) -> tuple[Sequence[str], Sequence[Sequence[str]]]:
         rows, short = [], short_places([layer.name for layer in self.layers])
         for name, split, memory, compute, waiting, collectives in self.layers:
             sent = ", ".join(f"{kind} {bytes_text(size)}" for kind, size in collectives.items())
             times = time_text(compute), time_text(waiting or None)
             rows.append((short[name], split, bytes_text(memory), *times, sent))
-        heading = "layer", "split", "memory", "compute", "communication", "collectives"
-        return "\n".join([*plain_table(heading, rows, right=(2, 3, 4)), "", *self._verdict()])
+        return ("layer", "split", "memory", "compute", "communication", "collectives"), rows
 
     def _verdict(self) -> list[str]:
         cluster, (tied, meshes) = self.cluster, self.tied_meshes
@@ -138,8 +143,12 @@ class Plan:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes JSON, or DOT if the name ends in .dot or .gv."""
-        write_text(path, self.to_dot() if Path(path).suffix.lower() in (".dot", ".gv") else self.to_json())
+        """Writes JSON, DOT if the name ends in .dot or .gv, or a page if it ends in .html."""
+        suffix = Path(path).suffix.lower()
+        if suffix == ".html":
+            Report("Parallel plan", _plan=self).save(path)
+        else:
+            write_text(path, self.to_dot() if suffix in (".dot", ".gv") else self.to_json())
 
     @staticmethod
     def load(path: str | os.PathLike[str], cluster: Cluster | None = None) -> Plan:

@@ -24,6 +24,7 @@ from assay.tracing.arrays import current_trace
 from assay.tracing.arrays.examples import stand_in
 from assay.tracing.control.trees import flatten
 from assay.tracing.dispatch import Site, make_jitted
+from assay.tracing.explain import Planned
 from assay.tracing.guards import MISS
 from assay.tracing.history import History
 from assay.tracing.jitted import definition_of, name_of
@@ -66,7 +67,7 @@ def _check_names(fn: Callable[..., Any], state: tuple[str, ...], batch: tuple[st
             raise error(ValueError, f"parallel.jit: {problem}")
 
 
-class _Function:
+class _Function(Planned):
     def __init__(
         self, fn: Callable[..., Any], plan: Plan | None, state: tuple[str, ...], batch: tuple[str, ...]
     ) -> None:
@@ -74,6 +75,7 @@ class _Function:
         self._function, self._options = without_jit(fn)
         self._name, self._names = name_of(fn), (state, batch)
         self._unused_plan = plan  # it is for the first call
+        self._plan = plan
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -157,6 +159,7 @@ class _OnRanks(_Function):
         self._variants = [attempt.variant_calling(call), *self._variants[: VARIANT_LIMIT - 1]]
         if (result := self._variants[0](*args, **kwargs)) is MISS:
             raise error(RuntimeError, f"what {self._name} reads has changed while it was being compiled")
+        self._plan = call.plan
         return result
 
 

@@ -46,6 +46,7 @@ class SplitCall:
         self._sharded, self._warned = sharded, warned
         self.programs: list[RankProgram] = []
         self._given: RankProgram | None = None  # of the user's plan
+        self.plan: Plan | None = None  # of the newest program
         inputs = step.graph.inputs
         self._shapes = [cast(tuple[int, ...], value.shape) for value in inputs]
         self._state = {position for position in step.renewed if inputs[position].shape}
@@ -60,7 +61,7 @@ class SplitCall:
         self._given = self._compile(plan, self.step)
 
     def _compile(self, plan: Plan, step: Step) -> RankProgram:
-        options = self._options
+        options, self.plan = self._options, plan
         settings: dict[str, Any] = {"check": options.check, "strict": options.strict, "tune": options.tune}
         self.programs.append(
             RankProgram(step, self._signature, plan.assignment(step), self._name, **settings)

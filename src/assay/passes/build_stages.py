@@ -59,13 +59,17 @@ from assay.passes.inline import Inliner, constant_place, positions
 from assay.passes.layout import order_of_pieces, order_of_reads
 from assay.passes.loop_turn import loop_turn
 from assay.passes.overwritten import is_filled_by_updates
+from assay.passes.refusals import Refusals
 from assay.passes.wanted import after_effects, is_c_order, is_plain_reshape, updated_input, wanted_places
 
 # Gives the stage that puts a value in a place. What it reads there decides whether the place will do.
 Writer = Callable[[Place], Stage]
 
 
-def build_stages(graph: Graph, signature: Signature, hints: Hints) -> Program:
+def build_stages(
+    graph: Graph, signature: Signature, hints: Hints, refused: Refusals | None = None
+) -> Program:
+    """`refused` learns why each value is stored."""
     inputs = [Place.new(value.type) for value in graph.inputs]
     inputs = [
         replace(x, strides=p.strides or x.strides) for x, p in zip(inputs, signature.parameters, strict=True)
@@ -74,19 +78,27 @@ def build_stages(graph: Graph, signature: Signature, hints: Hints) -> Program:
         Place.new(value.type, result.order) if result.into is None else inputs[result.into]
         for value, result in zip(graph.outputs, signature.results, strict=True)
     ]
-    return Program(tuple(inputs), tuple(outputs), _StageBuilder(graph, inputs, outputs, hints).build())
+    builder = _StageBuilder(graph, inputs, outputs, hints, {} if refused is None else refused)
+    return Program(tuple(inputs), tuple(outputs), builder.build())
 
 
 class _StageBuilder:
     def __init__(
-        self, graph: Graph, inputs: Sequence[Place], outputs: Sequence[Place], hints: Hints, depth: int = 0
+        self,
+        graph: Graph,
+        inputs: Sequence[Place],
+        outputs: Sequence[Place],
+        hints: Hints,
+        refused: Refusals,
+        depth: int = 0,
     ) -> None:
-        self.graph, self.outputs, self.hints = graph, outputs, hints
+        self.graph, self.outputs, self.hints, self.refused = graph, outputs, hints, refused
         self.depth = depth  # how many regions it is inside
         self.wanted = wanted_places(graph, outputs)
         if not depth:
             self.wanted = after_effects(self.wanted, graph, inputs)
         self.choices = choose_stored(graph, self.wanted, hints)
+        refused.update(self.choices.reasons.items())
         self.places = dict(zip(graph.inputs, inputs, strict=True))
         self.read_only = {place.buffer for place in inputs} - {place.buffer for place in outputs}
         self.holders = {place.buffer: value for value, place in self.places.items()}
@@ -325,7 +337,7 @@ class _StageBuilder:
         return found
 
     def region(self, graph: Graph, inputs: Sequence[Place], outputs: Sequence[Place]) -> tuple[Step, ...]:
-        return _StageBuilder(graph, inputs, outputs, self.hints, self.depth + 1).build()
+        return _StageBuilder(graph, inputs, outputs, self.hints, self.refused, self.depth + 1).build()
 
     def start_state(self, node: Node, state: Sequence[Place]) -> None:
         for value, place in zip(node.inputs, state, strict=False):

@@ -40,6 +40,7 @@ from assay.ops import (
     Update,
     View,
 )
+from assay.passes import refusals
 
 # Costs are in vector instructions.
 _READ_COST = 3  # of an array as large as the result
@@ -65,6 +66,7 @@ class Choices:
     stored: set[Value] = field(default_factory=set)
     in_c_order: set[Value] = field(default_factory=set)
     last_read: dict[Value, int] = field(default_factory=dict)  # the position of the last node that reads it
+    reasons: dict[Node, str] = field(default_factory=dict)  # why each stored value is
 
 
 @dataclass(eq=False)
@@ -137,7 +139,7 @@ class _Chooser:
             # A view of a wanted value is read once more at the end, if that value could not get its place.
             while value.node and isinstance(value.node.op, View) and value.node.inputs[0] in wanted:
                 value = value.node.inputs[0]
-            self.need_in_memory(value, end)
+            self.need_in_memory(value, end, refusals.IS_RESULT)
         for position in reversed(range(end)):
             self.visit(graph.nodes[position], position)
         for value in graph.inputs:
@@ -179,12 +181,14 @@ class _Chooser:
         few_terms = isinstance(terms, int) and terms <= _LONGEST_INLINED_REDUCTION
         return few_terms or self.count(node.output) > max(recipe.largest_read // 4, 4096)
 
-    def need_in_memory(self, value: Value, position: int) -> None:
+    def need_in_memory(self, value: Value, position: int, reason: str | None = None) -> None:
         self.choices.stored.add(value)
+        if reason and value.node:
+            self.choices.reasons[value.node] = reason
         self.choices.last_read[value] = max(self.choices.last_read.get(value, 0), position)
 
-    def note_reads(self, value: Value, uses: Iterable[_Use]) -> None:
-        self.need_in_memory(value, max((use.stage.position for use in uses), default=0))
+    def note_reads(self, value: Value, uses: Iterable[_Use], reason: str | None = None) -> None:
+        self.need_in_memory(value, max((use.stage.position for use in uses), default=0), reason)
 
     def use(self, value: Value, use: _Use) -> None:
         self.uses[value][use if value.shape else use._replace(at=())] = None
@@ -197,7 +201,7 @@ class _Chooser:
         op = node.op
         if not isinstance(op, (*LEAVES, *POINTWISE, *LOOKUPS, View, Reduce, *_PRODUCTS, *_ALWAYS_STORED)):
             for value in node.inputs:
-                self.need_in_memory(value, position)
+                self.need_in_memory(value, position, refusals.TAKEN_WHOLE)
             if isinstance(op, Exchange):
                 self.choices.in_c_order.update(node.inputs)
             if isinstance(op, Loop):  # a transpose is copied anyway, so the turns may as well get dense rows
@@ -208,8 +212,9 @@ class _Chooser:
             return
         value = node.output
         uses = list(self.uses.pop(value, ()))
-        if value in self.choices.stored or not self.inlines(node, position, uses):
-            self.note_reads(value, uses)
+        reason = None if value in self.choices.stored else self.reason_to_store(node, position, uses)
+        if reason or value in self.choices.stored:
+            self.note_reads(value, uses, reason)
             axes, index = fresh_index(value.shape)
             uses = [_Use(_Loops(position, is_map=not isinstance(op, Scan)), index, axes)]
         if isinstance(op, Update | Concatenate):
@@ -270,52 +275,58 @@ class _Chooser:
             merged = merged or _has_quotient(op.source_index(fresh_index(value.shape)[1], source.shape))
             self.choices.last_read[value] = max(self.choices.last_read.get(value, 0), position)
             value = source
-        self.need_in_memory(value, position)
+        self.need_in_memory(value, position, refusals.READ_FROM_MEMORY)
         if merged:
             self.choices.in_c_order.add(value)
 
-    def inlines(self, node: Node, position: int, uses: list[_Use]) -> bool:
+    def reason_to_store(self, node: Node, position: int, uses: list[_Use]) -> str | None:
+        """None if the value is computed inside its users' loops."""
         op, value = node.op, node.output
         if isinstance(op, LEAVES):
-            return True
-        if isinstance(op, _ALWAYS_STORED) or (
-            isinstance(op, Gather) and self.delays_update(node, position, uses)
-        ):
-            return False
+            return None
+        if isinstance(op, _ALWAYS_STORED):
+            return refusals.ALWAYS_STORED
+        may_delay = isinstance(op, (Gather, View)) and not isinstance(op, Broadcast)
+        if may_delay and self.delays_update(node, position, uses):
+            return refusals.BEFORE_UPDATE
         if isinstance(op, View):
-            return isinstance(op, Broadcast) or not self.delays_update(node, position, uses)
+            return None
         if any(u.stage.ops >= _MOST_OPS or u.stage.cost > _MOST_COST for u in uses):
-            return False
+            return refusals.READER_TOO_LONG
         if isinstance(op, (*POINTWISE, *LOOKUPS)) and uses and all(map(_is_for_each_score, uses)):
-            return True  # however many heads share a mask, memory must stay linear in the length
+            return None  # however many heads share a mask, memory must stay linear in the length
         if len(uses) > _MOST_COPIES:
-            return False
+            return refusals.TOO_MANY_READS
         recipe, count = self.recipes[value], self.count(value)
         repeats = sum(map(self.evaluations, uses)) / count
         if isinstance(op, _PRODUCTS):
-            use = uses[0] if len(uses) == 1 else None
-            if use is None or use.in_reduction or not use.stage.is_map or _has_quotient(use.at):
-                return False
-            if not isinstance(op, Matmul):  # its schedule needs loops that are the op's own
-                own = [as_symbol(position) for position in use.at if position != 0]
-                lengths = [dim for dim in value.shape if dim != 1]
-                return set(own) == set(use.axes) and [axis and axis.extent for axis in own] == lengths
-            moves = (axes_in(at) or dim == 1 for at, dim in zip(use.at[-2:], value.shape[-2:], strict=True))
-            return points(use.axes, self.hints) <= count and all(moves)
+            return None if len(uses) == 1 and self.is_epilogue(uses[0], node) else refusals.PRODUCT_REREAD
         if isinstance(op, Reduce):
             if value in recipe.reads:
-                return False
+                return refusals.SMALL_REDUCTION
             # Copies of a long sum could be scheduled, and so rounded, differently.
             if not is_short(product(node.inputs[0].shape[axis] for axis in op.axes)):
-                return len(uses) == 1 and repeats <= 1
+                return None if len(uses) == 1 and repeats <= 1 else refusals.REDUCTION_REREAD
         if value.type.count == 1 and recipe.ops <= _CHEAP_SCALAR:
-            return True  # it is hoisted out of every loop
+            return None  # it is hoisted out of every loop
         cost = recipe.ops + sum(_READ_COST if size * 2 > count else 0.5 for size in recipe.reads.values())
         store = _EXPANDED_STORE_COST if count > 8 * max(recipe.largest_read, 4096) else _STORE_COST
         reading = repeats + (_READ_COST - 1) * min(len(uses), repeats)
         pays = repeats > 1 and (repeats - 1) * cost > store + reading
         self.weighed_and_stored |= pays
-        return not pays
+        return refusals.CHEAPER_STORED if pays else None
+
+    def is_epilogue(self, use: _Use, node: Node) -> bool:
+        """Whether the only use of a product can run in the product's own loops."""
+        value = node.output
+        if use.in_reduction or not use.stage.is_map or _has_quotient(use.at):
+            return False
+        if not isinstance(node.op, Matmul):  # its schedule needs loops that are the op's own
+            own = [as_symbol(position) for position in use.at if position != 0]
+            lengths = [dim for dim in value.shape if dim != 1]
+            return set(own) == set(use.axes) and [axis and axis.extent for axis in own] == lengths
+        moves = (axes_in(at) or dim == 1 for at, dim in zip(use.at[-2:], value.shape[-2:], strict=True))
+        return points(use.axes, self.hints) <= self.count(value) and all(moves)
 
     def evaluations(self, use: _Use) -> int:
         needed = frozenset().union(*map(axes_in, use.at))

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import zip_longest
 
 from assay.ir.size import Dim, coefficient, divide_exactly, estimate, never_negative, substitute
@@ -16,6 +17,7 @@ from assay.kernels.expr import Buffer, Element, Hints, Scattered, extent, points
 from assay.kernels.kernel import Kernel, most_rows
 from assay.kernels.stage import Stage
 from assay.kernels.steps import Program, Step, all_steps, buffers_used, map_blocks
+from assay.passes import refusals
 
 _MOST_STAGES = 20
 # Below this much work everything is in cache anyway, and separate kernels are more often equal to others.
@@ -26,7 +28,10 @@ _FEWEST_ROWS = 8
 _LEAST_BYTES_FOR_HALO, _MOST_HALO_BYTES = 1 << 20, 128 << 10
 
 
-def group_stages(program: Program, hints: Hints, *, with_halos: bool = True) -> Program:
+def group_stages(
+    program: Program, hints: Hints, *, with_halos: bool = True, refused: refusals.Refusals | None = None
+) -> Program:
+    """`refused` learns why each kernel did not join the one before it."""
     users = Counter(buffer for step in all_steps(program.steps) for buffer in set(buffers_used(step)))
     users.update(program.callers_buffers)
 
@@ -35,31 +40,40 @@ def group_stages(program: Program, hints: Hints, *, with_halos: bool = True) -> 
         local = frozenset(b for b in group.written if inside[b] == users[b] > 1)
         return Kernel(tuple(group.stages), group.depth, local)
 
-    def join(group: _Group, stage: Stage, following: Step | None) -> _Group | None:
+    def close(group: _Group) -> Kernel:
+        if refused is not None and group.apart:
+            refused[group.stages[0]] = group.apart
+        return finish(group)
+
+    def join(group: _Group, stage: Stage, following: Step | None) -> _Group | str:
+        """The longer group, or why there is none."""
         if _follows_scatter(group, stage):
             return _Group([*group.stages, stage], 0)
-        if not _is_worth_joining(group, stage, following, hints):
-            return None
+        if reason := _reason_not_to_join(group, stage, following, hints):
+            return reason
         longer = _Group([*group.stages, stage], 1)
         if not finish(group).halos[0] and (joined := _join(group, stage, hints)):
             return joined
         may_have_halos = with_halos and group.depth and most_rows(stage)
-        return longer if may_have_halos and _works_with_halos(finish(longer), hints) else None
+        return longer if may_have_halos and _works_with_halos(finish(longer), hints) else refusals.ROWS_DEPEND
 
     def group_block(steps: Sequence[Step]) -> list[Step]:
         done: list[Step] = []
         group, ahead = None, list[Step]()
         for step, following in zip_longest(steps, steps[1:]):
             alone = _Group([step], most_rows(step)) if isinstance(step, Stage) else None
-            if group and alone and (joined := join(group, step, following)):
-                group = joined
+            joined = join(group, step, following) if group and alone else None
+            if group and isinstance(joined, _Group):
+                group, joined.apart = joined, group.apart
             elif group and alone and _may_go_first(step, group, hints):
                 ahead.append(step)
             else:
-                done += [*group_block(ahead), finish(group)] if group else []
+                done += [*group_block(ahead), close(group)] if group else []
                 done += [] if alone else [step]
                 group, ahead = alone, []
-        return [*done, *group_block(ahead), finish(group)] if group else done
+                if group and isinstance(joined, str):
+                    group.apart = joined
+        return [*done, *group_block(ahead), close(group)] if group else done
 
     return replace(program, steps=map_blocks(program.steps, group_block))
 
@@ -68,12 +82,13 @@ def group_stages(program: Program, hints: Hints, *, with_halos: bool = True) -> 
 class _Group:
     stages: list[Stage]
     depth: int
+    apart: str | None = None  # why it did not join the group before it
 
-    @property
+    @cached_property
     def written(self) -> set[Buffer]:
         return {stage.target.buffer for stage in self.stages}
 
-    @property
+    @cached_property
     def used(self) -> set[Buffer]:
         return {buffer for stage in self.stages for buffer in buffers_used(stage)}
 
@@ -117,16 +132,22 @@ def _only_shares_small_reads(group: _Group, stage: Stage, hints: Hints) -> bool:
     )
 
 
-def _is_worth_joining(group: _Group, stage: Stage, following: Step | None, hints: Hints) -> bool:
+def _reason_not_to_join(group: _Group, stage: Stage, following: Step | None, hints: Hints) -> str | None:
     stages, used = [*group.stages, stage], group.used
-    if len(stages) > _MOST_STAGES or not stage.axes or any(other.has_own_schedule for other in stages):
-        return False
+    if len(stages) > _MOST_STAGES:
+        return refusals.TOO_MANY_STAGES
+    if not stage.axes:
+        return refusals.NO_ROWS
+    if any(other.has_own_schedule for other in stages):
+        return refusals.OWN_SCHEDULE
     if _only_shares_small_reads(group, stage, hints):
-        return False
+        return refusals.IN_CACHE
     # A stage that has nothing to do with the group yet must not part it from the next, which needs both.
     if isinstance(following, Stage) and not following.has_own_schedule and _shares_rows(following, used):
         used = used | set(buffers_used(following))
-    return _shares_rows(stage, used) and max(other.work(hints) for other in stages) >= _LEAST_WORK
+    if not _shares_rows(stage, used):
+        return refusals.OTHER_ROWS
+    return None if any(other.work(hints) >= _LEAST_WORK for other in stages) else refusals.IN_CACHE
 
 
 def _join(group: _Group, stage: Stage, hints: Hints) -> _Group | None:

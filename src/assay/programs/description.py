@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 from assay.cache import about
 from assay.cache.notes import Stamps
-from assay.check.build import Avoid, HostCallSummary, KernelSummary
+from assay.check.build import Anatomy, Avoid, HostCallSummary, KernelSummary
 from assay.ir.graph import Graph
 from assay.ir.signature import Signature
+from assay.ir.size import Symbol
 from assay.llvm.toolchain import Toolchain
 from assay.records import dataclass
 from assay.runtime.load import Code
@@ -50,3 +51,7 @@ class Image:
     host_calls: tuple[HostCallSummary, ...]
     arena_bytes: int
     stamps: Stamps  # of the tuning results and the remembered faults that the build went by
+    anatomy: Anatomy
+    sizes: dict[
+        Symbol, tuple[int, int | None]
+    ]  # the argument that gives each, and its axis if it is an array

@@ -23,7 +23,7 @@ from assay.ir.verify import Verifier
 from assay.kernels.distinct import Use, find_distinct
 from assay.kernels.expr import Apply
 from assay.kernels.kernel import Kernel
-from assay.kernels.steps import CallNative, Program, RunOnHost, all_steps
+from assay.kernels.steps import CallNative, Program, RunOnHost, Step, all_steps
 from assay.llvm.machine import LOCK
 from assay.loops.launches import make_launches
 from assay.loops.phase import Machine
@@ -36,6 +36,8 @@ from assay.passes.join_small_kernels import join_small_kernels
 from assay.passes.move_to_host import move_everything_to_host
 from assay.passes.pipeline import GRAPH_PASSES, run_pass
 from assay.passes.plan_memory import ALIGNMENT, MemoryPlan, plan_memory
+from assay.passes.refusals import Refusals
+from assay.programs.anatomy import anatomy
 from assay.programs.description import Description, Image
 from assay.runtime.load import Code, assemble
 from assay.target import Target
@@ -64,7 +66,9 @@ def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault 
     device = None if description.device == "cpu" else _device(description.device)
     target, found = trusted_target(target, dict(_functions_used(graph)), device) if check else (target, [])
     machine = Machine(description.target if device else target, description.threads, hints)
-    program = _fuse(build_stages(graph, signature, hints), machine, description.terms)
+    refused: Refusals = {}
+    program = _fuse(build_stages(graph, signature, hints, refused), machine, description.terms, refused)
+    drawn = anatomy(program, refused, hints, partial(_host_call, target))
     program, kernels = find_distinct(program, hints)
     uses = [step for step in all_steps(program.steps) if isinstance(step, Use)]
     avoided = {kernel.name for kernel in kernels} if avoid.fusion else avoid.kernels
@@ -101,9 +105,10 @@ def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault 
     by_kernel = {code.distinct: code for code in generated}
     summaries = tuple(_summary(use.nodes, by_kernel[use.distinct]) for use in uses)
     faults = [*found, *_kernel_faults(generated, summaries)]
-    host_calls = tuple(_host_calls(program, target))
+    host_calls = tuple(filter(None, (_host_call(target, step) for step in all_steps(program.steps))))
     arena_bytes = estimate(memory.size, signature.hints)
-    return Image(assembled, target, summaries, host_calls, arena_bytes, notes.stamps), faults
+    sizes = _size_sources(graph, signature)
+    return Image(assembled, target, summaries, host_calls, arena_bytes, notes.stamps, drawn, sizes), faults
 
 
 def run_passes(description: Description) -> Iterator[tuple[str, Graph]]:
@@ -123,11 +128,11 @@ def _device(name: str) -> Device:
     return open_device(name)
 
 
-def _fuse(stages: Program, machine: Machine, terms: Terms | None) -> Program:
+def _fuse(stages: Program, machine: Machine, terms: Terms | None, refused: Refusals) -> Program:
     hints, target = machine.hints, machine.target
     is_gpu = target.is_gpu  # halos and chains pay only on a core with a large cache
     stages = absorb_widening(stages) if is_gpu else stages
-    program = join_small_kernels(group_stages(stages, hints, with_halos=not is_gpu))
+    program = join_small_kernels(group_stages(stages, hints, with_halos=not is_gpu, refused=refused))
     if is_gpu or (terms and (terms.denied or terms.added)):  # those speak of single convolutions
         return program
     return chain_convolutions(program, hints, target.l2_bytes)
@@ -143,13 +148,13 @@ def _is_distrusted(kernel: Kernel, target: Target) -> bool:
     )
 
 
-def _host_calls(program: Program, target: Target) -> Iterator[HostCallSummary]:
-    for step in all_steps(program.steps):
-        op = step.node.op if isinstance(step, RunOnHost | CallNative) else None
-        if type(op) is HostCall:
-            yield HostCallSummary(op.title, op.reason, step.node.location)
-        elif isinstance(op, NativeCall) and target.is_gpu and not op.function.takes_device_memory:
-            yield HostCallSummary(op.title, "this custom op is not CUDA code", step.node.location)
+def _host_call(target: Target, step: Step) -> HostCallSummary | None:
+    op = step.node.op if isinstance(step, RunOnHost | CallNative) else None
+    if type(op) is HostCall:
+        return HostCallSummary(op.title, op.reason, step.node.location)
+    if isinstance(op, NativeCall) and target.is_gpu and not op.function.takes_device_memory:
+        return HostCallSummary(op.title, "this custom op is not CUDA code", step.node.location)
+    return None
 
 
 def _unshared(memory: MemoryPlan) -> MemoryPlan:
@@ -161,6 +166,16 @@ def _unshared(memory: MemoryPlan) -> MemoryPlan:
 def _given_sizes(graph: Graph, signature: Signature) -> set[Symbol]:
     shapes = [*(value.shape for value in graph.inputs), *(p.strides or () for p in signature.parameters)]
     return {*signature.sizes, *(symbol for shape in shapes for dim in shape for symbol in symbols(dim))}
+
+
+def _size_sources(graph: Graph, signature: Signature) -> dict[Symbol, tuple[int, int | None]]:
+    sources: dict[Symbol, tuple[int, int | None]] = {
+        symbol: (number, axis)
+        for number, value in enumerate(graph.inputs)
+        for axis, dim in enumerate(value.shape)
+        if (symbol := as_symbol(dim))
+    }
+    return sources | {s: (number, None) for number, s in enumerate(signature.sizes, len(graph.inputs))}
 
 
 def _hints(graph: Graph, signature: Signature) -> dict[Symbol, int]:

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from dataclasses import replace
 
 from assay.report.report import HostCall, Report
-from assay.runtime.stopwatch import Stopwatch
-
-_TIMED_SECONDS = 0.5
+from assay.runtime.stopwatch import Stopwatch, median_times
 
 
 def joined(name: str, parts: list[Report], between: list[HostCall], fallback: str | None = None) -> Report:
@@ -22,30 +19,13 @@ def joined(name: str, parts: list[Report], between: list[HostCall], fallback: st
         max((part.arena_bytes for part in parts), default=0),
         [verdict for part in parts for verdict in part.program_checks],
         cached=bool(parts) and all(part.cached for part in parts),
+        _programs=tuple(program for part in parts for program in part._programs),
     )
 
 
 def with_times(parts: list[Report], watches: list[Stopwatch], run: Callable[[], object]) -> list[Report]:
-    """Each kernel gets its median over several runs."""
-    names = [[kernel.name for kernel in part.kernels] for part in parts]
-    runs: list[list[list[float | None]]] = []
-    deadline = time.perf_counter() + _TIMED_SECONDS
-    while len(runs) < 3 or (len(runs) < 1000 and time.perf_counter() < deadline):
-        for watch in watches:
-            watch.start()
-        try:
-            run()
-        finally:
-            runs.append([watch.stop(kernels) for watch, kernels in zip(watches, names, strict=True)])
-
-    def median(times: tuple[float | None, ...]) -> float | None:
-        known = sorted(seconds for seconds in times if seconds is not None)
-        return known[len(known) // 2] if known else None
-
-    timed = []
-    for part, of_runs in zip(parts, zip(*runs, strict=True), strict=True):
-        pairs = zip(part.kernels, zip(*of_runs, strict=True), strict=True)
-        timed.append(
-            replace(part, kernels=[replace(kernel, seconds=median(times)) for kernel, times in pairs])
-        )
-    return timed
+    times = median_times([[kernel.name for kernel in part.kernels] for part in parts], watches, run)
+    return [
+        replace(part, kernels=[replace(x, seconds=time) for x, time in zip(part.kernels, own, strict=True)])
+        for part, own in zip(parts, times, strict=True)
+    ]

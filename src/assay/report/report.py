@@ -5,12 +5,14 @@ from __future__ import annotations
 import linecache
 import os
 import textwrap
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from assay.check.build import Build, KernelSummary
 from assay.errors import Location, error
+from assay.report.program import ReportedProgram, RunWith
 from assay.report.table import candidate_table, printable, time_text
 
 if TYPE_CHECKING:
@@ -68,6 +70,15 @@ class HostCall:
     name: str
     reason: str
     source: str | None
+    _location: Location | None = field(default=None, repr=False, compare=False)
+
+
+class ShownPlan(Protocol):
+    """What a report needs of a parallel plan."""
+
+    def _table(self) -> tuple[Sequence[str], Sequence[Sequence[str]]]: ...
+
+    def _verdict(self) -> list[str]: ...
 
 
 @dataclass(frozen=True, repr=False)
@@ -82,19 +93,40 @@ class Report:
     arena_bytes: int = 0
     program_checks: list[str] = field(default_factory=list)  # a verdict for each variant that has been called
     cached: bool = False  # the code and the verdicts of its kernels were read from the cache
+    # Only the page shows these. The programs have all the kernels, and the last of the host calls.
+    _programs: tuple[ReportedProgram, ...] = field(default=(), compare=False)
+    _plan: ShownPlan | None = field(default=None, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
-        kernels = [kernel._to_dict() for kernel in self.kernels]
-        return {"format_version": FORMAT_VERSION, **asdict(replace(self, kernels=[])), "kernels": kernels}
+        return {
+            "format_version": FORMAT_VERSION,
+            **_public(self),
+            "kernels": [kernel._to_dict() for kernel in self.kernels],
+            "host_calls": [_public(call) for call in self.host_calls],
+            "program_checks": list(self.program_checks),
+        }
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write `to_dict()` to a ".json" file."""
+        """Write a page to an ".html" file, or `to_dict()` to a ".json" file."""
         import json
 
         file = Path(path)
-        if file.suffix.lower() != ".json":
-            raise error(ValueError, f"save: a report is written as JSON, so {file.name!r} must end in .json")
-        file.write_text(json.dumps(self.to_dict(), indent=2) + "\n", encoding="utf-8")
+        suffix = file.suffix.lower()
+        if suffix not in (".html", ".json"):
+            problem = f"a report is written as JSON or as a page, so {file.name!r} must end in .json or .html"
+            raise error(ValueError, f"save: {problem}")
+        write_text(file, self._page() if suffix == ".html" else json.dumps(self.to_dict(), indent=2) + "\n")
+
+    def _page(self) -> str:
+        from assay.report.page import page
+
+        return page(self)
+
+    def _repr_html_(self) -> str:
+        """For Jupyter."""
+        from assay.report.page import framed
+
+        return framed(self._page())
 
     def __repr__(self) -> str:
         if self.fallback is not None:
@@ -122,6 +154,17 @@ class Report:
         return "\n".join(lines + ending(self))
 
 
+def _public(record: Any) -> dict[str, Any]:
+    return {name: value for name, value in vars(record).items() if not name.startswith("_")}
+
+
+def write_text(path: str | os.PathLike[str], text: str) -> None:
+    try:
+        Path(path).write_text(text, "utf-8", "backslashreplace")
+    except OSError as cause:
+        raise error(type(cause), f"can't write {os.fspath(path)} ({cause.strerror})") from None
+
+
 def heading(report: Report) -> list[str]:
     target = f" for {report.target}" if report.target else ""
     lines = [
@@ -143,9 +186,11 @@ def ending(report: Report) -> list[str]:
     return lines
 
 
-def report_compiled(name: str, build: Build, program_checks: list[str]) -> Report:
+def report_compiled(
+    name: str, build: Build, program_checks: list[str], run_with: RunWith | None = None
+) -> Report:
     host_calls = [
-        HostCall(call.name, call.reason, source_line(call.location) if call.location else None)
+        HostCall(call.name, call.reason, source_line(call.location) if call.location else None, call.location)
         for call in build.host_calls
     ]
     kernels = [_kernel(summary, build.cached) for summary in build.kernels]
@@ -157,6 +202,7 @@ def report_compiled(name: str, build: Build, program_checks: list[str]) -> Repor
         arena_bytes=build.arena_bytes,
         program_checks=program_checks,
         cached=build.cached,
+        _programs=(ReportedProgram(build, run_with),),
     )
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from assay.ir.graph import Array
 from assay.runtime import runner
+
+TIMED_SECONDS = 0.5
 
 
 class Stopwatch:
@@ -34,8 +37,8 @@ class Stopwatch:
     def stop(self, kernels: Sequence[str]) -> list[float | None]:
         """The seconds of each of these uses of a kernel. None for one that has no launches of its own."""
         times: dict[str, list[float]] = defaultdict(list)
-        for function, time in self._finish():
-            times[function].append(time)
+        for function, taken in self._finish():
+            times[function].append(taken)
         phases: dict[str, list[list[float]]] = defaultdict(list)
         for function, of_uses in times.items():
             phases[function.partition("_")[0]].append(of_uses)
@@ -48,6 +51,30 @@ class Stopwatch:
             seconds.append(sum(own) if is_whole else None)
             seen[name] += 1
         return seconds
+
+
+def median_times(
+    names: Sequence[Sequence[str]],
+    watches: Sequence[Stopwatch],
+    run: Callable[[], object],
+    seconds: float = TIMED_SECONDS,
+) -> list[list[float | None]]:
+    """For each program, the median of each of its kernels over at least three runs."""
+    runs: list[list[list[float | None]]] = []
+    deadline = time.perf_counter() + seconds
+    while len(runs) < 3 or (len(runs) < 1000 and time.perf_counter() < deadline):
+        for watch in watches:
+            watch.start()
+        try:
+            run()
+        finally:
+            runs.append([watch.stop(kernels) for watch, kernels in zip(watches, names, strict=True)])
+    return [[*map(_median, zip(*of_runs, strict=True))] for of_runs in zip(*runs, strict=True)]
+
+
+def _median(times: Sequence[float | None]) -> float | None:
+    known = sorted(seconds for seconds in times if seconds is not None)
+    return known[len(known) // 2] if known else None
 
 
 def _part(times: Sequence[float], use: int, uses: int) -> float:

@@ -30,21 +30,28 @@ from assay.tracing.arrays.state import NoLowering
 VARIANT_LIMIT = 64
 
 
+Inputs = dict[Step, tuple[list[Any], dict[int, Any]]]
+
+
 class _Taken(threading.local):
     steps: list[tuple[Runner, Step | None]] | None = None
+    inputs: Inputs | None = None
 
 
 _taken = _Taken()
 
 
 @contextlib.contextmanager
-def steps_taken() -> Iterator[list[tuple[Runner, Step | None]]]:
-    """Collects the steps that this thread runs, and a None at the end of each graph."""
-    outer, _taken.steps = _taken.steps, []
+def steps_taken(inputs: Inputs | None = None) -> Iterator[list[tuple[Runner, Step | None]]]:
+    """Collects the steps that this thread runs, and a None at the end of each graph.
+
+    `inputs` gets the values that each step was last given.
+    """
+    outer, _taken.steps, _taken.inputs = (_taken.steps, _taken.inputs), [], inputs
     try:
         yield _taken.steps
     finally:
-        _taken.steps = outer
+        _taken.steps, _taken.inputs = outer
 
 
 class Runner:
@@ -70,10 +77,12 @@ class Runner:
                     break
             else:
                 step = self._other_step(position, args, made, steps)
-            if (position := step.end) < self._length:
-                step.release(args, made)
             if taken is not None:
                 taken.append((self, step))
+                if _taken.inputs is not None:
+                    _taken.inputs[step] = args.copy(), made.copy()
+            if (position := step.end) < self._length:
+                step.release(args, made)
         if taken is not None:
             taken.append((self, None))
         return self._outputs(args, made)

@@ -93,6 +93,11 @@ class Segment(Step):
         if self.compiled.checked:
             self.compiled.checked.settled = self._use
 
+    def run_with(self, args: list[Any], made: dict[int, Any], call: Callable[..., Any]) -> None:
+        """Hands the program's arguments to `call` in its place."""
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):  # it may draw numbers
+            self._traced.bind(call)(args.copy(), made.copy())
+
     def _use(self, call: Any) -> None:
         self._unchecked = self._traced.bind(call)
         self._choose()

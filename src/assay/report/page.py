@@ -1,0 +1,37 @@
+"""A report as one page that needs nothing else. Its script builds the page from data, as text only."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import html
+import json
+from importlib.resources import files
+from typing import TYPE_CHECKING
+
+from assay.report.page_data import page_data
+
+if TYPE_CHECKING:
+    from assay.report.report import Report
+
+
+def page(report: Report) -> str:
+    markup, style, script = (
+        files("assay.report").joinpath(f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
+    )
+    # With no "<" in it, no name can end the element that holds the data.
+    data = json.dumps(page_data(report), separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    policy = f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}"
+    return markup.format(policy=policy, style=style, script=script, data=data)
+
+
+def framed(text: str) -> str:
+    """A page inside another, such as a notebook. Neither can reach the other's styles or scripts."""
+    return (
+        '<iframe title="Assay report" sandbox="allow-scripts" style="width:100%;height:860px;border:0" '
+        f'srcdoc="{html.escape(text)}"></iframe>'
+    )
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
