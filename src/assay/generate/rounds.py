@@ -57,7 +57,7 @@ def _compiled(batch: _Module, link: bool) -> tuple[bytes, Callable[[], Runner | 
     """The object code and, if it is to be linked, what gives the check a way to run it."""
     code, names = llvm.object_code(batch.text, batch.target), [function.name for function in batch.functions]
     library = llvm.Library([code], names) if link else None
-    addresses = {name: library[name] for name in names} if library else {}
+    addresses = {name: library[name] for name in names} if library is not None else {}
     return code, partial(_runner_here, library, addresses)
 
 
