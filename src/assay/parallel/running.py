@@ -80,9 +80,6 @@ class _Function(Planned):
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError
-
     def _trace(self, args: Any, kwargs: Any, history: History | None = None) -> StepAttempt:
         return StepAttempt(self._function, self._options, args, kwargs, *self._names, history)
 

@@ -59,7 +59,8 @@ def group_stages(
 
     def group_block(steps: Sequence[Step]) -> list[Step]:
         done: list[Step] = []
-        group, ahead = None, list[Step]()
+        group: _Group | None = None
+        ahead: list[Step] = []
         for step, following in zip_longest(steps, steps[1:]):
             alone = _Group([step], most_rows(step)) if isinstance(step, Stage) else None
             joined = join(group, step, following) if group and alone else None

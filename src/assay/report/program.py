@@ -49,7 +49,7 @@ class ReportedProgram:
         """With 0 `seconds` it finds only the sizes."""
         if pending := self._pending:
             build, run_with = pending
-            found = []
+            found: list[Measured] = []
 
             def in_its_place(*arguments: Any) -> Any:
                 found.append(_measure(build, arguments, seconds))

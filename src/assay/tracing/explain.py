@@ -23,6 +23,9 @@ class Planned:
     _options: Options
     _plan: ShownPlan | None
 
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     """How `jit` would run `fn(*args, **kwargs)` as a first call: its kernels, host calls or fallback.
