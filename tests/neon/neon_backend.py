@@ -5,6 +5,7 @@ The entry point and the table of steps stay on the host, since they call into th
 
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 from neon_emulator import NEON, bytes_at
@@ -27,7 +28,6 @@ class Backend:
         monkeypatch.setattr("assay.compile.choose_target", lambda *_: NEON)
         monkeypatch.setattr("assay.programs.making.generate", self.generate)
         monkeypatch.setattr("assay.programs.making.assemble", self.load)
-        monkeypatch.setattr("assay.compile.link", lambda graph, call: call)
         monkeypatch.setattr("assay.llvm.machine.Library", lambda objects, _: emulator.library(objects))
         # The emulator serves one thread.
         monkeypatch.setattr("assay.generate.rounds.Background", lambda **_: Background(is_worthwhile=False))
@@ -67,7 +67,7 @@ class Backend:
                     given[place.buffer] = byte_bounds(argument)
             return entry(*arguments)
 
-        return call
+        return SimpleNamespace(link=lambda graph: call)
 
     def launch(self, library, function, given, buffers, operands, tasks, *words):
         values, extents = words[: len(operands)], words[len(operands) :]

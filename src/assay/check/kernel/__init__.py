@@ -116,7 +116,7 @@ class _Attempt:
         for region, _, stop in self.guarded:
             if stop > _MOST_POISONED_BYTES:
                 parts[region] = [(0, _MOST_POISONED_BYTES), (stop, stop + _GUARD_BYTES)]
-        self.script = lambda *given: kernel_script(*given, device.script(shifts))
+        self.script = lambda *given: functools.partial(kernel_script, run=device.script(shifts))(*given)
         try:
             device.run(self.calls, self.regions, parts, shifts)
         except DeviceFault as fault:
