@@ -24,7 +24,8 @@ from benchmarks.engines import Call
 ROWS = ("keras_mlp", "keras_cnn", "keras_lstm", "keras_transformer")
 # The values of `jit_compile` to try.
 FORMS = {"jax": (True,), "tensorflow": (False, True), "torch": (False, True), "assay": (True,)}
-LOSS_TOLERANCE = 2e-3
+# With an embedding, whose gradient is sparse there, TensorFlow's losses part a little from all the others'.
+LOSS_TOLERANCES = dict.fromkeys(FORMS, 2e-3) | {"tensorflow": 1e-2}
 ANSWERS = "ASSAY_BENCH_ANSWERS"  # the folder in which the first engine leaves its losses
 
 prepared: Call | None = None
@@ -56,12 +57,12 @@ def first_seconds(name: str) -> float:
         return time.perf_counter() - began
 
 
-def check(row: Any, name: str, jit_compile: bool) -> None:
+def check(engine: str, row: Any, name: str, jit_compile: bool) -> None:
     model = row.model(jit_compile, dropout=False)
     history = model.fit(*row.data(model, 1), row.batch_size, epochs=3, shuffle=False, verbose=0).history
     file = Path(os.environ[ANSWERS], f"{name}.npy")
     if file.exists():
-        np.testing.assert_allclose(history["loss"], np.load(file), LOSS_TOLERANCE)
+        np.testing.assert_allclose(history["loss"], np.load(file), LOSS_TOLERANCES[engine])
     else:
         np.save(file, history["loss"])
 
@@ -77,7 +78,7 @@ def prepare(engine: str, name: str) -> dict[str, Any]:
         call.function()
     fastest = timing.fastest(list(trials.values()))
     form = next(form for form, call in trials.items() if call is fastest)
-    check(row, name, form)
+    check(engine, row, name, form)
     prepared, steps = fitting(row, form, row.steps), row.steps
     prepared.function()
     return {"form": prepared.form, "bytes": 0, "extras": extras}

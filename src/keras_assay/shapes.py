@@ -65,7 +65,9 @@ def _spec(x: Any) -> Any:
     if not isinstance(x, Tensor | Variable | np.ndarray):
         return x
     dims = x.array.dims if type(x) is Tensor and type(x.array) is TracedArray else x.shape
-    return KerasTensor([None if mentions(dim, FOUND) else dim for dim in dims], standardize_dtype(x.dtype))
+    # Any shape but a tuple has Keras import TensorFlow, if that is installed, which takes seconds.
+    shape = tuple(None if mentions(dim, FOUND) else dim for dim in dims)
+    return KerasTensor(shape, standardize_dtype(x.dtype))
 
 
 def _merged(one: Any, other: Any) -> Any:

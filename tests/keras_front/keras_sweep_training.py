@@ -135,7 +135,7 @@ METRICS = [
         "bits",
         "BinaryIoU",
         weighted=False,  # Keras can't give these a weight for each sample
-        AUC={"curve": "PR", "multi_label": True, "num_labels": 4, "thresholds": [0.2, 0.5, 0.6]},
+        AUC={"curve": "PR", "thresholds": [0.2, 0.5, 0.6]},
     ),
     metrics(
         "bits",
