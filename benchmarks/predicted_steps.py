@@ -25,6 +25,7 @@ def main() -> None:
     table = Table("model", "plan", "predicted ms", "measured ms", "error", box=box.MARKDOWN)
     for name in options.models or MODELS:
         training = MODELS[name]()
+        measured_cluster.cache_clear()  # as in a job of its own, since a shared machine's speed drifts
         plans = {"best": ranks.find_plan(training), "data parallel": ranks.find_plan(training, True)}
         times = ranks.time_in_turns([ranks.trainer(training, x) for x in plans.values()], options.seconds)
         for (title, plan), seconds in zip(plans.items(), times, strict=True):

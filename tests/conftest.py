@@ -1,4 +1,6 @@
 import os
+import zlib
+from collections import defaultdict
 
 import pytest
 
@@ -33,8 +35,21 @@ def pytest_generate_tests(metafunc):
         both_warps = ["gpu-sim:sm_80:1", "gpu-sim:gfx906:2"]
         metafunc.parametrize("each_gpu", [device] if device else both_warps, indirect=True)
     elif "each_target" in metafunc.fixturenames:
-        names = runnable_targets(host())
-        metafunc.parametrize("each_target", names[:1] if device else names, indirect=True)
+        # Every test runs on the best target. Each other gets a third of them, and the rest under `full`.
+        (best, *others), turn = runnable_targets(host()), zlib.crc32(metafunc.function.__name__.encode()) % 3
+        marked = [pytest.param(x, marks=() if k == turn else pytest.mark.full) for k, x in enumerate(others)]
+        metafunc.parametrize("each_target", [best] if device else [best, *marked], indirect=True)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    cases = defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("halved") and not item.get_closest_marker("full"):
+            cases[item.function].append(item)
+    for own in cases.values():
+        for item in own[1::2]:
+            item.add_marker(pytest.mark.full)
 
 
 def use_by_default(device, monkeypatch):

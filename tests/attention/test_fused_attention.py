@@ -127,6 +127,7 @@ SPELLINGS = [plain, causal, added, large_negative, window, in_float64, divided_a
 @pytest.mark.parametrize(
     "function", [*SPELLINGS, halves, looped, merged, shared_keys, zeroed, repeated_heads]
 )
+@pytest.mark.halved
 def test_spellings(function):
     compiled, arguments = assay.jit(function, strict=True), arrays()
     tolerance = 4e-3 if function is halves else 1e-5

@@ -49,6 +49,7 @@ def preferring(algorithm):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.halved
 def test_every_candidate_agrees_with_pytorch(name):
     pytest.importorskip("torch")
     op, *arrays = case(name, np.random.default_rng(0))

@@ -29,6 +29,7 @@ SHAPES = [
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("m", "k", "n"), SHAPES)
+@pytest.mark.halved
 def test_every_transposition(each_target, dtype, m, k, n):
     a, b = whole((m, k), dtype), whole((k, n), dtype)
     args = [a, np.asfortranarray(a), b, np.asfortranarray(b)]

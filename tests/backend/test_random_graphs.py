@@ -5,6 +5,7 @@ from random_graphs import check_random_graph
 
 
 @pytest.mark.parametrize("block", range(4))
+@pytest.mark.halved
 def test_random_graphs_match_the_interpreter(each_target, block):
     for seed in range(40 * block, 40 * block + 40):
         check_random_graph(seed)

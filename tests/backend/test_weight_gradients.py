@@ -79,6 +79,7 @@ LAYERS = {
 
 @pytest.mark.parametrize("last", [False, True], ids=["channels first", "channels last"])
 @pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.halved
 def test_a_layer_gets_its_gradients_from_these_algorithms(name, last):
     image, filters, options = LAYERS[name]
     args, function = operands(image, filters, last, **options), gradients(**options)

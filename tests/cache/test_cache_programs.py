@@ -410,6 +410,7 @@ def test_a_warm_start_generates_no_code_and_loads_no_check():
     assert all(name.startswith("assay.tracing.") for name in warm[2])
 
 
+@pytest.mark.full
 def test_random_programs_give_the_same_bits_from_the_cache():
     code = "import cache_sweep; cache_sweep.main(20)"
     cold, warm = (json.loads(python(code, PYTHONHASHSEED=seed)) for seed in "12")

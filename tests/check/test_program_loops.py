@@ -152,6 +152,7 @@ WAVERING = {
 
 
 @pytest.mark.parametrize("case", WAVERING)
+@pytest.mark.halved
 def test_rounding_in_a_loop_is_no_fault(case):
     assert "wrong" not in verdicts_with_another_exp(*WAVERING[case])
 

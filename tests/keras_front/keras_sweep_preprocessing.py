@@ -91,7 +91,6 @@ CASES = [
         lambda: layers.Pipeline([layers.RandomFlip(seed=1), layers.RandomRotation(0.2, seed=2)]),
         IMAGES,
         call=training,
-        sample=True,
         **ROUGH,
     ),
     augmenting("AugMix", options=NO_GRADIENT, num_chains=1, chain_depth=1),

@@ -55,7 +55,7 @@ CASES = []
 for name in ("layers.SimpleRNN", "layers.LSTM", "layers.GRU"):
     states = [floats(B, 4)] * (1 + (name == "layers.LSTM"))
     CASES += [
-        Layer(name, {"units": 4}, SEQUENCES, sample=name == "layers.LSTM"),
+        Layer(name, {"units": 4}, SEQUENCES),
         Layer(f"{name}: a first state", {"units": 4, **ALL}, SEQUENCES, *states, call=with_state),
         Layer(f"{name}: backwards", {"units": 4, "go_backwards": True, "use_bias": False, **ALL}, SEQUENCES),
         Layer(f"{name}: masked", {"units": 4}, SEQUENCES, MASK, call=masked),
@@ -103,7 +103,7 @@ CASES += [
     Layer("layers.RNN: custom, masked", lambda: layers.RNN(NestedCell()), SEQUENCES, MASK, call=masked),
     Layer("layers.Bidirectional", lambda: layers.Bidirectional(layers.LSTM(4, **ALL)), SEQUENCES),
     Layer("layers.Bidirectional: sum", lambda: layers.Bidirectional(layers.GRU(4), "sum"), SEQUENCES),
-    Layer("layers.Bidirectional: after an embedding", embedded, ints(B, 6, high=3), sample=True),
+    Layer("layers.Bidirectional: after an embedding", embedded, ints(B, 6, high=3)),
     Layer(
         "layers.LSTM: after Masking",
         lambda: keras.Sequential([layers.Masking(), layers.LSTM(4, return_sequences=True)]),

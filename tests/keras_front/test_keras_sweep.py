@@ -15,6 +15,7 @@ def _groups():
 
 
 @pytest.mark.parametrize(("area", "cases"), list(_groups()))
+@pytest.mark.halved
 def test_like_jax(area, cases):
     failures = failures_of(area, cases)
     assert not failures, "\n\n".join(failures)

@@ -105,6 +105,7 @@ def test_a_maximum_keeps_nan_and_gives_its_gradient_to_an_element_that_exists(ru
 
 
 @each_layer
+@pytest.mark.halved
 def test_new_batch_and_image_sizes_need_no_new_code(layer):
     def both(x):
         return layer(x), assay.grad(lambda x: (layer(x) ** 2).sum())(x)

@@ -67,6 +67,7 @@ def test_compiled(layer, seed):
 
 @each_layer
 @seeds(1, 12)
+@pytest.mark.halved
 def test_compiled_derivatives(layer, seed):
     case = random_case(layer, seed)
     for function, expected in derivatives(case):

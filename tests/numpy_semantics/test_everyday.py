@@ -157,6 +157,7 @@ def options(function):
 
 
 @pytest.mark.parametrize("function", EXACT + ROUNDED)
+@pytest.mark.halved
 def test_they_agree_and_sizes_stay_symbolic(function):
     calls = [(example(function, rows, "float64"),) for rows in (4, 9, 5, 14, 7)]
     assert agree_on_all(function, calls, **options(function)) == 2

@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 import torch
 from torch_cases import compiled
 
@@ -21,6 +22,7 @@ def test_it_shares_the_pool_follows_its_count_and_runs_in_forked_workers():
     run("threads")
 
 
+@pytest.mark.full
 def test_distributed_data_parallel(tmp_path):
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda rank: run("data_parallel", rank, tmp_path / "meeting"), "01"))

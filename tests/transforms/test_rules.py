@@ -94,6 +94,7 @@ def test_batching(name):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.halved
 def test_transforms_nest(name):
     graph, rng = CASES[name], np.random.default_rng(2)
     backward = gradient_graph(graph)

@@ -19,7 +19,7 @@ from assay.ir.signature import Parameter, Result, Signature
 from assay.llvm.machine import host
 from assay.ops import Collective, Elementwise, Matmul
 from assay.parallel.cluster import Cluster, Link
-from assay.parallel.mpi_calls import MpiCalls
+from assay.parallel.mpi_calls import SUMMED_AT_ONCE, MpiCalls
 from assay.parallel.world import Ranks, world
 from assay.runtime import runner
 from assay.runtime.shared import runtime
@@ -30,7 +30,7 @@ _SIDE = 384  # of the matrices, for each thread
 _BEYOND_CACHE = 64 << 20
 _THIN = 32, 4096, 4096  # the rows, depth and columns of a matmul whose right matrix is as large
 # A link is timed on ever larger messages, until one takes long enough or is of a large layer's size.
-_MESSAGES, _LONG_ENOUGH = (1 << 16, 1 << 19, 1 << 22), 0.005
+_MESSAGES, _LONG_ENOUGH = (1 << 16, 1 << 19, SUMMED_AT_ONCE), 0.005
 
 
 @functools.cache

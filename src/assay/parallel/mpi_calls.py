@@ -25,6 +25,8 @@ from assay.runtime.shared import runtime
 _DATATYPES = {"f32": "FLOAT", "f64": "DOUBLE", "c64": "FLOAT", "c128": "DOUBLE"}
 _DATATYPES |= {f"{sign}{bits}": f"UINT{bits}_T" for sign in "iu" for bits in (32, 64)}  # these wrap round
 _STATUS_WORDS = 16  # more than any library's MPI_Status
+# A library sums through a buffer of the message's size. A larger one is new memory, and leaves the cache.
+SUMMED_AT_ONCE = 1 << 22
 
 
 class _At(NamedTuple):
@@ -64,7 +66,7 @@ class MpiCalls:
 
     def _all_reduce(self) -> Iterator[tuple[Any, ...]]:
         mpi, unit = self._mpi, self._datatype.Get_size()
-        for at, size in _chunks(TARGET, 0, self._bytes):
+        for at, size in _chunks(TARGET, 0, self._bytes, SUMMED_AT_ONCE):
             yield "Allreduce", int(mpi.IN_PLACE), at, size // unit, self._datatype, mpi.SUM, self._group
 
     def _reduce_scatter(self) -> Iterator[tuple[Any, ...]]:
@@ -141,8 +143,8 @@ class MpiCalls:
         return words
 
 
-def _chunks(base: int, start: int, size: int) -> list[tuple[_At, int]]:
-    step = world.LARGEST_MESSAGE
+def _chunks(base: int, start: int, size: int, most: float = math.inf) -> list[tuple[_At, int]]:
+    step = int(min(most, world.LARGEST_MESSAGE))
     return [(_At(base, start + done), min(size - done, step)) for done in range(0, size, step)]
 
 
