@@ -1,9 +1,22 @@
-"""A lock that a fork can't leave held."""
+"""Locks that a fork can't leave held."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import threading
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property
+else:
+
+    def cached_property(function):
+        """Without the lock that Python 3.11 holds, for all instances at once, while it computes a value."""
+        made = functools.cached_property(function)
+        made.lock = contextlib.nullcontext()
+        return made
 
 
 class ProcessLock:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from assay.errors import Location
 from assay.ir.graph import Graph
 from assay.ir.size import Dim
+from assay.locks import cached_property
 from assay.records import dataclass
 from assay.target import Target
 
@@ -109,7 +109,7 @@ class Build:
     arena_bytes: int  # memory for intermediates, at the hinted sizes
     cached: bool = False  # read from the cache
 
-    @functools.cached_property
+    @cached_property
     def graphs(self) -> tuple[tuple[str, Graph], ...]:
         """The graph after each pass, with the pass's name. Only the search for a culprit needs them."""
         return tuple(self.run_passes())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import struct
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -21,6 +20,7 @@ from assay.ir.signature import Signature
 from assay.ir.size import Symbol, evaluate
 from assay.kernels.expr import Buffer
 from assay.kernels.steps import Launch, Place, Program, all_steps
+from assay.locks import cached_property
 from assay.passes.plan_memory import MemoryPlan
 from assay.records import dataclass
 from assay.runtime.frame import ARENA
@@ -88,16 +88,16 @@ class DeviceProgram:
         self._watch = _Watch(program)
         self.keep = [self._watch]
 
-    @functools.cached_property
+    @cached_property
     def _kernels(self) -> dict[str, Any]:
         modules = [*map(self.device.load, self._code.modules)]
         return {name: (modules[number], threads) for name, (number, threads) in self._code.kernels.items()}
 
-    @functools.cached_property
+    @cached_property
     def _runner(self) -> Runner:
         return Runner(self.device, self._code.program.steps, self._frame, self._kernels)
 
-    @functools.cached_property
+    @cached_property
     def _constants(self) -> dict[int, Upload]:
         """By their words, which the runner has given them."""
         assert self._runner

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
 from assay.check.build import REFERENCE, CandidateSummary
@@ -16,6 +16,7 @@ from assay.ir.size import estimate
 from assay.kernels.distinct import Distinct
 from assay.kernels.expr import Buffer
 from assay.llvm.listing import Listing
+from assay.locks import cached_property
 from assay.loops.code import Function
 from assay.loops.launches import Implementation
 from assay.loops.phase import Machine, Phase

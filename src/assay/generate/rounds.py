@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
 from assay.dump import Dump
@@ -14,6 +14,7 @@ from assay.llvm import machine as llvm
 from assay.llvm import module
 from assay.llvm.background import Background
 from assay.llvm.listing import Listing
+from assay.locks import cached_property
 from assay.loops.code import Function
 from assay.target import Target
 

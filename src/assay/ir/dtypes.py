@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from assay.locks import cached_property
 from assay.records import dataclass
 
 
@@ -17,23 +18,23 @@ class DType:
     kind: str  # as in NumPy: b, i, u, f or c
     size: int  # bytes in memory
 
-    @functools.cached_property
+    @cached_property
     def bits(self) -> int:
         return 8 * self.size
 
-    @functools.cached_property
+    @cached_property
     def is_float(self) -> bool:
         return self.kind == "f"
 
-    @functools.cached_property
+    @cached_property
     def is_integer(self) -> bool:
         return self.kind in "iu"
 
-    @functools.cached_property
+    @cached_property
     def is_half(self) -> bool:
         return self.kind == "f" and self.size == 2
 
-    @functools.cached_property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
         if self.name == "bf16":
             import ml_dtypes

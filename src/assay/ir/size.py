@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import field
-from functools import cached_property
 from typing import Literal, TypeAlias
 
+from assay.locks import cached_property
 from assay.records import dataclass
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -25,6 +24,7 @@ from assay.kernels.expr import (
 )
 from assay.kernels.integer import IntegerProduct
 from assay.kernels.stage import Stage
+from assay.locks import cached_property
 from assay.ops import Elementwise
 
 # Past this many, places in one buffer share a pointer, or the registers would run out.
@@ -55,7 +55,7 @@ class Kernel:
     def halos(self) -> Shape:
         return tuple(extent(stage.axes[0]) - self.rows[0] if self.depth else 0 for stage in self.stages)
 
-    @functools.cached_property
+    @cached_property
     def sizes(self) -> tuple[Symbol, ...]:
         """The size symbols that it needs a value for."""
         dims = [buffer.count for buffer in self.local]
@@ -66,7 +66,7 @@ class Kernel:
             dims += [*map(extent, stage.all_axes), *(leaf.offset for leaf in leaves)]
         return tuple(sorted({s for dim in dims for s in symbols(dim) if s.extent is None}, key=repr))
 
-    @functools.cached_property
+    @cached_property
     def text(self) -> str:
         """Equal for two kernels from `abstract` only if they do the same."""
         return _Printer(self).text()

@@ -36,6 +36,7 @@ from assay.kernels.expr import (
     postorder,
     replace_leaves,
 )
+from assay.locks import cached_property
 from assay.records import dataclass
 
 # A reduction down the rows of an array streams through them, adding into a row of partial results,
@@ -60,24 +61,24 @@ class Stage:
     scanned: Symbol | None = None
     nodes: tuple[Node, ...] = ()  # the ops that it came from
 
-    @functools.cached_property
+    @cached_property
     def expressions(self) -> list[Expr]:
         return list(postorder(self.value))
 
-    @functools.cached_property
+    @cached_property
     def reads(self) -> list[Element]:
         return [node for node in self.expressions if isinstance(node, Element)]
 
-    @functools.cached_property
+    @cached_property
     def offsets(self) -> list[Dim]:
         leaves = (node for node in (self.target, *self.expressions) if isinstance(node, Element | Index))
         return list(dict.fromkeys(leaf.offset for leaf in leaves if leaf.axes))
 
-    @functools.cached_property
+    @cached_property
     def reductions(self) -> list[Reduction]:
         return [node for node in self.expressions if isinstance(node, Reduction)]
 
-    @functools.cached_property
+    @cached_property
     def all_axes(self) -> tuple[Symbol, ...]:
         """Its own axes, and then those of the nested nodes in its expression."""
         nested = (node for node in reversed(self.expressions) if isinstance(node, Nested))
@@ -99,7 +100,7 @@ class Stage:
     def contraction(self) -> Reduction | None:
         return None if self.attention else next((node for node in self.reductions if node.contraction), None)
 
-    @functools.cached_property
+    @cached_property
     def attention(self) -> Attended | None:
         return next((node for node in self.expressions if isinstance(node, Attended)), None)
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import zlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from assay.errors import InternalError, warn
 from assay.gpu_target import GpuTarget
+from assay.locks import cached_property
 from assay.records import dataclass
 
 if TYPE_CHECKING:
@@ -54,19 +54,19 @@ class Listing:
     def text(self) -> str:
         return zlib.decompress(self.compressed_text).decode()
 
-    @functools.cached_property
+    @cached_property
     def assembly(self) -> str:
         from assay.llvm.machine import assembly
 
         return assembly(self.text, self.target)
 
-    @functools.cached_property
+    @cached_property
     def code(self) -> bytes:
         from assay.llvm.machine import object_code
 
         return self.assembly.encode() if self.target.is_nvidia else object_code(self.text, self.target)
 
-    @functools.cached_property
+    @cached_property
     def usage(self) -> tuple[Usage, ...]:
         from assay.llvm.resources import resources
 

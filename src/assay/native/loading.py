@@ -18,6 +18,7 @@ from typing import Any
 
 from assay import config
 from assay.errors import error
+from assay.locks import cached_property
 from assay.native import jax_targets, symbols, tensorflow_ops, torch_ops, undefined
 from assay.native.recipe import Recipe
 
@@ -43,7 +44,7 @@ class Handle(ctypes.CDLL):
         except AttributeError:
             raise error(AttributeError, self.why_missing(name)) from None
 
-    @functools.cached_property
+    @cached_property
     def exported_functions(self) -> frozenset[str]:
         return frozenset(symbol.name for symbol in symbols.exported(self._name) if symbol.is_function)
 

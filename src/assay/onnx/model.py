@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping
 from dataclasses import field
 from typing import Any, Protocol, TypeAlias
 
 from assay.errors import Location
 from assay.ir.graph import Array
+from assay.locks import cached_property
 from assay.onnx.interface import Interface
 from assay.records import dataclass
 
@@ -45,7 +45,7 @@ class Node:
     def title(self) -> str:
         return f"{self.domain}.{self.op}" if self.domain else self.op
 
-    @functools.cached_property
+    @cached_property
     def location(self) -> Location:
         """In angle brackets, so that nothing takes it for a file."""
         return Location(f"<node {(self.name or next(iter(self.outputs), ''))[:200]!r}, {self.op!a}>", 0)
@@ -54,7 +54,7 @@ class Node:
     def graphs(self) -> list[Graph]:
         return [item for item in self.attributes.values() if isinstance(item, Graph)]
 
-    @functools.cached_property
+    @cached_property
     def reads(self) -> tuple[str, ...]:
         """Its inputs, and what its graphs take from outside."""
         names = (*self.inputs, *(name for graph in self.graphs for name in graph.free))
@@ -68,7 +68,7 @@ class Graph:
     nodes: tuple[Node, ...]  # each after those that it reads
     initializers: Mapping[str, Tensor]
 
-    @functools.cached_property
+    @cached_property
     def free(self) -> tuple[str, ...]:
         """The names that it takes from the graphs round it."""
         own = {*self.inputs, *self.initializers, *(name for node in self.nodes for name in node.outputs)}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING
 
@@ -13,6 +12,7 @@ from assay.ir.dtypes import I64, DType, from_numpy
 from assay.ir.graph import Array, Op, TensorType, Value
 from assay.ir.layouts import Way
 from assay.ir.size import Dim
+from assay.locks import cached_property
 from assay.records import dataclass
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Constant(Op):
     def reference(self, *inputs: Array) -> Array:
         return self.value
 
-    @functools.cached_property
+    @cached_property
     def _key(self) -> Hashable:
         # Bytes tell 0.0 from -0.0. Reading all of a large array would slow every compile.
         small = self.value.nbytes <= _LARGEST_COMPARED_BYTES

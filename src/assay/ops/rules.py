@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import Protocol, TypeAlias
 
 from assay.errors import error
 from assay.ir.dtypes import F32
 from assay.ir.graph import Graph, GraphBuilder, Node, Op, TensorType, Value, result_types
 from assay.ir.size import Dim, Quotient, Symbol, ordered_terms, symbols
+from assay.locks import cached_property
 from assay.ops.emitter import Emitter
 from assay.ops.repetition import Loop
 

@@ -16,6 +16,7 @@ import numpy as np
 from assay.ir.graph import Graph, Node, TensorType
 from assay.ir.layouts import Layout, Mesh, Split, replicated, shard_bytes, shard_type
 from assay.kernels.expr import op_cost
+from assay.locks import cached_property
 from assay.ops import Cond, Conv, Elementwise, Gather, HostCall, Loop, Matmul, Ordering, Reduce, Scatter, View
 from assay.parallel.cluster import Cluster
 from assay.parallel.solve.problem import Table
@@ -85,7 +86,7 @@ class Costs:
         choice = Choice(whole * len(node.inputs), whole * len(node.outputs))
         return float(self._ideal.node(node, work, [choice])[0]) / self.cluster.devices
 
-    @functools.cached_property
+    @cached_property
     def _ideal(self) -> Costs:
         cluster = self.cluster
         fastest = max(cluster.bandwidth, cluster.cache_bandwidth)

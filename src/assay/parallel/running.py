@@ -15,6 +15,7 @@ import numpy as np
 from assay import config
 from assay.errors import error, warn
 from assay.ir.graph import Array
+from assay.locks import cached_property
 from assay.parallel.plan import Plan
 from assay.parallel.sharded import ShardedArray, gather
 from assay.parallel.split_call import SplitCall
@@ -85,7 +86,7 @@ class _Function(Planned):
 
 
 class _Alone(_Function):
-    @functools.cached_property
+    @cached_property
     def _jitted(self) -> Callable[..., Any]:
         return make_jitted(self._function, self._options)
 

@@ -6,13 +6,13 @@ several users is kept, so that they share a collective. Sites of one *kind* have
 
 from __future__ import annotations
 
-import functools
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from typing import Literal, NamedTuple
 
 from assay.ir.graph import Node, TensorType, Value
 from assay.ir.layouts import Layout
+from assay.locks import cached_property
 from assay.ops import Reduce
 from assay.parallel.step import Step, op_key
 from assay.parallel.work import PRODUCTS, Fusion
@@ -103,7 +103,7 @@ class Sites:
                 for k, x in enumerate(node.outputs):
                     self._connect(x, Port(self.first_node + position, -1 - k), users[x], position)
 
-    @functools.cached_property
+    @cached_property
     def lifetimes(self) -> list[list[tuple[int, Value, int, int]]]:
         """The number, value, and first and last position of each result of each site that takes memory."""
         graph, fusion = self.step.graph, self.fusion

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import re
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
@@ -13,6 +12,7 @@ from typing import Any
 from assay.errors import error
 from assay.ir.graph import Graph, Op, Value
 from assay.ir.signature import Signature
+from assay.locks import cached_property
 from assay.ops import Constant
 from assay.passes.pipeline import run_pass
 from assay.passes.remove_dead_code import remove_dead_code
@@ -45,7 +45,7 @@ class Step:
     def name(self, index: int) -> str:
         return self.names[index] if index < len(self.names) and self.names[index] else f"input {index}"
 
-    @functools.cached_property
+    @cached_property
     def fingerprint(self) -> str:
         """Of all that a plan depends on. Source lines and the values of constants don't count."""
         roles = sorted(self.renewed.items()), sorted(self.batch)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from assay.ir.graph import TensorType
 from assay.ir.layouts import Layout, Mesh, Partial, Split, replicated, shard_bytes
+from assay.locks import cached_property
 from assay.parallel.cluster import Cluster
 from assay.parallel.cost import Costs, bucket_share
 from assay.parallel.sites import EdgeKind, Port, Site, Sites
@@ -82,7 +82,7 @@ class Tables:
         each = [self.costs.least(x.node, work[x.node]) / TICK if x.node else 0 for x in self.sites.examples]
         return float(sum(int(each[kind]) for kind in self.sites.kinds))
 
-    @functools.cached_property
+    @cached_property
     def site_bytes(self) -> list[list[Table]]:
         """Of each result of a node, and of an input."""
         found = []
@@ -94,7 +94,7 @@ class Tables:
             )
         return found
 
-    @functools.cached_property
+    @cached_property
     def edge_bytes(self) -> list[Table]:
         return [self._shared(self._held_bytes, edge, edge.is_handed_over) for edge in self.sites.edge_kinds]
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import zip_longest
 
 from assay.ir.size import Dim, coefficient, divide_exactly, estimate, never_negative, substitute
@@ -17,6 +16,7 @@ from assay.kernels.expr import Buffer, Element, Hints, Scattered, extent, points
 from assay.kernels.kernel import Kernel, most_rows
 from assay.kernels.stage import Stage
 from assay.kernels.steps import Program, Step, all_steps, buffers_used, map_blocks
+from assay.locks import cached_property
 from assay.passes import refusals
 
 _MOST_STAGES = 20

@@ -121,13 +121,13 @@ class Objects:
         form = type(member)
         if member is MISSING:
             self._refuse(f"it reads `{source.label}`, which does not exist")
-        if form in (staticmethod, classmethod, property, functools.cached_property):
+        if form in (staticmethod, classmethod, property, functools.cached_property):  # noqa: TID251
             reader.require_type(member, source)
         if form is staticmethod:
             return reader.part(member, source, "__func__")
         if form is classmethod:
             return MethodType(reader.part(member, source, "__func__"), reader.fixed(kind, kind.__name__))
-        if form is functools.cached_property:
+        if form is functools.cached_property:  # noqa: TID251
             self._refuse(f"it fills the cached property `{source.label}`; later calls can be compiled")
         if form is property and instance is not None:
             try:

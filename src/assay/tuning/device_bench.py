@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from assay.check.kernel.on_device import OnDevice
@@ -14,6 +14,7 @@ from assay.devices.transfer import Upload, resident
 from assay.ir.size import evaluate
 from assay.kernels.expr import Buffer, Element
 from assay.kernels.steps import Launch
+from assay.locks import cached_property
 from assay.loops.code import Function
 from assay.tuning.bench import BURST_SECONDS, Bench, Built
 from assay.tuning.check_added import Verdict

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 from assay.devices import open_device
 from assay.ir.size import Dim, Symbol, estimate, substitute, symbols, terms
@@ -13,6 +12,7 @@ from assay.kernels.distinct import Distinct
 from assay.kernels.expr import Apply, Buffer, Element, Expr, Index, Nested, extent
 from assay.kernels.stage import Stage, stride
 from assay.llvm.machine import host
+from assay.locks import cached_property
 from assay.loops.phase import Machine
 from assay.ops import Elementwise
 

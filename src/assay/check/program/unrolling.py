@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Generator, Mapping, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -20,6 +19,7 @@ from assay.errors import Location
 from assay.ir.dtypes import F32, I64, U8, DType
 from assay.ir.graph import Array, Graph, Node, Op
 from assay.ir.size import Symbol
+from assay.locks import cached_property
 from assay.ops import (
     Cond,
     Constant,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,6 +27,7 @@ from assay.kernels.expr import (
     postorder,
 )
 from assay.kernels.stage import Stage, may_reorder, merge_axes, stride, with_reduction
+from assay.locks import cached_property
 
 _LOOKUP_COST = 8
 
@@ -125,11 +125,11 @@ class Job:
     def overlapping(self, written: Buffer) -> set[Buffer]:
         return {written, *self.aliases.get(written, ())}
 
-    @functools.cached_property
+    @cached_property
     def written(self) -> set[Buffer]:
         return {buffer for stage in self.stages for buffer in self.overlapping(stage.target.buffer)}
 
-    @functools.cached_property
+    @cached_property
     def passes(self) -> list[Pass]:
         """For each stage, one for each long reduction that has one value for the row, and then its own."""
         passes = []
@@ -143,7 +143,7 @@ class Job:
             passes.append(self._pass(inner, stage.value, known, None, stage.target))
         return passes
 
-    @functools.cached_property
+    @cached_property
     def uses(self) -> Counter[Hashable]:
         """How many passes use each key."""
         return Counter(key for one in self.passes for key in {one.key(x) for x in one.accesses})

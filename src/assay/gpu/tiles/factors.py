@@ -5,7 +5,6 @@ A convolution needs no other form. Its pixels are rows, and its taps and channel
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -38,6 +37,7 @@ from assay.kernels.expr import (
 from assay.kernels.integer import IntegerProduct
 from assay.kernels.prepared import Prepared
 from assay.kernels.stage import Stage, stride
+from assay.locks import cached_property
 from assay.ops import Convert
 
 WIDEST = 16  # bytes in one access
@@ -54,7 +54,7 @@ class Factor:
     offset: Dim
     windows: tuple[tuple[Dim, Dim], ...] = ()  # an index, and the image's size in that direction
 
-    @functools.cached_property
+    @cached_property
     def limits(self) -> list[tuple[Dim, Dim]]:
         """The windows that may reach into the padding."""
         return [

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from assay.locks import cached_property
 from assay.onnx.model import Node
 from assay.tracing.arrays.state import NoLowering
 
@@ -27,7 +28,7 @@ class Entry:
     takes_narrow: bool
     shortcut: Callable[..., Any] | None = None
 
-    @functools.cached_property
+    @cached_property
     def _signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
 

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from assay.check.program.ties import computable, distance, is_inexact
 from assay.ir.graph import Array
+from assay.locks import cached_property
 from assay.torch.check.comparing import relative_errors, rounding
 from assay.torch.check.reference import call
 from assay.torch.check.unspecified import either_is_right
@@ -54,14 +55,14 @@ class EagerResult:
             allowed = allowed + 4 * (moves + np.mean(moves, where=np.isfinite(moves)))
         return np.asarray(excused | (distance(ours, eager) <= allowed))
 
-    @functools.cached_property
+    @cached_property
     def _cancelled(self) -> float:
         """What eager may lose even in float64, as in the tail of `gelu`."""
         sizes = [x.abs() for x in tree_leaves(self._arguments) if _is_float(x) and x.numel()]
         largest = max((float(x.where(x < _HUGE, 0).max()) for x in sizes), default=0.0)
         return largest * rounding(np.dtype(np.float64))
 
-    @functools.cached_property
+    @cached_property
     def _precise(self) -> list[Array]:
         """In float64, if that is wider. A lowering may compute anew a 16-bit operand, so those are shaken."""
         floats = [x for x in tree_leaves(self._arguments) if _is_float(x)]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
-from functools import cached_property
 from typing import cast
 
 from assay.errors import error
@@ -12,6 +11,7 @@ from assay.ir.dtypes import BOOL
 from assay.ir.graph import Graph, Node
 from assay.ir.layouts import FIRST, SUM, RegionWay, Role, Way
 from assay.ir.regions import all_nodes
+from assay.locks import cached_property
 from assay.ops import Elementwise, Gather, HostCall, Require, Scatter
 from assay.ops.sharding import Sharding
 from assay.transforms.shard.choices import whole_way
