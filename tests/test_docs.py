@@ -21,7 +21,7 @@ NATIVE = pytest.param(
     "page",
     [
         "README.md",
-        "docs/guide.md",
+        "docs/numpy.md",
         "docs/transforms.md",
         "docs/nn.md",
         "docs/torch.md",

@@ -1,4 +1,4 @@
-"""Writes docs/numpy.md from the front end's tables: python tools/numpy_table.py"""
+"""Writes docs/numpy-ops.md from the front end's tables: python tools/numpy_table.py"""
 
 import inspect
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from assay.tracing.arrays.host_function import title_of
 from assay.tracing.arrays.host_table import CONSTANT_ONLY, DTYPE_ONLY, traits_of
 from assay.tracing.arrays.table import lowering_of
 
-PAGE = Path(__file__).parent.parent / "docs" / "numpy.md"
+PAGE = Path(__file__).parent.parent / "docs" / "numpy-ops.md"
 VERSION = "NumPy " + ".".join(np.__version__.split(".")[:2])
 
 COMPILED, TRACING, CONSTANT, HOST, PYTHON = (
@@ -30,7 +30,7 @@ MEANINGS = {
     HOST: "NumPy runs it between two compiled parts; on constants, it runs just once, while tracing.",
     PYTHON: "The whole jitted function runs as plain Python.",
 }
-INTRODUCTION = f"""# What compiles
+INTRODUCTION = f"""# NumPy functions
 
 How each function of {VERSION} runs under `assay.jit`. A host call or a fallback gives NumPy's answer and one
 warning, or an error with `strict=True`. `assay.explain(f, *args)` tells what happened to your own function.

@@ -1,4 +1,4 @@
-"""docs/numpy.md is up to date, and what it calls compiled does compile."""
+"""docs/numpy-ops.md is up to date, and what it calls compiled does compile."""
 
 import re
 import runpy
