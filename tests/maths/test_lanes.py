@@ -36,7 +36,7 @@ def test_lane_count_does_not_change_a_result(each_target, name, dtype):
     order = rng.permutation(4000)  # so that rare lanes sit beside usual ones
     inputs = [x[order] for x in inputs]
     alone = function_kernel(each_target, name, dtype, lanes=1)(*inputs)
-    for lanes in (2, 8, 64 if each_target == "avx512" else 16):
+    for lanes in (2, 8, 64 if each_target == "avx512" else 32):
         assert_same(function_kernel(each_target, name, dtype, lanes)(*inputs), alone, *inputs, label=lanes)
 
 

@@ -31,7 +31,7 @@ from assay.kernels.expr import (
 from assay.kernels.stage import Stage, may_reorder
 from assay.loops.code import Value
 from assay.loops.combine import Combiner, ExactTotal, State
-from assay.loops.elementwise import compute, literal
+from assay.loops.elementwise import compute_side_by_side, literal
 from assay.ops import Elementwise
 
 # NumPy's pairwise sum adds this many terms one after another. So do we, and then add the runs exactly.
@@ -121,6 +121,9 @@ class _Nest:
             elif isinstance(node, Search):
                 wanted = [(points[i], values[node.operands[0]][i]) for i in firsts.values()]
                 results = search(self.memory, node, wanted)
+            elif isinstance(node, Apply):
+                copies = [[values[arg][i] for arg in node.operands] for i in firsts.values()]
+                results = compute_side_by_side(self.b, node, copies)
             else:
                 results = [
                     self.compute(node, points[i], [values[arg][i] for arg in node.operands])
@@ -131,17 +134,14 @@ class _Nest:
         return [values[root] for root in roots]
 
     def compute(self, node: Expr, point: Point, operands: list[Value]) -> Value:
-        b = self.b
         if isinstance(node, Element):
             return self.memory.load(node, point)
         if isinstance(node, Index):
             return self.memory.index(node, point)
         if isinstance(node, Pick):
             return pick(self.memory, node, point, operands)
-        if isinstance(node, Literal):
-            return literal(b, node)
-        assert isinstance(node, Apply)
-        return compute(b, node, operands)
+        assert isinstance(node, Literal)
+        return literal(self.b, node)
 
     # Reductions and scans
 

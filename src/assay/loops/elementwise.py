@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from assay.errors import InternalError
-from assay.ir.dtypes import BF16, BOOL, F16, F32, U16, DType
+from assay.ir.dtypes import BF16, BOOL, F16, F32, F64, U16, DType
 from assay.loops.conversion import convert, register_dtype
 from assay.loops.maths import (
     error_function,
@@ -22,7 +22,7 @@ from assay.loops.maths import (
     step_down,
     trigonometric,
 )
-from assay.ops import Bitcast, Convert
+from assay.ops import FUNCTIONS, Bitcast, Convert, Elementwise
 
 if TYPE_CHECKING:
     from assay.kernels.expr import Apply, Literal
@@ -85,6 +85,36 @@ def compute(b: Builder, node: Apply, operands: Sequence[Value]) -> Value:
     if isinstance(node.op, Bitcast):
         return operands[0].view(register_dtype(node.dtype))
     return apply(b, node.op.function, node.args[-1].dtype, *operands)
+
+
+def compute_side_by_side(b: Builder, node: Apply, copies: Sequence[Sequence[Value]]) -> list[Value]:
+    """`compute` for each list of operands. Copies of an elementary function run as one long vector.
+
+    LLVM splits that step by step, which interleaves the copies. Separate ones it leaves one after another,
+    and the CPU doesn't look far enough ahead to overlap chains of arithmetic as long as these.
+    """
+    lanes = max(x.lanes for x in copies[0])
+    is_long = isinstance(node.op, Elementwise) and FUNCTIONS[node.op.function].is_elementary
+    are_alike = lanes > 1 and all(max(x.lanes for x in copy) == lanes for copy in copies)
+    most = 2 if node.dtype is F64 else 4  # more would not fit in the registers
+    count = min(1 << len(copies).bit_length() - 1, most) if is_long and are_alike else 1
+    results = []
+    whole = len(copies) - len(copies) % count if count > 1 else 0
+    for first in range(0, whole, count):
+        operands = [_joined(b, parts, lanes) for parts in zip(*copies[first : first + count], strict=True)]
+        result = compute(b, node, operands)
+        results += [b.shuffle(result, result, range(at, at + lanes)) for at in range(0, result.lanes, lanes)]
+    return [*results, *(compute(b, node, copy) for copy in copies[whole:])]
+
+
+def _joined(b: Builder, parts: Sequence[Value], lanes: int) -> Value:
+    """A scalar that all share stays one, so that a constant is still known."""
+    if len(parts) == 1:
+        return b.splat(parts[0], lanes)
+    if all(part is parts[0] and part.lanes == 1 for part in parts):
+        return b.splat(parts[0], lanes * len(parts))
+    low, high = _joined(b, parts[: len(parts) // 2], lanes), _joined(b, parts[len(parts) // 2 :], lanes)
+    return b.shuffle(low, high, range(2 * low.lanes))
 
 
 def apply(b: Builder, function: str, dtype: DType, *operands: Value) -> Value:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from assay.ir.dtypes import F32
 from assay.loops.code import Value
 from assay.loops.maths import x86
-from assay.loops.maths.floats import bits_of, copysign, numbers, polynomial
+from assay.loops.maths.floats import bits_of, copysign, numbers
 
 
 def available(x: Value) -> bool:
@@ -22,7 +22,15 @@ def evaluate(function: str, x: Value) -> Value:
     size = b.minimum(limit, abs(x))
     index = (bits_of(size + offset) >> int(shift)).view(F32)
     step = size - x86.lookup(numbers(f"{name} centres", x), index)
-    value, *rest = (x86.lookup(numbers(f"{name} terms {i}", x), index) for i in range(int(degree) + 1))
+
+    def term(power: int) -> Value:
+        return x86.lookup(numbers(f"{name} terms {power}", x), index)
+
+    # Each term is looked up just before its use, or several vectors side by side would run out of registers.
+    slope = term(int(degree))
+    for power in reversed(range(1, int(degree))):
+        slope = b.fma(slope, step, term(power))
+    value = term(0)
     if slope_error:  # what rounding took from the slope at 0; away from 0 this changes nothing
         value = b.fma(step, slope_error, value)
-    return copysign(b.fma(step, polynomial(step, rest), value), x)
+    return copysign(b.fma(step, slope, value), x)
