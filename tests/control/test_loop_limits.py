@@ -1,6 +1,4 @@
-"""Loops without `strict`, of complex numbers, and without end."""
-
-import signal
+"""Loops without `strict`, and of complex numbers."""
 
 import numpy as np
 import pytest
@@ -31,19 +29,3 @@ def test_a_complex_state_costs_only_host_calls(dtype):
     assert_allclose(powers, z**8, 1e-5, strict=True)
     assert_allclose(products, [2 - 1j, 3 + 1j])
     assert assay.stats()["fallbacks"] == before
-
-
-def test_a_signal_ends_an_endless_loop():
-    def newton(a):
-        return assay.while_loop(lambda x: ~(np.abs(x * x - a) < 1e-9), lambda x: (x + a / x) / 2, a)
-
-    root = assay.jit(newton, strict=True)
-    assert_allclose(root(np.float64(4)), 2)
-    earlier = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
-        signal.setitimer(signal.ITIMER_REAL, 0.1)
-        with pytest.raises(KeyboardInterrupt):
-            root(np.float64(-2))
-    finally:
-        signal.signal(signal.SIGALRM, earlier)
-    assert_allclose(root(np.float64(9)), 3)

@@ -14,11 +14,13 @@ from assay.loops.builder import Builder
 from assay.loops.code import ADDRESS, Function, Value
 from assay.loops.sizes import emit_size
 from assay.runtime.frame import FRAME, Frame, Operand
-from assay.runtime.runner import in_parallel
+from assay.runtime.runner import FAILED, in_parallel
+from assay.runtime.signals import SignalWatch
 from assay.runtime.threads import TASK
 
 # The runner takes longer for a step than a tiny kernel does, so a loop of a few kernels is written out.
 _MOST_WRITTEN_OUT = 64
+_MOST_TURNS_BETWEEN_LOOKS = 1024  # for signals; a turn may be far quicker than reading the clock
 
 
 def write_sizes(symbols: tuple[Symbol, ...], frame: Frame, reads: bool, b: Builder) -> None:
@@ -78,7 +80,9 @@ def write_loop(step: Count, frame: Frame, b: Builder) -> None:
     operands = [x for launch in step.body for x in frame.launch(launch)]
     changing = _changing(step, frame, operands)
     steady = {n: b.load(values, n, I64) for n, (_, second, _) in enumerate(operands, 2) if second in changing}
+    watch = SignalWatch(b, _MOST_TURNS_BETWEEN_LOOKS)
     with b.loop(0, length) as turn:
+        watch.count_turn(FAILED)
         position = length - 1 - turn if step.reverse else turn
 
         def value_of(symbol: Symbol) -> Value:

@@ -7,12 +7,13 @@ is three words: it stands for `frame[first] + frame[second] + third`. The functi
 from __future__ import annotations
 
 from assay.ir.dtypes import BOOL, I64
-from assay.loops.builder import Builder, Variable, null
+from assay.loops.builder import Builder, null
 from assay.loops.code import ADDRESS, POINTER, Function, Operand, Value
 from assay.ops import exchange
 from assay.ops.native import CHECKED_SHAPES, SHAPE_FACTOR
 from assay.runtime import cpython
 from assay.runtime.cpython import WORD, is_null
+from assay.runtime.signals import SignalWatch
 from assay.runtime.threads import PARALLEL_FOR, TASK, now
 from assay.target import Target
 
@@ -20,7 +21,7 @@ FIRST_ROW, IS_TIMED, ROWS = range(3)  # the words of a table
 FUNCTION, IF_ZERO, OTHERWISE, NANOSECONDS, OPERAND_COUNT, OPERANDS = range(6)  # those of a row
 DONE, FAILED = -1, -2  # in place of a row; after FAILED a Python exception is set
 
-_STEPS_BETWEEN_LOOKS, _NANOSECONDS_BETWEEN_POLLS = 16, 100_000_000
+_MOST_STEPS_BETWEEN_LOOKS = 16  # for signals; slow steps may follow quick ones
 
 # (table, frame, room for the operands) -> DONE or FAILED
 RUN_STEPS = Function("run_steps", (POINTER, POINTER, POINTER), WORD)
@@ -55,13 +56,11 @@ def runner_functions(target: Target) -> list[Function]:
 def _run_steps(target: Target) -> Function:
     b = Builder(target, RUN_STEPS.name, RUN_STEPS.parameters, WORD)
     table, frame, values = b.arguments
-    position, steps, polled = b.variable(b.load(table, FIRST_ROW, I64)), b.variable(0), b.variable(0)
+    position, watch = b.variable(b.load(table, FIRST_ROW, I64)), SignalWatch(b, _MOST_STEPS_BETWEEN_LOOKS)
     is_timed, began = b.load(table, IS_TIMED, I64).ne(0), b.variable(0)
     with b.repeat():
         b.break_if(position.get() < 0)
-        steps.set(steps.get() + 1)
-        with b.when((steps.get() % _STEPS_BETWEEN_LOOKS).eq(0)):
-            _poll_signals(b, polled)
+        watch.count_turn(FAILED)
         row = b.offset(table, position.get(), I64)
         with b.loop(0, b.load(row, OPERAND_COUNT, I64)) as number:
             first, second, third = (b.load(row, 3 * number + (OPERANDS + part), I64) for part in range(3))
@@ -74,20 +73,6 @@ def _run_steps(target: Target) -> Function:
         position.set(b.load(row, b.select(status.eq(0), IF_ZERO, OTHERWISE), I64))
     b.ret(position.get())
     return b.function
-
-
-def _poll_signals(b: Builder, polled: Variable) -> None:
-    """Lets Ctrl-C end a long loop. It takes the GIL, so not often. `polled` is 0, or when it last did."""
-    time = now(b)
-    with b.when(polled.get().eq(0)):
-        polled.set(time)
-    with b.when(time - polled.get() > _NANOSECONDS_BETWEEN_POLLS):
-        polled.set(time)
-        held = b.call(cpython.ENSURE_GIL)
-        status = b.call(cpython.CHECK_SIGNALS)
-        b.call(cpython.UNDO_ENSURE_GIL, held)
-        with b.when(status.ne(0)):
-            b.ret(FAILED)
 
 
 def _launch(b: Builder) -> Function:
