@@ -52,7 +52,7 @@ class ThroughLlvm(Simulator):
 
     def compile(self, functions):
         target, cpu = self.target, choose_target(machine.host())
-        with machine._module(module_text(functions, target), target, machine._machine(target)) as module:
+        with machine._module(module_text(functions, target), target) as module:
             text = re.sub(_ONLY_FOR_GPUS, "", str(module), flags=re.MULTILINE)
         text = text.replace("addrspacecast", "bitcast")
         text = re.sub(r"@llvm\.((?:nvvm|amdgcn)[\w.]+)", lambda name: "@" + name[1].replace(".", "_"), text)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import ParamSpec, TypeVar
 
 import llvmlite.binding as llvm
 
@@ -15,8 +17,29 @@ from assay.target import Host, Target
 
 # llvmlite holds this lock during each call into LLVM. A child forked while another thread had it
 # would wait for ever, or find LLVM's data half changed.
-LOCK = llvm.ffi.lib._lock
-os.register_at_fork(before=LOCK.__enter__, after_in_parent=LOCK.__exit__, after_in_child=LOCK.__exit__)
+LOCK = llvm.ffi.lib._lock._lock
+os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
+
+# llvmlite loses 1.5 KB with each pass builder. One for good would slow down: each run adds a callback.
+_RUNS_OF_A_BUILDER, _runs = 64, itertools.count()
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
+
+def _leaves_unlocked(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """llvmlite takes and releases its lock in Python, so Ctrl-C can leave it held and stop other threads."""
+
+    @functools.wraps(function)
+    def call(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
+        was_held = LOCK._is_owned()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            while not was_held and LOCK._is_owned():
+                LOCK.release()
+
+    return call
 
 
 @functools.cache
@@ -33,7 +56,7 @@ def llvm_version() -> str:
 
 
 @functools.cache
-def _machine(target: Target, optimise: bool = True) -> llvm.TargetMachine:
+def _machine(target: Target, optimise: bool) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     if target.triple.startswith("nvptx"):
@@ -44,8 +67,9 @@ def _machine(target: Target, optimise: bool = True) -> llvm.TargetMachine:
 
 
 @contextmanager
-def _module(text: str, target: Target, machine: llvm.TargetMachine) -> Iterator[llvm.ModuleRef]:
+def _module(text: str, target: Target, optimise: bool = True) -> Iterator[llvm.ModuleRef]:
     """A verified module in a context of its own, so that its types and constants are freed with it."""
+    machine = _machine(target, optimise)
     with LOCK, llvm.create_context() as context:
         try:
             module = llvm.parse_assembly(text, context)
@@ -57,15 +81,24 @@ def _module(text: str, target: Target, machine: llvm.TargetMachine) -> Iterator[
             except RuntimeError as cause:
                 raise InternalError(f"LLVM's verifier refused the generated code: {cause}") from None
             module.data_layout = str(machine.target_data)
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_sroa_pass()  # variables become registers
-            if target.is_gpu:
-                _add_gpu_passes(passes)
-            passes.add_dead_code_elimination_pass()
-            options = llvm.create_pipeline_tuning_options()
-            with passes, options, llvm.create_pass_builder(machine, options) as builder:
-                passes.run(module, builder)
+            if optimise:
+                _passes(target.is_gpu).run(module, _builder(target, next(_runs) // _RUNS_OF_A_BUILDER))
             yield module
+
+
+@functools.lru_cache(maxsize=4)
+def _builder(target: Target, generation: int) -> llvm.PassBuilder:
+    return llvm.create_pass_builder(_machine(target, True), llvm.create_pipeline_tuning_options())
+
+
+@functools.cache  # llvmlite never frees one
+def _passes(is_gpu: bool) -> llvm.ModulePassManager:
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()  # variables become registers
+    if is_gpu:
+        _add_gpu_passes(passes)
+    passes.add_dead_code_elimination_pass()
+    return passes
 
 
 def _add_gpu_passes(passes: llvm.ModulePassManager) -> None:
@@ -82,6 +115,7 @@ def _add_gpu_passes(passes: llvm.ModulePassManager) -> None:
     passes.add_instruction_combine_pass()
 
 
+@_leaves_unlocked
 def object_code(text: str, target: Target, *, optimise: bool = True) -> bytes:
     """`optimise=False` compiles several times sooner, for code that runs once in a call.
 
@@ -89,9 +123,8 @@ def object_code(text: str, target: Target, *, optimise: bool = True) -> bytes:
     """
     if target.triple.startswith("nvptx"):
         return assembly(text, target).encode()
-    machine = _machine(target, optimise)
-    with _module(text, target, machine) as module:
-        code = bytes(machine.emit_object(module))
+    with _module(text, target, optimise) as module:
+        code = bytes(_machine(target, optimise).emit_object(module))
     if target.is_gpu:
         from assay.llvm.code_object import linked
 
@@ -99,15 +132,16 @@ def object_code(text: str, target: Target, *, optimise: bool = True) -> bytes:
     return code
 
 
+@_leaves_unlocked
 def assembly(text: str, target: Target) -> str:
-    machine = _machine(target)
-    with _module(text, target, machine) as module:
-        return str(machine.emit_assembly(module))
+    with _module(text, target) as module:
+        return str(_machine(target, True).emit_assembly(module))
 
 
 class Library:
     """Linked code. It is unmapped when this object dies, so keep it for as long as an address is in use."""
 
+    @_leaves_unlocked
     def __init__(
         self, objects: Sequence[bytes], exports: Iterable[str], imports: Mapping[str, int] | None = None
     ) -> None:
@@ -129,6 +163,7 @@ class Library:
     def __getitem__(self, name: str) -> int:
         return int(self._code[name])
 
+    @_leaves_unlocked
     def __del__(self) -> None:
         # The code must go before the engine that owns it.
         for part in ("_code", "_engine"):
