@@ -12,10 +12,11 @@ from assay.check.program import judging, windows
 from assay.check.program.cells import key_of
 from assay.check.program.differences import Tally
 from assay.check.program.judging import compare
+from assay.check.program.noise import NoisyRun
 from assay.check.program.unrolling import BASE_WORK, Unrolling
 from assay.interpret import interpret
 from assay.ir.text import parse_graph
-from assay.ops import FUNCTIONS
+from assay.ops import FUNCTIONS, Scan
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=4000).astype(np.float32)
@@ -105,6 +106,23 @@ def test_a_sum_may_be_more_accurate_than_numpy():
     assert verdict_on([40_000] * 2, lambda x: x.sum(axis=0), x).startswith("passed")
     assert verdict_on(np.cumsum(wide(x[:, 0])), np.cumsum, x[:, 0].copy()).startswith("passed")
     assert verdict_on([30_000] * 2, lambda x: x.sum(axis=0), x) == "wrong"
+
+
+def test_a_long_scan_is_read_about_once_and_has_noise_only_in_its_windows(monkeypatch):
+    x, read, shaken = np.full(2_000_000, 0.1, np.float32), [], []
+    reference, shake = Scan.reference, NoisyRun._shake
+    monkeypatch.setattr(Scan, "reference", lambda op, x: read.append(x.size) or reference(op, x))
+    monkeypatch.setattr(
+        NoisyRun, "_shake", lambda run, x, *rest: shaken.append(x.size) or shake(run, x, *rest)
+    )
+    assert verdict_on(np.cumsum(wide(x)), np.cumsum, x).startswith("passed")
+    assert sum(read) < 6 * x.size and 0 < sum(shaken) < x.size / 4  # a noisy run takes three scans
+
+
+@pytest.mark.full
+def test_a_long_scan_that_drifts_is_wrong():
+    x = np.full(2_000_000, 0.1, np.float32)
+    assert verdict_on(np.cumsum(wide(x)) * np.linspace(1, 2, x.size), np.cumsum, x) == "wrong"
 
 
 def test_a_sum_may_take_another_order():

@@ -22,7 +22,7 @@ from assay.check.program.cells import (
     work_of,
 )
 from assay.check.program.convolutions import Part
-from assay.check.program.layers import Layers, doubted, joined, moved, unsure
+from assay.check.program.layers import Layers, ScanEnd, doubted, joined, moved, unsure
 from assay.check.program.rows import LongRow
 from assay.ir.dtypes import BOOL
 from assay.ir.graph import Array
@@ -32,6 +32,7 @@ from assay.ops import Conv, Convert, Elementwise, Gather, Matmul, Ordering, Redu
 Task: TypeAlias = Generator["Task", Any, Any]
 
 _SPARSE = 50_000  # elements that cost as much as one more read
+_MARKS, _MARKED_LINES = 16, 1024  # running results kept along a scan, and about how many lines get them
 
 
 class Folds:
@@ -46,6 +47,7 @@ class Folds:
     ) -> None:
         self._read, self._compute, self._spend, self._chunk = read, compute, spend, chunk
         self._rows: dict[Request, LongRow] = {}
+        self._marks: dict[Request, dict[int, list[Layers]]] = {}
 
     def is_large(self, cell: Cell, needed: Sequence[Any]) -> bool:
         if isinstance(cell.op, Gather):
@@ -102,14 +104,21 @@ class Folds:
 
     def _scan(self, cell: Cell, op: Scan, box: Box) -> Task:
         axis, (start, stop) = op.axis, box[op.axis]
-        step = max(self._chunk * (stop - start) // volume(box), 1)
-        lead = (slice(None),) * axis
-        carried, parts = list[Layers](), []
-        for low in range(0, stop, step):
+        width = volume(box) // (stop - start)
+        step, lead = max(self._chunk // width, 1), (slice(None),) * axis
+        # Another window of the same lines takes up from the nearest of these, not from the start.
+        marks = self._marks.setdefault((cell, with_range(box, axis, 0, 0)), {0: []})
+        spacing = step * max(cell.shape[axis] // step // _MARKS, 1)
+        first = max(mark for mark in marks if mark <= start)
+        carried, parts = marks[first], []
+        for low in range(first, stop, step):
             high = min(low + step, stop)
             (x,) = yield self._read([(cell.inputs[0], with_range(box, axis, low, high))])
-            running = self._compute(cell, op, joined(axis, *carried, x))
-            carried = [moved(itemgetter((*lead, slice(-1, None))), running)]
+            wanted = op if high > start else ScanEnd(op.kind, axis)
+            running = self._compute(cell, wanted, joined(axis, *carried, x))
+            carried = [moved(lambda part: part.take([-1], axis), running)]
+            if high % spacing == 0 and (1 + len(self._marks)) * width <= _MARKED_LINES:
+                marks[high] = carried
             if high > start:
                 parts.append(moved(itemgetter((*lead, slice(max(start, low) - high, None))), running))
         return joined(axis, *parts)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from assay.ir.graph import Array, Op
-from assay.ops import Scatter, SearchSorted
+from assay.ops import Scan, Scatter, SearchSorted
 from assay.ops.indexing import bisect
 
 # One array or, in a noisy run, three: the value, the value with noise, and where it may be anything.
@@ -17,6 +17,13 @@ Layers: TypeAlias = tuple[Array, ...]
 Apply: TypeAlias = Callable[[Op, Sequence[Layers], int], Layers]
 
 _LONG_TABLE = 1 << 22
+
+
+class ScanEnd(Scan):
+    """Only the last of the running results, which spares a noisy run the noise of all the others."""
+
+    def reference(self, *inputs: Array) -> Array:
+        return super().reference(*inputs).take([-1], self.axis)
 
 
 def reference(op: Op, values: Sequence[Layers], number: int) -> Layers:

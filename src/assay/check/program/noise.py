@@ -181,7 +181,7 @@ class NoisyRun:
         # NumPy sums down a column in sequence, so the reference may be the less accurate side.
         precise, limits = np.asarray(op.reference(_wide(shaken))), precision(x.dtype)
         terms: Any = max(x.size // max(result.size, 1), 1)
-        if isinstance(op, Scan):
+        if isinstance(op, Scan) and result.shape == x.shape:
             terms = np.arange(1, x.shape[op.axis] + 1).reshape(-1, *[1] * (x.ndim - 1 - op.axis))
         if op.kind == "prod":
             logs = np.log(np.abs(shaken).astype(np.float64))

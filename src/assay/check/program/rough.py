@@ -51,7 +51,7 @@ class RoughRun:
         elif is_real and isinstance(op, Reduce | Scan) and op.kind == "sum":
             # NumPy sums down a column in sequence, so the reference may be the less accurate side.
             x = _wide_sum(op, inputs[0])
-            units = math.sqrt(x.shape[op.axis]) if isinstance(op, Scan) else 2
+            units = math.sqrt(inputs[0].shape[op.axis]) if isinstance(op, Scan) else 2
             scale = 0.0 if is_whole(inputs[0]) else units * op.reference(np.abs(computable(inputs[0])))
         elif is_real and isinstance(op, Elementwise | Convert):
             is_elementary = isinstance(op, Elementwise) and FUNCTIONS[op.function].is_elementary
