@@ -44,14 +44,17 @@ def program(step: Step, xp: ModuleType, scan: Callable[..., Any]) -> Callable[..
     return states
 
 
+def arguments_of(shape: tuple[int, ...], steps: int) -> list[np.ndarray]:
+    rng = np.random.default_rng(0)
+    weights = rng.normal(0, 0.5 / np.sqrt(np.prod(shape)), shape * 2)
+    return [np.asarray(x, np.float32) for x in (weights, np.zeros(shape), rng.normal(size=(steps, *shape)))]
+
+
 def prepare(engine: str, name: str) -> dict[str, Any]:
     """In a worker: checks the answer against a Python loop, and keeps the call for `time_prepared`."""
     global prepared
-    (step, shape), rng = ROWS[name], np.random.default_rng(0)
-    weights = rng.normal(0, 0.5 / np.sqrt(np.prod(shape)), shape * 2)
-    arguments = [
-        np.asarray(x, np.float32) for x in (weights, np.zeros(shape), rng.normal(size=(STEPS, *shape)))
-    ]
+    step, shape = ROWS[name]
+    weights, _, xs = arguments = arguments_of(shape, STEPS)
     if engine == "assay":
         import assay
 
@@ -63,10 +66,10 @@ def prepare(engine: str, name: str) -> dict[str, Any]:
         placed = jax.block_until_ready(jax.device_put(arguments, jax.devices("cpu")[0]))
         prepared = Call("source", lambda *arrays: compiled(*arrays).block_until_ready(), placed)
     state = np.zeros(shape)
-    expected = np.array([state := step(np, weights, state, x) for x in arguments[2]])
+    expected = np.array([state := step(np, weights, state, x) for x in xs])
     if not all(np.allclose(prepared.function(*prepared.arguments), expected, 0, 1e-5) for _ in range(2)):
         raise WrongAnswerError("the result differs from a loop in float64")
-    return {"form": prepared.form, "bytes": 2 * arguments[2].nbytes}
+    return {"form": prepared.form, "bytes": 2 * xs.nbytes}
 
 
 def time_prepared(seconds: float) -> list[float]:

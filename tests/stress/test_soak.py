@@ -1,0 +1,67 @@
+"""The soak and the growth benchmark must be able to fail."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks import growth
+from benchmarks.answers import WrongAnswerError
+from benchmarks.soak import work
+from benchmarks.soak.__main__ import Soak
+from benchmarks.soak.holdings import Holdings, problems
+
+LEVEL = Holdings(100_000, 300_000, 500, 4, 2, 900)
+
+
+def run(*arguments):
+    done = subprocess.run(
+        [sys.executable, "-m", *arguments], cwd=Path(__file__).parents[2], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("name", Holdings._fields)
+def test_a_steady_rise_is_a_leak_but_warming_up_and_garbage_are_not(name):
+    def samples(share):
+        return [LEVEL._replace(**{name: int(getattr(LEVEL, name) * share(n))}) for n in range(40)]
+
+    assert problems(samples(lambda n: min(n / 8, 1) - n % 3 / 10), 1000) == []
+    (problem,) = problems(samples(lambda n: 1 + n / 20), 1000)
+    assert name.split("_")[0] in problem
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [lambda x: x + 1e-3, lambda x: x.astype(np.float64), lambda x: x[9], lambda x: np.abs(x, out=x) - [2, 0]],
+)
+def test_a_wrong_answer_is_noticed(wrong):
+    with pytest.raises(WrongAnswerError):
+        work.compare(wrong, lambda x: x, np.float32([-1, 1]))
+
+
+def test_a_failure_in_a_thread_or_a_child_is_recorded(monkeypatch):
+    monkeypatch.setattr(work, "run_steady", lambda number: 1 // (number != 1))
+    monkeypatch.setattr(work.Restless, "overfill", lambda *_: None)
+    (soak := Soak(1)).run_round(range(1), 0)
+    assert sorted(soak.failures) == ["call 1 failed", "fork 0 failed"]
+
+
+@pytest.mark.full
+def test_a_short_soak():
+    assert "levelled off" in run("benchmarks.soak", "--minutes", "0", "--compiles", "600", "--rounds", "20")
+
+
+def test_growth_beyond_the_jobs_is_named():
+    small = growth.Cost(1.0, 0.1, 10**9, 10**9, "passed")
+    assert growth.excesses(small, growth.Cost(9.0, 2.0, 10**10, 10**10, "passed"), 10) == []
+    quadratic = growth.Cost(100.0, 10.0, 10**11, 10**10, "passed")
+    assert growth.excesses(small, quadratic, 10) == ["the first call", "a later call", "memory"]
+
+
+@pytest.mark.full
+def test_some_rows_grow_as_their_jobs_do():
+    assert "Every row" in run("benchmarks.growth", "tiny", "top_50", "rnn_4", "small_128")
