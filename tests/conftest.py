@@ -2,7 +2,12 @@ import os
 import zlib
 from collections import defaultdict
 
+# Before NumPy loads. Other tests have the other cores, and a pool that spins would take them away.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 import pytest
+from tuning_clock import TuningClock
 
 import assay
 from assay import generate
@@ -13,6 +18,7 @@ from assay.target import runnable_targets
 # Many tests plant faults in the compiler or count compiles. Their subprocesses inherit this.
 os.environ["ASSAY_CACHE_SIZE"] = "0"
 os.environ["ASSAY_DENYLIST"] = os.devnull  # a developer's own must steer no test
+os.environ.update(ASSAY_TUNE_BUDGET="600", ASSAY_TUNE_TIMEOUT="600")  # past any stall of a loaded machine
 os.environ.update(KERAS_BACKEND="assay", KERAS_ALLOW_UNOFFICIAL_BACKEND="1")
 
 
@@ -23,6 +29,11 @@ def cache_dir(tmp_path, monkeypatch):
     monkeypatch.setenv("ASSAY_CACHE_DIR", str(folder))
     monkeypatch.delenv("ASSAY_CACHE_SIZE")
     return folder
+
+
+@pytest.fixture
+def tuning_clock(monkeypatch):
+    return TuningClock(monkeypatch)
 
 
 def pytest_addoption(parser):

@@ -93,6 +93,7 @@ def test_chained_stencils_are_not_recomputed_for_each_use():
 
 
 @pytest.mark.parametrize("shape", [(600_001,), (1500, 401), (700, 40, 21)])
+@pytest.mark.halved
 def test_large_chained_stencils_stay_in_cache(each_target, shape):
     def sharpen(a):
         b = smooth(a)

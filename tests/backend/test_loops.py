@@ -127,6 +127,7 @@ class RandomLoop(RandomLookups):
 
 
 @pytest.mark.parametrize("first", [0, 15])
+@pytest.mark.halved
 def test_random_bodies(first):
     for seed in range(first, first + 15):
         check_random_graph(seed, kind=RandomLoop)

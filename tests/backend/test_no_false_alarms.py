@@ -27,6 +27,7 @@ def test_zero_times_a_value_of_doubtful_sign_may_be_either_zero():
 
 
 @pytest.mark.parametrize("block", range(2))
+@pytest.mark.halved
 def test_random_graphs(each_target, block):
     for seed in range(7000 + 20 * block, 7020 + 20 * block):
         check_random_graph(seed, check="first")

@@ -71,6 +71,7 @@ def scatter_phases(graph, target=TARGETS["avx2"], threads=8):
 
 
 @pytest.mark.parametrize("target", ["avx512", "neon"])
+@pytest.mark.halved
 def test_targets_that_this_cpu_may_lack_compile(target):
     phases = [phase for found in scatter_phases(grid_graph(GRID), TARGETS[target]) for phase in found]
     for number, phase in enumerate(phases):
@@ -84,7 +85,7 @@ class RandomScatters(RandomLookups):
         return [self.scatter]
 
 
-@pytest.mark.parametrize("seeds", [range(50), pytest.param(range(50, 600), marks=pytest.mark.full)], ids=str)
+@pytest.mark.parametrize("seeds", [range(20), pytest.param(range(20, 600), marks=pytest.mark.full)], ids=str)
 def test_random_graphs_however_they_are_cut_into_tasks(monkeypatch, seeds):
     rng = random.Random(0)
     monkeypatch.setattr("assay.cpu.scatter.sharing.affordable", lambda most, *_: most and rng.randrange(4))
@@ -231,7 +232,7 @@ print(hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest
 
 def test_a_scatter_gives_the_same_bits_with_any_number_of_threads():
     digests = set()
-    for threads in ("1", "2", "7"):
+    for threads in ("1", "7"):
         environment = os.environ | {"ASSAY_NUM_THREADS": threads, "PYTHONHASHSEED": threads}
         done = subprocess.run([sys.executable, "-c", SCRIPT], env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr

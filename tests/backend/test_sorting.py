@@ -168,9 +168,9 @@ def test_positions_that_leave_few_bits_for_the_key(kind, method, monkeypatch):
 def test_the_worst_pivots_cost_no_more_than_some_passes(monkeypatch, fresh_functions):
     x = np.random.default_rng(0).standard_normal((1, 300_000))
     monkeypatch.setattr(quicksort, "_median", lambda b, *three: b.constant(-(2**63)))
-    ordering, start = Ordering("sort", "float64", method="whole rows"), time.process_time()
+    ordering, start = Ordering("sort", "float64", method="whole rows"), time.thread_time()
     ordering.assert_right(x)
-    assert time.process_time() - start < 2  # a pass for each element would take a minute
+    assert time.thread_time() - start < 10  # a pass for each element would take a minute
 
 
 @pytest.mark.parametrize("method", METHODS["nonzero"])

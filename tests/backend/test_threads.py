@@ -19,7 +19,7 @@ def work(x):
     return np.exp(x).sum(), x.sum(0), x.var(1), x.T @ x, (x @ x[0]) @ x, x[:900, :50] @ x[:50], x.cumsum(1)
 
 x = np.random.default_rng(0).standard_normal((5003, 101), np.float32)
-compiled = assay.jit(work, strict=True)
+compiled = assay.jit(work, strict=True, check="off")  # a check would take most of each test's time
 
 def digest():
     return hashlib.sha256(b"".join(result.tobytes() for result in compiled(x))).hexdigest()
@@ -119,12 +119,12 @@ def test_a_bad_thread_count_is_named(monkeypatch, setting):
 def test_workers_sleep_soon_after_however_much_work():
     script = """
         import time
-        for _ in range(300):
-            compiled(x)
-        time.sleep(0.005)
-        began = time.process_time()
-        time.sleep(0.2)
-        print(time.process_time() - began)
+        for _ in range(3):  # a virtual machine may count its own stalls as CPU time
+            for _ in range(100):
+                compiled(x)
+            time.sleep(0.005)
+            began = time.process_time()
+            time.sleep(0.1)
+            print(time.process_time() - began)
     """
-    (seconds,) = run(script, ASSAY_NUM_THREADS="2", ASSAY_CHECK="off", OPENBLAS_NUM_THREADS="1")
-    assert float(seconds) < 0.01
+    assert min(map(float, run(script, ASSAY_NUM_THREADS="2"))) < 0.005

@@ -89,6 +89,7 @@ def test_a_layer_gets_its_gradients_from_these_algorithms(name, last):
 
 
 @pytest.mark.parametrize("groups", [1, 16])
+@pytest.mark.halved
 def test_sizes_may_change(groups):
     options = {"stride": 2, "padding": 1, "groups": groups}
     function = gradients(**options)

@@ -45,6 +45,7 @@ def check_random_case(seed, check):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.halved
 def test_each_candidate_is_right(each_target, seed):
     check_random_case(seed + 100 * len(each_target), "first" if seed < 2 else "off")
 

@@ -1,7 +1,6 @@
 """Seeded faults, planted beneath the checks, are caught. `mutants.py` says how they are made and judged."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -16,10 +15,11 @@ def changing_mutants(first_seed, count, folder):
     """In a new process, since one that has run other tests has threads and should not fork."""
     script, results = Path(__file__).with_name("mutants.py"), folder / "results.json"
     command = [sys.executable, script, str(first_seed), str(count), results]
-    subprocess.run(command, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}, check=True)
+    subprocess.run(command, check=True)
     return [result for result in json.loads(results.read_text()) if result["effect"] == "changed"]
 
 
+@pytest.mark.full
 def test_a_sample_of_mutants_is_caught(tmp_path):
     changed = changing_mutants(0, 30, tmp_path)
     assert len(changed) >= 15

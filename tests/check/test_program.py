@@ -350,7 +350,7 @@ def test_the_script_gets_the_data_if_asked(monkeypatch, with_data):
 
 
 def test_threads_share_one_warning(monkeypatch):
-    together, x, results = threading.Barrier(3, timeout=30), normal(4, dtype=float), {}
+    together, x, results = threading.Barrier(3, timeout=120), normal(4, dtype=float), {}
 
     def step(x):
         together.wait()

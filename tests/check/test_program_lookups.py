@@ -185,6 +185,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("case", FAULTS)
+@pytest.mark.halved
 def test_a_wrong_rewrite_is_found_and_mended(monkeypatch, programs, case):
     function, args, rule = FAULTS[case]
     right = assay.jit(function, strict=True)(*args)

@@ -229,7 +229,7 @@ def test_a_child_forked_during_a_self_test_can_run_it(plant, best):
     def stall_the_first(text):
         if not began.is_set():
             began.set()
-            go_on.wait(60)
+            go_on.wait(240)
         return text
 
     plant(stall_the_first)
@@ -239,7 +239,7 @@ def test_a_child_forked_during_a_self_test_can_run_it(plant, best):
         pool.submit(trusted_target, *arguments)
         began.wait(60)
         child.start()
-        child.join(30)
+        child.join(120)
         go_on.set()
     assert child.exitcode == 0
 

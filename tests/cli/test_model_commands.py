@@ -151,7 +151,7 @@ def test_explain_for_a_gpu_that_is_not_here(command):
     assert status == 2 and "'sm_10' is not a GPU target" in message
 
 
-def test_tune_stores_what_it_measures(command, cache_dir):
+def test_tune_stores_what_it_measures(command, cache_dir, tuning_clock):
     status, out, _ = command("tune m.onnx -s batch=64 --export tuned.json --json")
     (kernel,) = json.loads(out)["kernels"]
     assert (status, kernel["tuning"]) == (0, "measured")

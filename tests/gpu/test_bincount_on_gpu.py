@@ -26,6 +26,7 @@ def counted(x, weights, bins, axis):
         *(pytest.param(*case, marks=pytest.mark.full) for case in ((7, -1), (1000, None), (40_000, -1))),
     ],
 )
+@pytest.mark.halved
 def test_the_grid(bins, axis):
     rng = np.random.default_rng(bins)
     x = rng.integers(0, bins + 3, (3, 4001)).astype(rng.choice(INDEX_DTYPES))

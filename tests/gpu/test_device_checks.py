@@ -194,6 +194,7 @@ def tuned_kernel():
     return assay.explain(assay.jit(np.matmul, device=SIM, tune=True), X, Y.T).kernels[0]
 
 
+@pytest.mark.usefixtures("tuning_clock")
 def test_the_tuner_times_candidates_in_its_worker_and_stores_the_result(cache_dir, monkeypatch, tmp_path):
     every = generate.candidates
     monkeypatch.setattr(generate, "candidates", lambda *given: [every(*given)[0], PlainConfig()])

@@ -67,6 +67,7 @@ def test_the_kinds_cover_every_algorithm():
 
 
 @every_target
+@pytest.mark.halved
 def test_every_kind(target):
     functions = functions_of("softmax", KINDS["softmax"].kernels, target, slice(-1, None))  # the plain one
     for name, case in KINDS.items():
@@ -90,6 +91,7 @@ def test_every_atomic_update(target):
 
 @pytest.mark.parametrize("turn", range(3))
 @pytest.mark.parametrize("vendor", ["sm", "gfx"])
+@pytest.mark.halved
 def test_the_grid_of_scatters(vendor, turn):
     """Each cell is compiled for both vendors. Their three targets take turns, as do few and many bins."""
     target, functions = [t for name, t in GPU_TARGETS.items() if name.startswith(vendor)][turn], {}

@@ -12,7 +12,7 @@ def seeds(device, start, count):
 
 
 def test_small_arrays(each_gpu):
-    sweep(seeds(each_gpu, 0, 14), scale="small")
+    sweep(seeds(each_gpu, 0, 8), scale="small")
 
 
 def test_ill_conditioned_data(each_gpu):

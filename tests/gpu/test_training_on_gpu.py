@@ -31,6 +31,7 @@ def step(weights, velocities, x, labels):
     return value
 
 
+@pytest.mark.halved
 def test_a_small_cnn_trains(each_gpu):
     rng = np.random.default_rng(0)
     weights = [rng.normal(0, 0.3, shape).astype(np.float32) for shape in SHAPES]

@@ -272,10 +272,10 @@ def test_fork_while_another_thread_compiles(monkeypatch):
     monkeypatch.setattr(attempt, "compile_graph", slow_compile)
     thread = threading.Thread(target=fast, args=(X,))
     thread.start()
-    assert inside.wait(20)
+    assert inside.wait(120)
     if (child := os.fork()) == 0:
         try:
-            signal.alarm(20)
+            signal.alarm(120)
             os._exit(0 if np.array_equal(fast(X), X + 1) else 1)
         finally:
             os._exit(2)

@@ -1,12 +1,13 @@
 """The interface that `jit` is built on."""
 
 import time
+import timeit
 
 import numpy as np
 import pytest
 
 import assay
-from assay.tracing.arrays import NODE_LIMIT, Trace, Untraceable, constant, is_constant, numpy_proxy
+from assay.tracing.arrays import Trace, Untraceable, constant, is_constant, numpy_proxy
 
 
 def traced(function, *arrays, symbolic_axes=()):
@@ -104,14 +105,17 @@ def test_tracing_time_is_linear():
                 x = x[1:]
                 x[0] += x[1]
 
-        start = time.process_time()
-        traced(function, np.ones(3000), symbolic_axes=[0])
-        return time.process_time() - start
+        # In this thread's own time, and with the collector off.
+        return timeit.timeit(
+            lambda: traced(function, np.ones(3000), symbolic_axes=[0]), timer=time.thread_time, number=1
+        )
 
     assert seconds(1600) < 30 * seconds(200)  # 8 times if linear, 64 if quadratic
 
 
-def test_the_limit_on_unrolling():
+def test_the_limit_on_unrolling(monkeypatch):
+    monkeypatch.setattr("assay.tracing.arrays.recorder.NODE_LIMIT", 500)
+
     def repeated(count):
         def function(x):
             for _ in range(count):
@@ -120,6 +124,6 @@ def test_the_limit_on_unrolling():
 
         return function
 
-    assert len(traced(repeated(NODE_LIMIT), np.ones(1)).graph.nodes) == NODE_LIMIT
-    with pytest.raises(Untraceable, match="unrolls to more than"):
-        traced(repeated(NODE_LIMIT + 1), np.ones(1))
+    assert len(traced(repeated(500), np.ones(1)).graph.nodes) == 500
+    with pytest.raises(Untraceable, match="unrolls to more than 500"):
+        traced(repeated(501), np.ones(1))

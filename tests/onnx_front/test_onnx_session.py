@@ -196,7 +196,8 @@ def test_threads_run_one_session_while_it_compiles():
 
 def test_explain_times_each_use_of_a_kernel():
     model, feeds = layers()
-    session = session_of(model)
+    # With one thread, since a launch may wait long for a worker that has lost its core.
+    session = session_of(model, sess_options=assay.onnx.SessionOptions(intra_op_num_threads=1))
     assert {kernel.seconds for kernel in session.explain(feeds[0]).kernels} == {None}
     first, second, thin = session.explain(feeds[0], timed=True).kernels
     assert min(first.seconds, second.seconds) > thin.seconds > 0  # it has a 32nd of the work

@@ -33,7 +33,7 @@ def refuse(*args, **kwargs):
 
 w, x = np.ones((4, 4)), np.ones((6, 4))
 cluster = parallel.Cluster(2, flops=1e3, within={"latency": 0})
-plan = parallel.search(descend, w, x, cluster=cluster, state="w", batch="x")
+plan = parallel.search(descend, w, x, cluster=cluster, state="w", batch="x", time_limit=1000)
 step = parallel.jit(descend, plan=plan, state="w", batch="x")
 if IS_FAILING and HOW == "caught":
     rank_program.compile_graph = refuse

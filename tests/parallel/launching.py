@@ -27,7 +27,7 @@ def launch(ranks, script, *arguments, seconds=300):
         *map(str, arguments),
     ]
     # Other tests may be using the cores, and a rank that spins would keep the one that it waits for away.
-    environment = {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "OPENBLAS_NUM_THREADS": "1"} | os.environ
+    environment = {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"} | os.environ
     with subprocess.Popen(
         command,
         env=environment,

@@ -6,6 +6,7 @@ import sys
 import warnings
 
 import assay
+from assay.parallel import world
 
 
 @contextlib.contextmanager
@@ -22,6 +23,7 @@ def raises(kind, pattern):
 def main(scenarios):
     """Runs those named on the command line, each as `name` or with numbers, as `name:1:2`."""
     warnings.simplefilter("error", assay.AssayWarning)
+    world._SECONDS_TO_FAIL_ALIKE = 120  # on a loaded machine one rank may be far behind
     for given in sys.argv[1:]:
         name, *numbers = given.split(":")
         scenarios[name](*map(int, numbers))

@@ -46,7 +46,7 @@ def test_every_scenario(ranks):
     ],
 )
 def test_a_failure_on_one_rank_ends_the_job(how, cause):
-    status, output = launch(2, "failing_on_ranks.py", how, seconds=60)
+    status, output = launch(2, "failing_on_ranks.py", how)
     assert status != 0 and cause in output and "the job went on" not in output, output
 
 

@@ -74,7 +74,7 @@ def test_the_command_plans_saves_shows_and_refuses(command):
     plan = Plan.load("p.json")
     assert (status, out, err) == (0, f"{plan}\n", "loading\n") and Path("p.dot").read_text() == plan.to_dot()
     assert command("p.json")[:2] == command("s.py:make --load p.json")[:2] == (0, out)
-    assert json.loads(command("s.py:make -n 2 --json")[1])["optimal"] is True
+    assert json.loads(command("s.py:make -n 2 --time-limit 1000 --json")[1])["optimal"] is True
     status, _, err = command("p.json -c small.toml")
     assert status == 2 and "another cluster: memory" in err
     status, _, err = command("s.py:make -c small.toml --dot failed.dot")

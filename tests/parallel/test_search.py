@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,12 +18,13 @@ import assay
 from assay.errors import Location
 from assay.ir.layouts import Split
 from assay.ops import Collective
-from assay.parallel import Cluster, Plan, search, searching
-from assay.parallel.searching import search_step
+from assay.parallel import Cluster, Plan, searching
 from assay.parallel.spelling import short_places
 from assay.parallel.step import Step, trace_step
 from assay.transforms.shard import partition
 
+# What is proven must not follow the machine's load.
+search, search_step = (partial(x, time_limit=1000) for x in (assay.parallel.search, searching.search_step))
 ROLES = {"state": "weights", "batch": ("x", "y")}
 SLOW = {"flops": 1e7, "bandwidth": 1e8, "cache": 0, "within": {"latency": 1e-7}}
 

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,12 +11,12 @@ from brute_force import all_peaks, count_plans, is_series_parallel, least_ticks,
 from random_dags import random_dag, random_inputs
 from simulated_ranks import check
 
-from assay.parallel import Cluster, Plan
-from assay.parallel.searching import search_step
+from assay.parallel import Cluster, Plan, searching
 from assay.parallel.sites import Sites
 from assay.parallel.step import Step
 from assay.parallel.tables import TICK, Tables
 
+search_step = partial(searching.search_step, time_limit=math.inf)
 MOST_PLANS = 1_000_000
 
 

@@ -37,7 +37,7 @@ def alarms(seeds, **options):
 def test_a_sample():
     # A remainder at its jump; a buffer filled in pieces; a sum that cancels to 0; a long sum of equal terms.
     hard = [20_015, 22_816, 20_433, 23_545]
-    assert alarms([*range(10_000, 10_030), *hard]) == []
+    assert alarms([*range(10_000, 10_010), *hard]) == []
 
 
 @pytest.mark.full

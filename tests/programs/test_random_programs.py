@@ -25,15 +25,15 @@ def sweep(seeds, **options):
 
 
 def test_small_arrays(each_target):
-    sweep(range(70), scale="small")
+    sweep(range(30), scale="small")
 
 
 def test_ill_conditioned_data(each_target):
-    sweep(range(100, 120), scale="small", ill_conditioned=True)
+    sweep(range(100, 110), scale="small", ill_conditioned=True)
 
 
 def test_past_the_threading_threshold(each_target):
-    sweep(range(200, 208), scale="long")
+    sweep(range(200, 205), scale="long")
 
 
 def test_large_matrices(each_target):

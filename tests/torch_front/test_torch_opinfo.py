@@ -31,6 +31,7 @@ def statuses(*arguments, program=()):
     return {line[11:].split()[0]: line[:10].strip() for line in lines[:-1]}, done.stdout
 
 
+@pytest.mark.full
 def test_some_operators_pass_and_planted_faults_show():
     names = ["addmm", "var_mean", "gather", "cat", "log_softmax", "nn.functional.conv2d"]
     found, report = statuses(*names, "sin", "cos", "tan", "t", "--samples=2", program=("-c", PLANTED))

@@ -23,16 +23,24 @@ def busy_seconds():
     return {int(task.name): int((task / "schedstat").read_text().split()[0]) / 1e9 for task in tasks}
 
 
-def helpers_of(call):
-    """The other threads that do a good part of the work."""
+def others_sleep():
+    tasks = (task for task in Path("/proc/self/task").iterdir() if int(task.name) != os.getpid())
+    return all((task / "stat").read_text().rpartition(")")[2].split()[0] == "S" for task in tasks)
+
+
+def helpers_of(call, expected=1):
+    """The other threads that work in it. On a loaded machine it may take many calls until they get a core."""
     call()
-    time.sleep(0.3)  # until no pool spins
+    while not others_sleep():
+        time.sleep(0.01)
     before = busy_seconds()
-    for _ in range(20):
+    for turn in range(5000):
         call()
-    spent = {thread: seconds - before.get(thread, 0) for thread, seconds in busy_seconds().items()}
-    own = spent.pop(os.getpid())
-    return {thread for thread, seconds in spent.items() if seconds > own / 20}
+        spent = {thread: seconds - before.get(thread, 0) for thread, seconds in busy_seconds().items()}
+        helpers = {thread for thread, seconds in spent.items() if seconds > 0.01} - {os.getpid()}
+        if turn >= 30 and len(helpers) >= expected:
+            break
+    return helpers
 
 
 def threads():
@@ -43,7 +51,7 @@ def threads():
     assert helpers_of(lambda: made(x, x)) == pytorchs
     with_two = made(x, x)
     torch.set_num_threads(1)
-    assert helpers_of(lambda: made(x, x)) == set()
+    assert helpers_of(lambda: made(x, x), expected=0) == set()
     assert torch.equal(made(x, x), with_two)
     # A program that is not PyTorch's keeps its own count.
     jitted = assay.jit(lambda a: a @ a, strict=True)

@@ -1,18 +1,16 @@
-import os
-
 import pytest
 
 from assay.tuning import added
 
 
 @pytest.fixture(autouse=True)
-def fresh_tuner(tmp_path, monkeypatch):
+def fresh_tuner(tmp_path, monkeypatch, tuning_clock):
     """Each test starts with no candidate added and nothing remembered."""
     monkeypatch.setattr(added, "_functions", {})
     monkeypatch.setenv("ASSAY_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
-    for name in [name for name in os.environ if name.startswith(("ASSAY_TUNE", "ASSAY_DENY", "ASSAY_CHECK"))]:
-        monkeypatch.delenv(name)
+    for name in ("ASSAY_TUNE_SCRATCH", "ASSAY_DENYLIST", "ASSAY_CHECK"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("ASSAY_DUMP_DIR", "")
     monkeypatch.setenv("TMPDIR", str(tmp_path))
 

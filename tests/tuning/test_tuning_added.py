@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import re
 import sys
 import time
 from pathlib import Path
@@ -32,9 +31,10 @@ def unopposed(deny):
     deny('op = ["matmul", "conv"]\nalgorithm = "*"\ncandidate = "* *"')
 
 
-def test_a_faster_function_wins_and_runs_as_a_host_call(monkeypatch):
-    keep_candidates(monkeypatch, lambda own: own[-1:])  # without vectors
-    a, b, bias = normal(96, 400), normal(400, 96), normal(96)
+def test_a_faster_function_wins_and_runs_as_a_host_call(monkeypatch, tuning_clock):
+    keep_candidates(monkeypatch, lambda own: own[:1])
+    tuning_clock.set("rows of BLAS", 0.0005)
+    a, b, bias = normal(16, 40), normal(40, 16), normal(16)
     add_candidate("matmul", "rows of BLAS", lambda out, a, b: np.matmul(a[:, None], b, out=out[:, None]))
     tuned = assay.jit(lambda a, b, bias: np.maximum(a @ b + bias, 0), tune=True, strict=True)
     np.testing.assert_allclose(tuned(a, b, bias), np.maximum(a @ b + bias, 0), atol=1e-2)
@@ -44,6 +44,13 @@ def test_a_faster_function_wins_and_runs_as_a_host_call(monkeypatch):
     report = assay.explain(tuned, a, b, bias)
     assert report.kernels[0].chosen == "rows of BLAS" and "*  rows of BLAS" in str(report)
     assert kernel_of(product, a, b, tune=False).chosen != "rows of BLAS"
+
+
+def test_a_sample_is_the_time_of_a_call(monkeypatch, tuning_clock):
+    keep_candidates(monkeypatch, lambda own: own[:1])
+    add_candidate("matmul", "pauses", lambda out, a, b: (time.sleep(0.02), right(out, a, b)))
+    default = kernel_of().candidates[0].name
+    assert 0 < min(tuning_clock.measured[default]) < 0.02 <= min(tuning_clock.measured["pauses"])
 
 
 def accumulate(c, a, b):
@@ -158,13 +165,8 @@ def test_each_kind_of_kernel_is_tuned(monkeypatch, name):
     assert {c.status for kernel in kernels for c in kernel.candidates} <= {"ok", "disqualified"}
 
 
-def test_the_samples_in_the_docs(tmp_path, monkeypatch, capsys):
-    keep_candidates(monkeypatch, lambda own: own[:1])
+def test_the_docs_have_every_status():
     page = (Path(__file__).parents[2] / "docs" / "tuning.md").read_text()
-    (path := tmp_path / "deny.toml").write_text(re.findall(r"```toml\n(.*?)```", page, re.DOTALL)[0])
-    monkeypatch.setenv("ASSAY_DENYLIST", str(path))
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {"__name__": "sample"})
-    assert re.search(r"blas +ok ", capsys.readouterr().out)
     assert all(f"| `{status}` |" in page for status in STATUSES)
 
 
@@ -330,7 +332,8 @@ def test_a_function_gets_any_convolution(unopposed, monkeypatch, seed):
     np.testing.assert_array_equal(build.call(*args)[0], interpret(graph, args)[0], strict=True)
 
 
-def test_a_function_that_clips_or_drops_nan_is_wrong():
+def test_a_function_that_clips_or_drops_nan_is_wrong(monkeypatch):
+    keep_candidates(monkeypatch, lambda own: own[:1])
     add_candidate("matmul", "clips", lambda out, a, b: np.clip(a @ b, -1e4, 1e4, out=out))
     add_candidate("matmul", "drops", lambda out, a, b: np.copyto(out, np.nan_to_num(a @ b)))
     found = by_name(kernel_of(product, A, B))

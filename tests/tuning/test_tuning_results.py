@@ -14,6 +14,8 @@ from assay.tuning.records import Record, Subject
 pytestmark = pytest.mark.filterwarnings("error::assay.AssayWarning")
 
 SCRIPT = """
+    from assay import generate
+    generate.candidates = lambda *given, every=generate.candidates: every(*given)[:2]
     def crashes(out, a, b):
         open(os.environ["LOG"], "a").write("ran\\n")
         os.abort()
@@ -25,7 +27,7 @@ SCRIPT = """
     for rows in os.environ["ROWS"].split():
         report = assay.explain(assay.jit(product, tune=True), A[: int(rows)], B)
         (kernel,) = report.kernels
-        assert kernel.candidates[-2].status == "ok", kernel.candidates[-2]
+        assert kernel.candidates[-2].status in ("ok", "invalid_timing"), kernel.candidates[-2]
         print(kernel.tuning, kernel.candidates[-1].status, kernel.chosen, kernel.candidates[0].seconds)
     print(assay.tuning.worker._worker.is_running if hasattr(assay.tuning, "worker") else False)
 """

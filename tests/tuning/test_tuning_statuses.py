@@ -51,11 +51,6 @@ def stops_the_clock(out, a, b):
     time.perf_counter = lambda: 1.0
 
 
-def never_settles():
-    pauses = itertools.cycle([0.0025, 0.01, 0.04, 0.16])
-    return lambda out, a, b: (time.sleep(next(pauses)), right(out, a, b))
-
-
 def remembers_its_first_answer():
     answers = []
 
@@ -70,6 +65,7 @@ def holding(thing):
     return lambda out, a, b: (thing, right(out, a, b))
 
 
+SCATTERED = 1, 3, 10, 30
 CASES = {
     "right": (right, "ok", "passed its check"),
     "banned": (right, "denylisted", "no good"),
@@ -88,16 +84,18 @@ CASES = {
     "halves": (lambda out, a, b: right(out, a.astype("f2").astype("f4"), b), "wrong_result", "is right"),
     "remembers": (remembers_its_first_answer(), "wrong_result", "is right"),
     "overruns": (overruns, "redzone_modified", "after `out`"),
+    "underruns": (underruns, "redzone_modified", "before `out`"),
+    "erratic": (right, "invalid_timing", "never settled"),
     "changes": (changes_input, "redzone_modified", "changed its input `b`"),
     "segfaults": (lambda out, a, b: ctypes.string_at(0), "crashed", "SIGSEGV"),
     "exits": (lambda out, a, b: os._exit(0), "crashed", "exited with status 0"),
 }
 
 
-def test_every_candidate_ends_with_its_status(monkeypatch, deny):
+def test_every_candidate_ends_with_its_status(monkeypatch, deny, tuning_clock):
     keep_candidates(monkeypatch, lambda own: [own[0], dataclasses.replace(own[0], rows=0)])
     monkeypatch.setenv("ASSAY_TUNE_SCRATCH", "1M")
-    monkeypatch.setenv("ASSAY_TUNE_BUDGET", "600")
+    tuning_clock.set("erratic", *(0.001 * x for x in SCATTERED))
     deny('algorithm = "banned"')
     for name, (function, *_) in CASES.items():
         add_candidate("matmul", name, function)
@@ -118,29 +116,34 @@ def test_every_candidate_ends_with_its_status(monkeypatch, deny):
     np.testing.assert_allclose(tuned(A, B), A @ B, atol=1e-4)
 
 
-def test_an_endless_loop_times_out_and_the_others_go_on(monkeypatch):
+def test_an_endless_loop_times_out_and_the_others_go_on(monkeypatch, tuning_clock):
     def spins(out, a, b):
         sum(itertools.repeat(0))  # it never lets go of the GIL
 
     keep_candidates(monkeypatch, lambda own: own[:1])
-    monkeypatch.setenv("ASSAY_TUNE_TIMEOUT", "2")
+    monkeypatch.setenv("ASSAY_TUNE_TIMEOUT", "0.2")
+    tuning_clock.hanging.add("spins")
     add_candidate("matmul", "spins", spins)
     add_candidate("matmul", "right", right)
     default, spun, last = kernel_of().candidates
     assert (default.status, spun.status, last.status) == ("ok", "timed_out", "ok")
-    assert "after 2 s" in spun.message
+    assert "after 0.2 s" in spun.message
     assert kernel_of().tuning == "stored"
 
 
-@pytest.mark.parametrize(
-    ("function", "status", "words"),
-    [(never_settles(), "invalid_timing", "never settled"), (underruns, "redzone_modified", "before `out`")],
-)
-def test_other_ways_to_fail(monkeypatch, function, status, words):
+@pytest.mark.parametrize(("challenger", "wins"), [(0.2, True), (0.9, False), (2, False)])
+def test_a_busy_machine_blames_nobody_and_a_large_gain_still_wins(
+    monkeypatch, tuning_clock, challenger, wins
+):
     keep_candidates(monkeypatch, lambda own: own[:1])
-    add_candidate("matmul", "mine", function)
-    mine = by_name(kernel_of())["mine"]
-    assert mine.status == status and words in mine.message
+    default = kernel_of(tune=False).chosen
+    add_candidate("matmul", "mine", right)
+    tuning_clock.set(default, *(0.001 * x for x in SCATTERED))
+    tuning_clock.set("mine", *(0.001 * x * challenger for x in SCATTERED))
+    kernel = kernel_of()
+    assert all(c.status == "ok" and "on a busy machine" in c.message for c in kernel.candidates)
+    assert [c.seconds for c in kernel.candidates] == pytest.approx([0.001, 0.001 * challenger])
+    assert kernel.chosen == ("mine" if wins else default)
 
 
 def test_the_budget_spares_the_default_and_blames_nobody(monkeypatch):
@@ -154,11 +157,12 @@ def test_the_budget_spares_the_default_and_blames_nobody(monkeypatch):
     assert [c.status for c in kernel_of().candidates] == ["ok"] * 3
 
 
-def test_a_far_slower_candidate_does_not_hold_up_the_tuning(monkeypatch):
-    keep_candidates(monkeypatch, lambda own: [own[0], own[-1]])  # the last has no vectors
+def test_a_far_slower_candidate_does_not_hold_up_the_tuning(monkeypatch, tuning_clock):
+    keep_candidates(monkeypatch, lambda own: [own[0], own[-1]])
     monkeypatch.setenv("ASSAY_TUNE_BUDGET", "6")
-    square = np.empty((1 << 11, 1 << 11), np.float32)
-    default, scalar = kernel_of(product, square[:1024], square).candidates
+    tuning_clock.set(kernel_of(tune=False).candidates[1].name, 100.0)
+    default, scalar = kernel_of().candidates
+    assert tuning_clock.monotonic() < 2
     assert (default.status, scalar.status) == ("ok", "timed_out") and "left no room" in scalar.message
 
 

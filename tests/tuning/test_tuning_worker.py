@@ -41,7 +41,6 @@ def is_gone(pid):
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_a_hung_worker_ends_with_its_parent(cache_dir, tmp_path, monkeypatch, number):
     monkeypatch.setenv("LOG", str(log := tmp_path / "pid"))
-    monkeypatch.setenv("ASSAY_TUNE_TIMEOUT", "100")
     restore = "    import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
     parent = start_script(tmp_path, restore + HANGS)
     try:

@@ -58,6 +58,7 @@ class Contest:
             self._admit(name)
             advance(_CHECKING_SHARE * (number + 1) / len(self._entrants))
         self._time(advance)
+        was_busy = self._judge_scatter()
         if self._worker.is_running:
             with suppress(Broken):
                 self._worker.ask(_START_SECONDS, "close")
@@ -67,6 +68,7 @@ class Contest:
             if name in times:
                 count = len(self._samples[name])
                 message += f"; {count} rounds, noise {times[name].noise:.1%}" if count > 1 else "; timed once"
+                message += ", on a busy machine" * was_busy
                 message += ", at smaller sizes to bound the memory" * typical[1]
             seconds = times[name].seconds if name in times else None
             summaries.append(CandidateSummary(name, status, " ".join(message.split()), seconds, scratch))
@@ -120,12 +122,16 @@ class Contest:
             for name in names[turn:] + names[:turn]:
                 self._sample(name)
             advance(_CHECKING_SHARE + (1 - _CHECKING_SHARE) * (round + 1) / timing.MOST_ROUNDS)
-        for name, samples in list(self._samples.items()):
-            if not timing.is_settled(samples):
-                spread = f"from {min(samples):.3g} to {max(samples):.3g} s"
-                self._fail(
-                    name, Verdict("invalid_timing", f"its {len(samples)} times never settled: {spread}")
-                )
+
+    def _judge_scatter(self) -> bool:
+        """Whether the machine was busy. Generated code always does the same work, so it tells."""
+        scattered = {name: own for name, own in self._samples.items() if not timing.is_settled(own)}
+        if not all(isinstance(self._entrants[name], Added) for name in scattered):
+            return True
+        for name, samples in scattered.items():
+            spread = f"from {min(samples):.3g} to {max(samples):.3g} s"
+            self._fail(name, Verdict("invalid_timing", f"its {len(samples)} times never settled: {spread}"))
+        return False
 
     def _best(self) -> float:
         return min((min(samples) for samples in self._samples.values() if samples), default=math.inf)

@@ -22,12 +22,13 @@ class Time(NamedTuple):
 
 
 def summarise(samples: Sequence[float]) -> Time:
-    """Other work only ever adds time, so the faster half of the samples says most."""
+    """Other work only ever adds time, so the faster half says most. Of scattered samples, the fastest."""
     ordered = sorted(samples)
     faster = ordered[: len(ordered) // 2 + 1]
     seconds = statistics.median(faster)
     noise = (faster[-1] - faster[0]) / seconds / math.sqrt(len(samples))
-    return Time(seconds, noise if len(samples) >= LEAST_ROUNDS else max(noise, _NOISE_OF_FEW))
+    noise = noise if len(samples) >= LEAST_ROUNDS else max(noise, _NOISE_OF_FEW)
+    return Time(seconds if is_settled(samples) else ordered[0], noise)
 
 
 def is_settled(samples: Sequence[float]) -> bool:
