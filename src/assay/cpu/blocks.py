@@ -27,6 +27,9 @@ from assay.loops.phase import Machine, Phase
 __all__ = ["Blocks", "TileConfig", "step_of"]
 
 _TASKS_FOR_EACH_THREAD = 6
+# Sizes, in level 2 caches: of the sums that a task keeps, and of what the last cache is trusted to hold.
+_CACHES_OF_SUMS, _CACHES_IN_LAST = 2, 16
+_LEADING_LINES = 3  # of a row; enough for the hardware to take up the stream
 _PANEL_PADDING = WIDEST  # rows; the transposer writes whole squares
 _ROWS_PACKED_TOGETHER = 4  # into all panels of a block, so that memory is read in long runs
 # Down a column of a wide matrix each step takes a cache line, and they all fall into a few sets of the cache.
@@ -65,6 +68,8 @@ class Blocks(Product):
         self.parts, self.upper = parts, upper
         longest = parts[1] if parts else self.k
         self.one_pass = isinstance(longest, int) and longest <= config.depth
+        bytes_of_a = points((roles.m, roles.k), machine.hints) * self.dtype.size
+        self.caches_of_a = bytes_of_a / machine.target.l2_bytes
         self.choose_blocks(min(estimate(self.k, machine.hints), estimate(longest, machine.hints)))
 
     def choose_blocks(self, depth: int) -> None:
@@ -78,16 +83,19 @@ class Blocks(Product):
         wanted = max(
             min(_TASKS_FOR_EACH_THREAD * machine.threads if machine.threads > 1 else 1, affordable), 1
         )
-        # Panels stay in the level 2 cache while the rows pass. Tasks that share panels each pack them, so
-        # the columns are cut first.
+        # Panels stay in the level 2 cache while the rows pass. If the last cache holds `a`, so that passes
+        # are cheap, they leave as much room for the next ones to arrive.
         fitting = max(machine.target.l2_bytes // 2 // (config.depth * self.width * size), 1)
-        self.panels = even_share(panels, min(fitting, max(panels * batch // wanted, 1)))
+        is_near = self.caches_of_a <= _CACHES_IN_LAST
+        widest = max(fitting // 2, min(fitting, 2)) if is_near else fitting
+        # Tasks that share panels each pack them, so the columns are cut first.
+        self.panels = even_share(panels, min(widest, max(panels * batch // wanted, 1)))
         cuts = batch * math.ceil(panels / self.panels)
         most = max(tiles * cuts // wanted, min(tiles, 16))
         if not self.one_pass:
-            most = min(
-                most, max(machine.target.l2_bytes // 4 // (self.panels * self.width * config.rows * size), 16)
-            )
+            # A pass touches each kept sum once, so reading them from further away beats packing `b` again.
+            row_of_tiles = self.panels * self.width * config.rows * size
+            most = min(most, max(_CACHES_OF_SUMS * machine.target.l2_bytes // row_of_tiles, 16))
         self.tiles = even_share(tiles, most)
         wide = is_wide(self.roles, machine)
         if wide and min(panels, fitting) >= _LEAST_PANELS_TO_TURN and not self.upper:
@@ -182,6 +190,7 @@ class Blocks(Product):
             calls = b.variable(0)
             with b.loop(*rows, config.rows) as row:
                 left = self.left(rows, row, k, depth)
+                self.prefetch_next_rows(*left[:2])
                 with b.loop(first_column(row), columns.stop, self.width) as column:
                     size = rows.size_at(row, config.rows, self.m), columns.size_at(column, self.width, self.n)
                     above, beside = row - rows.start, column - columns.start
@@ -220,6 +229,14 @@ class Blocks(Product):
             pack_transposed(b, self.dtype, source, steps[1], size, strip, width, depth)
         return b.offset(strip, inside * width, self.dtype), b.constant(width), b.constant(1)
 
+    def prefetch_next_rows(self, start: Value, row_step: Value) -> None:
+        """The beginnings of the rows of `a` in the tile below, if `a` is too large to stay in the cache."""
+        b, a, rows = self.b, self.roles.a, self.config.rows
+        if self.caches_of_a > 1 and step_of(a, self.roles.k) == 1:
+            for row in range(rows, 2 * rows):
+                for line in range(_LEADING_LINES):
+                    b.prefetch(b.offset(b.offset(start, row_step * row, a.dtype), line * CACHE_LINE), 2)
+
     def panel(self, column: Value, k: Value, columns: Range) -> tuple[Value, Value]:
         """Where the register tile reads a panel, and how far apart its rows are."""
         if not self.packs:
@@ -228,14 +245,20 @@ class Blocks(Product):
         return self.b.offset(self.scope.pointer(self.packed), offset, self.dtype), self.b.constant(self.width)
 
     def later(self, column: Value, k: Value, calls: Variable, harmless: Value) -> tuple[Value, Value]:
-        """What one tile prefetches: a cache line of every other row of the block that starts there."""
-        b = self.b
-        if self.prepacked is None and step_of(self.roles.b, self.roles.n) != 1:
-            return harmless, b.constant(0)
-        call = calls.get()
+        """What one tile prefetches of the block that starts there, and in which steps.
+
+        That is a cache line of every other row or, if the columns are dense, a column.
+        """
+        b, roles, call = self.b, self.roles, calls.get()
         calls.set(call + 1)
-        across = (call >> 1) * (CACHE_LINE // self.dtype.size)
-        start, row_step = self.source(column + across, k + (call & 1))
+        if self.prepacked or step_of(roles.b, roles.n) == 1:
+            across = (call >> 1) * (CACHE_LINE // self.dtype.size)
+            start, row_step = self.source(column + across, k + (call & 1))
+        elif step_of(roles.b, roles.k) == 1:
+            across = call
+            start, row_step = self.source(column + across, k)
+        else:
+            return harmless, b.constant(0)
         is_needed = across <= self.panels * self.width
         return b.select(is_needed, start, harmless), b.select(is_needed, 2 * row_step, 0)
 
