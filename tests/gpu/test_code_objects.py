@@ -10,7 +10,6 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from assay.errors import InternalError
-from assay.gpu_target import GPU_TARGETS
 from assay.ir.dtypes import F32, I32, I64
 from assay.llvm import code_object
 from assay.llvm.machine import assembly, object_code
@@ -18,6 +17,7 @@ from assay.llvm.module import module_text
 from assay.llvm.resources import find_ptxas, resources
 from assay.loops.elementwise import apply
 from assay.loops.gpu_builder import GLOBAL, GpuBuilder
+from assay.target import GPU_TARGETS
 
 AMD = [target for target in GPU_TARGETS.values() if not target.is_nvidia]
 NAMES = ["a", "sine", "a_name_that_is_longer_than_thirty_one_letters"]

@@ -5,12 +5,12 @@ import pytest
 
 from assay.devices.simulator import run_kernel
 from assay.gpu import atomics
-from assay.gpu_target import GPU_TARGETS
 from assay.ir.dtypes import DTYPES, F32, F64, I32
 from assay.llvm.machine import assembly
 from assay.llvm.module import module_text
 from assay.loops.conversion import register_dtype
 from assay.loops.gpu_builder import GLOBAL, GpuBuilder
+from assay.target import GPU_TARGETS
 
 UFUNCS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 REAL = [dtype for dtype in DTYPES.values() if dtype.kind != "c"]

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from through_llvm import lowered
 
-from assay.gpu_target import GPU_TARGETS
 from assay.ir.dtypes import BOOL, DTYPES, F16, F32, F64, I8, I32, I64, U8, U16, U32, U64
 from assay.llvm.machine import assembly
 from assay.llvm.module import module_text
 from assay.loops.code import Type
 from assay.loops.gpu_builder import GLOBAL, GpuBuilder
 from assay.loops.intervals import Intervals
+from assay.target import GPU_TARGETS
 
 both_vendors = pytest.mark.parametrize("name", ["sm_80", "gfx90a"])
 every_target = pytest.mark.parametrize("name", GPU_TARGETS)

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from through_llvm import lowered
 
-from assay.gpu_target import GPU_TARGETS
 from assay.ir.dtypes import BF16, BOOL, DTYPES, F16, F32, F64, I8, I64, U64
 from assay.llvm.machine import object_code
 from assay.llvm.module import module_text
@@ -17,6 +16,7 @@ from assay.loops.conversion import convert, register_dtype
 from assay.loops.elementwise import apply
 from assay.loops.gpu_builder import GLOBAL, GpuBuilder
 from assay.ops import FUNCTIONS
+from assay.target import GPU_TARGETS
 
 sys.path.append(str(Path(__file__).parents[1] / "maths"))  # GPUs are held to the CPU's samples and oracles
 

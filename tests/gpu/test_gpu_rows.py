@@ -17,13 +17,13 @@ from assay.gpu.launch import UNBOUNDED, largest
 from assay.gpu.plain import PlainConfig
 from assay.gpu.rows import cutting, layout, stage_phases
 from assay.gpu.rows.sweep import Sweep
-from assay.gpu_target import GPU_TARGETS
 from assay.ir.dtypes import I8
 from assay.ir.size import Symbol
 from assay.kernels.expr import Buffer, Element, new_axis
 from assay.kernels.stage import Stage
 from assay.loops.code import Value, walk
 from assay.loops.phase import Machine
+from assay.target import GPU_TARGETS
 from assay.tracing import attempt
 
 CANDIDATES = 7

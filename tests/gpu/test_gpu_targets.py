@@ -13,7 +13,6 @@ from through_llvm import ThroughLlvm
 from assay.devices.simulator import Simulator
 from assay.gpu import atomics
 from assay.gpu.schedule import ALGORITHM_NAMES, algorithm_of, candidates, schedule
-from assay.gpu_target import GPU_TARGETS
 from assay.ir.dtypes import DTYPES, I32
 from assay.kernels.expr import Scattered
 from assay.llvm.machine import object_code
@@ -21,6 +20,7 @@ from assay.llvm.module import module_text
 from assay.llvm.resources import find_ptxas, resources
 from assay.loops.conversion import register_dtype
 from assay.loops.gpu_builder import GLOBAL, GpuBuilder
+from assay.target import GPU_TARGETS
 
 full = pytest.mark.full
 every_target = pytest.mark.parametrize("target", GPU_TARGETS.values(), ids=GPU_TARGETS)

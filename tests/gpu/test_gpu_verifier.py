@@ -3,13 +3,13 @@
 import pytest
 
 from assay.errors import InternalError
-from assay.gpu_target import GPU_TARGETS
 from assay.ir.dtypes import BOOL, F16, F32, F64, I32, I64, U8, U32, U64
 from assay.llvm.machine import object_code
 from assay.llvm.module import module_text
 from assay.loops.code import ADDRESS, POINTER, Function, Type, Value
 from assay.loops.gpu_builder import GLOBAL, PRIVATE, SHARED, GpuBuilder
-from assay.loops.verify import verify
+from assay.loops.gpu_verify import verify
+from assay.target import GPU_TARGETS
 
 GFX906 = GPU_TARGETS["gfx906"]
 

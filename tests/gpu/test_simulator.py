@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from assay.devices.simulator import run_kernel
-from assay.gpu_target import GPU_TARGETS
 from assay.ir.dtypes import BOOL, F32, I32, I64, U8, U32, U64
 from assay.loops.code import Type
 from assay.loops.gpu_builder import GLOBAL, GpuBuilder
+from assay.target import GPU_TARGETS
 
 
 @pytest.fixture(params=["sm_80", "gfx906"])

@@ -19,10 +19,10 @@ from assay.devices.simulator import (
     run_kernel,
 )
 from assay.gpu.plain import PlainConfig
-from assay.gpu_target import GPU_TARGETS
 from assay.ir.dtypes import I32, I64, U8, U32, U64
 from assay.loops.code import Type
 from assay.loops.gpu_builder import GLOBAL, GpuBuilder
+from assay.target import GPU_TARGETS
 
 THREADS = 128
 

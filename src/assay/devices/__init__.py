@@ -6,7 +6,7 @@ import re
 from typing import TYPE_CHECKING
 
 from assay.errors import error
-from assay.gpu_target import gpu_target
+from assay.target import gpu_target
 
 if TYPE_CHECKING:
     from assay.devices.device import Device

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from assay.errors import AssayError
-from assay.gpu_target import GpuTarget
 from assay.ir.graph import Array
 from assay.loops.code import Function
+from assay.target import GpuTarget
 
 ALIGNMENT = 256  # of every allocation
 

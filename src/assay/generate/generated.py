@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from assay.check.build import REFERENCE, CandidateSummary
 from assay.check.faults import Fault, Finding, Outcome, Setback
 from assay.errors import Location
-from assay.gpu_target import GpuTarget
 from assay.ir.graph import Node, Value
 from assay.ir.size import estimate
 from assay.kernels.distinct import Distinct
@@ -22,6 +21,7 @@ from assay.loops.launches import Implementation
 from assay.loops.phase import Machine, Phase
 from assay.ops import Reduce
 from assay.schedules import Config, disqualified, op_of, schedule
+from assay.target import GpuTarget
 
 if TYPE_CHECKING:
     from assay.tuning.handover import Handover

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING
 
 from assay.dump import Dump
 from assay.generate.generated import Generated
-from assay.gpu_target import GpuTarget
 from assay.llvm import machine as llvm
 from assay.llvm import module
 from assay.llvm.background import Background
 from assay.llvm.listing import Listing
 from assay.locks import cached_property
 from assay.loops.code import Function
-from assay.target import Target
+from assay.target import GpuTarget, Target
 
 if TYPE_CHECKING:
     from assay.check.kernel import Runner

@@ -9,13 +9,13 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from assay.gpu_target import GpuTarget
 from assay.ir.dtypes import I32, I64, UNSIGNED, DType
 from assay.ir.size import Atom, Dim, Symbol, never_negative, quotients, terms
 from assay.loops.code import Operand, Type, Value
 from assay.loops.gpu_builder import GLOBAL, GpuBuilder
 from assay.loops.phase import Argument, Machine, Phase
 from assay.loops.sizes import emit_size
+from assay.target import GpuTarget
 
 UNBOUNDED = 1 << 63
 _LARGEST_NARROW = 1 << 30  # which leaves an i32 room for the threads past the end of an array

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from assay.gpu_target import GpuTarget
 from assay.ir.dtypes import I32
 from assay.llvm.gpu_instructions import AMD_LOWERINGS, NVIDIA_LOWERINGS
 from assay.llvm.module import ModuleWriter
 from assay.loops.code import Function, Loop, Repeat, Value, walk
+from assay.loops.gpu_verify import SHARED_ALIGNMENT, verify
 from assay.loops.intervals import Intervals, interval_of_dtype
-from assay.loops.verify import SHARED_ALIGNMENT, verify
-from assay.target import Target
+from assay.target import GpuTarget, Target
 
 _CODE_OBJECT_VERSION = 500
 _ROLLED = "!1"

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from assay.errors import InternalError, warn
-from assay.gpu_target import GpuTarget
 from assay.locks import cached_property
 from assay.records import dataclass
+from assay.target import GpuTarget
 
 if TYPE_CHECKING:
     from assay.loops.code import Function
@@ -45,7 +45,7 @@ class Listing:
     @staticmethod
     def of(functions: Sequence[Function], target: GpuTarget) -> Listing:
         from assay.llvm.module import module_text
-        from assay.loops.verify import shared_bytes
+        from assay.loops.gpu_verify import shared_bytes
 
         text = zlib.compress(module_text(functions, target).encode(), 1)
         return Listing(target, text, tuple(Usage(f.name, f.threads, shared_bytes(f)) for f in functions))

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from assay.errors import InternalError
-from assay.gpu_target import GpuTarget
+from assay.target import GpuTarget
 
 _PTXAS_SECONDS = 600
 

@@ -9,12 +9,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from assay.gpu_target import GpuTarget
 from assay.ir.dtypes import I32, I64, U8, U64, DType
 from assay.ir.graph import Array
 from assay.loops.builder import Builder
 from assay.loops.code import ADDRESS, Operand, Type, Value
-from assay.target import Target
+from assay.target import GpuTarget, Target
 
 SPACES = "global", "shared", "private", "constant"
 GLOBAL, SHARED, PRIVATE, CONSTANT = (Type(ADDRESS, 1, space) for space in SPACES)

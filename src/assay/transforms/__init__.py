@@ -1,1 +1,1 @@
-"""Transforms from graph to graph: differentiation and batching. The rules for each op are in `ops`."""
+"""Transforms from graph to graph: differentiation, batching and sharding. Each op's rules are in `ops`."""

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from assay.cache import notes
 from assay.errors import error, warn
-from assay.gpu_target import GPU_TARGETS
 from assay.llvm.machine import host, llvm_version
 from assay.runtime.shared import runtime
+from assay.target import GPU_TARGETS
 from assay.tuning.records import KIND, VERSION, Record
 
 _FORMAT = "assay tuning results"

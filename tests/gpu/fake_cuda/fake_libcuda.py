@@ -22,7 +22,7 @@ import numpy as np
 from assay.devices.cuda import CudaDevice
 from assay.devices.device import DeviceFault
 from assay.devices.simulator import Simulator
-from assay.gpu_target import gpu_target
+from assay.target import gpu_target
 
 INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED, INVALID_CONTEXT, INVALID_PTX = 1, 2, 3, 201, 218
 INVALID_HANDLE, NOT_FOUND, NOT_READY, ILLEGAL_ADDRESS, UNKNOWN = 400, 500, 600, 700, 999

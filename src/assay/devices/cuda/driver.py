@@ -8,7 +8,7 @@ from typing import Any
 
 from assay.devices.device import DeviceFault
 from assay.errors import AssayError, error
-from assay.gpu_target import GpuTarget, gpu_target
+from assay.target import GpuTarget, gpu_target
 
 _ELSEWHERE = "device='gpu-sim' runs the same kernels without one"
 _FORKED = "start processes with multiprocessing's 'spawn' method"

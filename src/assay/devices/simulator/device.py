@@ -14,10 +14,10 @@ from assay.devices.simulator.launch import LoadedKernel
 from assay.devices.simulator.memory import Memory
 from assay.devices.simulator.native import SCHEDULER, native_code
 from assay.devices.simulator.translate import translate
-from assay.gpu_target import GpuTarget
 from assay.ir.graph import Array
 from assay.loops.code import Function
-from assay.loops.verify import verify
+from assay.loops.gpu_verify import verify
+from assay.target import GpuTarget
 
 
 class Simulator:

@@ -26,7 +26,7 @@ from assay.devices.simulator.state import (
 )
 from assay.ir.graph import Array
 from assay.loops.gpu_builder import SPACES
-from assay.loops.verify import SHARED_ALIGNMENT
+from assay.loops.gpu_verify import SHARED_ALIGNMENT
 
 _RESIDENT_BLOCKS = 3  # enough for blocks to meet, and few enough for their registers to stay in cache
 _SHADOW_ROOM = 256 << 20

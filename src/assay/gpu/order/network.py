@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from assay.gpu.counts import power_of_two
 from assay.gpu.launch import LaunchBuilder, largest
 from assay.gpu.order.items import Ends, Item, SharedItems, choose, greatest, item_dtypes, precedes
-from assay.gpu_target import GpuTarget
 from assay.ir.dtypes import I32, DType
 from assay.ir.size import Dim, ceil_divide, estimate
 from assay.kernels.ordering import OrderedRows
 from assay.loops.code import Value
 from assay.loops.gpu_builder import GpuBuilder
 from assay.loops.phase import Machine, Phase
+from assay.target import GpuTarget
 
 _LEVELS_IN_ROUND = 3  # of the network, which a thread does in registers between two barriers
 ITEMS = 1 << _LEVELS_IN_ROUND  # of each thread

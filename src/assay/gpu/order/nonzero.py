@@ -9,12 +9,12 @@ from assay.gpu.order.items import Ends
 from assay.gpu.order.lanes import count_earlier, lane_of, lanes_where
 from assay.gpu.order.parts import Parts, Tally, blocks_for_warps, each_warp
 from assay.gpu.rows.team import Team
-from assay.gpu_target import GpuTarget
 from assay.ir.dtypes import I32
 from assay.kernels.ordering import OrderedRows
 from assay.loops.code import Value
 from assay.loops.combine import Combiner
 from assay.loops.phase import Machine, Phase
+from assay.target import GpuTarget
 
 _LOADS = 8  # that a thread has under way together
 _WARPS_FOR_MULTIPROCESSOR = 32

@@ -14,13 +14,13 @@ from assay.gpu.order.items import Ends, Item, SharedItems, Spare, choose, greate
 from assay.gpu.order.lanes import count_earlier, lane_of, lanes_where
 from assay.gpu.order.parts import Parts, Tally
 from assay.gpu.rows.team import Team
-from assay.gpu_target import GpuTarget
 from assay.ir.dtypes import I32, I64
 from assay.ir.size import Dim
 from assay.kernels.ordering import OrderedRows
 from assay.loops.code import Value
 from assay.loops.combine import Combiner
 from assay.loops.phase import Argument, Machine, Phase
+from assay.target import GpuTarget
 
 _BITS = 8
 _DIGITS = 1 << _BITS  # a block has a thread for each

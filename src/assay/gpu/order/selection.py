@@ -9,11 +9,11 @@ from __future__ import annotations
 from assay.gpu.order.items import Ends, Spare, greatest, item_dtypes, precedes
 from assay.gpu.order.network import ITEMS, USUAL_SIZE, Network, levels_for
 from assay.gpu.order.parts import Parts
-from assay.gpu_target import GpuTarget
 from assay.ir.dtypes import I32
 from assay.ir.size import Dim
 from assay.kernels.ordering import OrderedRows
 from assay.loops.phase import Machine, Phase
+from assay.target import GpuTarget
 
 _STEP = USUAL_SIZE // 2  # the most that a turn can add
 MOST_SELECTED = USUAL_SIZE - _STEP

@@ -9,11 +9,11 @@ from assay.gpu.counts import power_of_two
 from assay.gpu.launch import UNBOUNDED, largest
 from assay.gpu.rows.batch import is_wide, units
 from assay.gpu.rows.job import Job, Pass, Reads
-from assay.gpu_target import GpuTarget
 from assay.ir.size import Shape, Symbol, estimate, product
 from assay.kernels.expr import Element, extent, is_short, points
 from assay.kernels.stage import may_reorder, stride
 from assay.loops.phase import Machine
+from assay.target import GpuTarget
 
 # No card's own size appears here, so that the order of a sum follows from the shapes alone.
 ENOUGH_THREADS = 1 << 16  # to keep a card's memory busy

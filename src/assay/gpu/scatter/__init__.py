@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from assay.gpu.launch import largest
 from assay.gpu.scatter import combining, ordered
 from assay.gpu.scatter.sweep import THREADS
-from assay.gpu_target import GpuTarget
 from assay.ir.size import estimate
 from assay.kernels.expr import Scattered, points
 from assay.kernels.kernel import Kernel
 from assay.kernels.scatter_layout import Layout, count, lay_out
 from assay.kernels.stage import may_reorder
 from assay.loops.phase import Machine, Phase
+from assay.target import GpuTarget
 
 _METHODS = {
     "histograms": combining.by_histograms,

@@ -10,7 +10,6 @@ from assay.gpu.counts import at_most, power_of_two
 from assay.gpu.launch import LaunchBuilder, largest
 from assay.gpu.rows.team import Team
 from assay.gpu.scatter.sweep import THREADS, Sweep, dense_place, point_at
-from assay.gpu_target import GpuTarget
 from assay.ir.dtypes import BOOL, I32, U32, DType
 from assay.ir.size import Dim, Symbol, estimate, substitute
 from assay.kernels.expr import Apply, Literal
@@ -21,6 +20,7 @@ from assay.loops.combine import Combiner
 from assay.loops.gpu_builder import GpuBuilder
 from assay.loops.phase import Machine, Phase
 from assay.ops import Convert
+from assay.target import GpuTarget
 
 UPDATES_FOR_EACH_SLOT = 4  # it takes this many to pay for clearing a histogram's slot and merging it
 _USUAL_BYTES = 16 << 10  # of a block's histograms; more would leave a multiprocessor fewer blocks

@@ -9,7 +9,6 @@ from assay.gpu.counts import at_most
 from assay.gpu.expressions import Expressions, Point
 from assay.gpu.launch import LaunchBuilder, divide
 from assay.gpu.rows.team import Team
-from assay.gpu_target import GpuTarget
 from assay.ir.dtypes import BOOL, I32, U64
 from assay.ir.size import Dim, Symbol, dense_strides, dot, substitute
 from assay.kernels.expr import Buffer, Element, extent, new_axis
@@ -19,6 +18,7 @@ from assay.loops.builder import Variable
 from assay.loops.code import Value
 from assay.loops.combine import Combiner
 from assay.loops.phase import Machine, Phase
+from assay.target import GpuTarget
 
 THREADS = 256
 _PARTS = Symbol("_parts")

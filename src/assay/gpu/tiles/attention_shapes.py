@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 from assay.gpu.tiles.parts import count_parts
 from assay.gpu.tiles.softmax import ABREAST
-from assay.gpu_target import GpuTarget
 from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product, symbols
 from assay.kernels.attention import Attention, take_apart
 from assay.kernels.expr import extent, points
 from assay.kernels.stage import Stage
 from assay.loops.phase import Machine
+from assay.target import GpuTarget
 
 _WARPS, _MOST_COLUMNS = 4, 128  # in a block
 _MOST_RESULT_BYTES = 128  # in a thread

@@ -14,12 +14,12 @@ from assay.gpu.tiles.parts import PARTS, Cut, count_parts, cut, other_phases, sp
 from assay.gpu.tiles.places import block_indices
 from assay.gpu.tiles.staging import Route, Staging, route, stream
 from assay.gpu.tiles.tile import LONGEST_CHAIN, Subtotals, Sums, Tile, share_registers
-from assay.gpu_target import GpuTarget
 from assay.ir.dtypes import I8
 from assay.ir.size import Dim, ceil_divide, estimate, product
 from assay.kernels.expr import extent
 from assay.loops.code import Value
 from assay.loops.phase import Machine, Phase
+from assay.target import GpuTarget
 
 _WIDE_TILES = (
     Tile(128, 128, 8, 8, 8),

@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from assay.errors import InternalError
-from assay.gpu_target import GpuTarget
 from assay.ir.dtypes import BOOL, F16, F32, F64, I32, I64, U32, U64
 from assay.loops.code import ADDRESS, Block, Function, If, Loop, Repeat, Type, Value, walk
 from assay.loops.gpu_builder import CONSTANT, GLOBAL, PRIVATE, SHARED, SPACES
+from assay.target import GpuTarget
 
 SHARED_ALIGNMENT = 16
 _MOST_PARAMETERS = 512  # a launch passes 4 KiB
