@@ -1,4 +1,4 @@
-"""What a CPU or a GPU offers: vectors, registers, caches and atomics. Schedules derive their tiles from it."""
+"""What a CPU or a GPU offers: vectors, registers, caches and atomics. Schedules take their tiles from it."""
 
 from __future__ import annotations
 

@@ -19,8 +19,8 @@ from assay.kernels.distinct import find_distinct
 from assay.llvm.machine import assembly
 from assay.llvm.module import module_text
 from assay.loops.phase import Machine
-from assay.passes.build_stages import build_stages
-from assay.passes.group_stages import group_stages
+from assay.passes.fusion.build_stages import build_stages
+from assay.passes.fusion.group_stages import group_stages
 from assay.target import TARGETS
 
 

@@ -9,7 +9,7 @@ from assay.interpret import interpret
 from assay.ir.dtypes import F32
 from assay.ir.graph import GraphBuilder, TensorType
 from assay.ir.signature import Signature
-from assay.passes.build_stages import build_stages
+from assay.passes.fusion.build_stages import build_stages
 
 
 def joined(batch, outputs, plain):

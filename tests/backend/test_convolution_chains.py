@@ -22,9 +22,9 @@ from assay.kernels.distinct import find_distinct
 from assay.llvm.machine import object_code
 from assay.llvm.module import module_text
 from assay.loops.phase import Machine
-from assay.passes.build_stages import build_stages
-from assay.passes.chain_convolutions import chain_convolutions
-from assay.passes.group_stages import group_stages
+from assay.passes.fusion.build_stages import build_stages
+from assay.passes.fusion.chain_convolutions import chain_convolutions
+from assay.passes.fusion.group_stages import group_stages
 from assay.programs import making
 from assay.target import TARGETS
 

@@ -12,8 +12,8 @@ from assay.kernels.distinct import find_distinct
 from assay.llvm.machine import object_code
 from assay.llvm.module import module_text
 from assay.loops.phase import Machine
-from assay.passes.build_stages import build_stages
-from assay.passes.group_stages import group_stages
+from assay.passes.fusion.build_stages import build_stages
+from assay.passes.fusion.group_stages import group_stages
 from assay.target import TARGETS
 
 ALGORITHMS = ("direct", "im2col", "pointwise")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import assay
-from assay.passes import build_stages
+from assay.passes.fusion import build_stages
 
 
 def whole(x):

@@ -24,8 +24,8 @@ from assay.kernels.expr import Scattered
 from assay.llvm.machine import object_code
 from assay.llvm.module import module_text
 from assay.loops.phase import Machine
-from assay.passes.build_stages import build_stages
-from assay.passes.group_stages import group_stages
+from assay.passes.fusion.build_stages import build_stages
+from assay.passes.fusion.group_stages import group_stages
 from assay.passes.pipeline import GRAPH_PASSES, run_pass
 from assay.target import TARGETS
 

@@ -10,7 +10,7 @@ from assay.ir.graph import GraphBuilder, TensorType
 from assay.ir.signature import Signature
 from assay.ir.size import coefficient
 from assay.kernels.convolution import geometry
-from assay.passes.build_stages import build_stages
+from assay.passes.fusion.build_stages import build_stages
 
 
 def test_the_one_copy_puts_the_channels_last():

@@ -7,7 +7,7 @@ from layer_cases import channels_last
 import assay
 from assay import nn
 from assay.ir.size import coefficient
-from assay.passes import build_stages
+from assay.passes.fusion import build_stages
 
 
 def relu(x):

@@ -11,7 +11,7 @@ from page_cases import MARKUP, W, X, data_of, named_with_markup, plan
 import assay
 from assay.cli.main import main
 from assay.llvm.machine import host
-from assay.passes import refusals
+from assay.passes.fusion import refusals
 from assay.report import limits, page_data
 from assay.target import choose_target
 

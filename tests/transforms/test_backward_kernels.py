@@ -7,7 +7,7 @@ from assay.compile import compile_graph
 from assay.ir.signature import Parameter, Result, Signature
 from assay.ir.size import Symbol
 from assay.ir.text import parse_graph
-from assay.passes.choose_stored import choose_stored
+from assay.passes.fusion.choose_stored import choose_stored
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f64"])

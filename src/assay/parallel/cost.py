@@ -21,7 +21,7 @@ from assay.ops import Cond, Conv, Elementwise, Gather, HostCall, Loop, Matmul, O
 from assay.parallel.cluster import Cluster
 from assay.parallel.solve.problem import Table
 from assay.parallel.work import PRODUCTS, Fusion, Work
-from assay.passes.choose_stored import LEAVES, POINTWISE
+from assay.passes.fusion.op_kinds import LEAVES, POINTWISE
 from assay.transforms.shard import Choice, Move
 
 BUCKET_BYTES = 1 << 20  # smaller all-reduces that no product waits for go together

@@ -17,7 +17,7 @@ from assay.parallel.sites import Edge, EdgeKind, Port, Sites
 from assay.parallel.solve import Problem
 from assay.parallel.solve.problem import Table
 from assay.parallel.tables import Tables
-from assay.passes.choose_stored import LEAVES, POINTWISE
+from assay.passes.fusion.op_kinds import LEAVES, POINTWISE
 
 
 class Tie(NamedTuple):

@@ -12,7 +12,7 @@ from assay.ir.graph import Graph, Node, Value
 from assay.ir.size import Shape
 from assay.kernels.expr import op_cost
 from assay.ops import Attend, Conv, Gather, Matmul, Reduce, View
-from assay.passes.choose_stored import LEAVES, POINTWISE
+from assay.passes.fusion.op_kinds import LEAVES, POINTWISE
 
 PRODUCTS = (Matmul, Conv, Attend)
 _READ_COST = 3  # in vector instructions

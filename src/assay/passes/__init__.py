@@ -1,1 +1,1 @@
-"""The passes, a file each. `pipeline` puts them in order."""
+"""The passes, a file each. `pipeline` orders those on graphs, and `fusion` turns a graph into kernels."""

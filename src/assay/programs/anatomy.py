@@ -13,7 +13,7 @@ from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage
 from assay.kernels.steps import Branch, CallNative, Count, Program, Repeat, RunOnHost, Step
 from assay.ops import FUNCTIONS, Elementwise
-from assay.passes.refusals import Refusals
+from assay.passes.fusion.refusals import Refusals
 
 # Of a buffer that is filled piece by piece, a reader is linked to so many of the last writers.
 _MOST_WRITERS = 32

@@ -23,20 +23,15 @@ from assay.ir.verify import Verifier
 from assay.kernels.distinct import Use, find_distinct
 from assay.kernels.expr import Apply
 from assay.kernels.kernel import Kernel
-from assay.kernels.steps import CallNative, Program, RunOnHost, Step, all_steps
+from assay.kernels.steps import CallNative, RunOnHost, Step, all_steps
 from assay.llvm.machine import LOCK
 from assay.loops.launches import make_launches
 from assay.loops.phase import Machine
 from assay.ops import Elementwise, HostCall, NativeCall
-from assay.passes.absorb_widening import absorb_widening
-from assay.passes.build_stages import build_stages
-from assay.passes.chain_convolutions import chain_convolutions
-from assay.passes.group_stages import group_stages
-from assay.passes.join_small_kernels import join_small_kernels
+from assay.passes.fusion.pipeline import fuse
 from assay.passes.move_to_host import move_everything_to_host
 from assay.passes.pipeline import GRAPH_PASSES, run_pass
 from assay.passes.plan_memory import ALIGNMENT, MemoryPlan, plan_memory
-from assay.passes.refusals import Refusals
 from assay.programs.anatomy import anatomy
 from assay.programs.description import Description, Image
 from assay.runtime.load import Code, assemble
@@ -44,7 +39,6 @@ from assay.target import Target
 
 if TYPE_CHECKING:
     from assay.devices.device import Device
-    from assay.tuning.terms import Terms
 
 # An axis that has changed once may well grow, so it is not planned for as a tiny one.
 _LEAST_HINT = 32
@@ -66,8 +60,10 @@ def make_image(description: Description, dump: Dump) -> tuple[Image, list[Fault 
     device = None if description.device == "cpu" else _device(description.device)
     target, found = trusted_target(target, dict(_functions_used(graph)), device) if check else (target, [])
     machine = Machine(description.target if device else target, description.threads, hints)
-    refused: Refusals = {}
-    program = _fuse(build_stages(graph, signature, hints, refused), machine, description.terms, refused)
+    terms = description.terms  # a denylist and added candidates speak of single convolutions
+    program, refused = fuse(
+        graph, signature, hints, target, chains=not (terms and (terms.denied or terms.added))
+    )
     drawn = anatomy(program, refused, hints, partial(_host_call, target))
     program, kernels = find_distinct(program, hints)
     uses = [step for step in all_steps(program.steps) if isinstance(step, Use)]
@@ -126,16 +122,6 @@ def _device(name: str) -> Device:
         from assay.devices import open_device
 
     return open_device(name)
-
-
-def _fuse(stages: Program, machine: Machine, terms: Terms | None, refused: Refusals) -> Program:
-    hints, target = machine.hints, machine.target
-    is_gpu = target.is_gpu  # halos and chains pay only on a core with a large cache
-    stages = absorb_widening(stages) if is_gpu else stages
-    program = join_small_kernels(group_stages(stages, hints, with_halos=not is_gpu, refused=refused))
-    if is_gpu or (terms and (terms.denied or terms.added)):  # those speak of single convolutions
-        return program
-    return chain_convolutions(program, hints, target.l2_bytes)
 
 
 def _is_distrusted(kernel: Kernel, target: Target) -> bool:

@@ -5,7 +5,7 @@ It does little arithmetic, so alone it would wait for memory. In a chain its ima
 
 from __future__ import annotations
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,7 +13,8 @@ from assay.ir.size import Dim, Symbol, dense_strides, dot, product
 from assay.kernels.convolution import Geometry, geometry
 from assay.kernels.expr import Element, Hints, extent, new_axis, points
 from assay.kernels.kernel import Kernel
-from assay.kernels.steps import Program, Step, all_steps, buffers_used, map_blocks
+from assay.kernels.steps import Program, Step, buffers_used, map_blocks
+from assay.passes.fusion.users import count_users
 
 _FEW_CHANNELS = 8  # a layer with more, and with a window, may do better with an algorithm for whole images
 _FEW_BYTES = 1 << 16  # of weights, which any level 2 cache keeps
@@ -21,13 +22,7 @@ _FEW_BYTES = 1 << 16  # of weights, which any level 2 cache keeps
 
 def chain_convolutions(program: Program, hints: Hints, cache_bytes: int) -> Program:
     """An image that takes at most `cache_bytes` is left as it is."""
-    parts = (
-        part
-        for step in all_steps(program.steps)
-        for part in (step.stages if isinstance(step, Kernel) else [step])
-    )
-    users = Counter(buffer for part in parts for buffer in set(buffers_used(part)))
-    users.update(program.callers_buffers)
+    users = count_users(program)
 
     def is_large(parts: Geometry) -> bool:
         return points(_input_axes(parts)[-3:], hints) * parts.x.dtype.size > cache_bytes

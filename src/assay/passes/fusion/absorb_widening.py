@@ -5,22 +5,21 @@ Its tiles pass through registers anyway. With few rows, the copy would take far 
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from assay.ir.dtypes import F32
 from assay.kernels.expr import Apply, Buffer, Element, Expr, Index, Reduction, extent
 from assay.kernels.stage import Stage
-from assay.kernels.steps import Program, Step, all_steps, buffers_used, map_blocks
+from assay.kernels.steps import Program, Step, map_blocks
 from assay.ops import Convert
+from assay.passes.fusion.users import count_users
 
 _WIDEN = Convert(F32)
 
 
 def absorb_widening(program: Program) -> Program:
-    users = Counter(buffer for step in all_steps(program.steps) for buffer in set(buffers_used(step)))
-    users.update(program.callers_buffers)
+    users = count_users(program)
 
     def absorb(block: Sequence[Step]) -> list[Step]:
         steps: list[Step] = list(block)

@@ -15,9 +15,10 @@ from assay.ir.size import Dim, coefficient, divide_exactly, estimate, never_nega
 from assay.kernels.expr import Buffer, Element, Hints, Scattered, extent, points
 from assay.kernels.kernel import Kernel, most_rows
 from assay.kernels.stage import Stage
-from assay.kernels.steps import Program, Step, all_steps, buffers_used, map_blocks
+from assay.kernels.steps import Program, Step, buffers_used, map_blocks
 from assay.locks import cached_property
-from assay.passes import refusals
+from assay.passes.fusion import refusals
+from assay.passes.fusion.users import count_users
 
 _MOST_STAGES = 20
 # Below this much work everything is in cache anyway, and separate kernels are more often equal to others.
@@ -32,8 +33,7 @@ def group_stages(
     program: Program, hints: Hints, *, with_halos: bool = True, refused: refusals.Refusals | None = None
 ) -> Program:
     """`refused` learns why each kernel did not join the one before it."""
-    users = Counter(buffer for step in all_steps(program.steps) for buffer in set(buffers_used(step)))
-    users.update(program.callers_buffers)
+    users = count_users(program)
 
     def finish(group: _Group) -> Kernel:
         inside = Counter(buffer for stage in group.stages for buffer in set(buffers_used(stage)))

@@ -13,20 +13,16 @@ from typing import NamedTuple
 
 from assay.ir.graph import Graph, Node, Value
 from assay.ir.size import Shape, Symbol, as_symbol, estimate, product, quotients
-from assay.kernels.expr import Hints, axes_in, extent, is_short, new_axis, op_cost, points
+from assay.kernels.expr import Hints, axes_in, extent, is_short, op_cost, points
 from assay.kernels.steps import Place
 from assay.ops import (
     Attend,
-    Bitcast,
     Broadcast,
     Concatenate,
     Constant,
     Conv,
-    Convert,
-    Elementwise,
     Exchange,
     Gather,
-    Iota,
     Loop,
     Matmul,
     Ordering,
@@ -35,12 +31,13 @@ from assay.ops import (
     Scan,
     Scatter,
     SearchSorted,
-    SizeValue,
     Transpose,
     Update,
     View,
 )
-from assay.passes import refusals
+from assay.passes.fusion import refusals
+from assay.passes.fusion.op_kinds import ALWAYS_STORED, IN_STAGES, LEAVES, LOOKUPS, POINTWISE, PRODUCTS
+from assay.passes.indices import fresh_index, reduced_index
 
 # Costs are in vector instructions.
 _READ_COST = 3  # of an array as large as the result
@@ -53,12 +50,6 @@ _MOST_COPIES = 16
 _MOST_OPS = 64
 _MOST_COST = 600
 _LONGEST_INLINED_REDUCTION = 16
-
-POINTWISE = (Elementwise, Convert, Bitcast)
-LOOKUPS = (Gather, SearchSorted)  # they read their first input from memory, and are pointwise in the others
-_PRODUCTS = (Matmul, Conv, Attend)  # a stage holds at most one, and the rest of it is the epilogue
-_ALWAYS_STORED = (Scan, Update, Concatenate, Scatter, Ordering)
-LEAVES = (Constant, Iota, SizeValue)
 
 
 @dataclass
@@ -98,26 +89,13 @@ class _Recipe(NamedTuple):
         return max(self.reads.values(), default=1)
 
 
-def fresh_index(shape: Shape) -> tuple[tuple[Symbol, ...], Shape]:
-    """New loops over a shape, and the index that they make. An axis of size 1 needs no loop."""
-    axes = [None if dim == 1 else new_axis(dim) for dim in shape]
-    return tuple(axis for axis in axes if axis), tuple(axis.dim if axis else 0 for axis in axes)
-
-
-def reduced_index(op: Reduce, index: Shape, source: Shape) -> tuple[tuple[Symbol, ...], Shape]:
-    """New loops over the reduced axes, and the index into the reduction's input."""
-    axes, inner = fresh_index(tuple(source[axis] for axis in op.axes))
-    inside, outside = iter(inner), iter(index)
-    return axes, tuple(next(inside if axis in op.axes else outside) for axis in range(len(source)))
-
-
 def choose_stored(graph: Graph, wanted: Mapping[Value, Place], hints: Hints) -> Choices:
     """`wanted` are the values that would best be made in a certain place."""
     first = _Chooser(graph, wanted, hints, set())
+    if not first.weighed_and_stored:
+        return first.choices
     # The walk prices a value as if nothing before it were stored. `1 + y` is cheap once `y` is known to be.
-    return (
-        _Chooser(graph, wanted, hints, first.choices.stored) if first.weighed_and_stored else first
-    ).choices
+    return _Chooser(graph, wanted, hints, first.choices.stored).choices
 
 
 class _Chooser:
@@ -199,7 +177,7 @@ class _Chooser:
 
     def visit(self, node: Node, position: int) -> None:
         op = node.op
-        if not isinstance(op, (*LEAVES, *POINTWISE, *LOOKUPS, View, Reduce, *_PRODUCTS, *_ALWAYS_STORED)):
+        if not isinstance(op, IN_STAGES):
             for value in node.inputs:
                 self.need_in_memory(value, position, refusals.TAKEN_WHOLE)
             if isinstance(op, Exchange):
@@ -238,7 +216,7 @@ class _Chooser:
         if isinstance(op, View):
             self.use(node.inputs[0], use._replace(at=op.source_index(use.at, node.inputs[0].shape)))
             return
-        if isinstance(op, _PRODUCTS):
+        if isinstance(op, PRODUCTS):
             use.stage.is_map = False
             if isinstance(op, Attend):
                 axes, index = fresh_index(node.inputs[0].shape)
@@ -284,7 +262,7 @@ class _Chooser:
         op, value = node.op, node.output
         if isinstance(op, LEAVES):
             return None
-        if isinstance(op, _ALWAYS_STORED):
+        if isinstance(op, ALWAYS_STORED):
             return refusals.ALWAYS_STORED
         may_delay = isinstance(op, (Gather, View)) and not isinstance(op, Broadcast)
         if may_delay and self.delays_update(node, position, uses):
@@ -299,7 +277,7 @@ class _Chooser:
             return refusals.TOO_MANY_READS
         recipe, count = self.recipes[value], self.count(value)
         repeats = sum(map(self.evaluations, uses)) / count
-        if isinstance(op, _PRODUCTS):
+        if isinstance(op, PRODUCTS):
             return None if len(uses) == 1 and self.is_epilogue(uses[0], node) else refusals.PRODUCT_REREAD
         if isinstance(op, Reduce):
             if value in recipe.reads:

@@ -1,29 +1,15 @@
-"""The second part of fusion: a place in memory for each stored value, and the stages that fill it.
-
-A value is made in the caller's array, or over the value that it updates, whenever nothing still needs what
-is there.
-"""
+"""The second part of fusion: a place in memory for each stored value, and the stages that fill it."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from assay.ir.dtypes import I64, U64
 from assay.ir.graph import Graph, Node, Value
 from assay.ir.signature import Signature
-from assay.ir.size import Dim, Shape, Symbol, dense_strides, estimate
-from assay.kernels.expr import (
-    Buffer,
-    Element,
-    Expr,
-    Hints,
-    Reduction,
-    Scattered,
-    dense_element,
-    postorder,
-)
+from assay.ir.size import Dim, Shape, Symbol, estimate
+from assay.kernels.expr import Buffer, Element, Expr, Hints, Reduction, Scattered, dense_element, postorder
 from assay.kernels.stage import Stage, may_reorder, tidy
 from assay.kernels.steps import (
     Branch,
@@ -43,24 +29,23 @@ from assay.ops import (
     Constant,
     DefineSize,
     Exchange,
-    HostCall,
     Loop,
     NativeCall,
     Require,
     Scan,
     Scatter,
     Slice,
-    Transpose,
     Update,
     While,
 )
-from assay.passes.choose_stored import choose_stored, fresh_index
-from assay.passes.inline import Inliner, constant_place, positions
-from assay.passes.layout import order_of_pieces, order_of_reads
-from assay.passes.loop_turn import loop_turn
-from assay.passes.overwritten import is_filled_by_updates
-from assay.passes.refusals import Refusals
-from assay.passes.wanted import after_effects, is_c_order, is_plain_reshape, updated_input, wanted_places
+from assay.passes.fusion.inline import Inliner, positions
+from assay.passes.fusion.layout import order_of_pieces, order_of_reads
+from assay.passes.fusion.loop_turn import loop_turn
+from assay.passes.fusion.op_kinds import IN_STAGES
+from assay.passes.fusion.overwritten import is_filled_by_updates
+from assay.passes.fusion.places import Places, is_c_order
+from assay.passes.fusion.refusals import Refusals
+from assay.passes.indices import fresh_index
 
 # Gives the stage that puts a value in a place. What it reads there decides whether the place will do.
 Writer = Callable[[Place], Stage]
@@ -94,26 +79,19 @@ class _StageBuilder:
     ) -> None:
         self.graph, self.outputs, self.hints, self.refused = graph, outputs, hints, refused
         self.depth = depth  # how many regions it is inside
-        self.wanted = wanted_places(graph, outputs)
-        if not depth:
-            self.wanted = after_effects(self.wanted, graph, inputs)
-        self.choices = choose_stored(graph, self.wanted, hints)
+        self.places = Places(graph, inputs, outputs, hints, in_region=depth > 0)
+        self.choices = self.places.choices
         refused.update(self.choices.reasons.items())
-        self.places = dict(zip(graph.inputs, inputs, strict=True))
-        self.read_only = {place.buffer for place in inputs} - {place.buffer for place in outputs}
-        self.holders = {place.buffer: value for value, place in self.places.items()}
         self.steps: list[Step] = []
-        self.position = 0
 
     def build(self) -> tuple[Step, ...]:
         for position, node in enumerate(self.graph.nodes):
-            self.position = position
+            self.places.position = position
             if isinstance(node.op, Constant):
-                self.places[node.output] = constant_place(node.op.value, node.output)
-                self.read_only.add(self.places[node.output].buffer)
+                self.places.hold_constant(node.output, node.op.value)
             elif isinstance(node.op, Exchange):
                 self.exchange(node, node.op)
-            elif isinstance(node.op, HostCall | NativeCall | Cond | While | Loop | Require | DefineSize):
+            elif not isinstance(node.op, IN_STAGES):
                 self.run_whole(node)
             elif node.output in self.choices.stored:
                 self.store(node)
@@ -125,11 +103,8 @@ class _StageBuilder:
             if not _is_in_place(stage) and all(axis.extent != 0 for axis in stage.axes):
                 self.steps.append(tidy(stage, self.hints))
 
-    def hold(self, value: Value, place: Place) -> None:
-        self.places[value], self.holders[place.buffer] = place, value
-
     def inliner(self) -> Inliner:
-        return Inliner(self.places, self.copy)
+        return Inliner(self.places.held, self.copy)
 
     def copy(self, value: Value) -> Place:
         place = Place.new(value.type)
@@ -184,15 +159,15 @@ class _StageBuilder:
         write_part = self.writer(part, window)
         is_large = 2 * estimate(part.type.count, self.hints) > estimate(base.type.count, self.hints)
         around = _around(window, base.shape) if is_large and set(op.steps) == {1} else None
-        place = self.place_of(base)
-        if place and self.may_overwrite(node, place):
+        place = self.places.of(base)
+        if place and self.places.may_overwrite(node, place):
             stages = [write_part(place)]
             overlaps = not _reads_only_what_it_writes(stages, place.buffer)
             if overlaps and around is None:
                 stages = [*_through_temporary(stages[0])]
             if not overlaps or around is None:
                 self.add([replace(stage, nodes=(*stage.nodes, node)) for stage in stages])
-                self.hold(node.output, place)
+                self.places.hold(node.output, place)
                 return
         rest = [self.writer(base)] if around is None else [self.writer(base, box, box) for box in around]
         rest = [] if is_filled_by_updates(node, self.graph) else rest
@@ -203,8 +178,8 @@ class _StageBuilder:
 
     def scatter(self, node: Node, op: Scatter) -> None:
         base, updates, *indices = node.inputs
-        place, fill = self.place_of(base), self.writer(base)
-        if not place or not self.may_overwrite(node, place):
+        place, fill = self.places.of(base), self.writer(base)
+        if not place or not self.places.may_overwrite(node, place):
             place = self.new_place(node, [fill])
         axes, index = fresh_index(updates.shape)
         inliner = self.inliner()
@@ -223,43 +198,14 @@ class _StageBuilder:
         self.add(
             [replace(start, nodes=(*start.nodes, node)), Stage(axes, place.element(at), value, nodes=nodes)]
         )
-        self.hold(node.output, place)
-
-    def may_overwrite(self, node: Node, place: Place) -> bool:
-        """Whether a node's result can take the place of the value that it updates."""
-        keeps_order = node.output not in self.choices.in_c_order or is_c_order(place, node.output.shape)
-        return keeps_order and self.is_free(place.buffer)
-
-    def place_of(self, value: Value) -> Place | None:
-        """Where a value lies, if it is stored, or is all of a stored value in another order or shape."""
-        views = []
-        while value not in self.places:
-            if not value.node or not (isinstance(value.node.op, Transpose) or is_plain_reshape(value.node)):
-                return None
-            views.append(value.node)
-            value = value.node.inputs[0]
-        place = self.places[value]
-        for view in reversed(views):
-            if isinstance(view.op, Transpose):
-                place = replace(place, strides=tuple(place.strides[axis] for axis in view.op.axes))
-            elif is_c_order(place, view.inputs[0].shape):
-                place = replace(place, strides=dense_strides(view.output.shape))
-            else:
-                return None
-        return place
-
-    def is_free(self, buffer: Buffer) -> bool:
-        """Whether no node after this one needs what a buffer holds."""
-        holder = self.holders.get(buffer)
-        unread = holder is None or self.choices.last_read.get(holder, 0) <= self.position
-        return unread and buffer not in self.read_only
+        self.places.hold(node.output, place)
 
     def new_place(self, node: Node, writers: Sequence[Writer], order: Sequence[int] | None = None) -> Place:
         """The place that is wanted for a node's result, if the writers can use it, or else a new buffer."""
-        place = self.wanted.get(node.output)
+        place = self.places.wanted.get(node.output)
         if (
             place
-            and self.is_free(place.buffer)
+            and self.places.is_free(place.buffer)
             and _reads_only_what_it_writes([writer(place) for writer in writers], place.buffer)
         ):
             return place
@@ -269,16 +215,16 @@ class _StageBuilder:
         place = self.new_place(node, writers, order)
         stages = (writer(place) for writer in writers)
         self.add([s if node in s.nodes else replace(s, nodes=(*s.nodes, node)) for s in stages])
-        self.hold(node.output, place)
+        self.places.hold(node.output, place)
 
     # Values made by other steps
 
     def run_whole(self, node: Node) -> None:
         op = node.op
-        inputs = [self.places[value] for value in node.inputs]
-        inherited = self.inherited_places(node, inputs)
+        inputs = [self.places.held[value] for value in node.inputs]
+        inherited = self.places.inherited(node, inputs)
         outputs = [
-            inherited.get(value) or self.unused_place(value, isinstance(op, NativeCall))
+            inherited.get(value) or self.places.unused(value, isinstance(op, NativeCall))
             for value in node.outputs
         ]
         if isinstance(op, Cond):
@@ -306,35 +252,16 @@ class _StageBuilder:
         else:
             self.steps.append(RunOnHost(node, tuple(inputs), tuple(outputs)))
         for value, place in inherited.items():
-            self.hold(value, place)
+            self.places.hold(value, place)
 
     def exchange(self, node: Node, op: Exchange) -> None:
         (value,) = node.inputs
-        source = self.places[value]
-        if not is_c_order(source, value.shape) or (op.in_place and not self.is_free(source.buffer)):
+        source = self.places.held[value]
+        if not is_c_order(source, value.shape) or (op.in_place and not self.places.is_free(source.buffer)):
             source = self.copy(value)
-        target = source if op.in_place else self.unused_place(node.output, in_c_order=True)
+        target = source if op.in_place else self.places.unused(node.output, in_c_order=True)
         self.steps.append(RunOnHost(node, (source,), (target,)))
-        self.hold(node.output, target)
-
-    def inherited_places(self, node: Node, inputs: Sequence[Place]) -> dict[Value, Place]:
-        """A branch or loop in a region updates its operands in place, or each outer turn would copy them."""
-        op, found = node.op, {}
-        if isinstance(op, Cond):
-            sources = [
-                updated_input(op.if_true, i) or updated_input(op.if_false, i)
-                for i in range(len(node.outputs))
-            ]
-        else:
-            count = op.carried if isinstance(op, Loop) else len(node.outputs) if isinstance(op, While) else 0
-            sources = [*range(count)]
-        uses = Counter(place.buffer for place in inputs)
-        for value, source in zip(node.outputs if self.depth else (), sources, strict=False):
-            place = None if source is None else inputs[source]
-            if place and uses[place.buffer] == 1 and self.is_free(place.buffer):
-                found[value] = place
-                uses[place.buffer] += 1
-        return found
+        self.places.hold(node.output, target)
 
     def region(self, graph: Graph, inputs: Sequence[Place], outputs: Sequence[Place]) -> tuple[Step, ...]:
         return _StageBuilder(graph, inputs, outputs, self.hints, self.refused, self.depth + 1).build()
@@ -342,17 +269,6 @@ class _StageBuilder:
     def start_state(self, node: Node, state: Sequence[Place]) -> None:
         for value, place in zip(node.inputs, state, strict=False):
             self.add([self.writer(value)(place)])
-
-    def unused_place(self, value: Value, in_c_order: bool) -> Place:
-        place = self.wanted.get(value)
-        if (
-            place is None
-            or place.buffer in self.holders
-            or (in_c_order and not is_c_order(place, value.shape))
-        ):
-            place = Place.new(value.type)
-        self.hold(value, place)
-        return place
 
     def deliver(self) -> None:
         """Copy the outputs that could not be made in their places."""

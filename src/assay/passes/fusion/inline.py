@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-import numpy as np
-
-from assay.ir.graph import Array, Node, Value
+from assay.ir.graph import Node, Value
 from assay.ir.size import Dim, Shape, Symbol, coefficient, never_negative
 from assay.kernels.expr import (
     Apply,
     Attended,
-    Buffer,
     Convolution,
     Element,
     Expr,
@@ -44,22 +41,14 @@ from assay.ops import (
     SizeValue,
     View,
 )
-from assay.passes.choose_stored import fresh_index, reduced_index
 from assay.passes.fold_constants import constant_of
+from assay.passes.indices import fresh_index, reduced_index
 
 # These gain nothing from knowing a float operand. Reading it from memory lets kernels that differ only in
 # such numbers, as the turns of an unrolled loop do, compile once.
 _BLIND_TO_CONSTANTS = {
     Elementwise(name) for name in ("add", "subtract", "multiply", "multiply_add", "divide")
 }
-
-
-def constant_place(data: Array, value: Value) -> Place:
-    if not data.flags.aligned or any(stride % data.itemsize for stride in data.strides):
-        data = np.array(data)
-    return Place(
-        Buffer(value.dtype, data.size, data, frozen=True), tuple(s // data.itemsize for s in data.strides)
-    )
 
 
 def positions(indices: Sequence[Expr], shape: Shape, *, clip: bool) -> tuple[Shape, dict[Symbol, Expr]]:
