@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from types import ModuleType
-from typing import TYPE_CHECKING, TypeAlias
 
 from assay.cpu import schedule as cpu
 from assay.kernels.expr import Convolution
 from assay.kernels.kernel import Kernel
 from assay.llvm.machine import LOCK
-from assay.loops.phase import Machine, Phase
+from assay.loops.phase import Config, Machine, Phase, Schedule
 
-if TYPE_CHECKING:
-    from assay.gpu import schedule as gpu
-
-Config: TypeAlias = "cpu.Config | gpu.Config"
+__all__ = ["Config", "candidates", "disqualified", "op_of", "schedule"]
 
 
 def op_of(kernel: Kernel) -> str | None:
@@ -39,11 +35,9 @@ def disqualified(kernel: Kernel, machine: Machine) -> list[tuple[str, str]]:
 
 
 def schedule(kernel: Kernel, machine: Machine, config: Config) -> list[Phase]:
-    return list(_back_end(machine).schedule(kernel, machine, config))
-
-
-def algorithm_of(config: Config, machine: Machine) -> str:
-    return str(_back_end(machine).algorithm_of(config))
+    schedules: dict[type, Schedule] = _back_end(machine).SCHEDULES
+    kind = next(kind for kind in schedules if isinstance(config, kind))
+    return schedules[kind](kernel, machine, config)
 
 
 def _back_end(machine: Machine) -> ModuleType:

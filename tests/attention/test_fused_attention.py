@@ -274,7 +274,7 @@ def test_every_target_compiles(target, function, monkeypatch):
 
     def also_for_target(kernel, machine):
         other = replace(machine, target=target)
-        (phase,) = schedule.schedule(kernel, other, original(kernel, other)[0])
+        (phase,) = schedule.schedule_attention(kernel, other, original(kernel, other)[0])
         built.append(llvm.object_code(module.module_text([phase.function], target), target))
         return original(kernel, machine)
 

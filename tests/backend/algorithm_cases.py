@@ -10,7 +10,6 @@ import numpy as np
 
 from assay import ops
 from assay.compile import compile_graph
-from assay.cpu.schedule import algorithm_of, candidates, schedule
 from assay.ir.dtypes import F32
 from assay.ir.graph import GraphBuilder, TensorType
 from assay.ir.signature import Parameter, Result, Signature
@@ -21,6 +20,7 @@ from assay.llvm.module import module_text
 from assay.loops.phase import Machine
 from assay.passes.fusion.build_stages import build_stages
 from assay.passes.fusion.group_stages import group_stages
+from assay.schedules import candidates, schedule
 from assay.target import TARGETS
 
 
@@ -29,7 +29,7 @@ def candidates_of(algorithm, graph, signature, check="off", words=""):
     own, number = [], 0
 
     def choose(configs):
-        found = [config for config in configs if algorithm_of(config) == algorithm and words in str(config)]
+        found = [config for config in configs if config.algorithm == algorithm and words in str(config)]
         own[:] = found or own
         return found[number] if found else configs[0]
 
@@ -137,6 +137,6 @@ def assembly_for(target, algorithm, graph, signature):
     for distinct in find_distinct(program, {})[1]:
         machine = Machine(TARGETS[target], 4, distinct.fixed, fixed=distinct.fixed)
         for config in candidates(distinct.kernel, machine):
-            if algorithm_of(config) == algorithm:
+            if config.algorithm == algorithm:
                 phases = schedule(distinct.kernel, machine, config)
                 yield assembly(module_text([phases[-1].function], machine.target), machine.target)

@@ -12,7 +12,6 @@ import assay
 from assay import ops
 from assay.compile import compile_graph
 from assay.cpu.convolution import chain
-from assay.cpu.schedule import candidates, schedule
 from assay.interpret import interpret
 from assay.ir.dtypes import F32
 from assay.ir.graph import GraphBuilder, TensorType
@@ -26,6 +25,7 @@ from assay.passes.fusion.build_stages import build_stages
 from assay.passes.fusion.chain_convolutions import chain_convolutions
 from assay.passes.fusion.group_stages import group_stages
 from assay.programs import making
+from assay.schedules import candidates, schedule
 from assay.target import TARGETS
 
 

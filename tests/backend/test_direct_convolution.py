@@ -7,13 +7,13 @@ from conv_cases import check_random_conv, conv_program
 
 import assay
 from assay import nn, ops
-from assay.cpu.schedule import algorithm_of, candidates, schedule
 from assay.kernels.distinct import find_distinct
 from assay.llvm.machine import object_code
 from assay.llvm.module import module_text
 from assay.loops.phase import Machine
 from assay.passes.fusion.build_stages import build_stages
 from assay.passes.fusion.group_stages import group_stages
+from assay.schedules import candidates, schedule
 from assay.target import TARGETS
 
 ALGORITHMS = ("direct", "im2col", "pointwise")
@@ -45,7 +45,7 @@ def algorithms_for(name):
 
 
 def preferring(algorithm):
-    return lambda configs: next((c for c in configs if algorithm_of(c) == algorithm), configs[0])
+    return lambda configs: next((c for c in configs if c.algorithm == algorithm), configs[0])
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -96,7 +96,7 @@ def test_targets_that_this_cpu_may_lack_compile(target):
         own = Machine(machine.target, 4, distinct.fixed, fixed=distinct.fixed)
         for algorithm in algorithms_for(name):
             config = preferring(algorithm)(candidates(distinct.kernel, own))
-            assert algorithm_of(config) == algorithm
+            assert config.algorithm == algorithm
             functions += (phase.function for phase in schedule(distinct.kernel, own, config))
     for number, function in enumerate(functions):
         function.name = f"phase{number}"

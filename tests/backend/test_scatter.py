@@ -14,7 +14,6 @@ from scatter_cases import GRID, expected_of, grid_arguments, grid_graph, scatter
 import assay
 from assay import ops
 from assay.compile import compile_graph
-from assay.cpu.schedule import candidates, schedule
 from assay.ir.dtypes import F32, F64, I64
 from assay.ir.graph import GraphBuilder, TensorType
 from assay.ir.signature import Signature
@@ -27,6 +26,7 @@ from assay.loops.phase import Machine
 from assay.passes.fusion.build_stages import build_stages
 from assay.passes.fusion.group_stages import group_stages
 from assay.passes.pipeline import GRAPH_PASSES, run_pass
+from assay.schedules import candidates, schedule
 from assay.target import TARGETS
 
 pytestmark = pytest.mark.filterwarnings("error::assay.AssayWarning")

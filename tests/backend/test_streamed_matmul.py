@@ -109,7 +109,7 @@ def test_other_targets_compile(target, words, monkeypatch):
     def also_for_target(kernel, machine):
         other = replace(machine, target=TARGETS[target])
         config = original(kernel, other)[0]
-        (phase,) = schedule.schedule(kernel, other, config)
+        (phase,) = schedule.schedule_contraction(kernel, other, config)
         texts.append(config.streams and assembly(module_text([phase.function], other.target), other.target))
         return original(kernel, machine)
 

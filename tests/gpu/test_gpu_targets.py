@@ -12,7 +12,7 @@ from through_llvm import ThroughLlvm
 
 from assay.devices.simulator import Simulator
 from assay.gpu import atomics
-from assay.gpu.schedule import ALGORITHM_NAMES, algorithm_of, candidates, schedule
+from assay.gpu.schedule import ALGORITHM_NAMES
 from assay.ir.dtypes import DTYPES, I32
 from assay.kernels.expr import Scattered
 from assay.llvm.machine import object_code
@@ -20,6 +20,7 @@ from assay.llvm.module import module_text
 from assay.llvm.resources import find_ptxas, resources
 from assay.loops.conversion import register_dtype
 from assay.loops.gpu_builder import GLOBAL, GpuBuilder
+from assay.schedules import candidates, schedule
 from assay.target import GPU_TARGETS
 
 full = pytest.mark.full
@@ -62,7 +63,7 @@ def scatters(dtype, combiner, bins):
 
 
 def test_the_kinds_cover_every_algorithm():
-    defaults = {algorithm_of(candidates(*pair)[0]) for case in KINDS.values() for pair in case.kernels}
+    defaults = {candidates(*pair)[0].algorithm for case in KINDS.values() for pair in case.kernels}
     assert defaults | {"plain"} == set(ALGORITHM_NAMES)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import assay
 from assay.cpu.blocks import TileConfig
-from assay.cpu.schedule import candidates
+from assay.schedules import candidates
 
 pytestmark = pytest.mark.filterwarnings("error::assay.AssayWarning")
 

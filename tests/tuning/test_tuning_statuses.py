@@ -16,7 +16,6 @@ from tuning_helpers import A, B, by_name, keep_candidates, kernel_of, product, r
 
 import assay
 from assay.check.build import STATUSES
-from assay.cpu.schedule import _ALGORITHMS
 from assay.tuning import add_candidate
 
 pytestmark = pytest.mark.filterwarnings("error::assay.AssayWarning")
@@ -166,7 +165,7 @@ def test_a_far_slower_candidate_does_not_hold_up_the_tuning(monkeypatch, tuning_
     assert (default.status, scalar.status) == ("ok", "timed_out") and "left no room" in scalar.message
 
 
-def spoiled(monkeypatch, config, change):
+def spoiled(config, change):
     """A config whose LLVM text is changed in the worker, as by a fault in a schedule."""
 
     class Spoiled(type(config)):
@@ -181,7 +180,6 @@ def spoiled(monkeypatch, config, change):
             vars(self).update(state)
             bench.module_text = once
 
-    monkeypatch.setitem(_ALGORITHMS, Spoiled, "tile")
     return Spoiled(**vars(config))
 
 
@@ -193,9 +191,7 @@ def test_faults_in_generated_code_are_remembered_by_untuned_compiles(monkeypatch
         lambda text: f"{text}\nthis is not LLVM\n",
     ]
     with monkeypatch.context() as patch:
-        keep_candidates(
-            patch, lambda own: [*(spoiled(patch, *x) for x in zip(own, changes, strict=False)), own[3]]
-        )
+        keep_candidates(patch, lambda own: [*(spoiled(*x) for x in zip(own, changes, strict=False)), own[3]])
         tuned = kernel_of()
     assert [c.status for c in tuned.candidates] == ["wrong_result", "crashed", "compile_error", "ok"]
     assert "as it was compiled" in tuned.candidates[1].message and "LLVM ERROR" in tuned.candidates[1].message

@@ -27,6 +27,7 @@ _CORNER = _ROW, _COLUMN, _ROWS, _COLUMNS, _TILE = tuple(
 
 @dataclass(frozen=True)
 class TileConfig:
+    algorithm = "tile"
     rows: int
     vectors: int
     depth: int

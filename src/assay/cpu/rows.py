@@ -46,6 +46,7 @@ _FIRST, _COUNT = Symbol("_first"), Symbol("_count")  # the rows of the current t
 
 @dataclass(frozen=True)
 class RowsConfig:
+    algorithm = "rows"
     unroll: int  # how many vectors a loop may work on side by side
     tile_bytes: int  # how much the stages touch before they move on to the next rows
     vector_bytes: int  # 1 for no vectors

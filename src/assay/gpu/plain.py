@@ -21,11 +21,13 @@ _THREADS = 128
 
 @dataclass(frozen=True)
 class PlainConfig:
+    algorithm = "plain"
+
     def __str__(self) -> str:
         return "plain, a thread for each result"
 
 
-def schedule_plain(kernel: Kernel, machine: Machine) -> list[Phase]:
+def schedule_plain(kernel: Kernel, machine: Machine, config: PlainConfig) -> list[Phase]:
     return [plain_phase(stage, machine) for stage in with_workspace(kernel, kernel.local)]
 
 

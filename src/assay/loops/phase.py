@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from assay.ir.size import Dim, Symbol
 from assay.kernels.expr import Buffer, Hints
+from assay.kernels.kernel import Kernel
 from assay.kernels.prepared import Prepared
 from assay.loops.code import Function
 from assay.target import Target
@@ -22,6 +23,14 @@ class Machine:
     hints: Hints
     vector_bytes: int | None = None  # less than the target has, if a config asks for that
     fixed: Mapping[Symbol, int] = field(default_factory=dict)  # sizes that differ only in the check
+
+
+class Config(Protocol):
+    """One candidate for a kernel: a frozen dataclass, whose `str` is its name in reports."""
+
+    @property
+    def algorithm(self) -> str:
+        """What a denylist calls all the configs of its kind."""
 
 
 Argument: TypeAlias = Buffer | Symbol | Prepared
@@ -41,3 +50,7 @@ class Phase:
     scratch_bytes: Dim
     choices: Mapping[Symbol, Dim] = field(default_factory=dict)
     winograd: int = 0  # the side of its tiles, if it uses that rewrite, for which the check has another bound
+
+
+# The phases run one after another. Buffers that are not the kernel's own pass results between them.
+Schedule: TypeAlias = Callable[[Kernel, Machine, Any], list[Phase]]

@@ -9,7 +9,7 @@ from assay.cache import store
 from assay.cache.notes import ADDED_FAULTS, GENERATED_FAULTS, Notes
 from assay.check.build import CandidateSummary
 from assay.llvm.machine import host, llvm_version
-from assay.schedules import Config, algorithm_of
+from assay.schedules import Config
 from assay.tuning import timing
 from assay.tuning.added import Added
 from assay.tuning.bench import over_limit
@@ -62,9 +62,7 @@ class Selection:
 
     def _exclusion(self, name: str) -> CandidateSummary | None:
         entrant, op = self._all[name], self._problem.op
-        algorithm = (
-            entrant.name if isinstance(entrant, Added) else algorithm_of(entrant, self._problem.machine)
-        )
+        algorithm = entrant.name if isinstance(entrant, Added) else entrant.algorithm
         if rule := next((rule for rule in self._terms.denied if rule.denies(op, algorithm, name)), None):
             return CandidateSummary(name, "denylisted", f"{rule.reason} ({rule.location})")
         if fault := self._faults[isinstance(entrant, Added)].get(self._fault_name(name)):
@@ -128,7 +126,7 @@ class Selection:
 
     def _measure(self, subject: Subject, limits: Limits, title: str) -> Record:
         # If the budget runs out, it should have gone to the default, the user's, and one of each algorithm.
-        firsts = {algorithm_of(config, self._problem.machine): str(config) for config in reversed(self.order)}
+        firsts = {config.algorithm: str(config) for config in reversed(self.order)}
         early = [*map(str, self.order[:1]), *(n for n, e in self._open.items() if isinstance(e, Added))]
         names = dict.fromkeys([*early, *(n for n in self._open if n in firsts.values()), *self._open])
         with the_worker() as worker, progress(title) as advance:

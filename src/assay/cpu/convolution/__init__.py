@@ -11,8 +11,9 @@ from assay.cpu.convolution.weights import WeightsConfig
 from assay.cpu.convolution.weights_depthwise import DepthwiseWeightsConfig
 from assay.cpu.convolution.weights_winograd import WinogradWeightsConfig
 from assay.cpu.convolution.winograd import WinogradConfig
-from assay.kernels.convolution import Geometry
-from assay.loops.phase import Machine
+from assay.kernels.convolution import Geometry, geometry
+from assay.kernels.kernel import Kernel
+from assay.loops.phase import Machine, Phase
 
 ALGORITHMS: tuple[type[ConvConfig], ...] = (
     DirectConfig,
@@ -26,15 +27,21 @@ ALGORITHMS: tuple[type[ConvConfig], ...] = (
 )
 
 
-def conv_configs(geometry: Geometry, machine: Machine) -> list[ConvConfig]:
-    able = (kind for kind in ALGORITHMS if kind.refusal(geometry, machine) is None)
-    priced = [pair for kind in able for pair in kind.configs(geometry, machine)]
+def conv_configs(parts: Geometry, machine: Machine) -> list[ConvConfig]:
+    able = (kind for kind in ALGORITHMS if kind.refusal(parts, machine) is None)
+    priced = [pair for kind in able for pair in kind.configs(parts, machine)]
     return [config for _, config in sorted(priced, key=lambda pair: pair[0])]
 
 
-def conv_refusals(geometry: Geometry, machine: Machine) -> list[tuple[str, str]]:
+def conv_refusals(parts: Geometry, machine: Machine) -> list[tuple[str, str]]:
     """Of an algorithm that has several forms, the first one's, if none is able."""
     reasons: dict[str, list[str | None]] = {}
     for kind in ALGORITHMS:
-        reasons.setdefault(kind.algorithm, []).append(kind.refusal(geometry, machine))
+        reasons.setdefault(kind.algorithm, []).append(kind.refusal(parts, machine))
     return [(name, first) for name, (first, *others) in reasons.items() if first and all(others)]
+
+
+def schedule_conv(kernel: Kernel, machine: Machine, config: ConvConfig) -> list[Phase]:
+    parts = geometry(kernel.stages[0])
+    assert parts is not None
+    return config.phases(parts, machine)

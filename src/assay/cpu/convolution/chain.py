@@ -13,7 +13,7 @@ from assay.cpu.rows import rows_configs, schedule_rows
 from assay.cpu.task import PhaseBuilder
 from assay.ir.dtypes import I64, U8
 from assay.ir.size import Dim, Symbol, ceil_divide, estimate, substitute
-from assay.kernels.chain import Link
+from assay.kernels.chain import Link, links_of
 from assay.kernels.convolution import Geometry, geometry
 from assay.kernels.expr import Buffer, extent, new_axis
 from assay.kernels.kernel import Kernel
@@ -30,6 +30,7 @@ _LEAST_STRIP = 8  # rows; each strip computes those above it again
 class ChainConfig:
     """With no `configs`, each convolution runs as a plain nest of loops."""
 
+    algorithm = "chain"
     in_bands: bool
     configs: tuple[ConvConfig, ...]
 
@@ -54,7 +55,8 @@ def _best(parts: Geometry, machine: Machine) -> ConvConfig | None:
     return min(priced, key=lambda pair: pair[0])[1] if priced else None
 
 
-def schedule_chain(links: list[Link], machine: Machine, config: ChainConfig) -> list[Phase]:
+def schedule_chain(kernel: Kernel, machine: Machine, config: ChainConfig) -> list[Phase]:
+    links = links_of(kernel)
     if config.in_bands:
         return [_Bands(links, machine).phase(config.configs)]
     if config.configs:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 from assay.cpu.convolution.algorithm import ConvConfig
 from assay.cpu.convolution.depthwise_loops import DepthwiseLoops, Layout
@@ -31,7 +31,7 @@ class DepthwiseConfig(ConvConfig):
     Without `pixels`, the `vectors` lie along a row of one channel.
     """
 
-    algorithm: ClassVar[str] = "depthwise"
+    algorithm = "depthwise"
     pixels: int | None
     vectors: int
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Self
 
 from assay.cpu.convolution.algorithm import ConvConfig
 from assay.cpu.convolution.problem import width_penalty
@@ -34,7 +34,7 @@ _COLD_BYTES_IN_A_CYCLE = 5  # in a model, the other layers have driven the weigh
 class WinogradConfig(ConvConfig):
     """Tiles of `size` by `size` results, multiplied in a register tile of `rows` by `vectors`."""
 
-    algorithm: ClassVar[str] = "winograd"
+    algorithm = "winograd"
     size: int
     rows: int
     vectors: int

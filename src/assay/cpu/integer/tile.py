@@ -22,6 +22,7 @@ _CYCLES_OF_A_DOT = 5
 
 @dataclass(frozen=True)
 class IntegerConfig:
+    algorithm = "tile"
     form: Form
     rows: int
     vectors: int

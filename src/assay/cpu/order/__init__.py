@@ -27,6 +27,7 @@ _LEAST_SHARE_LEFT_OUT = 8  # a selection pays if it wants at most one element in
 
 @dataclass(frozen=True)
 class OrderConfig:
+    algorithm = "order"
     method: str  # "whole rows", "shared rows", "rows in lanes" or "selection"
     vector_bytes: int  # 1 for no vectors
     transposes: bool = False  # whether columns are copied into rows, and their results back

@@ -14,15 +14,7 @@ from assay.cpu.scatter.updates import Order, Updates, streams_of
 from assay.cpu.task import PhaseBuilder, Scope
 from assay.cpu.vectorise import plan_stage
 from assay.ir.size import Dim, Symbol, estimate, substitute
-from assay.kernels.expr import (
-    Apply,
-    Element,
-    Expr,
-    Nested,
-    Reduction,
-    dense_element,
-    extent,
-)
+from assay.kernels.expr import Apply, Element, Expr, Nested, Reduction, dense_element, extent
 from assay.kernels.kernel import Kernel
 from assay.kernels.scatter_layout import Layout, count, is_at_most, lay_out, restricted
 from assay.kernels.stage import Stage
@@ -41,6 +33,7 @@ _STRANDS = 4  # about as many updates as are under way while one waits for the s
 
 @dataclass(frozen=True)
 class ScatterConfig:
+    algorithm = "scatter"
     tile: int  # about how many updates their producers compute at a time
     unroll: int  # 1 also leaves out the code for runs and for tables that are out of cache
     vector_bytes: int  # 1 for no vectors

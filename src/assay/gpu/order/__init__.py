@@ -22,6 +22,7 @@ _SHORT_COLUMN = 256  # a block takes several of these, side by side
 
 @dataclass(frozen=True)
 class OrderConfig:
+    algorithm = "order"
     # "network", "radix", "selection" or "ballots". With two, the length at launch decides which one runs.
     methods: tuple[str, ...]
     transposes: bool = False  # whether columns are copied into rows, and their results back
@@ -31,8 +32,6 @@ class OrderConfig:
 
 
 def order_configs(kernel: Kernel, machine: Machine) -> list[OrderConfig]:
-    if not isinstance(kernel.stages[-1].value, Ranked):
-        return []
     rows = OrderedRows.of(kernel.stages[-1])
     is_long = estimate(rows.length, machine.hints) > _SHORT_COLUMN
     choices = _methods(rows, machine)

@@ -36,6 +36,7 @@ _GROWN_LENGTH, _FEW_ROWS, _FEW_COLUMNS = 1 << 15, 16, 512
 
 @dataclass(frozen=True)
 class RowsConfig:
+    algorithm = "rows"
     threads: int  # in a block
     elements: int  # that a thread of a map takes at once; those of a reduction take a few times more
     vector_bytes: int  # 1 for no wide loads

@@ -30,6 +30,7 @@ _LARGE_TABLE, _SPARSE = 1 << 24, 64  # claims for so few updates of so many elem
 
 @dataclass(frozen=True)
 class ScatterConfig:
+    algorithm = "scatter"
     method: str
 
     def __str__(self) -> str:
@@ -37,8 +38,6 @@ class ScatterConfig:
 
 
 def scatter_configs(kernel: Kernel, machine: Machine) -> list[ScatterConfig]:
-    if not isinstance(kernel.stages[0].value, Scattered):
-        return []
     layout, hints = lay_out(kernel.stages[0], machine.hints), machine.hints
     node, colliding = layout.node, largest(count(layout.colliding), machine.fixed)
     if node.kind != "set" and may_reorder(node.kind, node.dtype):

@@ -2,31 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias
-
-from assay.gpu.tiles.attention import schedule_attention
-from assay.gpu.tiles.attention_shapes import AttentionConfig, attention_configs
-from assay.gpu.tiles.direct import DirectConfig, direct_configs, schedule_direct
+from assay.gpu.tiles.direct import DirectConfig, direct_configs
 from assay.gpu.tiles.factors import Problem, problem_of, refusal
-from assay.gpu.tiles.product import TileConfig, schedule_tiles, tile_configs
+from assay.gpu.tiles.product import TileConfig, tile_configs
 from assay.ir.size import estimate
 from assay.kernels.expr import Convolution, Hints
 from assay.kernels.kernel import Kernel
-from assay.loops.phase import Machine, Phase
-
-__all__ = ["ALGORITHMS", "ProductConfig", "product_configs", "product_refusals", "schedule_product"]
-
-ProductConfig: TypeAlias = TileConfig | DirectConfig | AttentionConfig
-ALGORITHMS: dict[type, str] = {TileConfig: "tile", DirectConfig: "direct", AttentionConfig: "blocked"}
+from assay.kernels.stage import Stage
+from assay.loops.phase import Machine
 
 _SMALLEST_TILE, _THIN, _SHALLOW = 16 * 16, 8, 32
 
 
-def product_configs(kernel: Kernel, machine: Machine) -> list[ProductConfig]:
-    """Best first; none unless the kernel is a matmul, a convolution or attention."""
-    stage = kernel.stages[0]
-    if stage.attention:
-        return [*attention_configs(stage, machine)]
+def product_configs(stage: Stage, machine: Machine) -> list[TileConfig | DirectConfig]:
+    """Best first; none unless the stage holds a matmul or a convolution that a tile can take."""
     if not stage.contraction or refusal(stage):
         return []
     problem = problem_of(stage, machine.hints)
@@ -46,14 +35,4 @@ def _suits_no_tile(problem: Problem, hints: Hints) -> bool:
 def product_refusals(kernel: Kernel) -> list[tuple[str, str]]:
     stage = kernel.stages[0]
     reason = refusal(stage) if stage.contraction else None
-    return [(ALGORITHMS[kind], reason) for kind in (TileConfig, DirectConfig)] if reason else []
-
-
-def schedule_product(kernel: Kernel, machine: Machine, config: ProductConfig) -> list[Phase]:
-    (stage,) = kernel.stages
-    if isinstance(config, AttentionConfig):
-        return schedule_attention(stage, machine, config)
-    problem = problem_of(stage, machine.hints)
-    if isinstance(config, DirectConfig):
-        return schedule_direct(problem, machine, config)
-    return schedule_tiles(problem, machine, config)
+    return [(kind.algorithm, reason) for kind in (TileConfig, DirectConfig)] if reason else []

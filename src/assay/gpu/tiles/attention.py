@@ -23,7 +23,7 @@ from assay.ir.dtypes import I32, I64, U32, DType
 from assay.ir.size import Dim, Symbol, ceil_divide, product
 from assay.kernels.attention import Attention, Product, take_apart
 from assay.kernels.expr import Buffer, Element, Expr, Pick, extent, postorder
-from assay.kernels.stage import Stage
+from assay.kernels.kernel import Kernel
 from assay.loops.code import Value
 from assay.loops.phase import Machine, Phase
 from assay.loops.ranges import Range
@@ -31,8 +31,8 @@ from assay.loops.ranges import Range
 _SLICE_BYTES = 64  # of the depth
 
 
-def schedule_attention(stage: Stage, machine: Machine, config: AttentionConfig) -> list[Phase]:
-    parts = take_apart(stage)
+def schedule_attention(kernel: Kernel, machine: Machine, config: AttentionConfig) -> list[Phase]:
+    parts = take_apart(kernel.stages[0])
     peaks, count = peaks_of(parts, machine), key_parts(parts, machine)
     phases = other_phases(peaks.stages if peaks else (), machine)
     if count == 1:

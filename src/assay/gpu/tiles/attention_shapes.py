@@ -22,6 +22,7 @@ _QUERIES, _WANTED_BLOCKS, _SHORTEST_PART = 32, 512, 192
 
 @dataclass(frozen=True)
 class AttentionConfig:
+    algorithm = "blocked"
     queries: int  # in a block
     keys: int  # that it takes at a time
     thread_queries: int

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from assay.gpu.expressions import Expressions
 from assay.gpu.launch import LaunchBuilder, largest
-from assay.gpu.tiles.factors import Factor, Group, Problem
+from assay.gpu.tiles.factors import Factor, Group, Problem, problem_of
 from assay.gpu.tiles.parts import PARTS, Cut, count_parts, cut
 from assay.gpu.tiles.places import Odometer, is_within, load_if, only_if, point_at
 from assay.gpu.tiles.tile import LONGEST_CHAIN
@@ -21,6 +21,7 @@ from assay.ir.dtypes import I64
 from assay.ir.size import Dim, Symbol, ceil_divide, substitute
 from assay.kernels.convolution import geometry
 from assay.kernels.expr import Hints, axes_in, extent, new_axis, points
+from assay.kernels.kernel import Kernel
 from assay.loops.builder import Variable
 from assay.loops.code import Value
 from assay.loops.conversion import convert, register_dtype
@@ -34,6 +35,7 @@ _DEPTH_STEPS = 4  # of a long loop that are written out
 
 @dataclass(frozen=True)
 class DirectConfig:
+    algorithm = "direct"
     strip: int  # neighbouring places of a window, or rows of a matrix, that one thread takes together
 
     def __str__(self) -> str:
@@ -112,8 +114,9 @@ def _in_steps(
     return tuple(new for new in outer.values() if extent(new) != 1), steps
 
 
-def schedule_direct(problem: Problem, machine: Machine, config: DirectConfig) -> list[Phase]:
+def schedule_direct(kernel: Kernel, machine: Machine, config: DirectConfig) -> list[Phase]:
     hints = machine.hints
+    problem = problem_of(kernel.stages[0], hints)
     lengths, fastest = _lengths(problem, config.strip, hints), _fastest(problem, hints)
     order = sorted(problem.stage.axes, key=lambda axis: axis == fastest)
     (places, held), (turns, steps) = (_in_steps(axes, lengths) for axes in (order, problem.depth.axes))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from assay.gpu.launch import LaunchBuilder, are_narrow, divide, largest
-from assay.gpu.tiles.factors import BYTES_IN_WORD, WIDEST, Factor, Group, Problem
+from assay.gpu.tiles.factors import BYTES_IN_WORD, WIDEST, Factor, Group, Problem, problem_of
 from assay.gpu.tiles.finish import Epilogue
 from assay.gpu.tiles.layouts import with_dense_factors
 from assay.gpu.tiles.parts import PARTS, Cut, count_parts, cut, other_phases, span_of_part
@@ -17,6 +17,7 @@ from assay.gpu.tiles.tile import LONGEST_CHAIN, Subtotals, Sums, Tile, share_reg
 from assay.ir.dtypes import I8
 from assay.ir.size import Dim, ceil_divide, estimate, product
 from assay.kernels.expr import extent
+from assay.kernels.kernel import Kernel
 from assay.loops.code import Value
 from assay.loops.phase import Machine, Phase
 from assay.target import GpuTarget
@@ -55,6 +56,7 @@ _MOST_THREADS = 1024
 
 @dataclass(frozen=True)
 class TileConfig:
+    algorithm = "tile"
     tile: Tile
 
     def __str__(self) -> str:
@@ -126,8 +128,8 @@ def _routes(problem: Problem, tile: Tile, machine: Machine) -> list[Route]:
     return [way(problem.left, problem.rows, tile.rows), way(problem.right, problem.columns, tile.columns)]
 
 
-def schedule_tiles(problem: Problem, machine: Machine, config: TileConfig) -> list[Phase]:
-    problem, copies = with_dense_factors(problem, machine)
+def schedule_tiles(kernel: Kernel, machine: Machine, config: TileConfig) -> list[Phase]:
+    problem, copies = with_dense_factors(problem_of(kernel.stages[0], machine.hints), machine)
     pieces = cut(problem.stage, problem.node, _parts(problem, machine))
     tiles = _tiles(problem, config.tile, pieces, machine)
     return [*other_phases(copies, machine), tiles, *pieces.last_phases(machine)]
