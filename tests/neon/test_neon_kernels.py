@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import assay
-from assay.cpu.blocks import TileConfig
+from assay.cpu.product import TileConfig
 from assay.schedules import candidates
 
 pytestmark = pytest.mark.filterwarnings("error::assay.AssayWarning")

@@ -30,12 +30,10 @@ from assay.kernels.expr import (
 )
 from assay.kernels.stage import Stage, may_reorder
 from assay.loops.code import Value
-from assay.loops.combine import Combiner, ExactTotal, State
+from assay.loops.combine import LONGEST_RUN, Combiner, ExactTotal, State
 from assay.loops.elementwise import compute_side_by_side, literal
 from assay.ops import Elementwise
 
-# NumPy's pairwise sum adds this many terms one after another. So do we, and then add the runs exactly.
-_LONGEST_RUN = 16
 # How many steps of an outer loop are transposed at once.
 STRIP = 64
 _MULTIPLY = Elementwise("multiply")
@@ -214,10 +212,10 @@ class _LongReduction:
             [[self.b.variable(part) for part in combiner.start(width)] for _ in range(self.copies)]
             for width in self.widths
         ]
-        self.run = _LONGEST_RUN * self.copies * self.own_lanes
+        self.run = LONGEST_RUN * self.copies * self.own_lanes
         terms = product(map(extent, self.outer)) * -(-extent(self.axis) // (self.copies * self.own_lanes))
         terms = substitute(terms, nest.scope.phase.largest)
-        is_long = not isinstance(terms, int) or terms > _LONGEST_RUN
+        is_long = not isinstance(terms, int) or terms > LONGEST_RUN
         exact = node.kind == "sum" and node.dtype.is_float and is_long
         self.totals = [ExactTotal(self.b, node.dtype, width) for width in self.widths] if exact else []
 

@@ -12,7 +12,7 @@ from assay.loops.combine import FUNCTION_OF
 from assay.loops.conversion import convert, register_dtype
 from assay.loops.elementwise import apply
 from assay.loops.gpu_builder import GpuBuilder
-from assay.ops.reduction import identity
+from assay.ops.reduction import neutral
 
 _INSTRUCTION_OF = {"sum": "add", "max": "max", "min": "min", "set": "exchange"}
 # Beside a float32 of this size a subnormal is rounded away, and no sum with it is subnormal.
@@ -31,9 +31,9 @@ def combined(b: GpuBuilder, kind: str, dtype: DType, old: Value, new: Value) -> 
     return b.select(apply(b, "equal", dtype, old, new), of_equals, result)
 
 
-def neutral(b: GpuBuilder, kind: str, dtype: DType) -> Value:
-    """The update that changes nothing. For a sum of floats that is -0.0."""
-    number = -0.0 if kind == "sum" and dtype.is_float else identity(kind, dtype)
+def empty_update(b: GpuBuilder, kind: str, dtype: DType) -> Value:
+    """The update that changes nothing."""
+    number = neutral(kind, dtype)
     return convert(b, b.constant(number, F32), F32, dtype) if dtype.is_half else b.constant(number, dtype)
 
 

@@ -11,9 +11,9 @@ from typing import TypeAlias
 import numpy as np
 
 from assay.gpu.launch import LaunchBuilder, largest
-from assay.gpu.running import LONGEST_RUN, Running
+from assay.gpu.running import Running
 from assay.ir.dtypes import BOOL, F32, I32, I64, U64
-from assay.ir.size import Symbol, coefficient, never_negative, product, symbols
+from assay.ir.size import Symbol, coefficient, product, stays_within, symbols
 from assay.kernels.expr import (
     Apply,
     Attended,
@@ -32,7 +32,7 @@ from assay.kernels.expr import (
     postorder,
 )
 from assay.loops.code import Value
-from assay.loops.combine import is_before
+from assay.loops.combine import LONGEST_RUN, is_before
 from assay.loops.conversion import register_dtype
 from assay.loops.elementwise import compute, literal
 from assay.ops import Convert, Elementwise
@@ -168,7 +168,7 @@ class Expressions:
         for axis, operand in zip(node.over, node.operands, strict=True):
             steps[axis] = index = self.index(operand, point, values)
             offset = operand.offset if isinstance(operand, Index) else -1
-            if not (never_negative(offset) and never_negative(extent(axis) - 1 - offset)):
+            if not stays_within(offset, extent(axis)):
                 size = self.launch.index(extent(axis))
                 wide = index.dtype is I64 or size.dtype is I64
                 tests.append(index.to(U64) < size.to(U64) if wide else (index >= 0) & (index < size))

@@ -8,9 +8,6 @@ from assay.loops.code import Value
 from assay.loops.combine import Combiner, ExactTotal, State
 from assay.loops.conversion import convert
 
-# NumPy's pairwise sum adds this many terms one after another. So do we, and then add the runs exactly.
-LONGEST_RUN = 16
-
 
 class Running:
     """Terms come in the order of their positions. An `exact` sum of floats is cut into runs."""

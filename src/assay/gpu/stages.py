@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from assay.ir.size import Dim, Symbol, coefficient, never_negative, substitute
-from assay.kernels.expr import Apply, Buffer, Element, Expr, Index, Nested, extent, postorder
+from assay.kernels.expr import Buffer, Element, Expr, Index, extent
 from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage
 
@@ -25,21 +25,6 @@ def with_workspace(kernel: Kernel, local: Collection[Buffer]) -> list[Stage]:
         return node
 
     return [stage.with_leaves(leaf) if room else stage for stage in kernel.stages]
-
-
-def with_node(root: Expr, old: Expr, new: Expr) -> Expr:
-    """A copy in which a node is replaced, within the bodies of others too."""
-    made = {old: new}
-    for node in postorder(root):
-        args = tuple(made[arg] for arg in node.args)
-        if node is old or args == node.args:
-            made.setdefault(node, node)
-        elif isinstance(node, Apply):
-            made[node] = Apply(node.op, node.dtype, *args)
-        else:
-            assert isinstance(node, Nested)
-            made[node] = node.rebuilt(node.over, *args)
-    return made[root]
 
 
 def find_aliases(kernel: Kernel, fixed: Mapping[Symbol, int]) -> dict[Buffer, set[Buffer]]:

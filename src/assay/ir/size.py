@@ -339,6 +339,11 @@ def never_negative(dim: Dim, running: Iterable[Symbol] = ()) -> bool:
     return positive_terms(lowest)
 
 
+def stays_within(index: Dim, length: Dim) -> bool:
+    """Whether `0 <= index < length` can be proven."""
+    return never_negative(index) and never_negative(length - 1 - index)
+
+
 def _long_division(numerator: Dim, divisor: Dim) -> tuple[Dim, Dim]:
     """(q, r) with `numerator == q * divisor + r`, where the divisor's first term divides no term of r."""
     if isinstance(divisor, int):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from assay.ir.size import Dim, Symbol, coefficient, never_negative, substitute
+from assay.ir.size import Dim, Symbol, coefficient, stays_within, substitute
 from assay.kernels.expr import Convolution, Element, Hints, Index, Padded, axes_in, extent, points
 from assay.kernels.stage import Stage
 
@@ -28,7 +28,7 @@ class Direction(NamedTuple):
     @property
     def stays_inside(self) -> bool:
         """Whether it can be proven that no tap reads padding."""
-        return never_negative(self.read) and never_negative(extent(self.source) - 1 - self.read)
+        return stays_within(self.read, extent(self.source))
 
 
 @dataclass(frozen=True, eq=False)

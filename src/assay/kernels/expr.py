@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from assay.ir.dtypes import I64, DType
 from assay.ir.graph import Array
-from assay.ir.size import Dim, Symbol, dense_strides, dot, estimate, product, substitute, symbols
+from assay.ir.size import Dim, Symbol, coefficient, dense_strides, dot, estimate, product, substitute, symbols
 from assay.ops import FUNCTIONS, Bitcast, Convert, Elementwise
 
 Hints: TypeAlias = Mapping[Symbol, int]
@@ -114,10 +114,21 @@ class Element(Expr):
         return substitute(self.offset, dict.fromkeys(self.axes, 0))
 
 
+def step_of(element: Element, axis: Symbol) -> Dim:
+    """For an axis along which all the element's steps are known to be equal."""
+    step = coefficient(element.offset, axis)
+    assert step is not None
+    return step
+
+
+def dense_offset(axes: Sequence[Symbol]) -> Dim:
+    """The number of each point of these loops, in C order."""
+    return dot((axis.dim for axis in axes), dense_strides(tuple(map(extent, axes))))
+
+
 def dense_element(dtype: DType, axes: Sequence[Symbol]) -> Element:
     """An element of a new buffer that has one for each point of these loops."""
-    shape = tuple(map(extent, axes))
-    return Element(Buffer(dtype, product(shape)), dot((axis.dim for axis in axes), dense_strides(shape)))
+    return Element(Buffer(dtype, product(map(extent, axes))), dense_offset(axes))
 
 
 class Apply(Expr):
@@ -281,6 +292,21 @@ def replace_leaves(
         else:
             new[node] = node
     return new[root]
+
+
+def with_node(root: Expr, old: Expr, new: Expr) -> Expr:
+    """A copy in which a node is replaced, within the bodies of others too."""
+    made = {old: new}
+    for node in postorder(root):
+        args = tuple(made[arg] for arg in node.args)
+        if node is old or args == node.args:
+            made.setdefault(node, node)
+        elif isinstance(node, Apply):
+            made[node] = Apply(node.op, node.dtype, *args)
+        else:
+            assert isinstance(node, Nested)
+            made[node] = node.rebuilt(node.over, *args)
+    return made[root]
 
 
 def moved(leaf: Element | Index, values: Mapping[Symbol, Dim]) -> Expr:

@@ -6,90 +6,49 @@ go first: their length matters least to the schedule.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from typing import TypeAlias
 
-from assay.ir.size import Dim, Symbol, estimate, evaluate
-from assay.kernels.attention import loosen_attention
-from assay.kernels.chain import links_of, loosen_chain
+from assay.ir.size import Dim, Symbol, estimate
+from assay.kernels.attention import take_apart
+from assay.kernels.chain import Link, links_of
 from assay.kernels.convolution import Geometry, geometry
 from assay.kernels.expr import (
     SHORT,
-    Apply,
     Element,
     Hints,
-    Lookup,
-    Pick,
     Ranked,
-    Reduction,
     Scattered,
     extent,
-    op_cost,
     points,
 )
-from assay.kernels.integer import IntegerProduct
 from assay.kernels.kernel import Kernel
+from assay.kernels.reference_work import CHECKED_WORK, work_at
 from assay.kernels.stage import Stage
 
-CHECKED_WORK = 600_000  # what the reference does in a few milliseconds
 _TRIED_LENGTH = 8
 _LONGEST_FIXED_ROW = 32  # of a sort
 _LONGEST_FIXED_SIDE = 128  # of an image, along its last direction
-_PRODUCTS_FOR_EACH_UNIT = 64  # the reference of a contraction is a BLAS
-_ELEMENTS_FOR_EACH_UNIT = 4
-_UNITS_TO_ORDER = 8  # for each element that is sorted, searched for or scattered
-_FROZEN_FOR_EACH_UNIT = 64  # a constant matrix can only be packed if its sizes stay fixed
+_LONGEST_FIXED_IN_CHAIN = 2, 2 * SHORT, _LONGEST_FIXED_SIDE  # images, rows and columns
+_LONGEST_FIXED_BATCH, _LONGEST_FIXED_LENGTH = 2, 32  # of attention
+
+# The new extent of each loosened axis, and the real value of each new symbol.
+Loosened: TypeAlias = tuple[dict[Symbol, Dim], dict[Symbol, int]]
 
 
-def reference_work(kernel: Kernel, sizes: Mapping[Symbol, int]) -> float:
-    """About how many elements the reference goes through."""
-    return _work(kernel, lambda axis: max(evaluate(extent(axis), sizes), 0))
-
-
-def _work(kernel: Kernel, length_of: Callable[[Symbol], int]) -> float:
-    total = 0.0
-    for stage in kernel.stages:
-        lengths = {axis: length_of(axis) for axis in stage.all_axes}
-
-        def count(axes: Iterable[Symbol]) -> float:
-            result = 1.0
-            for axis in axes:
-                result *= lengths[axis]  # noqa: B023
-            return result
-
-        total += count(stage.axes) * (6 if stage.scanned else 2 if stage.combine else 1)
-        product = stage.contraction and stage.contraction.body
-        terms = product.args if product else ()
-        factors = stage.contraction.factors if isinstance(stage.contraction, IntegerProduct) else terms
-        for node in stage.expressions:
-            if node is product:
-                total += count(node.axes) / _PRODUCTS_FOR_EACH_UNIT
-            elif node in terms and isinstance(stage.contraction, IntegerProduct):
-                continue  # its factors count, as those of any product do
-            elif isinstance(node, Element) and node in factors:
-                total += count(node.axes) / (
-                    _FROZEN_FOR_EACH_UNIT if node.buffer.frozen else _ELEMENTS_FOR_EACH_UNIT
-                )
-            elif isinstance(node, Reduction) and not node.contraction:
-                total += count(node.axes | set(node.over))
-            elif isinstance(node, Lookup):
-                work = count(node.axes) + count(node.body.axes)
-                total += work * (2 if isinstance(node, Pick) else _UNITS_TO_ORDER)
-            elif isinstance(node, Apply):
-                total += count(node.axes) * (1 if op_cost(node.op) < 4 else 4)
-    return total
-
-
-def loosen(kernel: Kernel, hints: Hints) -> tuple[dict[Symbol, Dim], dict[Symbol, int]]:
-    """The new extent of each loosened axis, and the real value of each new symbol."""
+def loosen(kernel: Kernel, hints: Hints) -> Loosened:
     if links := links_of(kernel):
-        return loosen_chain(links)
+        return _loosen_chain(links)
     if parts := geometry(kernel.stages[0]):
-        is_small = _work(kernel, lambda axis: points([axis], hints)) <= CHECKED_WORK / 4
+        is_small = work_at(kernel, lambda axis: points([axis], hints)) <= CHECKED_WORK / 4
         return ({}, {}) if is_small else _loosen_convolution(parts, hints)
     if kernel.stages[0].attention:
-        return loosen_attention(kernel.stages[0])
+        return _loosen_attention(kernel.stages[0])
     if isinstance(kernel.stages[0].value, Ranked):
         return _loosen_ordering(kernel.stages[0])
+    return _loosen_until_small(kernel, hints)
+
+
+def _loosen_until_small(kernel: Kernel, hints: Hints) -> Loosened:
     loose: dict[Symbol, Dim] = {}
     fixed = {}
 
@@ -97,7 +56,7 @@ def loosen(kernel: Kernel, hints: Hints) -> tuple[dict[Symbol, Dim], dict[Symbol
         size = estimate(extent(axis), hints)
         return min(size, _TRIED_LENGTH) if axis in loose or not isinstance(axis.extent, int) else size
 
-    work = _work(kernel, length_of)
+    work = work_at(kernel, length_of)
     for least_gain in (1.5, 1):  # at first, pass over the loops that would save little
         for number, axes in enumerate(_equal_axes(kernel) if work > CHECKED_WORK else ()):
             size = extent(axes[-1])
@@ -105,14 +64,14 @@ def loosen(kernel: Kernel, hints: Hints) -> tuple[dict[Symbol, Dim], dict[Symbol
                 before = dict(loose)
                 symbol = Symbol(f"_n{number}_{size}")
                 loose |= {axis: extent(axis) - size + symbol.dim for axis in axes}  # halos stay
-                if (smaller := _work(kernel, length_of)) * least_gain <= work:
+                if (smaller := work_at(kernel, length_of)) * least_gain <= work:
                     work, fixed[symbol] = smaller, size
                 else:
                     loose = before
     return loose, fixed
 
 
-def _loosen_convolution(parts: Geometry, hints: Hints) -> tuple[dict[Symbol, Dim], dict[Symbol, int]]:
+def _loosen_convolution(parts: Geometry, hints: Hints) -> Loosened:
     """The batch and the height. The input shrinks with the result, so that its far border stays in reach."""
     loose: dict[Symbol, Dim] = {}
     fixed: dict[Symbol, int] = {}
@@ -142,16 +101,47 @@ def _loosen_convolution(parts: Geometry, hints: Hints) -> tuple[dict[Symbol, Dim
     return loose, fixed
 
 
-def _loosen_ordering(stage: Stage) -> tuple[dict[Symbol, Dim], dict[Symbol, int]]:
+def _loosen_chain(links: list[Link]) -> Loosened:
+    """Each input shrinks with the last result, so that its far border stays in reach."""
+    loose: dict[Symbol, Dim] = {}
+    fixed: dict[Symbol, int] = {}
+    for axes, longest in zip(
+        zip(*(link[1:] for link in links), strict=True), _LONGEST_FIXED_IN_CHAIN, strict=True
+    ):
+        if axes[-1] is None or not isinstance(size := extent(axes[-1]), int) or size <= longest:
+            continue
+        symbol = Symbol(f"_n{len(fixed)}_{size}")
+        fixed[symbol], change = size, symbol.dim - size
+        for link, axis in zip(reversed(links), reversed(axes), strict=True):
+            loose[axis] = extent(axis) + change
+            if way := link.direction(axis):
+                change = change * way.stride
+                loose[way.source] = extent(way.source) + change
+    return loose, fixed
+
+
+def _loosen_attention(stage: Stage) -> Loosened:
+    """The head sizes shape the code, so they stay. The lengths and the batch only count its turns."""
+    parts = take_apart(stage)
+    loose: dict[Symbol, Dim] = {}
+    fixed = {}
+    for number, axis in enumerate((parts.query, parts.key, *parts.batch)):
+        longest = _LONGEST_FIXED_BATCH if axis in parts.batch else _LONGEST_FIXED_LENGTH
+        if isinstance(size := extent(axis), int) and size > longest:
+            symbol = Symbol(f"_n{number}_{size}")
+            loose[axis], fixed[symbol] = symbol.dim, size
+    return loose, fixed
+
+
+def _loosen_ordering(stage: Stage) -> Loosened:
     """The number of rows steers nothing, and must not keep the check from trying a long row."""
     assert isinstance(stage.value, Ranked)
     along = {*stage.value.over, *stage.value.operands[0].axes}
     loose: dict[Symbol, Dim] = {}
     fixed = {}
     for number, axis in enumerate(stage.all_axes):
-        if isinstance(size := extent(axis), int) and size > (
-            _LONGEST_FIXED_ROW if axis in along else 2 * SHORT
-        ):
+        longest = _LONGEST_FIXED_ROW if axis in along else 2 * SHORT
+        if isinstance(size := extent(axis), int) and size > longest:
             symbol = Symbol(f"_n{'' if axis in along else number}_{size}")
             loose[axis], fixed[symbol] = symbol.dim, size
     return loose, fixed

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from assay.ir.size import Dim, Symbol, coefficient, estimate, product
-from assay.kernels.expr import Element, Hints, Ranked, dense_element, extent, points
+from assay.kernels.expr import Element, Hints, Ranked, dense_element, extent, points, step_of
 from assay.kernels.stage import Stage, tidy
 
 
@@ -67,6 +67,4 @@ class OrderedRows:
 
 
 def step(element: Element, axis: Symbol | None) -> Dim:
-    distance = coefficient(element.offset, axis) if axis else 1
-    assert distance is not None
-    return distance
+    return step_of(element, axis) if axis else 1

@@ -9,9 +9,11 @@ from assay.ir.dtypes import DType
 from assay.loops.builder import Builder
 from assay.loops.code import Value
 from assay.loops.elementwise import apply
-from assay.ops.reduction import identity
+from assay.ops.reduction import identity, neutral
 
 FUNCTION_OF = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+# NumPy's pairwise sum adds this many terms one after another. So do we, and then add the runs exactly.
+LONGEST_RUN = 16
 
 # The value so far and, for argmax and argmin, where it was found.
 State = tuple[Value, ...]
@@ -81,9 +83,7 @@ class Combiner:
 
     def neutral(self, lanes: int) -> Value:
         """Where a scan starts. A sum starts from 0.0, as NumPy's does, but a scan must keep a first -0.0."""
-        if self.kind == "sum" and self.dtype.is_float:
-            return self.b.constant(-0.0, self.dtype, lanes)
-        return self.start(lanes)[0]
+        return self.b.constant(neutral(self.kind, self.dtype), self.dtype, lanes)
 
 
 class ExactTotal:

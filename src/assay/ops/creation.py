@@ -95,3 +95,7 @@ class SizeValue(Op):
 
     def batched(self, b: Batching) -> Value:
         return b.size_values(self.size)
+
+
+def constant_of(value: Value) -> Array | None:
+    return value.node.op.value if value.node and isinstance(value.node.op, Constant) else None

@@ -12,9 +12,9 @@ import numpy as np
 from assay.ir.dtypes import BOOL, DType
 from assay.ir.graph import Array, Op, TensorType, Value
 from assay.ir.layouts import SUM, Way
-from assay.ops.creation import Constant
+from assay.ops.creation import constant_of
 from assay.ops.derivatives import DERIVATIVES, Term
-from assay.ops.movement import View
+from assay.ops.movement import behind_views
 from assay.records import dataclass
 
 if TYPE_CHECKING:
@@ -96,10 +96,8 @@ FUNCTIONS: dict[str, Function] = {
 
 def is_ordinary_number(x: Value) -> bool:
     """Whether all elements are one constant that is finite and not 0."""
-    while x.node and isinstance(x.node.op, View):
-        x = x.node.inputs[0]
-    op = x.node.op if x.node else None
-    return isinstance(op, Constant) and op.value.size == 1 and 0 < abs(op.value.item()) < math.inf
+    data = constant_of(behind_views(x))
+    return data is not None and data.size == 1 and 0 < abs(data.item()) < math.inf
 
 
 @dataclass(frozen=True)

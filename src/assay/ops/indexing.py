@@ -17,7 +17,7 @@ from assay.ir.layouts import SUM, Partial, Role, Split, Way
 from assay.ir.size import Dim, Shape, product
 from assay.ops.counting import counted_axis
 from assay.ops.creation import Iota
-from assay.ops.movement import View
+from assay.ops.movement import behind_views
 from assay.ops.reduction import UFUNCS, widened
 from assay.ops.sorting import Argsort
 from assay.records import dataclass
@@ -104,9 +104,7 @@ def _split_rows(s: Shard, count: int) -> Iterator[tuple[int, int | None]]:
 
 def _clipped(b: Backward, index: Value, dim: Dim) -> Value:
     """An index that counts along the axis stays as it is, so that the back end still sees a plain axis."""
-    source = index
-    while source.node and isinstance(source.node.op, View):
-        source = source.node.inputs[0]
+    source = behind_views(index)
     if source.node and source.node.op == Iota(dim):
         return index
     return b.apply("maximum", b.apply("minimum", index, b.size_value(dim - 1)), 0)

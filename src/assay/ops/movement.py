@@ -27,6 +27,13 @@ class View(Op):
         raise NotImplementedError
 
 
+def behind_views(x: Value) -> Value:
+    """The value whose elements `x` shows."""
+    while x.node and isinstance(x.node.op, View):
+        x = x.node.inputs[0]
+    return x
+
+
 @dataclass(frozen=True)
 class Reshape(View):
     """The same elements, in C order."""

@@ -33,6 +33,11 @@ def identity(kind: str, dtype: DType) -> float:
     return lowest if kind == "max" else lowest + (1 << dtype.bits) - 1
 
 
+def neutral(kind: str, dtype: DType) -> float:
+    """What changes no element when it is combined with one. In a sum, 0.0 would take the sign from -0.0."""
+    return -0.0 if kind == "sum" and dtype.is_float else identity(kind, dtype)
+
+
 def widened(x: Array) -> Array:
     """An array in the dtype that it accumulates in."""
     return x.astype(np.float32) if x.dtype.name in ("float16", "bfloat16") else x

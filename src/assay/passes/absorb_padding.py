@@ -8,7 +8,7 @@ import numpy as np
 
 from assay.ir.graph import Graph, GraphBuilder, Node, Value, rewrite
 from assay.ops import Broadcast, Conv, Transpose, Update
-from assay.passes.fold_constants import constant_of
+from assay.ops.creation import constant_of
 
 
 def absorb_padding(graph: Graph) -> Graph:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from assay.ir.graph import Graph, GraphBuilder, Node, Value, count_uses, rewrite
 from assay.ops import Elementwise
-from assay.passes.fold_constants import constant_of
+from assay.ops.creation import constant_of
 
 _WHERE, _AT_MOST = Elementwise("where"), Elementwise("less_equal")
 

@@ -10,7 +10,7 @@ from assay.ir.graph import Graph, GraphBuilder, Node, Value, rewrite
 from assay.kernels.expr import is_short
 from assay.kernels.weights import is_worth_streaming
 from assay.ops import Broadcast, Elementwise, Matmul, Reduce, Reshape
-from assay.passes.fold_constants import constant_of
+from assay.ops.creation import constant_of
 
 
 def expand_thin_matmuls(graph: Graph) -> Graph:

@@ -11,7 +11,7 @@ import numpy as np
 from assay.ir.dtypes import BOOL, I64
 from assay.ir.graph import Array, Graph, GraphBuilder, Node, Value, rewrite
 from assay.ops import Attend, Broadcast, Constant, Elementwise, Iota, Reshape, View
-from assay.passes.fold_constants import constant_of
+from assay.ops.creation import constant_of
 from assay.passes.remove_dead_code import remove_dead_code
 
 _SHORTEST = 128  # with fewer keys, finding the hidden ones takes as long as leaving them out saves

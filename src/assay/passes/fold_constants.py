@@ -7,14 +7,11 @@ import numpy as np
 from assay.interpret import run_node
 from assay.ir.graph import Array, Graph, GraphBuilder, Node, Value, rewrite
 from assay.ops import Broadcast, Constant, Iota, Scatter, Update
+from assay.ops.creation import constant_of
 
 # Anything up to this many elements is folded. Larger results are folded only if they are no larger than
 # an input: a constant must not take memory that fusion would have saved.
 _SMALL = 256
-
-
-def constant_of(value: Value) -> Array | None:
-    return value.node.op.value if value.node and isinstance(value.node.op, Constant) else None
 
 
 def fold_constants(graph: Graph) -> Graph:

@@ -14,7 +14,7 @@ from assay.ir.graph import Graph, GraphBuilder, Node, Op, Value, rewrite
 from assay.ir.size import Shape, Symbol, substitute
 from assay.kernels.expr import axes_in, new_axis
 from assay.ops import Attend, Convert, Elementwise, Matmul, Reduce, View
-from assay.passes.fold_constants import constant_of
+from assay.ops.creation import constant_of
 from assay.passes.indices import fresh_index, reduced_index
 from assay.passes.remove_dead_code import remove_dead_code
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from assay.ir.graph import Graph, GraphBuilder, Node, Value, count_uses, rewrite
 from assay.ops import Bitcast, Broadcast, Constant, Convert, Elementwise, Gather, Reshape, Slice
-from assay.passes.fold_constants import constant_of
+from assay.ops.creation import constant_of
 from assay.passes.remove_dead_code import remove_dead_code
 
 _MOST_STEPS = 64  # between the constants and the table

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from assay.ir.graph import Graph, Node
-from assay.ir.size import Symbol, symbols
+from assay.ir.graph import Graph
+from assay.ir.regions import sizes_used
+from assay.ir.size import Symbol
 
 
 def remove_dead_code(graph: Graph) -> Graph:
@@ -16,11 +17,5 @@ def remove_dead_code(graph: Graph) -> Graph:
             kept.append(node)
             live.update(node.inputs)
             if defines_sizes:
-                live_sizes |= _sizes_used(node)
+                live_sizes |= sizes_used(node)
     return graph if len(kept) == len(graph.nodes) else Graph(graph.inputs, tuple(kept[::-1]), graph.outputs)
-
-
-def _sizes_used(node: Node) -> set[Symbol]:
-    dims = [*node.op.sizes(), *(dim for value in node.outputs for dim in value.shape)]
-    inner = (_sizes_used(inside) for region in node.op.regions for inside in region.nodes)
-    return set().union(*map(symbols, dims), *inner)

@@ -31,10 +31,10 @@ from assay.ops import (
     Slice,
     Transpose,
     Update,
-    View,
 )
+from assay.ops.creation import constant_of
+from assay.ops.movement import behind_views
 from assay.ops.reduction import identity
-from assay.passes.fold_constants import constant_of
 
 
 def simplify(graph: Graph) -> Graph:
@@ -182,12 +182,6 @@ def _before_broadcast(operands: list[Value]) -> list[Value]:
     return sources if len({x.shape for x in sources} - {()}) == 1 else operands
 
 
-def _is_position(x: Value) -> bool:
-    while view := _made_by(x, View):
-        x = view.inputs[0]
-    return bool(_made_by(x, Iota))
-
-
 def _with_constant(builder: GraphBuilder, function: str, operands: list[Value]) -> Value | None:
     dtype = operands[-1].dtype
     numbers = [None if x.shape or (data := constant_of(x)) is None else data.item() for x in operands]
@@ -197,7 +191,11 @@ def _with_constant(builder: GraphBuilder, function: str, operands: list[Value]) 
         for side, number in enumerate(numbers):
             if number is not None:
                 return operands[1 - side if number == (function == "bitwise_and") else side]
-    if function in ("less", "greater_equal") and numbers[1] == 0 and _is_position(operands[0]):
+    if (
+        function in ("less", "greater_equal")
+        and numbers[1] == 0
+        and _made_by(behind_views(operands[0]), Iota)
+    ):
         return builder.add(Constant.scalar(function == "greater_equal", BOOL))
     if len(operands) != 2 or dtype.kind not in "iuf":
         return None

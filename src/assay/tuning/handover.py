@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from assay.cpu.blocks import step_of
 from assay.cpu.finish import with_product
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, coefficient, evaluate, substitute
 from assay.kernels.convolution import Direction, geometry
 from assay.kernels.distinct import Distinct, Use
-from assay.kernels.expr import Buffer, Convolution, Element, dense_element, extent
+from assay.kernels.expr import Buffer, Convolution, Element, dense_element, extent, step_of
 from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage
 from assay.kernels.steps import CallPython, Step

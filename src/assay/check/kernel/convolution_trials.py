@@ -11,7 +11,7 @@ from assay.kernels.chain import Link
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import Hints, extent
 from assay.kernels.kernel import Kernel
-from assay.kernels.loosen import CHECKED_WORK, reference_work
+from assay.kernels.reference_work import CHECKED_WORK, reference_work
 from assay.loops.phase import Phase
 
 Sizes = dict[Symbol, int]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from assay.ir.size import Symbol, estimate
 from assay.kernels.expr import Hints
 from assay.kernels.kernel import Kernel
-from assay.kernels.loosen import CHECKED_WORK, reference_work
+from assay.kernels.reference_work import CHECKED_WORK, reference_work
 from assay.loops.phase import Phase
 
 UNIT = 16  # elements; no thread loads more at once

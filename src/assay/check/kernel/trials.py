@@ -23,7 +23,7 @@ from assay.kernels.chain import links_of
 from assay.kernels.convolution import geometry
 from assay.kernels.expr import Apply, Buffer, Hints, Ranked, Scattered, extent
 from assay.kernels.kernel import Kernel
-from assay.kernels.loosen import CHECKED_WORK, reference_work
+from assay.kernels.reference_work import CHECKED_WORK, reference_work
 from assay.kernels.stage import stride
 from assay.loops.phase import Phase
 from assay.ops import FUNCTIONS, Elementwise

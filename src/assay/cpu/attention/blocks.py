@@ -12,15 +12,25 @@ from dataclasses import dataclass, replace
 
 from assay.cpu.attention import softmax
 from assay.cpu.attention.products import most_rows, multiply
-from assay.cpu.product import step_of
 from assay.cpu.rows import emit_subroutine
 from assay.cpu.task import TASK_COST, PhaseBuilder, Scope
 from assay.cpu.tile import Sums, lanes_of, pack_panel
 from assay.cpu.transpose import WIDEST
 from assay.ir.dtypes import DType
 from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product, substitute
-from assay.kernels.attention import Attention, Product, replaced
-from assay.kernels.expr import Apply, Buffer, Element, Expr, extent, new_axis, points, postorder
+from assay.kernels.attention import Attention, Product
+from assay.kernels.expr import (
+    Apply,
+    Buffer,
+    Element,
+    Expr,
+    extent,
+    new_axis,
+    points,
+    postorder,
+    step_of,
+    with_node,
+)
 from assay.kernels.stage import Stage
 from assay.loops.code import Operand, Value
 from assay.loops.combine import Combiner
@@ -159,7 +169,7 @@ class Blocks:
         parts, value = self.parts, self.parts.node.body
         place = (parts.key.dim - _KEY.dim) * self.width + parts.query.dim - _QUERY.dim
         if parts.product:
-            value = replaced(value, parts.product.node, products := Element(self.products, place))
+            value = with_node(value, parts.product.node, products := Element(self.products, place))
         reads = (x for x in postorder(value) if isinstance(x, Element) and parts.query in x.axes)
         is_bounded = not parts.product or any(read is not products for read in reads)
         stage = Stage((parts.key, parts.query), Element(self.weights, place), value)
@@ -170,7 +180,7 @@ class Blocks:
     def epilogue(self) -> Scope:
         parts = self.parts
         place = _STATE.dim + (parts.column.dim + softmax.RESULTS) * self.width + parts.query.dim - _QUERY.dim
-        value = replaced(parts.stage.value, parts.node, Element(self.states, place))
+        value = with_node(parts.stage.value, parts.node, Element(self.states, place))
         stage = Stage((parts.query, parts.column), parts.stage.target, value)
         return self.routine(self.part(stage, parts.query, _QUERY, _QUERIES.dim), 2, _QUERY, _QUERIES, _STATE)
 

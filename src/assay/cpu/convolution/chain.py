@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from assay.cpu.blocks import step_of
 from assay.cpu.convolution.algorithm import ConvConfig
 from assay.cpu.convolution.depthwise import DepthwiseConfig
 from assay.cpu.convolution.direct import DirectConfig
@@ -15,7 +14,7 @@ from assay.ir.dtypes import I64, U8
 from assay.ir.size import Dim, Symbol, ceil_divide, estimate, substitute
 from assay.kernels.chain import Link, links_of
 from assay.kernels.convolution import Geometry, geometry
-from assay.kernels.expr import Buffer, extent, new_axis
+from assay.kernels.expr import Buffer, extent, new_axis, step_of
 from assay.kernels.kernel import Kernel
 from assay.loops.code import Value
 from assay.loops.phase import Machine, Phase

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from assay.cpu.blocks import step_of
 from assay.cpu.rows import rows_configs, schedule_rows
 from assay.cpu.task import Scope
 from assay.ir.size import Dim, Shape, Symbol, substitute, symbols
-from assay.kernels.expr import Element, dense_element, extent, points
+from assay.kernels.expr import Element, dense_element, extent, points, step_of
 from assay.kernels.kernel import Kernel
 from assay.kernels.prepared import Prepared
 from assay.kernels.stage import Stage

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from assay.cpu.access import Position
-from assay.cpu.blocks import step_of
 from assay.cpu.convolution.dense_copies import DenseAlong
 from assay.cpu.convolution.depthwise_rows import RowLoops, image_bytes, taps_together
 from assay.cpu.finish import suits_registers, with_product
@@ -22,7 +21,7 @@ from assay.cpu.vectorise import plan_stage
 from assay.ir.dtypes import U64
 from assay.ir.size import Dim, Symbol, ceil_divide, coefficient, estimate, substitute
 from assay.kernels.convolution import Geometry
-from assay.kernels.expr import Buffer, Element, extent, new_axis, points
+from assay.kernels.expr import Buffer, Element, extent, new_axis, points, step_of
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
 from assay.loops.phase import Machine, Phase

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from assay.cpu.blocks import step_of
 from assay.cpu.convolution.depthwise_rows import RowLoops, taps_together
 from assay.cpu.finish import with_product
 from assay.cpu.nest import emit_stage
@@ -13,7 +12,7 @@ from assay.cpu.vectorise import plan_stage
 from assay.ir.dtypes import I32
 from assay.ir.size import Symbol, substitute
 from assay.kernels.convolution import Geometry
-from assay.kernels.expr import Buffer, Element, extent, new_axis
+from assay.kernels.expr import Buffer, Element, extent, new_axis, step_of
 from assay.loops.code import Value
 from assay.loops.phase import Machine, Phase
 

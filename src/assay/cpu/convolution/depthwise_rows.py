@@ -6,11 +6,10 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from assay.cpu.blocks import step_of
 from assay.cpu.task import TASK_COST, PhaseBuilder
 from assay.ir.size import Dim, Symbol, ceil_divide, product
 from assay.kernels.convolution import Geometry
-from assay.kernels.expr import Element, Hints, extent, points
+from assay.kernels.expr import Element, Hints, extent, points, step_of
 from assay.loops.code import Value
 from assay.loops.phase import Machine, Phase
 

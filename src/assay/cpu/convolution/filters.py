@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from assay.cpu.blocks import step_of
 from assay.cpu.convolution.problem import Problem
 from assay.cpu.task import PhaseBuilder, Scope
 from assay.cpu.tile import pack_panel
 from assay.cpu.transpose import WIDEST
 from assay.ir.size import Dim, Symbol, ceil_divide, dense_strides, dot, product, substitute
-from assay.kernels.expr import Buffer, extent
+from assay.kernels.expr import Buffer, extent, step_of
 from assay.kernels.prepared import Panels
 from assay.loops.code import Value
 from assay.loops.phase import Phase

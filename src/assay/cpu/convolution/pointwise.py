@@ -6,11 +6,11 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
-from assay.cpu.blocks import TileConfig
 from assay.cpu.contraction import roles_of, schedule_contraction, tile_configs
 from assay.cpu.convolution.algorithm import ConvConfig
 from assay.cpu.convolution.problem import Problem
 from assay.cpu.finish import with_product
+from assay.cpu.product import TileConfig
 from assay.cpu.tile import step_cycles
 from assay.ir.size import coefficient, substitute
 from assay.kernels.convolution import Geometry

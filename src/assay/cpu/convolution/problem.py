@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from assay.cpu.blocks import step_of
 from assay.cpu.finish import suits_registers, with_product
 from assay.cpu.tile import DEEPEST_BLOCK, lanes_of, step_cycles, tile_shapes
 from assay.ir.size import (
@@ -20,7 +19,7 @@ from assay.ir.size import (
     substitute,
 )
 from assay.kernels.convolution import Geometry
-from assay.kernels.expr import extent, new_axis, points
+from assay.kernels.expr import extent, new_axis, points, step_of
 from assay.loops.phase import Machine
 
 _FEW_CHANNELS = 8  # below this, a run of them is over too soon to pay for finding it

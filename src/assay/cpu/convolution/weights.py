@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from assay.cpu.blocks import step_of
 from assay.cpu.convolution.algorithm import ConvConfig
 from assay.cpu.convolution.problem import even_share
 from assay.cpu.convolution.table import COUNT, FIRST, pixel_runs
@@ -22,7 +21,7 @@ from assay.cpu.task import CACHE_LINE, Scope
 from assay.cpu.tile import Sums, step_cycles, tile_shapes
 from assay.ir.size import Symbol
 from assay.kernels.convolution import Geometry
-from assay.kernels.expr import Buffer, Element, extent, new_axis, points
+from assay.kernels.expr import Buffer, Element, extent, new_axis, points, step_of
 from assay.loops.code import Value
 from assay.loops.phase import Machine, Phase
 

@@ -6,7 +6,6 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
-from assay.cpu.blocks import step_of
 from assay.cpu.convolution.algorithm import ConvConfig
 from assay.cpu.convolution.problem import even_share
 from assay.cpu.convolution.table import FIRST, pixel_runs
@@ -16,7 +15,7 @@ from assay.cpu.task import CACHE_LINE
 from assay.ir.dtypes import U64
 from assay.ir.size import Dim, Symbol
 from assay.kernels.convolution import Geometry
-from assay.kernels.expr import Buffer, Element, extent, new_axis, points
+from assay.kernels.expr import Buffer, Element, extent, new_axis, points, step_of
 from assay.loops.code import Value
 from assay.loops.phase import Machine, Phase
 

@@ -10,7 +10,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from assay.cpu.blocks import step_of
 from assay.cpu.convolution.problem import even_share
 from assay.cpu.convolution.table import COUNT, FIRST
 from assay.cpu.finish import with_product
@@ -20,7 +19,7 @@ from assay.cpu.tile import lanes_of
 from assay.ir.dtypes import BOOL, U64
 from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product, substitute
 from assay.kernels.convolution import Geometry
-from assay.kernels.expr import Buffer, Element, Reduction, dense_element, extent, new_axis, points
+from assay.kernels.expr import Buffer, Element, Reduction, dense_element, extent, new_axis, points, step_of
 from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage
 from assay.loops.code import Value

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from assay.cpu.blocks import step_of
 from assay.cpu.convolution.dense_copies import DenseAlong
 from assay.cpu.convolution.problem import shared_evenly
 from assay.cpu.convolution.winograd_taps import Taps
@@ -32,7 +31,7 @@ from assay.cpu.tile import DEEPEST_BLOCK, Sums
 from assay.ir.dtypes import U64
 from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product
 from assay.kernels.convolution import Geometry
-from assay.kernels.expr import Buffer, Element, extent, new_axis
+from assay.kernels.expr import Buffer, Element, extent, new_axis, step_of
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
 from assay.loops.phase import Machine, Phase

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from assay.cpu.blocks import step_of
 from assay.cpu.convolution.dense_copies import constant_layout
 from assay.cpu.convolution.winograd_transforms import (
     TAPS,
@@ -16,7 +15,7 @@ from assay.cpu.tile import lanes_of
 from assay.ir.dtypes import I64
 from assay.ir.size import Dim, ceil_divide, product
 from assay.kernels.convolution import Geometry
-from assay.kernels.expr import Buffer, extent
+from assay.kernels.expr import Buffer, extent, step_of
 from assay.loops.phase import Argument, Machine, Phase
 
 

@@ -11,7 +11,7 @@ from assay.gpu.launch import largest
 from assay.gpu.rows.job import Job, Reads
 from assay.gpu.rows.layout import ENOUGH_THREADS, LARGEST_TEAM, LONGEST_HELD_BYTES, RowsConfig
 from assay.gpu.rows.transpose import find_transpose
-from assay.gpu.stages import find_aliases, with_node, with_workspace
+from assay.gpu.stages import find_aliases, with_workspace
 from assay.ir.size import Symbol, coefficient, product, substitute
 from assay.kernels.expr import (
     Buffer,
@@ -27,6 +27,7 @@ from assay.kernels.expr import (
     points,
     postorder,
     replace_leaves,
+    with_node,
 )
 from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage, stride, with_reduction

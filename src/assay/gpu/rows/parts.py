@@ -9,10 +9,9 @@ from assay.gpu.launch import UNBOUNDED, choice_bound, largest
 from assay.gpu.rows.batch import units
 from assay.gpu.rows.job import Job
 from assay.gpu.rows.layout import Layout
-from assay.gpu.stages import with_node
 from assay.ir.dtypes import I64, DType
 from assay.ir.size import Dim, Symbol, coefficient, estimate, substitute
-from assay.kernels.expr import Element, Expr, Pick, Reduction, dense_element, extent, new_axis
+from assay.kernels.expr import Element, Expr, Pick, Reduction, dense_element, extent, new_axis, with_node
 from assay.kernels.stage import Stage
 from assay.loops.phase import Machine
 

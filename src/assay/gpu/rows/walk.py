@@ -11,11 +11,11 @@ from assay.gpu.rows.job import Job, Pass
 from assay.gpu.rows.layout import Layout
 from assay.gpu.rows.parts import Parts
 from assay.gpu.rows.sweep import Known, Sweep
-from assay.gpu.running import LONGEST_RUN
 from assay.ir.size import ceil_divide
 from assay.kernels.expr import Buffer, Element, Expr, Reduction
 from assay.loops.builder import Variable
 from assay.loops.code import Value
+from assay.loops.combine import LONGEST_RUN
 from assay.loops.phase import Machine, Phase
 
 

@@ -9,10 +9,10 @@ from assay.gpu import atomics
 from assay.gpu.counts import at_most, power_of_two
 from assay.gpu.launch import LaunchBuilder, largest
 from assay.gpu.rows.team import Team
-from assay.gpu.scatter.sweep import THREADS, Sweep, dense_place, point_at
+from assay.gpu.scatter.sweep import THREADS, Sweep, point_at
 from assay.ir.dtypes import BOOL, I32, U32, DType
 from assay.ir.size import Dim, Symbol, estimate, substitute
-from assay.kernels.expr import Apply, Literal
+from assay.kernels.expr import Apply, Literal, dense_offset
 from assay.kernels.scatter_layout import Layout, count
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
@@ -40,7 +40,7 @@ class _Terms(Combiner):
         kind = {"sum": "max", "prod": "min"}.get(node.kind, node.kind) if node.dtype is BOOL else node.kind
         super().__init__(b, kind, held_as(layout))
         self.element = node.dtype
-        self.nothing = atomics.neutral(b, kind, node.dtype).to(self.dtype)
+        self.nothing = atomics.empty_update(b, kind, node.dtype).to(self.dtype)
 
     def combine(self, a: Value, b: Value) -> Value:
         return atomics.combined(self.b, self.kind, self.dtype, a, b)
@@ -183,7 +183,7 @@ class _Histograms:
         with launch.loop(b.thread(), self.slots * self.copies, launch.threads) as at:
             b.store(self.memory, at, terms.nothing)
         b.barrier()
-        _take_all(self.sweep, terms, dense_place(self.axes), self.flush)
+        _take_all(self.sweep, terms, dense_offset(self.axes), self.flush)
         b.barrier()
         with launch.loop(b.thread(), self.slots, launch.threads) as slot:
             total = b.variable(terms.nothing)

@@ -8,10 +8,10 @@ from assay.gpu import atomics
 from assay.gpu.expressions import Expressions, Point
 from assay.gpu.launch import LaunchBuilder, largest
 from assay.gpu.order import order_phases
-from assay.gpu.scatter.sweep import THREADS, Sweep, Update, dense_place, locate, point_at
+from assay.gpu.scatter.sweep import THREADS, Sweep, Update, locate, point_at
 from assay.ir.dtypes import BOOL, I64, U64, UNSIGNED
 from assay.ir.size import Symbol, ceil_divide, estimate
-from assay.kernels.expr import Buffer, Element, Reduction, new_axis
+from assay.kernels.expr import Buffer, Element, Reduction, dense_offset, new_axis
 from assay.kernels.ordering import OrderedRows
 from assay.kernels.scatter_layout import Layout, count
 from assay.kernels.stage import Stage
@@ -64,7 +64,7 @@ def by_claims(layout: Layout, followers: Sequence[Stage], machine: Machine) -> l
     """For "set". An atomic maximum finds the number of each element's last update, and only that writes."""
     axes, table = deciding_axes(layout)
     dtype = LaunchBuilder(machine, THREADS).index_dtype(count(axes))
-    claim = Element(Buffer(dtype, count(table)), dense_place(table))
+    claim = Element(Buffer(dtype, count(table)), dense_offset(table))
 
     # Only the claims that will be read are cleared, unless it is less work to clear them all.
     sweep = Sweep(layout, machine, axes)
@@ -93,7 +93,9 @@ def by_claims(layout: Layout, followers: Sequence[Stage], machine: Machine) -> l
         values = [expressions.evaluate(layout.update, update.point) for update in updates]
         winners = [expressions.load_if(update.inside, claim, update.point) for update in updates]
         for update, value, winner in zip(updates, values, winners, strict=True):
-            with b.when(update.inside & winner.eq(sweep.launch.size(dense_place(axes), update.point, dtype))):
+            with b.when(
+                update.inside & winner.eq(sweep.launch.size(dense_offset(axes), update.point, dtype))
+            ):
                 expressions.store(layout.stage.target, update.point, value)
     return phases + sweep.finish()
 
@@ -118,7 +120,7 @@ def by_sorting(layout: Layout, followers: Sequence[Stage], machine: Machine) -> 
     sweep = Sweep(layout, machine, axes, followers)
     for updates in sweep.turns():
         for update in updates:
-            place = sweep.launch.index(dense_place(table), update.point).to(dtype)
+            place = sweep.launch.index(dense_offset(table), update.point).to(dtype)
             with sweep.b.when(update.exists):  # the greatest key is for those out of range
                 sweep.expressions.store(key, {along: update.number}, sweep.b.select(update.inside, place, -1))
     sorting = order_phases(OrderedRows("argsort", key, order, along, rank, ()), machine)

@@ -10,7 +10,7 @@ from assay.gpu.expressions import Expressions, Point
 from assay.gpu.launch import LaunchBuilder, divide
 from assay.gpu.rows.team import Team
 from assay.ir.dtypes import BOOL, I32, U64
-from assay.ir.size import Dim, Symbol, dense_strides, dot, substitute
+from assay.ir.size import Dim, Symbol, substitute
 from assay.kernels.expr import Buffer, Element, extent, new_axis
 from assay.kernels.scatter_layout import Layout, count
 from assay.kernels.stage import Stage
@@ -32,10 +32,6 @@ class Update(NamedTuple):
     point: Point  # with the axes of the indices, which are in range only if it is `inside`
     exists: Value  # False for a thread past the end, which gets the last update again
     inside: Value
-
-
-def dense_place(axes: Sequence[Symbol]) -> Dim:
-    return dot((axis.dim for axis in axes), dense_strides(tuple(map(extent, axes))))
 
 
 def point_at(launch: LaunchBuilder, number: Value, axes: Sequence[Symbol]) -> dict[Symbol, Value]:

@@ -16,8 +16,8 @@ from assay.ir.size import (
     ceil_divide,
     coefficient,
     estimate,
-    never_negative,
     product,
+    stays_within,
     substitute,
 )
 from assay.kernels.expr import (
@@ -57,9 +57,7 @@ class Factor:
     @cached_property
     def limits(self) -> list[tuple[Dim, Dim]]:
         """The windows that may reach into the padding."""
-        return [
-            (i, size) for i, size in self.windows if not (never_negative(i) and never_negative(size - 1 - i))
-        ]
+        return [window for window in self.windows if not stays_within(*window)]
 
     @property
     def overlaps(self) -> bool:

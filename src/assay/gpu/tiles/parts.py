@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 
 from assay.gpu.launch import LaunchBuilder, choice_bound, divide
 from assay.gpu.rows import stage_phases
-from assay.gpu.stages import with_node
 from assay.ir.size import Dim, Symbol, estimate, substitute, symbols
-from assay.kernels.expr import Reduction, dense_element, new_axis
+from assay.kernels.expr import Reduction, dense_element, new_axis, with_node
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
 from assay.loops.phase import Machine, Phase

@@ -9,9 +9,9 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 
-from assay.ir.size import Dim, Symbol, dense_strides, dot, product
+from assay.ir.size import Symbol, product
 from assay.kernels.convolution import Geometry, geometry
-from assay.kernels.expr import Element, Hints, extent, new_axis, points
+from assay.kernels.expr import Element, Hints, dense_offset, extent, new_axis, points
 from assay.kernels.kernel import Kernel
 from assay.kernels.steps import Program, Step, buffers_used, map_blocks
 from assay.passes.fusion.users import count_users
@@ -111,12 +111,8 @@ def _over_pixels(step: Step, image: Sequence[Symbol]) -> Geometry | None:
     if tuple(others) != parts.outputs or flat.extent != product(shape):
         return None
     axes = tuple(map(new_axis, shape))
-    return geometry(parts.stage.with_axes({flat: _dense_offset(axes)}, {flat: axes}))
-
-
-def _dense_offset(axes: Sequence[Symbol]) -> Dim:
-    return dot((axis.dim for axis in axes), dense_strides(tuple(map(extent, axes))))
+    return geometry(parts.stage.with_axes({flat: dense_offset(axes)}, {flat: axes}))
 
 
 def _is_dense(element: Element, axes: Sequence[Symbol]) -> bool:
-    return element.offset == _dense_offset(axes)
+    return element.offset == dense_offset(axes)

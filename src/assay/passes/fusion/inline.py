@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from assay.ir.graph import Node, Value
-from assay.ir.size import Dim, Shape, Symbol, coefficient, never_negative
+from assay.ir.size import Dim, Shape, Symbol, coefficient, stays_within
 from assay.kernels.expr import (
     Apply,
     Attended,
@@ -41,7 +41,7 @@ from assay.ops import (
     SizeValue,
     View,
 )
-from assay.passes.fold_constants import constant_of
+from assay.ops.creation import constant_of
 from assay.passes.indices import fresh_index, reduced_index
 
 # These gain nothing from knowing a float operand. Reading it from memory lets kernels that differ only in
@@ -67,7 +67,7 @@ def positions(indices: Sequence[Expr], shape: Shape, *, clip: bool) -> tuple[Sha
             known = None  # two points may write to one place
         if clip and dim == 1:
             at.append(0)
-        elif known is not None and never_negative(known) and never_negative(dim - 1 - known):
+        elif known is not None and stays_within(known, dim):
             at.append(known)
         else:
             picks[axis := new_axis(dim)] = index
