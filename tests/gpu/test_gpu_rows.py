@@ -179,7 +179,7 @@ def test_offsets_past_32_bits(step):
     source, target = Buffer(I8, 3 * step), Buffer(I8, 1800)
     stage = Stage((i, j), Element(target, 600 * i.dim + j.dim), Element(source, step * i.dim + j.dim))
     device, rows = Simulator(GPU_TARGETS["sm_80"]), whole(3, 600, dtype="int8")
-    (phase,) = stage_phases(stage, Machine(device.target, 1, {}))
+    (phase,) = stage_phases([stage], Machine(device.target, 1, {}))
     words = {
         source: device.allocate(2 * distance + 600),
         target: device.allocate(1800),

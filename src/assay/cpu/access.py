@@ -22,6 +22,9 @@ class Position(NamedTuple):
     lanes: int = 1
     valid: Value | None = None
 
+    def mask(self) -> Value | None:
+        return None if self.valid is None else self.base.builder.first_lanes(self.valid, self.lanes)
+
 
 Point: TypeAlias = dict[Symbol, Position]
 
@@ -67,9 +70,6 @@ class Memory:
             steps = {a: step for a in leaf.axes if (step := coefficient(leaf.offset, a)) is not None}
             self.forms[leaf] = steps, substitute(leaf.offset, dict.fromkeys(steps, 0))
         return self.forms[leaf]
-
-    def mask(self, position: Position) -> Value | None:
-        return None if position.valid is None else self.b.first_lanes(position.valid, position.lanes)
 
     def positions(self, position: Position, dtype: DType = I64) -> Value:
         lanes = self.b.vector(range(position.delta, position.delta + position.lanes), dtype)
@@ -118,7 +118,7 @@ class Memory:
         position, step = self._lanes_of(element, point)
         if position is None:
             return b.load(self.address(element, point), 0, dtype, fixed=fixed)
-        lanes, mask = position.lanes, self.mask(position)
+        lanes, mask = position.lanes, position.mask()
         along = self.packed_along.get(element)
         if along is not None and (packed := self.packed.get(key(element, point, along))):
             strip, start = packed
@@ -151,7 +151,7 @@ class Memory:
         if position is None:
             pointer, offsets, mask = self.address(element, point), b.constant(0), None
         else:
-            (pointer, offsets), mask = self._pointers(element, point, position, step), self.mask(position)
+            (pointer, offsets), mask = self._pointers(element, point, position, step), position.mask()
         for axis, value in steps.items():
             offsets = value * self.scope.size(self.form(element)[0].get(axis, 0)) + offsets
         dtype, fixed = register_dtype(element.dtype), element.buffer is not self.written
@@ -177,7 +177,7 @@ class Memory:
             if position is None:
                 b.store(self.address(element, point), 0, value)
                 continue
-            lanes, mask, value = position.lanes, self.mask(position), b.splat(value, position.lanes)
+            lanes, mask, value = position.lanes, position.mask(), b.splat(value, position.lanes)
             between = self._axis_between(element, step)
             if step == 1:
                 self._prefetch(element, point, position)

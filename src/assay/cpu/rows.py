@@ -5,7 +5,7 @@ A stage that reduces across rows leaves one partial result for each task, and a 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -88,6 +88,12 @@ def schedule_rows(kernel: Kernel, machine: Machine, config: RowsConfig) -> list[
         total = Kernel((stage,), len(stage.axes) - len(stage.reduced))
         phases += schedule_rows(total, machine, replace(config, unroll=1) if is_minor else config)
     return phases
+
+
+def stage_phases(stages: Iterable[Stage], machine: Machine) -> list[Phase]:
+    """The default code for the maps and reductions that another schedule needs."""
+    kernels = (Kernel((stage,), len(stage.axes)) for stage in stages)
+    return [phase for k in kernels for phase in schedule_rows(k, machine, rows_configs(k, machine)[0])]
 
 
 def emit_subroutine(

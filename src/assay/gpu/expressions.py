@@ -13,7 +13,7 @@ import numpy as np
 from assay.gpu.launch import LaunchBuilder, largest
 from assay.gpu.running import Running
 from assay.ir.dtypes import BOOL, F32, I32, I64, U64
-from assay.ir.size import Symbol, coefficient, product, stays_within, symbols
+from assay.ir.size import Symbol, coefficient, product, stays_within
 from assay.kernels.expr import (
     Apply,
     Attended,
@@ -159,7 +159,7 @@ class Expressions:
     def has_entries(self, node: Pick) -> Value:
         """A gather runs before its indices are tested, so its table may be empty."""
         count = product(map(extent, node.over))
-        if count != 0 and symbols(count) <= self.launch.machine.fixed.keys():
+        if count != 0 and self.launch.machine.knows(count):
             return self.b.constant(True, BOOL)
         return self.launch.size(count) > 0
 

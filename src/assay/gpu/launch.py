@@ -11,11 +11,11 @@ from contextlib import contextmanager
 
 from assay.ir.dtypes import I32, I64, UNSIGNED, DType
 from assay.ir.size import Atom, Dim, Symbol, never_negative, quotients, terms
+from assay.kernels.expr import extent
 from assay.loops.code import Operand, Type, Value
 from assay.loops.gpu_builder import GLOBAL, GpuBuilder
 from assay.loops.phase import Argument, Machine, Phase
 from assay.loops.sizes import emit_size
-from assay.target import GpuTarget
 
 UNBOUNDED = 1 << 63
 _LARGEST_NARROW = 1 << 30  # which leaves an i32 room for the threads past the end of an array
@@ -65,8 +65,7 @@ class LaunchBuilder:
     """
 
     def __init__(self, machine: Machine, threads: int, choices: Mapping[Symbol, Dim] | None = None) -> None:
-        assert isinstance(machine.target, GpuTarget)
-        self.machine, self.target, self.threads = machine, machine.target, threads
+        self.machine, self.target, self.threads = machine, machine.gpu, threads
         self.b = GpuBuilder(self.target, "kernel", threads=threads)
         self.operands: dict[Argument, Value] = {}
         self.choices = dict(choices or {})
@@ -106,6 +105,14 @@ class LaunchBuilder:
             indices.append(self.b.constant(0, flat.dtype) if dim == 1 else flat - outer * size)
             flat = outer
         return [flat, *reversed(indices)][: len(extents)]
+
+    def point_at(self, number: Value, axes: Sequence[Symbol]) -> dict[Symbol, Value]:
+        """The point of some loops that has this number, in C order."""
+        return dict(zip(axes, self.unflatten(number, [*map(extent, axes)]), strict=True))
+
+    def thread_number(self, dtype: DType) -> Value:
+        """Among those of the whole launch."""
+        return self.b.block().to(dtype) * self.threads + self.b.thread().to(dtype)
 
     @contextmanager
     def loop(

@@ -28,19 +28,19 @@ class PlainConfig:
 
 
 def schedule_plain(kernel: Kernel, machine: Machine, config: PlainConfig) -> list[Phase]:
-    return [plain_phase(stage, machine) for stage in with_workspace(kernel, kernel.local)]
+    return [_phase(stage, machine) for stage in with_workspace(kernel)]
 
 
-def plain_phase(stage: Stage, machine: Machine) -> Phase:
+def _phase(stage: Stage, machine: Machine) -> Phase:
     stage = with_reduction(stage)
     launch = LaunchBuilder(machine, _THREADS)
     b, expressions = launch.b, Expressions(launch, {stage.target.buffer})
     axes = [axis for axis in stage.axes if axis != stage.scanned]
     shape = [extent(axis) for axis in axes]
     count = launch.index(product(shape))
-    flat = b.block().to(count.dtype) * _THREADS + b.thread().to(count.dtype)
+    flat = launch.thread_number(count.dtype)
     with b.when(flat < count):
-        point = dict(zip(axes, launch.unflatten(flat, shape), strict=True))
+        point = launch.point_at(flat, axes)
         if stage.scanned:
             assert stage.combine is not None
             dtype = stage.value.dtype

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from assay.ir.size import Dim, Symbol, coefficient, never_negative, substitute
 from assay.kernels.expr import Buffer, Element, Expr, Index, extent
@@ -10,11 +10,11 @@ from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage
 
 
-def with_workspace(kernel: Kernel, local: Collection[Buffer]) -> list[Stage]:
-    """The stages, with room for all rows in place of some `local` buffers."""
+def with_workspace(kernel: Kernel) -> list[Stage]:
+    """The stages, with room for all rows in place of the local buffers."""
     room = {}
     for stage in kernel.stages:
-        if (buffer := stage.target.buffer) in local:
+        if (buffer := stage.target.buffer) in kernel.local:
             step = coefficient(stage.target.offset, stage.axes[0]) if kernel.depth else None
             # The buffer's own count is that of the real sizes, and the check runs smaller ones.
             room[buffer] = Buffer(buffer.dtype, extent(stage.axes[0]) * step if step else buffer.count)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
-from assay.ir.size import Dim, Symbol
-from assay.kernels.expr import Buffer, Hints
+from assay.ir.size import Dim, Shape, Symbol, coefficient, symbols
+from assay.kernels.expr import Buffer, Element, Hints, extent
 from assay.kernels.kernel import Kernel
 from assay.kernels.prepared import Prepared
 from assay.loops.code import Function
-from assay.target import Target
+from assay.target import GpuTarget, Target
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,23 @@ class Machine:
     hints: Hints
     vector_bytes: int | None = None  # less than the target has, if a config asks for that
     fixed: Mapping[Symbol, int] = field(default_factory=dict)  # sizes that differ only in the check
+
+    @property
+    def gpu(self) -> GpuTarget:
+        """The target, for a GPU's schedules."""
+        assert isinstance(self.target, GpuTarget)
+        return self.target
+
+    def knows(self, *dims: Dim) -> bool:
+        """Whether these sizes have their real values when the program is built."""
+        return all(symbols(dim) <= self.fixed.keys() for dim in dims)
+
+    def constant_layout(self, element: Element, axes: Sequence[Symbol]) -> tuple[Shape, Shape] | None:
+        """The shape and strides, if the element is of a constant that can be `Prepared`."""
+        shape = tuple(map(extent, axes))
+        strides = tuple(step for axis in axes if (step := coefficient(element.offset, axis)) is not None)
+        is_known = len(strides) == len(axes) and self.knows(*shape, *strides)
+        return (shape, strides) if element.buffer.frozen and element.start == 0 and is_known else None
 
 
 class Config(Protocol):

@@ -103,9 +103,8 @@ def _with_allocations(steps: Sequence[Step], pending: set[Buffer]) -> tuple[Step
     for step in steps:
         first_used = [buffer for buffer in dict.fromkeys(buffers_used(step)) if buffer in pending]
         pending.difference_update(first_used)
-        if isinstance(
-            step, RunOnHost
-        ):  # it allocates its own results, since it may be what finds their sizes
+        if isinstance(step, RunOnHost):
+            # It allocates its own results, since it may be what finds their sizes.
             first_used = [b for b in first_used if all(b is not place.buffer for place in step.outputs)]
         elif isinstance(step, Branch):
             other = set(pending)

@@ -8,7 +8,6 @@ from dataclasses import replace
 from assay.cpu.attention.blocks import AttentionConfig, Blocks
 from assay.cpu.attention.products import most_rows
 from assay.cpu.tile import lanes_of, step_cycles
-from assay.ir.size import symbols
 from assay.kernels.attention import take_apart
 from assay.kernels.expr import extent, points
 from assay.kernels.kernel import Kernel
@@ -26,7 +25,7 @@ def attention_configs(kernel: Kernel, machine: Machine) -> list[AttentionConfig]
     # Narrower scores fill fewer vectors, but they too must be whole ones.
     least = max(parts.node.dtype.size // parts.product.node.dtype.size, 1) if parts.product else 1
     queries = max(points([parts.query], machine.hints), 1)
-    varies = any(symbol not in machine.fixed for symbol in symbols(extent(parts.query)))
+    varies = not machine.knows(extent(parts.query))
 
     def cycles(vectors: int) -> float:
         """For each query. Code for any length must also suit a long one, where padding does not count."""

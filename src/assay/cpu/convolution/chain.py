@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from assay.cpu.convolution.algorithm import ConvConfig
 from assay.cpu.convolution.depthwise import DepthwiseConfig
 from assay.cpu.convolution.direct import DirectConfig
-from assay.cpu.rows import rows_configs, schedule_rows
+from assay.cpu.rows import stage_phases
 from assay.cpu.task import PhaseBuilder
 from assay.ir.dtypes import I64, U8
 from assay.ir.size import Dim, Symbol, ceil_divide, estimate, substitute
@@ -61,8 +61,7 @@ def schedule_chain(kernel: Kernel, machine: Machine, config: ChainConfig) -> lis
     if config.configs:
         pairs = zip(links, config.configs, strict=True)
         return [phase for link, own in pairs for phase in own.phases(link.parts, machine)]
-    kernels = (Kernel((link.parts.stage,), len(link.parts.stage.axes)) for link in links)
-    return [phase for k in kernels for phase in schedule_rows(k, machine, rows_configs(k, machine)[0])]
+    return stage_phases((link.parts.stage for link in links), machine)
 
 
 class _Bands:

@@ -4,24 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from assay.cpu.rows import rows_configs, schedule_rows
+from assay.cpu.rows import stage_phases
 from assay.cpu.task import Scope
-from assay.ir.size import Dim, Shape, Symbol, substitute, symbols
-from assay.kernels.expr import Element, dense_element, extent, points, step_of
-from assay.kernels.kernel import Kernel
+from assay.ir.size import Dim, Symbol, substitute
+from assay.kernels.expr import Element, dense_element, points, step_of
 from assay.kernels.prepared import Prepared
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
 from assay.loops.phase import Argument, Machine, Phase
 
 _CYCLES_TO_COPY = 0.7  # for each element, with the transposing and the way to memory and back
-
-
-def constant_layout(element: Element, axes: Sequence[Symbol], machine: Machine) -> tuple[Shape, Shape] | None:
-    """The shape and strides, if the element is of a constant that can be `Prepared`."""
-    shape, strides = tuple(map(extent, axes)), tuple(step_of(element, axis) for axis in axes)
-    is_known = all(symbols(dim) <= machine.fixed.keys() for dim in (*shape, *strides))
-    return (shape, strides) if element.buffer.frozen and element.start == 0 and is_known else None
 
 
 class DenseAlong:
@@ -33,7 +25,7 @@ class DenseAlong:
         self.axes = (*(other for other in order if other in source.axes and other != axis), axis)
         is_dense = step_of(source, axis) == 1 or axis.extent == 1
         self.element = source if is_dense else dense_element(source.dtype, self.axes)
-        layout = None if is_dense else constant_layout(source, self.axes, machine)
+        layout = None if is_dense else machine.constant_layout(source, self.axes)
         self.argument: Argument = Prepared(source.buffer, *layout) if layout else self.element.buffer
         self.is_copied = not is_dense and not layout
 
@@ -47,7 +39,8 @@ class DenseAlong:
         return scope.b.offset(scope.operand(self.argument), scope.size(offset), self.element.dtype)
 
     def phases(self) -> list[Phase]:
-        if not self.is_copied:
-            return []
-        kernel = Kernel((Stage(self.axes, self.element, self.source),), len(self.axes))
-        return schedule_rows(kernel, self.machine, rows_configs(kernel, self.machine)[0])
+        return (
+            stage_phases([Stage(self.axes, self.element, self.source)], self.machine)
+            if self.is_copied
+            else []
+        )

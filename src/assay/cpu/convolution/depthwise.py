@@ -8,6 +8,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from assay.cpu.convolution.algorithm import ConvConfig
+from assay.cpu.convolution.cycles import (
+    BYTES_IN_A_CYCLE,
+    overlapped,
+)
 from assay.cpu.convolution.depthwise_loops import DepthwiseLoops, Layout
 from assay.cpu.convolution.depthwise_planes import PlaneLoops, has_dense_rows
 from assay.cpu.convolution.depthwise_rows import image_bytes
@@ -19,7 +23,6 @@ from assay.kernels.expr import Hints, extent, points
 from assay.loops.phase import Machine, Phase
 
 _MOST_PIXELS = 8
-_BYTES_IN_A_CYCLE = 10  # from beyond the level 2 cache
 _MOST_VECTORS = 14
 _CANDIDATES = 3
 
@@ -114,5 +117,4 @@ def _plane_cycles(geometry: Geometry, machine: Machine, vectors: int) -> float:
 
 
 def _with_memory(arithmetic: float, geometry: Geometry, hints: Hints) -> float:
-    traffic = image_bytes(geometry, hints) / _BYTES_IN_A_CYCLE
-    return max(arithmetic, traffic) + min(arithmetic, traffic) / 4
+    return overlapped(arithmetic, image_bytes(geometry, hints) / BYTES_IN_A_CYCLE)

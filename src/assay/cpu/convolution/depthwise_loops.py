@@ -171,7 +171,7 @@ class DepthwiseLoops(RowLoops):
         """For each pixel of the block, a vector at each position along the channels."""
         b, size, layout, dtype = self.b, self.scope.size, self.layout, self.dtype
         last, x, w, channel = layout.last, layout.x.element, layout.w.element, layout.geometry.channel
-        masks = [None if p.valid is None else b.first_lanes(p.valid, p.lanes) for p in positions]
+        masks = [position.mask() for position in positions]
         sums = [[b.variable(b.constant(0, dtype, p.lanes)) for p in positions] for _ in range(self.pixels)]
 
         def load(start: Value, element: Element) -> Iterator[Value]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from assay.cpu.convolution.algorithm import ConvConfig
-from assay.cpu.convolution.problem import Problem, tile_step_cycles, width_penalty
+from assay.cpu.convolution.cycles import tile_step_cycles
+from assay.cpu.convolution.problem import Problem, width_penalty
 from assay.cpu.convolution.table import sign_of
 from assay.cpu.convolution.windows import Windows
 from assay.cpu.task import CACHE_LINE

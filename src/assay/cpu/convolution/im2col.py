@@ -43,7 +43,7 @@ class _Copies(Windows):
         with b.loop(0, scope.values[SEGMENTS]) as segment:
             starts = self.table.starts(scope, segment, row, self.rows)
             for (at,) in sweep(b, b.constant(0), length, lanes, 1, masked):
-                k, mask = at.base + at.delta, None if at.valid is None else b.first_lanes(at.valid, lanes)
+                k, mask = at.base + at.delta, at.mask()
                 for start, copy in zip(starts, self.copies, strict=True):
                     # What is stored past a run's end, the next run overwrites.
                     b.store(

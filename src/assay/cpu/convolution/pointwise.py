@@ -8,10 +8,10 @@ from typing import Self
 
 from assay.cpu.contraction import roles_of, schedule_contraction, tile_configs
 from assay.cpu.convolution.algorithm import ConvConfig
+from assay.cpu.convolution.cycles import tile_step_cycles
 from assay.cpu.convolution.problem import Problem
 from assay.cpu.finish import with_product
 from assay.cpu.product import TileConfig
-from assay.cpu.tile import step_cycles
 from assay.ir.size import coefficient, substitute
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import Apply, Element, Reduction, points
@@ -49,7 +49,7 @@ class PointwiseConfig(ConvConfig):
         per_vector = 2 if coefficient(geometry.stage.target.offset, roles.n) == 1 else 8
 
         def cycles(tile: TileConfig) -> float:
-            step = step_cycles(tile.rows, tile.vectors) + tile.vectors / 8
+            step = tile_step_cycles(tile.rows, tile.vectors)
             panels = math.ceil(n / (tile.vectors * problem.lanes))
             each = step * k + per_vector * tile.rows * tile.vectors + _CALL_CYCLES * math.ceil(k / tile.depth)
             packing = 0 if roles.b.buffer.frozen else 2 * k * tile.vectors

@@ -5,8 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
+from assay.cpu.convolution.cycles import (
+    BYTES_IN_A_CYCLE,
+    overlapped,
+    tile_step_cycles,
+)
+from assay.cpu.cutting import even_share
 from assay.cpu.finish import suits_registers, with_product
-from assay.cpu.tile import DEEPEST_BLOCK, lanes_of, step_cycles, tile_shapes
+from assay.cpu.tile import DEEPEST_BLOCK, lanes_of, tile_shapes
 from assay.ir.size import (
     Dim,
     Shape,
@@ -23,7 +29,6 @@ from assay.kernels.expr import extent, new_axis, points, step_of
 from assay.loops.phase import Machine
 
 _FEW_CHANNELS = 8  # below this, a run of them is over too soon to pay for finding it
-BYTES_IN_A_CYCLE = 10  # from beyond the level 2 cache
 _OTHER_WIDTH = 1.1  # so many times quicker must a tile be, to be worth another copy of the weights
 
 
@@ -102,17 +107,12 @@ class Problem:
         return groups, m, n, self.typical(self.depth)
 
     def with_memory(self, cycles: float) -> float:
-        """The cycles of some arithmetic together with the memory traffic, of which most is hidden."""
+        """The cycles of some arithmetic together with the memory traffic."""
         geometry, hints = self.geometry, self.machine.hints
         elements = geometry.x, geometry.w, geometry.stage.target
         traffic = sum(points(x.axes, hints) * x.dtype.size for x in elements) / BYTES_IN_A_CYCLE
         packing = 0 if geometry.w.buffer.frozen else points(geometry.w.axes, hints) / 2
-        return max(cycles, traffic) + min(cycles, traffic) / 4 + packing
-
-
-def tile_step_cycles(rows: int, vectors: int) -> float:
-    """The panels come from the level 2 cache, so a tile with more rows asks less of it."""
-    return step_cycles(rows, vectors) + vectors / 8
+        return overlapped(cycles, traffic) + packing
 
 
 def width_penalty(geometry: Geometry, machine: Machine, vectors: int) -> float:
@@ -124,11 +124,6 @@ def width_penalty(geometry: Geometry, machine: Machine, vectors: int) -> float:
         tile_shapes(machine.target), key=lambda s: math.ceil(count / s[1]) * tile_step_cycles(*s) / s[0]
     )
     return 1 if vectors == usual else _OTHER_WIDTH
-
-
-def even_share(total: int, most: int) -> int:
-    """The size of the equal blocks, each at most `most`, that cover `total` in as few as can be."""
-    return math.ceil(total / math.ceil(total / most)) if total else 1
 
 
 def shared_evenly(total: Dim, most: int, machine: Machine, other_cuts: int) -> Dim:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from assay.cpu.convolution.problem import Problem
 from assay.cpu.task import PhaseBuilder, Scope
-from assay.ir.dtypes import I64, U64
+from assay.ir.dtypes import BOOL, I64, U64
 from assay.ir.size import Dim, Symbol, dot, never_negative, substitute
 from assay.kernels.convolution import Direction
 from assay.kernels.expr import Buffer, extent
@@ -120,7 +120,7 @@ class Table:
             for direction in self.padded
             if direction is not across
         )
-        exists = functools.reduce(operator.and_, tests, b.constant(0).eq(0))
+        exists = functools.reduce(operator.and_, tests, b.constant(True, BOOL))
         stride = b.select(exists, step * x.dtype.size, 0)
         addresses = b.variable(b.select(exists, self._ramp(start.to(I64), step * x.dtype.size), zeros))
         with b.loop(0, count, self.lanes) as at:

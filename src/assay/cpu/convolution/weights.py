@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from assay.cpu.convolution.algorithm import ConvConfig
-from assay.cpu.convolution.problem import even_share
 from assay.cpu.convolution.table import COUNT, FIRST, pixel_runs
 from assay.cpu.convolution.weights_rows import SPARE_ROWS, clear, copy_rows
-from assay.cpu.convolution.weights_sum import Ahead, Block, Box, Terms, address, refusal, round_up, steps_in
+from assay.cpu.convolution.weights_sum import Ahead, Block, Box, Terms, address, refusal, steps_in
+from assay.cpu.cutting import even_share, round_up
 from assay.cpu.task import CACHE_LINE, Scope
 from assay.cpu.tile import Sums, step_cycles, tile_shapes
 from assay.ir.size import Symbol

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from assay.cpu.convolution.algorithm import ConvConfig
-from assay.cpu.convolution.problem import even_share
 from assay.cpu.convolution.table import FIRST, pixel_runs
 from assay.cpu.convolution.weights_rows import SPARE_ROWS, clear, copy_rows
 from assay.cpu.convolution.weights_sum import Ahead, Block, Terms, address, refusal, steps_in
+from assay.cpu.cutting import even_share
 from assay.cpu.task import CACHE_LINE
 from assay.ir.dtypes import U64
 from assay.ir.size import Dim, Symbol

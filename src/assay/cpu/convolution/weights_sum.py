@@ -10,17 +10,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from assay.cpu.convolution.problem import even_share
+from assay.cpu.convolution.cycles import (
+    LEAST_SHARED_CYCLES,
+    in_tasks,
+)
 from assay.cpu.convolution.table import COUNT, FIRST
+from assay.cpu.cutting import even_share
 from assay.cpu.finish import with_product
-from assay.cpu.rows import emit_subroutine, rows_configs, schedule_rows
+from assay.cpu.rows import emit_subroutine, stage_phases
 from assay.cpu.task import CACHE_LINE, PhaseBuilder, Scope
 from assay.cpu.tile import lanes_of
 from assay.ir.dtypes import BOOL, U64
 from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product, substitute
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import Buffer, Element, Reduction, dense_element, extent, new_axis, points, step_of
-from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
 from assay.loops.phase import Machine, Phase
@@ -31,8 +34,6 @@ _PART, _PARTS = Symbol("_part"), Symbol("_parts")
 _ENOUGH_TASKS, _SHORTEST_PART = 32, 384
 _PART_OF_ANY_SUM = 4096  # so long that the partial results need less memory than the operands
 _MOST_PREFETCHES = 4  # in one turn of a loop
-_TASK_CYCLES = 1500  # to claim a task and get going
-_LEAST_SHARED_CYCLES = 30_000  # less is not worth waking a thread for
 
 
 def refusal(geometry: Geometry, machine: Machine) -> str | None:
@@ -91,9 +92,9 @@ class Terms:
         return math.prod(math.ceil(self.length(axis) / box.get(axis, 1)) for axis in self.geometry.stage.axes)
 
     def shared(self, tasks: int, each: float) -> float:
-        """The cycles until the threads are done with some tasks. They seldom finish together."""
-        threads = self.machine.threads if tasks * each > _LEAST_SHARED_CYCLES else 1
-        return (math.ceil(tasks / threads) + (threads > 1) / 4) * (each + _TASK_CYCLES)
+        """The cycles of some tasks, on as many threads as they are worth."""
+        threads = self.machine.threads if tasks * each > LEAST_SHARED_CYCLES else 1
+        return in_tasks(tasks, each, threads)
 
     def image(self, scope: Scope, indices: Mapping[Symbol, Value]) -> tuple[Value, Value, Value]:
         """For the first term of a run: its address in x, which need not exist; whether the run's row does;
@@ -194,8 +195,7 @@ class Block:
         phases = [self.builder.finish(product(self.grid))]
         if self.parts == 1:
             return phases
-        rest = Kernel((with_product(stage, Reduction("sum", (part,), partial)),), len(stage.axes))
-        phases += schedule_rows(rest, machine, rows_configs(rest, machine)[0])
+        phases += stage_phases([with_product(stage, Reduction("sum", (part,), partial))], machine)
         return [replace(phase, choices={_PARTS: self.parts}) for phase in phases]
 
 
@@ -228,7 +228,3 @@ def steps_in(box: Box, innermost: int = 1) -> Box:
     """The steps of a box's axes, if its points are numbered in C order."""
     sizes = list(box.values())
     return {axis: innermost * math.prod(sizes[level + 1 :]) for level, axis in enumerate(box)}
-
-
-def round_up(count: int, multiple: int) -> int:
-    return multiple * math.ceil(count / multiple)

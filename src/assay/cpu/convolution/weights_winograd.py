@@ -15,10 +15,10 @@ from typing import Self
 import numpy as np
 
 from assay.cpu.convolution.algorithm import ConvConfig
+from assay.cpu.convolution.cycles import tile_step_cycles
 from assay.cpu.convolution.dense_copies import DenseAlong
-from assay.cpu.convolution.problem import even_share, tile_step_cycles
 from assay.cpu.convolution.table import COUNT, FIRST
-from assay.cpu.convolution.weights_sum import Block, Terms, round_up, steps_in
+from assay.cpu.convolution.weights_sum import Block, Terms, steps_in
 from assay.cpu.convolution.winograd_transforms import (
     LARGEST_RESULT,
     LEAST_SHARE,
@@ -29,6 +29,7 @@ from assay.cpu.convolution.winograd_transforms import (
     transform_line,
     transforms,
 )
+from assay.cpu.cutting import even_share, round_up
 from assay.cpu.task import CACHE_LINE, Scope
 from assay.cpu.tile import Sums, tile_shapes
 from assay.ir.dtypes import U64

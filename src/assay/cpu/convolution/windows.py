@@ -5,9 +5,14 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from assay.cpu.convolution.cycles import (
+    BYTES_IN_A_CYCLE,
+    LEAST_SHARED_CYCLES,
+    in_tasks,
+)
 from assay.cpu.convolution.filters import Filters
 from assay.cpu.convolution.finish import SHARED_SETS, Finish
-from assay.cpu.convolution.problem import BYTES_IN_A_CYCLE, Problem, shared_evenly
+from assay.cpu.convolution.problem import Problem, shared_evenly
 from assay.cpu.convolution.table import COUNT, FIRST, OFFSET, SEGMENT, SEGMENTS, Table, pixel_runs
 from assay.cpu.finish import with_product
 from assay.cpu.rows import emit_subroutine
@@ -21,8 +26,6 @@ from assay.loops.phase import Phase
 
 _COLUMN, _COLUMNS, _PLACE, _LENGTH = map(Symbol, ("_column", "_columns", "_place", "_length"))
 _UNROLL, _LONGEST_WRITTEN_OUT = 8, 12
-_TASK_CYCLES = 1500  # to claim a task and get going
-_LEAST_SHARED_CYCLES = 30_000  # less is not worth waking a thread for
 _MOST_CUTS = 16  # for each thread
 
 
@@ -41,19 +44,18 @@ class Windows:
         tiles, panels = math.ceil(m / self.rows), math.ceil(n / self.width)
         most_panels = max(cache // 2 // (problem.together * problem.piece * self.width * size), 1)
         tile_cycles = step_cycles(self.rows, self.vectors) * (depth + 8)
-        is_shared = groups * tiles * panels * tile_cycles > _LEAST_SHARED_CYCLES
+        is_shared = groups * tiles * panels * tile_cycles > LEAST_SHARED_CYCLES
         self.threads = threads = machine.threads if is_shared else 1
 
         def cycles(block: tuple[int, int]) -> float:
             tasks = groups * math.ceil(tiles / block[0]) * math.ceil(panels / block[1])
             # Pixels that come again cost more than weights, which are fetched a whole block ahead.
-            fetched = (
-                2 * block[0] * self.rows / problem.typical(problem.segments) + block[1] * self.width
-            ) * depth
-            each = block[0] * block[1] * tile_cycles + fetched * size / 32 + _TASK_CYCLES
-            # Nothing fetches the first weights ahead, and threads seldom finish together.
+            pixels = 2 * block[0] * self.rows / problem.typical(problem.segments)
+            fetched = (pixels + block[1] * self.width) * depth
+            each = block[0] * block[1] * tile_cycles + fetched * size / 32
+            # Nothing fetches the first weights ahead.
             first = block[1] * self.width * problem.together * problem.piece * size / BYTES_IN_A_CYCLE
-            return first + (math.ceil(tasks / threads) + (threads > 1) / 4) * each
+            return first + in_tasks(tasks, each, threads)
 
         def shares(total: int, most: int) -> set[int]:
             least = math.ceil(total / max(most, 1))
@@ -206,9 +208,8 @@ class Windows:
         moves |= {problem.pixels[-1]: moves[problem.pixels[-1]] + m.dim, problem.n: _COLUMN.dim + n.dim}
         product = Element(self.sums, (_PLACE.dim + m.dim) * self.columns + n.dim)
         stage = with_product(problem.geometry.stage, product).with_axes(moves, {})
-        missing = [
-            axis for axis in (m, n) if axis not in stage.target.axes
-        ]  # it has one pixel, or one output
+        # The result may have only one pixel, or one output.
+        missing = [axis for axis in (m, n) if axis not in stage.target.axes]
         stage = replace(stage, axes=(m, n)).with_axes(dict.fromkeys(missing, 0), {})
         length = min(problem.typical(extent(problem.pixels[-1])), self.tiles * self.rows)
         machine = replace(

@@ -7,6 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from assay.cpu.convolution.algorithm import ConvConfig
+from assay.cpu.convolution.cycles import (
+    BYTES_IN_A_CYCLE,
+    overlapped,
+)
 from assay.cpu.convolution.problem import width_penalty
 from assay.cpu.convolution.winograd_loops import Blocking, Operands, WinogradLoops
 from assay.cpu.convolution.winograd_taps import PIECE, Taps, keeps_taps
@@ -26,7 +30,6 @@ _SPAN_BYTES = 256  # of each pixel's results, which are transformed back togethe
 _LEAST_GAIN = 10_000  # cycles; less is not worth the larger error
 _CYCLES_FOR_WEIGHTS = 1.5  # for each vector, which comes from the level 2 cache
 _CYCLES_TO_TRANSFORM = 1.75  # for each vector of weights that comes out
-_BYTES_IN_A_CYCLE = 10  # from beyond the level 2 cache
 _COLD_BYTES_IN_A_CYCLE = 5  # in a model, the other layers have driven the weights out of every cache
 
 
@@ -127,11 +130,11 @@ class _Costs:
             streamed = self.weight_bytes * blocks * (self.weight_bytes + tiles * tile_bytes > room)
             # Weights pass through the cache too, so only half of it keeps a block's tiles.
             spilled = max(1 - room / 2 / (tiles * tile_bytes), 0) * tile_bytes * self.tiles * (self.spans + 1)
-            traffic = (streamed + spilled) / _BYTES_IN_A_CYCLE
+            traffic = (streamed + spilled) / BYTES_IN_A_CYCLE
             for spans in {math.ceil(self.spans / cuts) for cuts in range(least_cuts, 2 * threads + 1)}:
                 cuts = math.ceil(self.spans / spans)
                 whole = (
-                    _overlapped(self.products, traffic) + self.transforms * blocks + inputs * cuts + outputs
+                    overlapped(self.products, traffic) + self.transforms * blocks + inputs * cuts + outputs
                 )
                 longest = whole * min(tiles / self.tiles, 1) * spans / self.spans
                 turns = math.ceil(self.groups * blocks * cuts / threads)
@@ -146,11 +149,7 @@ class _Costs:
         images = sum(points(x.axes, hints) * x.dtype.size for x in (geometry.x, geometry.stage.target))
         weights = self.groups * self.weight_bytes
         if geometry.w.buffer.frozen:
-            cycles = _overlapped(self.best(1)[0], weights / _COLD_BYTES_IN_A_CYCLE)
+            cycles = overlapped(self.best(1)[0], weights / _COLD_BYTES_IN_A_CYCLE)
         else:
             cycles = self.best(1)[0] + weights / _COLD_BYTES_IN_A_CYCLE + points(geometry.w.axes, hints)
-        return cycles + images / _BYTES_IN_A_CYCLE + self.operands.x.cycles + _LEAST_GAIN
-
-
-def _overlapped(arithmetic: float, traffic: float) -> float:
-    return max(arithmetic, traffic) + min(arithmetic, traffic) / 4
+        return cycles + images / BYTES_IN_A_CYCLE + self.operands.x.cycles + _LEAST_GAIN

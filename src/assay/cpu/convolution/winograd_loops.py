@@ -28,7 +28,7 @@ from assay.cpu.finish import with_product
 from assay.cpu.rows import emit_subroutine
 from assay.cpu.task import CACHE_LINE, PhaseBuilder
 from assay.cpu.tile import DEEPEST_BLOCK, Sums
-from assay.ir.dtypes import U64
+from assay.ir.dtypes import BOOL, U64
 from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product
 from assay.kernels.convolution import Geometry
 from assay.kernels.expr import Buffer, Element, extent, new_axis, step_of
@@ -313,7 +313,10 @@ class WinogradLoops:
             for _, k, depth in self.pieces():
                 totals, result = Sums(b, dtype, 1, taps.vectors), b.offset(results, column, dtype)
                 with b.loop(0, TAPS**2) as tap:
-                    source, exists = b.offset(x.start(self.scope, self.moves), k, dtype), b.constant(0).eq(0)
+                    source, exists = (
+                        b.offset(x.start(self.scope, self.moves), k, dtype),
+                        b.constant(True, BOOL),
+                    )
                     steps = self.scope.unflatten(tap, (TAPS, TAPS))
                     for way, axis, at, step in zip(
                         self.geometry.directions, self.operands.positions, pixel, steps, strict=True

@@ -11,7 +11,6 @@ import math
 
 import numpy as np
 
-from assay.cpu.convolution.dense_copies import constant_layout
 from assay.cpu.convolution.winograd_transforms import TAPS, evaluated, transforms
 from assay.cpu.tile import lanes_of
 from assay.ir.size import Shape
@@ -37,9 +36,7 @@ def keeps_taps(geometry: Geometry, machine: Machine, size: int) -> bool:
 def _layout(geometry: Geometry, machine: Machine) -> tuple[Shape, Shape] | None:
     """The taps of a channel lie together, so that a piece is one run of memory."""
     taps = (direction.tap for direction in geometry.directions)
-    return constant_layout(
-        geometry.w, (*geometry.groups, geometry.channel, *taps, *geometry.outputs), machine
-    )
+    return machine.constant_layout(geometry.w, (*geometry.groups, geometry.channel, *taps, *geometry.outputs))
 
 
 class Taps:

@@ -105,11 +105,11 @@ def transform_line(
 ) -> None:
     """`evaluated`, for each channel of some pixels. The targets have room for whole vectors."""
     width, masked = lanes_of(b.target, dtype), b.target.can_mask(dtype.size)
-    for ((base, delta, lanes, valid),) in sweep(b, b.constant(0), channels, width, 1, masked):
-        mask = None if valid is None else b.first_lanes(valid, lanes)
-        values = [b.load(source, base + delta, dtype, lanes, mask) for source in sources]
+    for (at,) in sweep(b, b.constant(0), channels, width, 1, masked):
+        mask, channel = at.mask(), at.base + at.delta
+        values = [b.load(source, channel, dtype, at.lanes, mask) for source in sources]
         for target, value in zip(targets, evaluated(matrix, values), strict=True):
-            b.store(target, base + delta, value)
+            b.store(target, channel, value)
 
 
 def _weighted(factors: Sequence[float], values: Sequence[Value]) -> Value:
@@ -120,13 +120,10 @@ def _weighted(factors: Sequence[float], values: Sequence[Value]) -> Value:
     (factor, total), *rest = terms
     total = total if factor == 1 else total * factor
     for factor, value in rest:
-        total = (
-            total + value
-            if factor == 1
-            else total - value
-            if factor == -1
-            else total.builder.fma(value, factor, total)
-        )
+        if abs(factor) == 1:
+            total = total + value if factor == 1 else total - value
+        else:
+            total = total.builder.fma(value, factor, total)
     return total
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from assay.cpu.convolution.dense_copies import constant_layout
 from assay.cpu.convolution.winograd_transforms import (
     TAPS,
     TransformedPanels,
@@ -33,7 +32,7 @@ class Weights:
         self.point_step = self.panels * self.panel_step
         self.group_step = (size + TAPS - 1) ** 2 * self.point_step
         self.taps = tuple(direction.tap for direction in geometry.directions)
-        layout = constant_layout(w, (*geometry.groups, *self.taps, geometry.channel, self.output), machine)
+        layout = machine.constant_layout(w, (*geometry.groups, *self.taps, geometry.channel, self.output))
         self.argument: Argument = (
             TransformedPanels(w.buffer, *layout, self.width, size=size)
             if layout

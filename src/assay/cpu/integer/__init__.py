@@ -8,8 +8,8 @@ from dataclasses import replace
 from assay.cpu.integer.blocks import Blocks, Roles
 from assay.cpu.integer.forms import Form, forms_for
 from assay.cpu.integer.tile import IntegerConfig, tiles_that_fit
-from assay.cpu.rows import rows_configs, schedule_rows
-from assay.ir.size import ceil_divide, coefficient, dense_strides, dot, estimate, product, symbols
+from assay.cpu.rows import stage_phases
+from assay.ir.size import ceil_divide, coefficient, dense_strides, dot, estimate, product
 from assay.kernels.expr import Apply, Buffer, Element, Expr, extent, points
 from assay.kernels.integer import IntegerProduct
 from assay.kernels.kernel import Kernel
@@ -46,22 +46,17 @@ def schedule_integer(kernel: Kernel, machine: Machine, config: IntegerConfig) ->
     assert roles is not None
     is_whole = extent(roles.k) % form.depth == 0
     if not is_whole or roles.a.dtype is not form.left or coefficient(roles.a.offset, roles.k) != 1:
-        stage_of_copy = _dense_rows(stage, roles, form)
-        copy = Kernel((stage_of_copy,), len(stage_of_copy.axes))
-        phases = schedule_rows(copy, machine, rows_configs(copy, machine)[0])
-        roles = replace(roles, a=stage_of_copy.target)
+        copy = _dense_rows(stage, roles, form)
+        phases, roles = stage_phases([copy], machine), replace(roles, a=copy.target)
     return [*phases, Blocks(stage, roles, machine, config).phase()]
 
 
 def _roles(stage: Stage, machine: Machine) -> Roles | None:
     assert isinstance(stage.contraction, IntegerProduct)
     (a, b), (k,) = stage.contraction.factors, stage.contraction.over
-    steps = [[coefficient(x.offset, axis) for axis in x.axes] for x in (a, b)]
     rows, columns = ([axis for axis in stage.axes if axis in x.axes - y.axes] for x, y in ((a, b), (b, a)))
-    if not columns or any(None in found for found in steps) or not b.buffer.frozen or b.start != 0:
-        return None
-    sizes = (*map(extent, (k, *b.axes)), *steps[1])
-    if extent(k) == 0 or any(symbol not in machine.fixed for size in sizes for symbol in symbols(size or 0)):
+    is_strided = all(coefficient(a.offset, axis) is not None for axis in a.axes)
+    if not columns or not is_strided or extent(k) == 0 or not machine.constant_layout(b, (k, *b.axes)):
         return None
     m, n = (
         max(axes[::-1], key=lambda axis: points([axis], machine.hints), default=None)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
+from assay.cpu.cutting import block_length, even_share
 from assay.cpu.finish import with_product
 from assay.cpu.integer.tile import IntegerConfig, integer_tile
 from assay.cpu.integer.weights import BytePanels
-from assay.cpu.product import even_share
 from assay.cpu.rows import emit_subroutine
 from assay.cpu.task import CACHE_LINE, TASK_COST, PhaseBuilder, Scope
 from assay.ir.dtypes import I32, I64
@@ -149,15 +149,11 @@ class Blocks:
 
     def epilogue(self, width: int) -> Scope:
         roles, height = self.roles, self.config.rows
-        m = new_axis(_tail_or_whole(roles.rows, height, _ROWS))
-        n = new_axis(_tail_or_whole(extent(roles.n), width, _COLUMNS))
+        m = new_axis(block_length(roles.rows, height, _ROWS))
+        n = new_axis(block_length(extent(roles.n), width, _COLUMNS))
         moves = {**self.in_batch, roles.n: _COLUMN.dim + n.dim}
         moves |= {roles.m: _ROW.dim + m.dim} if roles.m else {}
         stage = with_product(self.stage, Element(self.sums, (m.dim * width if roles.m else 0) + n.dim))
         stage = replace(stage.with_axes(moves, {}), axes=(m, n) if roles.m else (n,))
         machine = replace(self.machine, hints={**self.machine.hints, _ROWS: height, _COLUMNS: width})
         return emit_subroutine(self.builder, stage, (*self.indices.values(), *_CORNER), machine, 4)
-
-
-def _tail_or_whole(whole: Dim, block: int, tail: Symbol) -> Dim:
-    return min(whole, block) if isinstance(whole, int) and (whole % block == 0 or whole < block) else tail.dim

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from assay.cpu.cutting import round_up
 from assay.cpu.integer.forms import Form
 from assay.cpu.task import CACHE_LINE
 from assay.ir.graph import Array
@@ -39,8 +40,8 @@ class BytePanels(Prepared):
         places, extras = self._cut(rows, panels)
 
         step_bytes, count = form.depth * width, len(padded) * panels
-        table = _whole_lines(count * steps * step_bytes)
-        first = table + _whole_lines(8 * (count + 1))
+        table = round_up(count * steps * step_bytes, CACHE_LINE)
+        first = table + round_up(8 * (count + 1), CACHE_LINE)
         result = aligned_zeros((first + len(extras) * (CACHE_LINE + step_bytes),), padded)
         words = self._interleaved(rows).reshape(len(padded), steps * form.parts, panels, width).swapaxes(1, 2)
         result[: words.nbytes].view(words.dtype).reshape(words.shape)[...] = words
@@ -77,7 +78,3 @@ class BytePanels(Prepared):
         for number in range(group):
             words[..., number] = rows[..., number::group, :]
         return words.view(f"i{group}")[..., 0]
-
-
-def _whole_lines(size: int) -> int:
-    return CACHE_LINE * math.ceil(size / CACHE_LINE)

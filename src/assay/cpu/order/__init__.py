@@ -12,12 +12,11 @@ from assay.cpu.order.quicksort import Sorter
 from assay.cpu.order.selection import select_in_rows
 from assay.cpu.order.short_rows import axis_for_lanes, sort_short_rows
 from assay.cpu.order.whole_rows import sort_rows
-from assay.cpu.rows import rows_configs, schedule_rows
+from assay.cpu.rows import stage_phases
 from assay.cpu.task import CACHE_LINE
 from assay.ir.dtypes import I64
-from assay.ir.size import estimate, symbols
+from assay.ir.size import estimate
 from assay.kernels.kernel import Kernel
-from assay.kernels.stage import Stage
 from assay.loops.keys import key_dtype
 from assay.loops.phase import Machine, Phase
 
@@ -43,7 +42,7 @@ def order_configs(kernel: Kernel, machine: Machine) -> list[OrderConfig]:
     chunk = nonzero.CHUNK if job.kind == "nonzero" else chunk_bytes(machine.target) // job.target.dtype.size
     methods = ["whole rows"]
     # A lone row whose length may change can be long in any call.
-    if length > 2 * chunk or (job.rows == 1 and not symbols(job.length) <= machine.fixed.keys()):
+    if length > 2 * chunk or (job.rows == 1 and not machine.knows(job.length)):
         are_few = machine.threads > 1 and rows < _ROWS_FOR_A_THREAD * machine.threads
         methods.insert(0 if are_few else 1, "shared rows")
     if job.kind == "top_k":
@@ -60,7 +59,7 @@ def order_configs(kernel: Kernel, machine: Machine) -> list[OrderConfig]:
 def schedule_order(kernel: Kernel, machine: Machine, config: OrderConfig) -> list[Phase]:
     job = Job.of(kernel.stages[-1])
     before, job, after = job.through_copies(machine.hints, CACHE_LINE) if config.transposes else ([], job, [])
-    return [*_copy(before, machine), *_schedule(job, machine, config), *_copy(after, machine)]
+    return [*stage_phases(before, machine), *_schedule(job, machine, config), *stage_phases(after, machine)]
 
 
 def _schedule(job: Job, machine: Machine, config: OrderConfig) -> list[Phase]:
@@ -75,8 +74,3 @@ def _schedule(job: Job, machine: Machine, config: OrderConfig) -> list[Phase]:
     if config.method == "shared rows":
         return sort_long_rows(job, coder, machine.threads)
     return select_in_rows(job, coder) if config.method == "selection" else sort_rows(job, coder)
-
-
-def _copy(stages: list[Stage], machine: Machine) -> list[Phase]:
-    kernels = (Kernel((stage,), len(stage.axes)) for stage in stages)
-    return [phase for k in kernels for phase in schedule_rows(k, machine, rows_configs(k, machine)[0])]

@@ -104,11 +104,13 @@ class Coder:
         if packing and packing.dropped.constant != 0:
             with b.when(packing.dropped > 0):
                 row = source.pointer, source.step, packing.position_bits
-                b.call(_functions(self)[1], *row, items, spare, count)
+                b.call(_functions(self).settle_ties, *row, items, spare, count)
 
     def sort_positions(self, source: Line, bits: Value, items: Value, spare: Value, count: Value) -> None:
         """Sorts items of which only the low `bits` count. Those of equal elements are in order already."""
-        count.builder.call(_functions(self)[0], source.pointer, source.step, bits, items, spare, count)
+        count.builder.call(
+            _functions(self).sort_positions, source.pointer, source.step, bits, items, spare, count
+        )
 
     def decode(self, items: Value, count: Value, target: Line, length: Value) -> None:
         """`length` is that of the whole row."""
@@ -124,17 +126,20 @@ class Coder:
             each_vector(b, count, target.widest(self.sorter.lanes), body)
 
 
-@functools.cache
-def _functions(coder: Coder) -> tuple[Function, Function]:
-    """One sorts positions by their keys. The other finds the runs that tie for want of dropped bits.
+class _Functions(NamedTuple):
+    """They call each other, and the keys of a run span fewer bits each time."""
 
-    They call each other, and the keys of a run span fewer bits each time.
-    """
+    sort_positions: Function  # by their keys
+    settle_ties: Function  # finds the runs that tie for want of dropped bits
+
+
+@functools.cache
+def _functions(coder: Coder) -> _Functions:
     parameters = POINTER, INDEX, INDEX, POINTER, POINTER, INDEX
     sort, settle = (Builder(coder.sorter.target, name, parameters) for name in ("positions", "ties"))
     _sort_positions(sort, coder, settle.function)
     _settle_ties(settle, coder.sorter, sort.function)
-    return sort.function, settle.function
+    return _Functions(sort.function, settle.function)
 
 
 def _sort_positions(b: Builder, coder: Coder, settle_ties: Function) -> None:

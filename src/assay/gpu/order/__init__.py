@@ -11,7 +11,6 @@ from assay.gpu.order.nonzero import find_nonzero
 from assay.gpu.order.radix import sort_long_rows
 from assay.gpu.rows import stage_phases
 from assay.ir.size import Dim, estimate
-from assay.kernels.expr import Ranked
 from assay.kernels.kernel import Kernel
 from assay.kernels.ordering import OrderedRows
 from assay.loops.phase import Machine, Phase
@@ -57,10 +56,11 @@ def _methods(rows: OrderedRows, machine: Machine) -> list[tuple[str, ...]]:
 def schedule_order(kernel: Kernel, machine: Machine, config: OrderConfig) -> list[Phase]:
     rows = OrderedRows.of(kernel.stages[-1])
     before, rows, after = rows.through_copies(machine.hints, _SECTOR) if config.transposes else ([], rows, [])
-    first, last = (
-        [x for stage in copies for x in stage_phases(stage, machine)] for copies in (before, after)
-    )
-    return [*first, *order_phases(rows, machine, config.methods), *last]
+    return [
+        *stage_phases(before, machine),
+        *order_phases(rows, machine, config.methods),
+        *stage_phases(after, machine),
+    ]
 
 
 def order_phases(rows: OrderedRows, machine: Machine, methods: tuple[str, ...] = ()) -> list[Phase]:

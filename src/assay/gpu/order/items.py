@@ -11,8 +11,8 @@ from typing import TypeAlias
 from assay.gpu.expressions import Expressions
 from assay.gpu.launch import LaunchBuilder
 from assay.ir.dtypes import I64, U32, UNSIGNED, DType
-from assay.ir.size import Dim, Symbol
-from assay.kernels.expr import Buffer, Element, extent, new_axis
+from assay.ir.size import Dim
+from assay.kernels.expr import Buffer, Element, new_axis
 from assay.kernels.ordering import OrderedRows
 from assay.loops.code import Value
 from assay.loops.gpu_builder import GpuBuilder
@@ -49,7 +49,7 @@ class Ends:
         self.bias = 0 if is_small and self.dtype.kind in "ub" else 1 << self.dtype.bits - 1
 
     def element(self, launch: LaunchBuilder, row: Value, position: Value) -> Value:
-        point = {**self._point(launch, row), self.rows.along: position}
+        point = {**launch.point_at(row, self.rows.row_axes), self.rows.along: position}
         return Expressions(launch, {self.rows.target.buffer}).load(self.rows.source, point)
 
     def load(self, launch: LaunchBuilder, row: Value, position: Value) -> Item:
@@ -63,12 +63,8 @@ class Ends:
         rows, value = self.rows, item[-1].to(I64)
         if rows.kind == "sort":
             value = from_key((item[0] ^ self.bias).to(key_dtype(self.dtype)), self.dtype)
-        point = self._point(launch, row) | ({rows.rank: rank} if rows.rank else {})
+        point = launch.point_at(row, self.rows.row_axes) | ({rows.rank: rank} if rows.rank else {})
         Expressions(launch).store(rows.target, point, value)
-
-    def _point(self, launch: LaunchBuilder, row: Value) -> dict[Symbol, Value]:
-        axes = self.rows.row_axes
-        return dict(zip(axes, launch.unflatten(row, [*map(extent, axes)]), strict=True))
 
 
 class Spare:

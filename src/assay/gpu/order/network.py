@@ -13,7 +13,6 @@ from assay.kernels.ordering import OrderedRows
 from assay.loops.code import Value
 from assay.loops.gpu_builder import GpuBuilder
 from assay.loops.phase import Machine, Phase
-from assay.target import GpuTarget
 
 _LEVELS_IN_ROUND = 3  # of the network, which a thread does in registers between two barriers
 ITEMS = 1 << _LEVELS_IN_ROUND  # of each thread
@@ -89,10 +88,9 @@ def longest_row(rows: OrderedRows, machine: Machine) -> int:
 
 def sort_short_rows(rows: OrderedRows, machine: Machine, longest: int, is_used: Dim) -> Phase:
     """Each row is padded to a power of two, and a block takes as many as fit."""
-    assert isinstance(machine.target, GpuTarget)
     padded, is_known = power_of_two(longest), largest(rows.length, machine.fixed) <= longest
     all_rows = power_of_two(estimate(rows.rows, machine.hints) * padded)
-    size = max(padded, min(all_rows, _SIZE_FOR_SHORT_ROWS), ITEMS * machine.target.warp)
+    size = max(padded, min(all_rows, _SIZE_FOR_SHORT_ROWS), ITEMS * machine.gpu.warp)
     launch, ends = LaunchBuilder(machine, size // ITEMS), Ends(rows)
     b, network = launch.b, Network(launch, dtypes := item_dtypes(rows, launch))
     length, count = (launch.size(dim, dtype=I32) for dim in (rows.length, rows.count))

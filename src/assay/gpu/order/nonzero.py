@@ -14,7 +14,6 @@ from assay.kernels.ordering import OrderedRows
 from assay.loops.code import Value
 from assay.loops.combine import Combiner
 from assay.loops.phase import Machine, Phase
-from assay.target import GpuTarget
 
 _LOADS = 8  # that a thread has under way together
 _WARPS_FOR_MULTIPROCESSOR = 32
@@ -22,8 +21,7 @@ _LEAST_PART = 2048
 
 
 def find_nonzero(rows: OrderedRows, machine: Machine) -> list[Phase]:
-    assert isinstance(machine.target, GpuTarget)
-    parts = Parts(rows, machine, machine.target.multiprocessors * _WARPS_FOR_MULTIPROCESSOR, _LEAST_PART)
+    parts = Parts(rows, machine, machine.gpu.multiprocessors * _WARPS_FOR_MULTIPROCESSOR, _LEAST_PART)
     if parts.count == 1:
         return [_write(parts, None)]
     tally = Tally(parts, rows.rows)

@@ -20,7 +20,6 @@ from assay.kernels.ordering import OrderedRows
 from assay.loops.code import Value
 from assay.loops.combine import Combiner
 from assay.loops.phase import Argument, Machine, Phase
-from assay.target import GpuTarget
 
 _BITS = 8
 _DIGITS = 1 << _BITS  # a block has a thread for each
@@ -30,8 +29,7 @@ _BLOCKS_FOR_MULTIPROCESSOR = 4
 
 
 def sort_long_rows(rows: OrderedRows, machine: Machine, is_used: Dim) -> list[Phase]:
-    assert isinstance(machine.target, GpuTarget)
-    parts = Parts(rows, machine, machine.target.multiprocessors * _BLOCKS_FOR_MULTIPROCESSOR, _TILE)
+    parts = Parts(rows, machine, machine.gpu.multiprocessors * _BLOCKS_FOR_MULTIPROCESSOR, _TILE)
     tally, ends, passes = Tally(parts, rows.rows * _DIGITS, is_used), Ends(rows), _passes(rows)
     scan = tally.scan()
     if passes == 1:
@@ -88,9 +86,8 @@ class _Move:
         self.block = Team(launch, _DIGITS, 1, tally.dtype.size)
         self.tile = SharedItems(b, self.dtypes, _TILE)
         self.counters = b.shared_array(self.warps * _DIGITS * I32.size)  # of each warp's digits
-        self.shifts = b.shared_array(
-            _DIGITS * tally.dtype.size
-        )  # from a place in the tile to that in the row
+        # From a place in the tile to that in the row.
+        self.shifts = b.shared_array(_DIGITS * tally.dtype.size)
 
     def phase(self) -> Phase:
         b, launch, tally = self.b, self.launch, self.tally

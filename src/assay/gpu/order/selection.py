@@ -13,7 +13,6 @@ from assay.ir.dtypes import I32
 from assay.ir.size import Dim
 from assay.kernels.ordering import OrderedRows
 from assay.loops.phase import Machine, Phase
-from assay.target import GpuTarget
 
 _STEP = USUAL_SIZE // 2  # the most that a turn can add
 MOST_SELECTED = USUAL_SIZE - _STEP
@@ -22,8 +21,7 @@ _LEAST_PART = 8 * USUAL_SIZE  # every part costs two sorts, however short it is
 
 
 def select(rows: OrderedRows, machine: Machine, is_used: Dim) -> list[Phase]:
-    assert isinstance(machine.target, GpuTarget)
-    parts = Parts(rows, machine, machine.target.multiprocessors * _BLOCKS_FOR_MULTIPROCESSOR, _LEAST_PART)
+    parts = Parts(rows, machine, machine.gpu.multiprocessors * _BLOCKS_FOR_MULTIPROCESSOR, _LEAST_PART)
     ends = Ends(rows)
     if parts.count == 1:
         return [_keep_best(parts, ends, ends, is_used)]

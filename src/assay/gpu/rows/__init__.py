@@ -6,6 +6,7 @@ all the stages. A map is the case of a team of one, with rows of one element.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from assay.gpu.rows.cutting import cut
@@ -38,10 +39,10 @@ def schedule_rows(kernel: Kernel, machine: Machine, config: RowsConfig) -> list[
     return phases
 
 
-def stage_phases(stage: Stage, machine: Machine) -> list[Phase]:
-    """The default code for a map, a reduction or a scan that another schedule needs."""
-    kernel = Kernel((stage,), 0)
-    return schedule_rows(kernel, machine, rows_configs(kernel, machine)[0])
+def stage_phases(stages: Iterable[Stage], machine: Machine) -> list[Phase]:
+    """The default code for the maps, reductions and scans that another schedule needs."""
+    kernels = (Kernel((stage,), 0) for stage in stages)
+    return [phase for k in kernels for phase in schedule_rows(k, machine, rows_configs(k, machine)[0])]
 
 
 def _job_phases(job: Job, machine: Machine, config: RowsConfig, number: int) -> list[Phase]:

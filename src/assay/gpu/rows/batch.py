@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from assay.gpu.conditions import both, only_if
 from assay.gpu.expressions import Expressions, Point
 from assay.gpu.launch import LaunchBuilder
 from assay.ir.dtypes import BOOL, U8, U32, U64, DType
@@ -37,21 +37,6 @@ def is_wide(element: Element, along: Symbol | None, lanes: int, hints: Hints) ->
         return False
     steps = [stride(element.offset, axis, hints) for axis in element.axes if axis != along]
     return all(step % lanes == 0 for step in (*steps, terms(element.offset).get((), 0)))
-
-
-def both(a: Value, b: Value) -> Value:
-    if a.constant is not None or b.constant is not None:
-        return b if a.constant or b.constant is False else a
-    return a & b
-
-
-@contextmanager
-def only_if(condition: Value) -> Iterator[None]:
-    if condition.constant:
-        yield
-    else:
-        with condition.builder.when(condition):
-            yield
 
 
 def guarded(condition: Value, dtypes: Sequence[DType], compute: Callable[[], list[Value]]) -> list[Value]:

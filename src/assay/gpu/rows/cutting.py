@@ -42,7 +42,7 @@ _SHORTEST_OWN_ROW = 32  # a thread reads a shorter one from the cache lines that
 
 def cut(kernel: Kernel, machine: Machine, config: RowsConfig) -> Iterator[Job]:
     hints, depth, aliases = machine.hints, kernel.depth, find_aliases(kernel, machine.fixed)
-    stages = with_workspace(kernel, kernel.local)
+    stages = with_workspace(kernel)
     local = {
         new.target.buffer
         for new, old in zip(stages, kernel.stages, strict=True)

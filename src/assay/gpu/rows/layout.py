@@ -13,7 +13,6 @@ from assay.ir.size import Shape, Symbol, estimate, product
 from assay.kernels.expr import Element, extent, is_short, points
 from assay.kernels.stage import may_reorder, stride
 from assay.loops.phase import Machine
-from assay.target import GpuTarget
 
 # No card's own size appears here, so that the order of a sum follows from the shapes alone.
 ENOUGH_THREADS = 1 << 16  # to keep a card's memory busy
@@ -80,8 +79,7 @@ def _power_below(count: int) -> int:
 
 class _Chooser:
     def __init__(self, job: Job, machine: Machine, config: RowsConfig) -> None:
-        assert isinstance(machine.target, GpuTarget)
-        self.job, self.config, self.warp = job, config, machine.target.warp
+        self.job, self.config, self.warp = job, config, machine.gpu.warp
         self.hints, self.bounds = machine.hints, machine.fixed
         self.count = points(job.rows, self.hints)
         # A scan shuffles for each of its units, and a reduction only once.

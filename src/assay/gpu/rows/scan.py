@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from assay.gpu.rows.batch import Batch, both, guarded, only_if
+from assay.gpu.conditions import both, only_if
+from assay.gpu.rows.batch import Batch, guarded
 from assay.gpu.rows.job import Job
 from assay.gpu.rows.layout import Layout
 from assay.gpu.rows.parts import Parts

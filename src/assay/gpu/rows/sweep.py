@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+from assay.gpu.conditions import both, only_if
 from assay.gpu.expressions import Expressions, Point
 from assay.gpu.launch import LaunchBuilder, divide, largest
-from assay.gpu.rows.batch import Batch, both, guarded, is_wide, only_if, units
+from assay.gpu.rows.batch import Batch, guarded, is_wide, units
 from assay.gpu.rows.job import Job, Pass, Reads
 from assay.gpu.rows.layout import Layout
 from assay.gpu.rows.parts import Parts

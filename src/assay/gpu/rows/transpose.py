@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from assay.gpu.conditions import both, only_if
 from assay.gpu.expressions import Expressions
 from assay.gpu.launch import LaunchBuilder
-from assay.gpu.rows.batch import Batch, both, only_if
+from assay.gpu.rows.batch import Batch
 from assay.gpu.rows.job import Job, Reads
 from assay.gpu.rows.layout import RowsConfig
 from assay.ir.dtypes import BOOL

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
+from assay.gpu.conditions import only_if
 from assay.gpu.launch import largest
-from assay.gpu.rows.batch import Batch, blank, only_if, units
+from assay.gpu.rows.batch import Batch, blank, units
 from assay.gpu.rows.job import Job, Pass
 from assay.gpu.rows.layout import Layout
 from assay.gpu.rows.parts import Parts

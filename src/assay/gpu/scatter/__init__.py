@@ -8,7 +8,7 @@ from assay.gpu.launch import largest
 from assay.gpu.scatter import combining, ordered
 from assay.gpu.scatter.sweep import THREADS
 from assay.ir.size import estimate
-from assay.kernels.expr import Scattered, points
+from assay.kernels.expr import points
 from assay.kernels.kernel import Kernel
 from assay.kernels.scatter_layout import Layout, count, lay_out
 from assay.kernels.stage import may_reorder
@@ -56,11 +56,10 @@ def scatter_configs(kernel: Kernel, machine: Machine) -> list[ScatterConfig]:
 
 
 def _pays_for_histograms(layout: Layout, machine: Machine) -> bool:
-    assert isinstance(machine.target, GpuTarget)
     slots = estimate(count(combining.histogram_axes(layout)), machine.hints)
     updates = points((axis for axis in layout.stage.axes if axis not in layout.apart), machine.hints)
     is_enough = updates >= max(combining.UPDATES_FOR_EACH_SLOT * slots, THREADS)
-    return is_enough and slots <= combining.most_slots(layout, machine.target)
+    return is_enough and slots <= combining.most_slots(layout, machine.gpu)
 
 
 def schedule_scatter(kernel: Kernel, machine: Machine, config: ScatterConfig) -> list[Phase]:

@@ -9,9 +9,9 @@ from assay.gpu import atomics
 from assay.gpu.counts import at_most, power_of_two
 from assay.gpu.launch import LaunchBuilder, largest
 from assay.gpu.rows.team import Team
-from assay.gpu.scatter.sweep import THREADS, Sweep, point_at
+from assay.gpu.scatter.sweep import THREADS, Sweep
 from assay.ir.dtypes import BOOL, I32, U32, DType
-from assay.ir.size import Dim, Symbol, estimate, substitute
+from assay.ir.size import Dim, Symbol, ceil_divide, estimate, substitute
 from assay.kernels.expr import Apply, Literal, dense_offset
 from assay.kernels.scatter_layout import Layout, count
 from assay.kernels.stage import Stage
@@ -144,8 +144,7 @@ class _Histograms:
     """
 
     def __init__(self, layout: Layout, followers: Sequence[Stage], machine: Machine) -> None:
-        target, size = machine.target, held_as(layout).size
-        assert isinstance(target, GpuTarget)
+        target, size = machine.gpu, held_as(layout).size
         self.layout, self.axes = layout, histogram_axes(layout)
         swept = [axis for axis in layout.stage.axes if axis not in layout.apart]
         table, usual = count(self.axes), _USUAL_BYTES // size
@@ -153,9 +152,8 @@ class _Histograms:
         self.may_overflow = bound > most_slots(layout, target)
         if self.may_overflow:
             room = min(max(power_of_two(estimate(table, machine.hints)), usual), most_slots(layout, target))
-            choices[_STEPS] = -(
-                -room // _SLOTS_IN_STEP
-            )  # a choice, so the check meets a table that overflows
+            # A choice, so that the check meets a table that overflows.
+            choices[_STEPS] = ceil_divide(room, _SLOTS_IN_STEP)
         else:
             paid = estimate(count(swept), machine.hints) // UPDATES_FOR_EACH_SLOT
             room = max(bound, min(bound * target.warp, usual, paid), 1)
@@ -206,5 +204,5 @@ class _Histograms:
                 self.land(place, total)
 
     def land(self, place: Value, total: Value) -> None:
-        point = {**self.sweep.group, **point_at(self.launch, place, self.axes)}
+        point = {**self.sweep.group, **self.launch.point_at(place, self.axes)}
         self.terms.land(self.sweep.expressions.address(self.layout.stage.target, point), total)

@@ -8,7 +8,7 @@ from assay.gpu import atomics
 from assay.gpu.expressions import Expressions, Point
 from assay.gpu.launch import LaunchBuilder, largest
 from assay.gpu.order import order_phases
-from assay.gpu.scatter.sweep import THREADS, Sweep, Update, locate, point_at
+from assay.gpu.scatter.sweep import THREADS, Sweep, Update, locate
 from assay.ir.dtypes import BOOL, I64, U64, UNSIGNED
 from assay.ir.size import Symbol, ceil_divide, estimate
 from assay.kernels.expr import Buffer, Element, Reduction, dense_offset, new_axis
@@ -41,10 +41,10 @@ def in_order(layout: Layout, followers: Sequence[Stage], machine: Machine) -> li
     launch, target, axes = LaunchBuilder(machine, THREADS), layout.stage.target, own_axes(layout)
     b, expressions = launch.b, Expressions(launch, {target.buffer})
     total = launch.index(count(axes))
-    number = b.block().to(total.dtype) * THREADS + b.thread().to(total.dtype)
+    number = launch.thread_number(total.dtype)
     with b.when(number < total):
         with b.when(launch.size(count(layout.colliding)) > 0):
-            for point in expressions.points(layout.colliding, point_at(launch, number, axes)):
+            for point in expressions.points(layout.colliding, launch.point_at(number, axes)):
                 located, inside = locate(expressions, layout, point)
                 with b.when(inside):
                     old = None if layout.node.kind == "set" else expressions.load(target, located)
@@ -133,18 +133,16 @@ def _take_sorted(layout: Layout, machine: Machine, key: Element, order: Element)
     (along,), (rank,) = key.axes, order.axes
     others = [axis for axis in layout.stage.axes if axis not in axes]
     total = launch.index(count([rank, *others]))
-    number = b.block().to(total.dtype) * THREADS + b.thread().to(total.dtype)
+    number = launch.thread_number(total.dtype)
 
     def update_at(at: Value) -> tuple[Value, Point]:
         """Its key and its point."""
         found = expressions.load(order, {rank: at}).to(total.dtype)
-        return expressions.load(key, {along: found}), {**point, **point_at(launch, found, axes)}
+        return expressions.load(key, {along: found}), {**point, **launch.point_at(found, axes)}
 
     with b.when(number < total):
-        point, last = (
-            point_at(launch, number, [rank, *others]),
-            launch.size(count(axes) - 1, dtype=total.dtype),
-        )
+        point = launch.point_at(number, [rank, *others])
+        last = launch.size(count(axes) - 1, dtype=total.dtype)
         first, is_set = point[rank], layout.node.kind == "set"
         own, start = update_at(first)
         located, inside = locate(expressions, layout, start)

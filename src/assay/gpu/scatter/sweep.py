@@ -18,7 +18,6 @@ from assay.loops.builder import Variable
 from assay.loops.code import Value
 from assay.loops.combine import Combiner
 from assay.loops.phase import Machine, Phase
-from assay.target import GpuTarget
 
 THREADS = 256
 _PARTS = Symbol("_parts")
@@ -32,10 +31,6 @@ class Update(NamedTuple):
     point: Point  # with the axes of the indices, which are in range only if it is `inside`
     exists: Value  # False for a thread past the end, which gets the last update again
     inside: Value
-
-
-def point_at(launch: LaunchBuilder, number: Value, axes: Sequence[Symbol]) -> dict[Symbol, Value]:
-    return dict(zip(axes, launch.unflatten(number, [*map(extent, axes)]), strict=True))
 
 
 def locate(expressions: Expressions, layout: Layout, point: Point) -> tuple[Point, Value]:
@@ -94,7 +89,7 @@ class Sweep:
                 wanted = first + b.thread().to(dtype) + copy * threads
                 number, exists = b.minimum(wanted, total - 1), wanted < total
                 number = total - 1 - number if backward else number
-                point = {**self.group, **point_at(launch, number, self.axes)}
+                point = {**self.group, **launch.point_at(number, self.axes)}
                 located, inside = locate(self.expressions, self.layout, point)
                 updates.append(Update(number, located, exists, inside & exists))
                 self._follow(number, exists)
@@ -145,7 +140,6 @@ def _store_totals(
 
 def _parts(machine: Machine, updates: Dim, groups: Dim, threads: int, least: Dim) -> Dim:
     """As many as the card runs at once."""
-    assert isinstance(machine.target, GpuTarget)
     updates, groups, least = (substitute(dim, machine.fixed) for dim in (updates, groups, least))
-    resident = machine.target.multiprocessors * (_THREADS_FOR_MULTIPROCESSOR // threads)
+    resident = machine.gpu.multiprocessors * (_THREADS_FOR_MULTIPROCESSOR // threads)
     return at_most(1 + updates // (least + 1), 1 + resident // (groups + 1)) + updates // _LONGEST_PART

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import math
 
+from assay.gpu.conditions import all_of, only_if
 from assay.gpu.expressions import Expressions
 from assay.gpu.launch import LaunchBuilder, divide
+from assay.gpu.rows import stage_phases
 from assay.gpu.tiles.attention_shapes import AttentionConfig, block_columns, key_parts, word_size
 from assay.gpu.tiles.factors import WIDEST, Group, factor_of
 from assay.gpu.tiles.finish import Epilogue
 from assay.gpu.tiles.hidden import Hidden, Peaks, peaks_of
-from assay.gpu.tiles.parts import PARTS, other_phases, span_of_part
-from assay.gpu.tiles.places import block_indices, nearest_point, only_if
+from assay.gpu.tiles.parts import PARTS, span_of_part
+from assay.gpu.tiles.places import block_indices, nearest_point
 from assay.gpu.tiles.softmax import ABREAST, Softmax
 from assay.gpu.tiles.staging import Route, Staging, route, stream
 from assay.gpu.tiles.tile import Sums, Tile, share_registers
@@ -34,7 +36,7 @@ _SLICE_BYTES = 64  # of the depth
 def schedule_attention(kernel: Kernel, machine: Machine, config: AttentionConfig) -> list[Phase]:
     parts = take_apart(kernel.stages[0])
     peaks, count = peaks_of(parts, machine), key_parts(parts, machine)
-    phases = other_phases(peaks.stages if peaks else (), machine)
+    phases = stage_phases(peaks.stages if peaks else (), machine)
     if count == 1:
         return [*phases, _Block(parts, machine, config, peaks).whole()]
     first = _Block(parts, machine, config, peaks, count, is_part=True)
@@ -168,7 +170,7 @@ class _Block:
             if self.hidden:
                 keys = Range(key.to(I64), (key + count - 1).to(I64))
                 tests.append(self.any_thread(~self.hidden.vanishes(keys, self.softmax.least_maximum())))
-            with only_if(b, tests):
+            with only_if(all_of(b, tests)):
                 products = self.sums(self.score_tile, self.factors[0].dtype if self.factors else self.dtype)
                 if self.parts.product:
                     self.multiply_keys(self.parts.product, products, key)

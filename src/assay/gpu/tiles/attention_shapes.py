@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 
 from assay.gpu.tiles.parts import count_parts
 from assay.gpu.tiles.softmax import ABREAST
-from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product, symbols
+from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product
 from assay.kernels.attention import Attention, take_apart
 from assay.kernels.expr import extent, points
 from assay.kernels.stage import Stage
 from assay.loops.phase import Machine
-from assay.target import GpuTarget
 
 _WARPS, _MOST_COLUMNS = 4, 128  # in a block
 _MOST_RESULT_BYTES = 128  # in a thread
@@ -43,12 +42,11 @@ def word_size(parts: Attention) -> int:
 
 def attention_configs(stage: Stage, machine: Machine) -> list[AttentionConfig]:
     """Best first."""
-    parts, hints, target = take_apart(stage), machine.hints, machine.target
-    assert isinstance(target, GpuTarget)
+    parts, hints, target = take_apart(stage), machine.hints, machine.gpu
 
     def typical(axis: Symbol) -> float:
         """Code for any length must also suit a long one."""
-        return points([axis], hints) if symbols(extent(axis)) <= machine.fixed.keys() else math.inf
+        return points([axis], hints) if machine.knows(extent(axis)) else math.inf
 
     keys = 64 if typical(parts.key) > 32 else 32
     widest = max(block_columns(parts, machine), 64) // ABREAST * word_size(parts)

@@ -11,11 +11,12 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from assay.gpu.conditions import all_of, only_if
 from assay.gpu.expressions import Expressions
 from assay.gpu.launch import LaunchBuilder, largest
 from assay.gpu.tiles.factors import Factor, Group, Problem, problem_of
 from assay.gpu.tiles.parts import PARTS, Cut, count_parts, cut
-from assay.gpu.tiles.places import Odometer, is_within, load_if, only_if, point_at
+from assay.gpu.tiles.places import Odometer, is_within, load_if, point_at
 from assay.gpu.tiles.tile import LONGEST_CHAIN
 from assay.ir.dtypes import I64
 from assay.ir.size import Dim, Symbol, ceil_divide, substitute
@@ -129,13 +130,13 @@ def schedule_direct(kernel: Kernel, machine: Machine, config: DirectConfig) -> l
     launch, group = LaunchBuilder(machine, _THREADS, pieces.choices), Group(places)
     b, total = launch.b, launch.index(group.size)
     b.function.resident_blocks = 1  # loads under way count for more than blocks do, and nothing may spill
-    flat = b.block().to(total.dtype) * _THREADS + b.thread().to(total.dtype)
+    flat = launch.thread_number(total.dtype)
     with b.when(flat < total):
         point, expressions = point_at(launch, group, flat), Expressions(launch, {pieces.stage.target.buffer})
         sums = _Thread(launch, problem, point, held, steps).sums(Group(turns), pieces)
         for step, value in zip(held, sums, strict=True):
             at = point | {axis: launch.index(dim, point) for axis, dim in step.values.items()}
-            with only_if(b, [is_within(launch, at[axis], extent(axis)) for axis in step.limits]):
+            with only_if(all_of(b, [is_within(launch, at[axis], extent(axis)) for axis in step.limits])):
                 result = expressions.evaluate(pieces.stage.value, at, {problem.node: value})
                 expressions.store(pieces.stage.target, at, result)
     return [launch.finish(ceil_divide(group.size, _THREADS)), *pieces.last_phases(machine)]
@@ -179,7 +180,9 @@ class _Thread:
         launch, b = self.launch, self.launch.b
         left, right = (self._load(factor, point) for factor in (self.problem.left, self.problem.right))
         for step, xs, ys in zip(self.steps, left, right, strict=True):
-            with only_if(b, [is_within(launch, launch.index(i, point), n) for i, n in step.limits.values()]):
+            with only_if(
+                all_of(b, [is_within(launch, launch.index(i, point), n) for i, n in step.limits.values()])
+            ):
                 for total, x, y in zip(sums, xs, ys, strict=True):
                     total.set(b.fma(x, y, total.get()))
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from assay.gpu.conditions import all_of, only_if
 from assay.gpu.expressions import Expressions
 from assay.gpu.launch import LaunchBuilder
 from assay.gpu.tiles.factors import WIDEST, Group, longest_run
-from assay.gpu.tiles.places import all_of, are_aligned, nearest_point, only_if, point_at
+from assay.gpu.tiles.places import are_aligned, nearest_point, point_at
 from assay.gpu.tiles.tile import Sums
 from assay.ir.dtypes import BOOL, U8
 from assay.ir.size import Symbol
@@ -71,7 +72,7 @@ class Epilogue:
                     _Place({**batch, **row.point, **x.point}, x.exists) for x in columns[first : first + run]
                 ]
                 # The rest of a run then repeats its own elements, never one that another thread updates.
-                with only_if(self.b, [row.exists, places[0].exists]):
+                with only_if(all_of(self.b, [row.exists, places[0].exists])):
                     self._apply(places, values[first : first + run])
 
     def _apply(self, places: Sequence[_Place], sums: Sequence[Value]) -> None:
@@ -109,7 +110,7 @@ class Epilogue:
 
         def one_by_one() -> None:
             for place, value in zip(places, values, strict=True):
-                with only_if(b, [] if place is places[0] else [place.exists]):
+                with only_if(all_of(b, [] if place is places[0] else [place.exists])):
                     self.expressions.store(target, place.point, value)
 
         if (lanes := self.lanes[target]) == 1:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from assay.gpu.expressions import Expressions
-from assay.ir.size import Dim, Symbol, symbols
+from assay.ir.size import Dim, Symbol
 from assay.kernels.attention import Attention
 from assay.kernels.expr import Apply, Buffer, Element, Expr, dense_element, extent, points, postorder
 from assay.kernels.stage import Stage, stride
@@ -36,10 +36,9 @@ class Peaks:
 
 def peaks_of(parts: Attention, machine: Machine) -> Peaks | None:
     """None if no keys are to be left out."""
-    is_known = symbols(extent(parts.key)) <= machine.fixed.keys()
     if not has_index_mask(parts.node.body, parts.key):
         return None
-    if is_known and points([parts.key], machine.hints) < _FEWEST_KEYS:
+    if machine.knows(extent(parts.key)) and points([parts.key], machine.hints) < _FEWEST_KEYS:
         return None
 
     def peak(element: Element, *inner: Symbol) -> Stage:

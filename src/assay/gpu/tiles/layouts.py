@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from assay.gpu.tiles.factors import Factor, Group, Problem
-from assay.ir.size import coefficient, symbols
-from assay.kernels.expr import Buffer, Element, dense_element, extent, points
+from assay.kernels.expr import Buffer, Element, dense_element, points
 from assay.kernels.prepared import Prepared
 from assay.kernels.stage import Stage
 from assay.loops.phase import Machine
@@ -28,11 +27,8 @@ def with_dense_factors(problem: Problem, machine: Machine) -> tuple[Problem, lis
         inner = (*side.axes, *depth) if problem.is_packed else (*depth, *side.axes)
         axes = tuple(axis for axis in (*problem.batch, *inner) if axis in factor.axes)
         source, copy = Element(memory, factor.offset), dense_element(factor.dtype, axes)
-        shape, steps = tuple(map(extent, axes)), [coefficient(factor.offset, axis) for axis in axes]
-        strides = tuple(step for step in steps if step is not None)
-        is_known = all(symbol in machine.fixed for dim in (*shape, *strides) for symbol in symbols(dim))
-        if memory.frozen and is_known and len(strides) == len(axes) and source.start == 0:
-            return Factor(Prepared(memory, shape, strides), factor.dtype, copy.offset)
+        if layout := machine.constant_layout(source, axes):
+            return Factor(Prepared(memory, *layout), factor.dtype, copy.offset)
         if points(other_side.axes, hints) < _FEWEST_READERS:
             return factor
         copies.append(Stage(axes, copy, source))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from assay.gpu.launch import LaunchBuilder, choice_bound, divide
@@ -42,11 +41,6 @@ def span_of_part(launch: LaunchBuilder, length: Dim, part: Value, unit: int) -> 
     return first, b.maximum(b.minimum(count - first, share), 0)
 
 
-def other_phases(stages: Iterable[Stage], machine: Machine) -> list[Phase]:
-    """For the maps and reductions that come before or after the tiles."""
-    return [phase for stage in stages for phase in stage_phases(stage, machine)]
-
-
 @dataclass(frozen=True)
 class Cut:
     """`stage` stores the sum of one `part`, or is the whole stage if there is no `rest`."""
@@ -63,7 +57,7 @@ class Cut:
     def last_phases(self, machine: Machine) -> list[Phase]:
         hints = {**machine.hints, PARTS: estimate(self.count, machine.hints)}
         machine = replace(machine, hints=hints, fixed={**machine.fixed, PARTS: choice_bound(self.count, {})})
-        phases = other_phases([self.rest] if self.rest else [], machine)
+        phases = stage_phases([self.rest] if self.rest else [], machine)
         rules = ({s: substitute(rule, self.choices) for s, rule in x.choices.items()} for x in phases)
         return [replace(x, choices=own | self.choices) for x, own in zip(phases, rules, strict=True)]
 

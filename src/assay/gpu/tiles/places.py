@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 
+from assay.gpu.conditions import all_of
 from assay.gpu.launch import LaunchBuilder
 from assay.gpu.tiles.factors import Group
 from assay.ir.dtypes import BOOL, I64, U32, U64, UNSIGNED, DType
@@ -14,16 +14,6 @@ from assay.ir.size import Dim, Symbol, product
 from assay.kernels.expr import extent
 from assay.loops.builder import Builder
 from assay.loops.code import Value
-
-
-def all_of(b: Builder, tests: Iterable[Value]) -> Value:
-    open_tests = [test for test in dict.fromkeys(tests) if test.constant is not True]
-    return functools.reduce(operator.and_, open_tests) if open_tests else b.constant(True, BOOL)
-
-
-def only_if(b: Builder, tests: Iterable[Value]) -> AbstractContextManager[None]:
-    condition = all_of(b, tests)
-    return nullcontext() if condition.constant else b.when(condition)
 
 
 def is_within(launch: LaunchBuilder, index: Value, size: Dim) -> Value:

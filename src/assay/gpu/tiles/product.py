@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from assay.gpu.launch import LaunchBuilder, are_narrow, divide, largest
+from assay.gpu.rows import stage_phases
 from assay.gpu.tiles.factors import BYTES_IN_WORD, WIDEST, Factor, Group, Problem, problem_of
 from assay.gpu.tiles.finish import Epilogue
 from assay.gpu.tiles.layouts import with_dense_factors
-from assay.gpu.tiles.parts import PARTS, Cut, count_parts, cut, other_phases, span_of_part
+from assay.gpu.tiles.parts import PARTS, Cut, count_parts, cut, span_of_part
 from assay.gpu.tiles.places import block_indices
 from assay.gpu.tiles.staging import Route, Staging, route, stream
 from assay.gpu.tiles.tile import LONGEST_CHAIN, Subtotals, Sums, Tile, share_registers
@@ -20,7 +21,6 @@ from assay.kernels.expr import extent
 from assay.kernels.kernel import Kernel
 from assay.loops.code import Value
 from assay.loops.phase import Machine, Phase
-from assay.target import GpuTarget
 
 _WIDE_TILES = (
     Tile(128, 128, 8, 8, 8),
@@ -90,8 +90,7 @@ def _cycles(
     problem: Problem, tile: Tile, routes: Sequence[Route], parts: int, registers: int, machine: Machine
 ) -> float:
     """Of the busiest multiprocessor, which is bound by its instructions, its cache, or waits for memory."""
-    target, hints, size = machine.target, machine.hints, problem.node.dtype.size
-    assert isinstance(target, GpuTarget)
+    target, hints, size = machine.gpu, machine.hints, problem.node.dtype.size
     blocks = estimate(product(_grid(problem, tile)), hints) * parts
     blocks = max(math.ceil(blocks / target.multiprocessors), 1)
     together = min(target.block_registers // registers, _MOST_THREADS) // tile.threads
@@ -132,7 +131,7 @@ def schedule_tiles(kernel: Kernel, machine: Machine, config: TileConfig) -> list
     problem, copies = with_dense_factors(problem_of(kernel.stages[0], machine.hints), machine)
     pieces = cut(problem.stage, problem.node, _parts(problem, machine))
     tiles = _tiles(problem, config.tile, pieces, machine)
-    return [*other_phases(copies, machine), tiles, *pieces.last_phases(machine)]
+    return [*stage_phases(copies, machine), tiles, *pieces.last_phases(machine)]
 
 
 def _tiles(problem: Problem, tile: Tile, pieces: Cut, machine: Machine) -> Phase:

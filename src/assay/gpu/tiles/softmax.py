@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from assay.gpu.tiles.places import all_of
+from assay.gpu.conditions import all_of
 from assay.gpu.tiles.tile import Sums
 from assay.ir.dtypes import BOOL
 from assay.loops.builder import Variable

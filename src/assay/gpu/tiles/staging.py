@@ -12,18 +12,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from assay.gpu.conditions import all_of, only_if
 from assay.gpu.launch import LaunchBuilder
 from assay.gpu.tiles.factors import WIDEST, Factor, Group, longest_run, parted
-from assay.gpu.tiles.places import (
-    Odometer,
-    all_of,
-    are_aligned,
-    is_within,
-    load_if,
-    nearest_point,
-    only_if,
-    point_at,
-)
+from assay.gpu.tiles.places import Odometer, are_aligned, is_within, load_if, nearest_point, point_at
 from assay.ir.dtypes import I32, I64, U8, U32, DType
 from assay.ir.size import Symbol
 from assay.kernels.expr import Hints, axes_in, extent
@@ -165,7 +157,7 @@ class Staging:
     def fetch(self) -> None:
         """Starts the loads of the next slice. What lies outside the factor is 0."""
         b, launch, route = self.b, self.launch, self.route
-        with only_if(b, self.is_busy):
+        with only_if(all_of(b, self.is_busy)):
             point, is_inside = self.odometer.read()
             at, depth_room = {**self.batch, **point}, self._room(route.depth, point)
             moves = [launch.size(dim, at, dtype) for dim, dtype in zip(self.moves, self.dtypes, strict=True)]
@@ -218,7 +210,7 @@ class Staging:
     def keep(self, half: Value) -> None:
         """Stores what was fetched as one of the two slices."""
         b, route = self.b, self.route
-        with only_if(b, self.is_busy):
+        with only_if(all_of(b, self.is_busy)):
             place = self._in_half(self.place, half)
             for number, slot in enumerate(self.slots):
                 fetched = slot.words.get()
