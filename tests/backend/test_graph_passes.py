@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 from assay.ir.text import format_graph, parse_graph
-from assay.ir.verify import verify
+from assay.ir.verify import Verifier
 from assay.passes.compare_rectified import compare_rectified
 from assay.passes.contract_multiply_add import contract_multiply_add
 from assay.passes.expand_thin_matmuls import expand_thin_matmuls
@@ -25,7 +25,7 @@ def graph_of(inputs, body):
 def check(graph_pass, inputs, before, after=None):
     """Without `after`, the pass must leave the graph alone."""
     result = remove_dead_code(graph_pass(graph_of(inputs, before)))
-    verify(result)
+    Verifier().verify(result)
     assert format_graph(result) == format_graph(graph_of(inputs, after or before))
 
 

@@ -6,7 +6,7 @@ import pytest
 import assay
 from assay.interpret import interpret
 from assay.ir.regions import all_nodes
-from assay.ir.verify import verify
+from assay.ir.verify import Verifier
 from assay.ops import Loop, Matmul
 from assay.passes.move_out_of_loops import move_out_of_loops
 from assay.passes.remove_dead_code import remove_dead_code
@@ -72,7 +72,7 @@ def test_what_moves(function, left_inside):
         results = function(*(trace.array(x) for x in (XS, START, W, U)))
         graph = remove_dead_code(without_markers(trace.finish(list(results)).graph))
     moved = move_out_of_loops(graph)
-    verify(moved, set())
+    Verifier().verify(moved, set())
     inside = all_nodes(x for node in moved.nodes if isinstance(node.op, Loop) for x in node.op.body.nodes)
     assert sum(isinstance(node.op, Matmul) for node in inside) == left_inside
     for found, expected in zip(*(interpret(x, [XS, START, W, U]) for x in (moved, graph)), strict=True):

@@ -51,7 +51,7 @@ def test_places_ballots_and_memory_spaces(name):
     thread, shared, own = b.thread(), b.shared_array(4 * 128), b.local_array(16)
     at = b.block() * 128 + thread
     b.store(votes, at, b.ballot(b.load(flags, at, BOOL)))
-    b.store(shared, thread, at * b.blocks())
+    b.store(shared, thread, at * 3)
     b.barrier()
     b.store(own, 0, b.splat(b.load(shared, 127 - thread, I32), 4))
     b.store(own, thread & 1, thread)
@@ -150,7 +150,7 @@ def test_intervals_hold_every_value():
         ["add", "sub", "mul", "min", "max", "and", "shr", "div", "rem", "select"],
     )
     b, out = kernel("sm_80", 1, threads=64)
-    values, rows = [b.thread(), b.thread() - 20, b.block(), b.blocks()], []
+    values, rows = [b.thread(), b.thread() - 20, b.block(), b.block() + 1], []
     for op in rng.choice(ops, 300):
         x, y = (values[i] for i in rng.integers(0, min(len(values), 40), 2))
         if op in ("shr", "div", "rem") or rng.random() < 0.4:

@@ -81,7 +81,6 @@ static int32_t dot(uint32_t a, uint32_t b, uint32_t total, int a_is_signed) {
 
 int32_t nvvm_read_ptx_sreg_tid_x(void) { return thread; }
 int32_t nvvm_read_ptx_sreg_ctaid_x(void) { return block; }
-int32_t nvvm_read_ptx_sreg_nctaid_x(void) { return blocks; }
 void nvvm_barrier0(void) { meet(WHOLE_BLOCK, threads); }
 void nvvm_barrier_cta_sync_aligned_all(int32_t number) { nvvm_barrier0(); }
 int32_t nvvm_idp4a_u_s(int32_t a, int32_t b, int32_t total) { return dot(a, b, total, 0); }
@@ -94,7 +93,6 @@ int32_t nvvm_shfl_sync_idx_i32(int32_t members, int32_t word, int32_t lane, int3
 
 int32_t amdgcn_workitem_id_x(void) { return thread; }
 int32_t amdgcn_workgroup_id_x(void) { return block; }
-int32_t *amdgcn_implicitarg_ptr(void) { return &blocks; }
 void amdgcn_s_barrier(void) { meet(WHOLE_BLOCK, threads); }
 int32_t amdgcn_sdot4(int32_t a, int32_t b, int32_t total, uint8_t clamps) { return dot(a, b, total, 1); }
 uint64_t amdgcn_ballot_i64(uint8_t flag) { return votes(flag & 1); }

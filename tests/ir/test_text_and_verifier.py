@@ -7,7 +7,7 @@ from assay.interpret import interpret
 from assay.ir.dtypes import F32
 from assay.ir.graph import Graph, TensorType
 from assay.ir.text import format_graph, parse_graph
-from assay.ir.verify import verify
+from assay.ir.verify import Verifier
 
 TEXT = """\
 def main(v0: f32[n, 4], v1: bool):
@@ -29,7 +29,7 @@ effect=False, reason='why')
 
 def test_text_survives_a_round_trip_and_runs():
     graph = parse_graph(TEXT, {"where": np.where})
-    verify(graph)
+    Verifier().verify(graph)
     assert format_graph(graph) == TEXT
     x = np.eye(3, 4, dtype=np.float32)
     every_other, chosen, columns = interpret(graph, [x, True])
@@ -68,15 +68,15 @@ def main(x: f32[2]):
 def test_verifier_names_the_pass_that_broke_the_order():
     graph = two_steps()
     with pytest.raises(InternalError, match=r"after shuffle: node 0 \(log\) reads a value"):
-        verify(Graph(graph.inputs, graph.nodes[::-1], graph.outputs), stage="shuffle")
+        Verifier().verify(Graph(graph.inputs, graph.nodes[::-1], graph.outputs), stage="shuffle")
     with pytest.raises(InternalError, match="an output is not defined"):
-        verify(Graph(graph.inputs, graph.nodes[:1], graph.outputs))
+        Verifier().verify(Graph(graph.inputs, graph.nodes[:1], graph.outputs))
 
 
 def test_verifier_finds_a_wrong_type_and_a_size_without_a_value():
     graph = two_steps()
     graph.outputs[0].type = TensorType(F32, (3,))
     with pytest.raises(InternalError, match="should give"):
-        verify(graph)
+        Verifier().verify(graph)
     with pytest.raises(InternalError, match="uses the size k before it has a value"):
-        verify(parse_graph("def main():\n    y = iota(length=k)\n    return y"))
+        Verifier().verify(parse_graph("def main():\n    y = iota(length=k)\n    return y"))

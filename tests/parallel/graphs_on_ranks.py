@@ -8,6 +8,7 @@ from unittest import mock
 import numpy as np
 from random_dags import random_assignment, random_dag, random_inputs
 from scenarios import main
+from simulated_ranks import exchanged
 
 import assay
 from assay.compile import compile_graph
@@ -86,7 +87,7 @@ def _collectives(names):
     with mock.patch.object(MpiCalls, "__call__", side_effect=AssertionError("Python is in between")):
         results = call(*(arrays[ranks.rank] for _, _, arrays in cases))
     for got, (_, ops, arrays) in zip(results, cases, strict=True):
-        np.testing.assert_array_equal(got, ops[ranks.rank].among(ops, arrays), strict=True)
+        np.testing.assert_array_equal(got, exchanged(ops[ranks.rank], ops, arrays), strict=True)
 
 
 def every_dtype():

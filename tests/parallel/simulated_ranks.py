@@ -9,7 +9,7 @@ from assay.interpret import interpret, run_node
 from assay.ir.graph import GraphBuilder
 from assay.ir.layouts import Partial, bounds, group
 from assay.ir.regions import copy_nodes
-from assay.ir.verify import verify
+from assay.ir.verify import Verifier
 from assay.ops import Collective
 from assay.transforms.shard import partition, route
 
@@ -19,6 +19,21 @@ COMBINE = {
     "min": np.minimum.reduce,
     "first": lambda parts: parts[0],
 }
+
+
+def exchanged(op, members, inputs):
+    """What a collective means: this member's result, from the op and the input of each member."""
+
+    def piece(sender, x):
+        start = sum(sender.sent[: op.position])
+        return x[start : start + sender.sent[op.position]]
+
+    if op.kind == "all_gather":
+        return np.concatenate(inputs)
+    if op.kind == "all_to_all":
+        return np.concatenate(list(map(piece, members, inputs)))
+    total = np.asarray(np.sum(inputs, axis=0, dtype=inputs[0].dtype))
+    return total if op.kind == "all_reduce" else piece(op, total)
 
 
 def check(graph, assignment, arrays, compiled=False, tolerance=1e-10):
@@ -42,7 +57,7 @@ def simulate(graph, assignment, arrays, compiled=False):
     runs = []
     for rank in ranks:
         own = partition(graph, assignment, rank)
-        verify(own)
+        Verifier().verify(own)
         pairs = zip(map(np.asarray, arrays), assignment.inputs, strict=True)
         runs.append(
             _run(own, [x[(*bounds(x.shape, layout, mesh, rank), ...)] for x, layout in pairs], compiled)
@@ -55,7 +70,8 @@ def simulate(graph, assignment, arrays, compiled=False):
             break
         groups = [group(mesh, rank, ops[0].dimension) for rank in ranks]
         replies = [
-            op.among([ops[i] for i in g], [given[i] for i in g]) for op, g in zip(ops, groups, strict=True)
+            exchanged(op, [ops[i] for i in g], [given[i] for i in g])
+            for op, g in zip(ops, groups, strict=True)
         ]
     return [
         assemble([outputs[i] for outputs in given], layout, mesh)

@@ -7,7 +7,7 @@ import numpy as np
 from assay.interpret import interpret
 from assay.ir.graph import GraphBuilder, TensorType
 from assay.ir.size import Symbol, evaluate
-from assay.ir.verify import verify
+from assay.ir.verify import Verifier
 from assay.transforms.grad import differentiate
 from assay.transforms.plain import without_markers
 from assay.transforms.vmap import batch
@@ -40,7 +40,7 @@ def batched_graph(graph, is_batched, size):
 
 def run(graph, *arrays, sizes=SIZES):
     plain = without_markers(graph)
-    verify(plain, sizes)
+    Verifier().verify(plain, sizes)
     return interpret(plain, arrays, sizes)
 
 

@@ -9,14 +9,6 @@ from assay.ir.graph import Graph, Node, Value, result_types
 from assay.ir.size import Size, Symbol, symbols
 
 
-def verify(graph: Graph, sizes: Iterable[Symbol] = (), stage: str = "the front end") -> None:
-    """Raise `InternalError`, naming `stage`, unless the graph is well formed.
-
-    `sizes` are the symbols that have a value besides those in the shapes of the inputs.
-    """
-    Verifier().verify(graph, sizes, stage)
-
-
 class Verifier:
     """For one graph after another. It infers the types of each op once, while its operands keep theirs."""
 
@@ -25,6 +17,10 @@ class Verifier:
         self._typed: dict[tuple[int, ...], tuple[Node, list[Size]]] = {}
 
     def verify(self, graph: Graph, sizes: Iterable[Symbol] = (), stage: str = "the front end") -> None:
+        """Raise `InternalError`, naming `stage`, unless the graph is well formed.
+
+        `sizes` are the symbols that have a value besides those in the shapes of the inputs.
+        """
         known = {*sizes, *(s for value in graph.inputs for dim in value.shape for s in symbols(dim))}
         defined: set[Value] = set(graph.inputs)
         if len(defined) != len(graph.inputs) or any(value.node for value in graph.inputs):

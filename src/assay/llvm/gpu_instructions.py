@@ -125,12 +125,6 @@ def _amd_barrier(w: Writer, v: Value) -> str:
     return 'fence syncscope("workgroup") acquire'
 
 
-def _amd_blocks(w: Writer, v: Value) -> str:
-    """From version 5 of the code object, the launch's hidden arguments begin with it."""
-    hidden = w.temporary(w.intrinsic("llvm.amdgcn.implicitarg.ptr", "ptr addrspace(4)"))
-    return f"load i32, ptr addrspace(4) {hidden}, align 4, !invariant.load {FLAG}"
-
-
 # Products of bytes
 
 
@@ -168,7 +162,6 @@ _SHARED_BY_BOTH: dict[str, Lowering] = {
 NVIDIA_LOWERINGS = _SHARED_BY_BOTH | {
     "thread": _called("llvm.nvvm.read.ptx.sreg.tid.x"),
     "block": _called("llvm.nvvm.read.ptx.sreg.ctaid.x"),
-    "blocks": _called("llvm.nvvm.read.ptx.sreg.nctaid.x"),
     "barrier": _called("llvm.nvvm.barrier0"),
     "from_lane": _nvidia_from_lane,
     "ballot": _nvidia_ballot,
@@ -177,7 +170,6 @@ NVIDIA_LOWERINGS = _SHARED_BY_BOTH | {
 AMD_LOWERINGS = _SHARED_BY_BOTH | {
     "thread": _called("llvm.amdgcn.workitem.id.x"),
     "block": _called("llvm.amdgcn.workgroup.id.x"),
-    "blocks": _amd_blocks,
     "barrier": _amd_barrier,
     "from_lane": _amd_from_lane,
     "ballot": _called("llvm.amdgcn.ballot.i64"),

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from assay.ir.dtypes import I32
 from assay.llvm.gpu_instructions import AMD_LOWERINGS, NVIDIA_LOWERINGS
 from assay.llvm.module import ModuleWriter
-from assay.loops.code import Function, Loop, Repeat, Value, walk
+from assay.loops.code import Function, Loop, Repeat, Value
 from assay.loops.gpu_verify import SHARED_ALIGNMENT, verify
 from assay.loops.intervals import Intervals, interval_of_dtype
 from assay.target import GpuTarget, Target
@@ -18,7 +18,7 @@ _ROLLED = "!1"
 _UNUSED_ON_AMD = (
     *("workitem-id-y", "workitem-id-z", "workgroup-id-y", "workgroup-id-z", "dispatch-ptr", "dispatch-id"),
     *("queue-ptr", "heap-ptr", "hostcall-ptr", "multigrid-sync-arg", "default-queue", "completion-action"),
-    *("lds-kernel-id", "flat-scratch-init", "cluster-id-y", "cluster-id-z"),
+    *("lds-kernel-id", "flat-scratch-init", "cluster-id-y", "cluster-id-z", "implicitarg-ptr"),
 )
 
 
@@ -62,14 +62,11 @@ class _GpuWriter(ModuleWriter):
             return f"internal {signature} #0{'' if self.target.is_nvidia else ' alwaysinline'}"
         if self.target.is_nvidia:
             return f"ptx_kernel {signature} #0 convergent"
-        assert function.body is not None
-        counts_blocks = any(isinstance(s, Value) and s.op == "blocks" for s in walk(function.body))
-        unused = _UNUSED_ON_AMD if counts_blocks else (*_UNUSED_ON_AMD, "implicitarg-ptr")
         attributes = [
             f'"amdgpu-flat-work-group-size"="{function.threads},{function.threads}"',
             '"uniform-work-group-size"="true"',
             '"amdgpu-agpr-alloc"="0"',  # no registers are set aside for matrix instructions
-            *(f'"amdgpu-no-{name}"' for name in unused),
+            *(f'"amdgpu-no-{name}"' for name in _UNUSED_ON_AMD),
         ]
         return f"protected amdgpu_kernel {signature} #0 convergent {' '.join(attributes)}"
 
@@ -82,7 +79,7 @@ class _GpuWriter(ModuleWriter):
             name = self.names[value] = "@" + self.fresh("shared.")
             array = f"[{max(value.attribute, 1)} x i8] undef, align {SHARED_ALIGNMENT}"
             self.declarations[name] = f"{name} = internal addrspace(3) global {array}"
-        elif value.op in ("thread", "block", "blocks"):  # their ranges let LLVM narrow what comes of them
+        elif value.op in ("thread", "block"):  # their ranges let LLVM narrow what comes of them
             least, most = self.intervals.of(value)
             known = f"!range !{{i32 {least}, i32 {most + 1}}}"
             self.names[value] = self.temporary(f"{self.lowerings[value.op](self, value)}, {known}")

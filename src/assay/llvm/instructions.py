@@ -262,7 +262,6 @@ LOWERINGS: dict[str, Lowering] = {
     "get": lambda w, v: f"load {type_text(v.type)}, {w.typed(v.args[0])}",
     "set": lambda w, v: f"store {w.typed(v.args[1])}, {w.typed(v.args[0])}",
     "atomic": _atomic,
-    "barrier": lambda w, v: "fence seq_cst",
     "pause": _pause,
     "call": _call,
 }

@@ -324,10 +324,6 @@ class Builder:
         """A sequentially consistent load, add or exchange of an i64. Gives the old value."""
         return self.effect("atomic", Type(I64), pointer, *map(self.index, operands), attribute=op)
 
-    def barrier(self) -> None:
-        """Orders all memory accesses before it with those after it, across a group of threads."""
-        self.effect("barrier", None)
-
     # Control
 
     def call(self, function: Function, *operands: Operand, through: Value | None = None) -> Value:

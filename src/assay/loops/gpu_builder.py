@@ -58,10 +58,6 @@ class GpuBuilder(Builder):
     def block(self) -> Value:
         return self.pure("block", Type(I32))
 
-    def blocks(self) -> Value:
-        """How many the launch has."""
-        return self.pure("blocks", Type(I32))
-
     # Memory
 
     def at_entry(self, op: str, type: Type, attribute: Any) -> Value:
@@ -95,6 +91,10 @@ class GpuBuilder(Builder):
         return self.effect("compare_and_swap", new.type, pointer, expected, new)
 
     # Warps. All threads of the warp must come here together, as all of a block must come to a `barrier`.
+
+    def barrier(self) -> None:
+        """Orders all memory accesses before it with those after it, across the block."""
+        self.effect("barrier", None)
 
     def from_lane(self, x: Value, lane: Operand) -> Value:
         """The scalar `x` of the thread at that place, modulo its width, in this warp."""

@@ -245,7 +245,7 @@ _RULES: dict[str, Callable[..., bool]] = {
     **dict.fromkeys(("load", "store"), _Verifier.access),
     **dict.fromkeys(("get", "set"), _Verifier.slot),
     **dict.fromkeys(("atomic_load", "atomic_update", "compare_and_swap"), _Verifier.atomic),
-    **dict.fromkeys(("thread", "block", "blocks", "shared_array"), _Verifier.of_kernel),
+    **dict.fromkeys(("thread", "block", "shared_array"), _Verifier.of_kernel),
     **dict.fromkeys(("barrier", "from_lane", "ballot"), _Verifier.of_kernel),
     **dict.fromkeys(("return", "break"), _Verifier.leave),
     **dict.fromkeys(("variable", "local_array"), lambda _, v: v.type == PRIVATE),

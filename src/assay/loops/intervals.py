@@ -21,7 +21,7 @@ class Intervals:
     """For one function with so many `threads` in a block. It must `enter` a loop to know its index."""
 
     def __init__(self, threads: int) -> None:
-        self._places = {"thread": (0, threads - 1), "block": (0, MOST_BLOCKS - 1), "blocks": (1, MOST_BLOCKS)}
+        self._places = {"thread": (0, threads - 1), "block": (0, MOST_BLOCKS - 1)}
         self._indices: dict[Value, Interval] = {}
 
     def enter(self, loop: Loop) -> None:

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-import numpy as np
-
 from assay.errors import error
 from assay.ir.graph import Array, Op, TensorType
 from assay.records import dataclass
@@ -55,17 +51,3 @@ class Collective(Op):
 
     def reference(self, *inputs: Array) -> Array:
         raise error(RuntimeError, f"{self.kind} needs the other ranks, so it can't be interpreted alone")
-
-    def among(self, members: Sequence[Collective], inputs: Sequence[Array]) -> Array:
-        """What the op means: this member's result, from the op and the input of each member."""
-
-        def piece(sender: Collective, x: Array) -> Array:
-            start = sum(sender.sent[: self.position])
-            return x[start : start + sender.sent[self.position]]
-
-        if self.kind == "all_gather":
-            return np.concatenate(inputs)
-        if self.kind == "all_to_all":
-            return np.concatenate(list(map(piece, members, inputs)))
-        total = np.asarray(np.sum(inputs, axis=0, dtype=inputs[0].dtype))
-        return total if self.kind == "all_reduce" else piece(self, total)

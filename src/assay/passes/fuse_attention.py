@@ -156,9 +156,7 @@ def _quotients(at: _At) -> Iterable[tuple[_At, _At]]:
         yield at.operand(0).source(), at.operand(1).source()
     for side in (0, 1) if at.op == _MULTIPLY else ():
         factor = at.operand(side).source()
-        if factor.op == Elementwise("reciprocal"):
-            yield at.operand(1 - side).source(), factor.operand(0).source()
-        elif factor.op == _DIVIDE and not (one := factor.operand(0).value).shape and constant_of(one) == 1:
+        if factor.op == _DIVIDE and not (one := factor.operand(0).value).shape and constant_of(one) == 1:
             yield at.operand(1 - side).source(), factor.operand(1).source()
 
 

@@ -103,11 +103,6 @@ def _block(h: Handler) -> None:
     _fill(h, h.register(), h.block()["number"].to(I32))
 
 
-@handles("blocks")
-def _blocks(h: Handler) -> None:
-    _fill(h, h.register(), h.launch()["blocks"].to(I32))
-
-
 @handles("thread")
 def _thread(h: Handler) -> None:
     target, first = h.register(), h.warp["first_thread"]

@@ -286,7 +286,7 @@ _METHODS: dict[str, Callable[..., Lanes | None]] = {
     "variable": lambda t, v: [t.code.register(v.attribute.dtype) for _ in range(v.attribute.lanes)],
     "get": _Translator.get,
     "set": lambda t, v, variable, x: t.assign(variable, x, v.args[1].dtype),
-    **dict.fromkeys(("thread", "blocks"), lambda t, v: [t.code.constant((v.op,), I32)]),
+    "thread": lambda t, v: [t.code.constant(("thread",), I32)],
     "block": lambda t, v: [t.emit(("block",), I32)],
     "from_lane": _Translator.from_lane,
     "ballot": lambda t, v, flag: [t.emit(("ballot",), U64, *flag)],
