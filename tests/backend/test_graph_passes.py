@@ -10,7 +10,7 @@ from assay.passes.compare_rectified import compare_rectified
 from assay.passes.contract_multiply_add import contract_multiply_add
 from assay.passes.expand_thin_matmuls import expand_thin_matmuls
 from assay.passes.fold_constants import fold_constants
-from assay.passes.move_to_host import move_complex_to_host
+from assay.passes.move_to_host import move_unlowered_to_host
 from assay.passes.remove_dead_code import remove_dead_code
 from assay.passes.share_subexpressions import share_subexpressions
 from assay.passes.simplify import simplify
@@ -152,7 +152,7 @@ def test_only_thin_matmuls_become_reductions():
 
 
 def test_complex_ops_become_host_calls():
-    graph = move_complex_to_host(
+    graph = move_unlowered_to_host(
         graph_of("x: f32[n]", "a = elementwise(x, function='exp'); b = convert(a, dtype=c64); return b")
     )
     assert [node.op.name for node in graph.nodes] == ["elementwise", "host_call"]

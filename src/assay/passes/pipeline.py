@@ -15,7 +15,7 @@ from assay.passes.fold_constants import fold_constants
 from assay.passes.fuse_attention import fuse_attention
 from assay.passes.gather_before_widening import gather_before_widening
 from assay.passes.move_out_of_loops import move_out_of_loops
-from assay.passes.move_to_host import move_complex_to_host
+from assay.passes.move_to_host import move_unlowered_to_host
 from assay.passes.remove_dead_code import remove_dead_code
 from assay.passes.share_subexpressions import share_subexpressions
 from assay.passes.simplify import simplify
@@ -39,7 +39,7 @@ GRAPH_PASSES: tuple[Callable[[Graph], Graph], ...] = (
     find_positions,  # in the scores of fused attention
     contract_multiply_add,  # after sharing: two copies of a product must round alike
     remove_dead_code,
-    move_complex_to_host,  # last, so that only live ops count as host calls
+    move_unlowered_to_host,  # last, so that only live ops count as host calls
 )
 
 

@@ -13,7 +13,6 @@ from assay.kernels.kernel import Kernel
 from assay.kernels.scatter_layout import Layout, count, lay_out
 from assay.kernels.stage import may_reorder
 from assay.loops.phase import Machine, Phase
-from assay.target import GpuTarget
 
 _METHODS = {
     "histograms": combining.by_histograms,
