@@ -4,27 +4,17 @@ from __future__ import annotations
 
 import math
 
-from assay.cpu.product import Product, Range, Roles, TileConfig, block, even_share, step_of
+from assay.cpu.cutting import even_share, round_up
+from assay.cpu.product import Product, Range, Roles, TileConfig, block
 from assay.cpu.task import CACHE_LINE, TASK_COST
 from assay.cpu.tile import pack_panel, pack_transposed, register_tile
 from assay.cpu.transpose import WIDEST
-from assay.ir.size import (
-    Symbol,
-    ceil_divide,
-    estimate,
-    product,
-)
-from assay.kernels.expr import (
-    Buffer,
-    extent,
-    points,
-)
+from assay.ir.size import Symbol, ceil_divide, estimate, product
+from assay.kernels.expr import Buffer, extent, points, step_of
 from assay.kernels.stage import Stage
 from assay.loops.builder import Variable
 from assay.loops.code import Value
 from assay.loops.phase import Machine, Phase
-
-__all__ = ["Blocks", "TileConfig", "step_of"]
 
 _TASKS_FOR_EACH_THREAD = 6
 # Sizes, in level 2 caches: of the sums that a task keeps, and of what the last cache is trusted to hold.
@@ -110,7 +100,7 @@ class Blocks(Product):
         )
         in_place = whole and (row_step == self.width or (isinstance(self.m, int) and tiles == 1))
         self.packs = not in_place and self.prepacked is None
-        self.strip_shape = _round_up(_STRIP_ROWS, config.rows), _round_up(config.depth, WIDEST)
+        self.strip_shape = round_up(_STRIP_ROWS, config.rows), round_up(config.depth, WIDEST)
 
     def least_copying(
         self, tiles: int, panels: int, fitting: int, threads: int, depth: int
@@ -261,7 +251,3 @@ class Blocks(Product):
             return harmless, b.constant(0)
         is_needed = across <= self.panels * self.width
         return b.select(is_needed, start, harmless), b.select(is_needed, 2 * row_step, 0)
-
-
-def _round_up(count: int, multiple: int) -> int:
-    return multiple * math.ceil(count / multiple)

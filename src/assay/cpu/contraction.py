@@ -7,17 +7,12 @@ from dataclasses import replace
 
 from assay.cpu.blocks import TURN_VECTORS, Blocks, is_wide
 from assay.cpu.finish import with_product
-from assay.cpu.product import Roles, TileConfig, step_of
-from assay.cpu.rows import rows_configs, schedule_rows
+from assay.cpu.product import Roles, TileConfig
+from assay.cpu.rows import stage_phases
 from assay.cpu.streamed import Streamed, can_stream
 from assay.cpu.tile import DEEPEST_BLOCK, lanes_of, step_cycles, tile_shapes
 from assay.ir.dtypes import BOOL
-from assay.ir.size import (
-    Symbol,
-    ceil_divide,
-    coefficient,
-    substitute,
-)
+from assay.ir.size import Symbol, ceil_divide, coefficient, substitute
 from assay.kernels.expr import (
     Apply,
     Element,
@@ -28,6 +23,7 @@ from assay.kernels.expr import (
     extent,
     new_axis,
     points,
+    step_of,
 )
 from assay.kernels.kernel import Kernel
 from assay.kernels.stage import Stage, stride
@@ -118,10 +114,8 @@ def schedule_contraction(kernel: Kernel, machine: Machine, config: TileConfig) -
     tiles = dense_element(roles.a.dtype, axes)
     blocks = Blocks(Stage(axes, tiles, stage.contraction), roles, machine, config, parts, is_mirrored)
     whole = _mirrored(tiles, roles.m, roles.n) if is_mirrored else tiles
-    rest = Kernel(
-        (with_product(stage, Reduction("sum", parts[:1], whole) if parts else whole),), len(stage.axes)
-    )
-    return [blocks.phase(), *schedule_rows(rest, machine, rows_configs(rest, machine)[0])]
+    rest = with_product(stage, Reduction("sum", parts[:1], whole) if parts else whole)
+    return [blocks.phase(), *stage_phases([rest], machine)]
 
 
 def _is_symmetric(roles: Roles) -> bool:

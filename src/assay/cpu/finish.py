@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from assay.cpu.vectorise import body_cost
 from assay.ir.size import Symbol, coefficient
-from assay.kernels.expr import Apply, Buffer, Element, Expr, Lookup, Nested, postorder
+from assay.kernels.expr import Buffer, Element, Expr, Nested, with_node
 from assay.kernels.stage import Stage
 
 _MOST_COPIED_COST = 24  # each vector of the tile gets a copy of the code
@@ -14,15 +14,8 @@ _MOST_COPIED_COST = 24  # each vector of the tile gets a copy of the code
 
 def with_product(stage: Stage, product: Expr) -> Stage:
     """The epilogue: the stage with its contraction replaced."""
-    new: dict[Expr, Expr] = {}
-    for node in postorder(stage.value, into_bodies=False):
-        if isinstance(node, Apply):
-            new[node] = Apply(node.op, node.dtype, *(new[arg] for arg in node.args))
-        elif isinstance(node, Lookup):
-            new[node] = node.rebuilt(node.over, node.body, *(new[arg] for arg in node.operands))
-        else:
-            new[node] = product if node is stage.contraction else node
-    return replace(stage, value=new[stage.value])
+    assert stage.contraction is not None
+    return replace(stage, value=with_node(stage.value, stage.contraction, product))
 
 
 def suits_registers(stage: Stage, n: Symbol) -> bool:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from assay.cpu.cutting import block_length
 from assay.cpu.finish import with_product
 from assay.cpu.rows import emit_subroutine
 from assay.cpu.task import CACHE_LINE, PhaseBuilder
 from assay.cpu.tile import lanes_of
 from assay.cpu.vectorise import body_cost
-from assay.ir.size import Dim, Symbol, ceil_divide, coefficient, dense_strides, dot, substitute, symbols
-from assay.kernels.expr import Buffer, Element, extent, new_axis, points
+from assay.ir.size import Dim, Symbol, ceil_divide, coefficient, dense_strides, dot, substitute
+from assay.kernels.expr import Buffer, Element, extent, new_axis, points, step_of
 from assay.kernels.prepared import Panels
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
@@ -50,19 +50,11 @@ class Roles:
     batch: tuple[Symbol, ...]
 
 
-def step_of(element: Element, axis: Symbol) -> Dim:
-    step = coefficient(element.offset, axis)
-    assert step is not None
-    return step
-
-
 def panels_of_constant(roles: Roles, width: int, machine: Machine) -> Panels | None:
     """The packed form of `b`, if it is a constant whose layout is known before the program runs."""
     axes = [*(axis for axis in roles.batch if axis in roles.b.axes), roles.k, roles.n]
-    shape, strides = tuple(map(extent, axes)), tuple(step_of(roles.b, axis) for axis in axes)
-    is_known = all(symbol in machine.fixed for dim in (*shape, *strides) for symbol in symbols(dim))
-    is_fixed = roles.b.buffer.frozen and is_known and roles.b.start == 0
-    return Panels(roles.b.buffer, shape, strides, width) if is_fixed else None
+    layout = machine.constant_layout(roles.b, axes)
+    return Panels(roles.b.buffer, *layout, width) if layout else None
 
 
 class Product:
@@ -107,8 +99,8 @@ class Product:
         roles, stage = self.roles, self.stage
         # A loop of a few known turns is written out, which for a long epilogue only takes time to compile.
         is_long = body_cost(with_product(stage, stage.target).value) > _MOST_COPIED_COST
-        m = new_axis(_ROWS.dim if is_long else _tail_or_whole(self.m, self.config.rows, _ROWS))
-        n = new_axis(_tail_or_whole(self.n, self.width, _COLUMNS))
+        m = new_axis(_ROWS.dim if is_long else block_length(self.m, self.config.rows, _ROWS))
+        n = new_axis(block_length(self.n, self.width, _COLUMNS))
         moves: dict[Symbol, Dim] = {roles.m: _ROW.dim + m.dim, roles.n: _COLUMN.dim + n.dim}
         moves |= {axis: index.dim for axis, index in self.indices.items()}
         stage = stage if roles.m in stage.axes else replace(stage, axes=(roles.m, *stage.axes))
@@ -155,12 +147,3 @@ class Range(NamedTuple):
 
 def block(number: Value, length: Value | int, end: Value) -> Range:
     return Range(number * length, end.builder.minimum(number * length + length, end))
-
-
-def even_share(total: int, most: int) -> int:
-    """The size of the equal blocks, each at most `most`, that cover `total` in as few as can be."""
-    return math.ceil(total / math.ceil(total / most))
-
-
-def _tail_or_whole(whole: Dim, block: int, tail: Symbol) -> Dim:
-    return min(whole, block) if isinstance(whole, int) and (whole % block == 0 or whole < block) else tail.dim

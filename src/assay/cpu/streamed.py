@@ -10,12 +10,12 @@ from __future__ import annotations
 import functools
 import math
 
-from assay.cpu.product import Product, Range, Roles, block, panels_of_constant, step_of
+from assay.cpu.product import Product, Range, Roles, block, panels_of_constant
 from assay.cpu.task import CACHE_LINE, INDEX, TASK_COST
 from assay.cpu.tile import Sums, lanes_of
 from assay.ir.dtypes import BOOL, DType
 from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product
-from assay.kernels.expr import Buffer, extent, points
+from assay.kernels.expr import Buffer, extent, points, step_of
 from assay.kernels.weights import is_worth_streaming
 from assay.loops.builder import Builder
 from assay.loops.code import POINTER, Function, Type, Value

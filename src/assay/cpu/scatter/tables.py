@@ -13,19 +13,12 @@ from assay.cpu.scatter.updates import combined
 from assay.cpu.task import CACHE_LINE, PhaseBuilder, Scope
 from assay.ir.dtypes import I64
 from assay.ir.size import Dim, Symbol, ceil_divide, coefficient, dense_strides, dot, substitute
-from assay.kernels.expr import (
-    Buffer,
-    Element,
-    Literal,
-    extent,
-    new_axis,
-    points,
-)
+from assay.kernels.expr import Buffer, Element, Literal, extent, new_axis, points
 from assay.kernels.scatter_layout import Layout, count, longest, restricted
 from assay.kernels.stage import Stage
 from assay.loops.code import Value
-from assay.loops.combine import identity
 from assay.loops.phase import Machine, Phase
+from assay.ops.reduction import neutral
 
 TABLE, PART = Symbol("_table"), Symbol("_part")  # the address of a task's table, and the number of its part
 
@@ -69,10 +62,8 @@ class Tables:
         return Element(Buffer(target.dtype, 0), offset)
 
     def clearing(self) -> Stage:
-        """A sum starts from -0.0, which leaves every number as it is, with its sign."""
         kind, dtype = self.layout.node.kind, self.target.dtype
-        neutral = -0.0 if kind == "sum" and dtype.is_float else identity(kind, dtype)
-        value = Literal(np.array(neutral, dtype.numpy), dtype)
+        value = Literal(np.array(neutral(kind, dtype), dtype.numpy), dtype)
         return Stage(self.layout.table, self.element(PART.dim), value)
 
     def merge(self, machine: Machine) -> Phase:
