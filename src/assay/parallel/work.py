@@ -1,6 +1,6 @@
 """Foresees what fusion will do with a graph: which values are stored, and who reads them.
 
-It follows `passes/choose_stored.py`, without the index expressions that make that too slow to run here.
+It follows `passes/fusion/choose_stored.py`, without the index expressions that make it too slow for this.
 """
 
 from __future__ import annotations
