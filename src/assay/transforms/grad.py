@@ -9,6 +9,7 @@ from assay.ir.regions import active_values, copy_nodes
 from assay.ops import Reshape, Transpose
 from assay.ops.emitter import Emitter
 from assay.ops.rules import Backward, Gradient, Gradients, Split, gradient_type
+from assay.transforms.shifts import cancelled_maxima
 from assay.transforms.split import SplitRegion
 
 PullBack = Callable[[Sequence[Value | None]], list[Value]]
@@ -41,7 +42,7 @@ class _Tape:
     ) -> None:
         self.builder = builder
         self.graph = graph
-        self.active = active_values(graph, wanted)
+        self.active = active_values(graph, wanted) - cancelled_maxima(graph)
         self.copies = dict(zip(graph.inputs, inputs, strict=True))
         copy_nodes(builder, graph.nodes, self.copies)
         self.outputs = [self.copies[value] for value in graph.outputs]
