@@ -19,7 +19,7 @@ from assay.loops.combine import FUNCTION_OF, Combiner
 from assay.loops.phase import Machine
 from assay.ops import Elementwise
 
-_UPDATES_AHEAD = 64  # enough to cover a miss in the last cache
+_UPDATES_AHEAD = 128  # enough to cover a miss in the last cache
 _ROWS_AHEAD = 4
 
 
