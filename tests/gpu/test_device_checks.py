@@ -90,6 +90,29 @@ def test_a_wrong_kernel_gives_way_to_the_next_candidate(plant, change, words):
         assert (shown.returncode, shown.stderr) == (1, "") and shown.stdout.startswith("got")
 
 
+def has_too_many_threads(phases):
+    phases[0].function.threads = 2048
+    return phases
+
+
+@pytest.mark.parametrize("check", ["first", "off"])
+def test_a_kernel_that_the_verifier_refuses_gives_way_to_the_next_candidate(plant, check):
+    plant(has_too_many_threads)
+    fast = assay.jit(difference, device=SIM, check=check)
+    with pytest.warns(assay.AssayWarning, match="`first` can't be compiled .*not 2048.*`second` runs"):
+        assert_array_equal(fast(X, Y), X - Y)
+        (kernel,) = assay.explain(fast, X, Y).kernels
+    assert [(c.name, c.status) for c in kernel.candidates] == [("first", "compile_error"), ("second", "ok")]
+    with pytest.raises(assay.AssayError, match="not 2048"):
+        assay.jit(difference, device=SIM, check=check, strict=True)(X, Y)
+
+
+def test_if_the_verifier_refuses_all_candidates_the_reference_runs(plant):
+    plant(has_too_many_threads, both=True)
+    with pytest.warns(assay.AssayWarning, match="all of its candidates failed"):
+        assert_array_equal(assay.jit(difference, device=SIM)(X, Y), X - Y)
+
+
 def test_a_fault_that_the_device_reports_fails_the_candidate(plant, monkeypatch):
     launch = simulator.Module.launch
 

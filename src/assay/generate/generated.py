@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from assay.check.build import REFERENCE, CandidateSummary
 from assay.check.faults import Fault, Finding, Outcome, Setback
-from assay.errors import Location
+from assay.errors import InternalError, Location
 from assay.ir.graph import Node, Value
 from assay.ir.size import estimate
 from assay.kernels.distinct import Distinct
@@ -40,6 +40,7 @@ class Generated:
     phases: Sequence[Phase] = ()
     outcome: Outcome = field(default_factory=lambda: Outcome("unchecked", "checks are off"))
     rejected: list[tuple[Config, Finding, str]] = field(default_factory=list)  # with the LLVM text
+    refused: list[CandidateSummary] = field(default_factory=list)  # by the verifier
     module: int = 0  # which of the objects has its functions
     listing: Listing | None = None  # on a GPU
 
@@ -47,15 +48,22 @@ class Generated:
         self._names = list(dict.fromkeys(map(str, self.untried)))
 
     def take_next_candidate(self) -> None:
-        self.config = self.untried.pop(0) if self.untried else None
-        self.phases = schedule(self.distinct.kernel, self.machine, self.config) if self.config else ()
-        name = self.distinct.name + (f"_retry{len(self.rejected)}" if self.rejected else "")
-        for number, function in enumerate(self.functions):
-            function.name = f"{name}_{number}" if number else name
+        """It passes over those that a GPU's verifier refuses, as for too much shared memory."""
         target = self.machine.target
-        self.listing = (
-            Listing.of(self.functions, target) if self.phases and isinstance(target, GpuTarget) else None
-        )
+        while self.untried:
+            self.config = self.untried.pop(0)
+            self.phases = schedule(self.distinct.kernel, self.machine, self.config)
+            name = self.distinct.name + (f"_retry{len(self.rejected)}" if self.rejected else "")
+            for number, function in enumerate(self.functions):
+                function.name = f"{name}_{number}" if number else name
+            try:
+                self.listing = Listing.of(self.functions, target) if isinstance(target, GpuTarget) else None
+                return
+            except InternalError as cause:
+                self.refused.append(CandidateSummary(str(self.config), "compile_error", str(cause)))
+                if self.selection:
+                    self.selection.note(self.refused[-1])
+        self.config, self.phases, self.listing = None, (), None
 
     @property
     def functions(self) -> list[Function]:
@@ -95,6 +103,7 @@ class Generated:
         }
         for name, reason in disqualified(self.distinct.kernel, self.machine) if names else ():
             found[name] = CandidateSummary(name, "disqualified", reason)
+        found |= {summary.name: summary for summary in self.refused}
         for config, finding, _ in self.rejected:
             found[str(config)] = CandidateSummary(str(config), finding.status, str(finding.mismatch))
         found |= self.selection.summaries if self.selection else {}
@@ -141,3 +150,6 @@ class Generated:
             yield Fault(subject, location, self.machine.target, finding.mismatch, remedy, script, more)
         elif is_spent:
             yield Setback(subject, location, "all of its candidates failed", "NumPy runs in its place.", more)
+        elif self.refused:
+            problem = f"the candidate `{self.refused[0].name}` can't be compiled ({self.refused[0].message})"
+            yield Setback(subject, location, problem, f"The candidate `{self.config}` runs in its place.")
