@@ -7,7 +7,7 @@ import math
 from assay.cpu.cutting import even_share, round_up
 from assay.cpu.product import Product, Range, Roles, TileConfig, block
 from assay.cpu.task import CACHE_LINE, TASK_COST
-from assay.cpu.tile import pack_panel, pack_transposed, register_tile
+from assay.cpu.tile import STEPS_IN_TURN, pack_panel, pack_transposed, register_tile
 from assay.cpu.transpose import WIDEST
 from assay.ir.size import Symbol, ceil_divide, estimate, product
 from assay.kernels.expr import Buffer, extent, points, step_of
@@ -161,8 +161,12 @@ class Blocks(Product):
         ks = Range(b.constant(0), scope.size(self.k))
         if self.parts:
             ks = block(scope.values[self.indices[self.parts[0]]], self.parts[1], ks.stop)
-        unit_step = 1 if self.turns or step_of(roles.a, roles.k) == 1 else None
-        tile = register_tile(b.target, self.dtype, config.rows, config.vectors, unit_step)
+        steps = (
+            1 if self.turns else step_of(roles.a, roles.k),
+            self.width if self.packs or self.prepacked else step_of(roles.b, roles.k),
+        )
+        known = (step if isinstance(step, int) else None for step in steps)
+        tile = register_tile(b.target, self.dtype, config.rows, config.vectors, *known)
 
         def first_column(row: Value) -> Value:
             return b.maximum(columns.start, row - row % self.width) if self.upper else columns.start
@@ -177,7 +181,7 @@ class Blocks(Product):
                 b.select(is_last, x, y)
                 for x, y in ((columns.stop, columns.start), (ks.start, k + config.depth))
             )
-            calls = b.variable(0)
+            calls = b.variable(-self.calls_before_fetching())
             with b.loop(*rows, config.rows) as row:
                 left = self.left(rows, row, k, depth)
                 self.prefetch_next_rows(*left[:2])
@@ -234,20 +238,27 @@ class Blocks(Product):
         offset = (column - columns.start) * (self.config.depth + _PANEL_PADDING)
         return self.b.offset(self.scope.pointer(self.packed), offset, self.dtype), self.b.constant(self.width)
 
+    def calls_before_fetching(self) -> int:
+        """The rows of a block fall into a few sets of the cache, so they should arrive just in time."""
+        if not self.packs or step_of(self.roles.b, self.roles.n) != 1:
+            return 0
+        lines = self.panels * self.width * self.dtype.size // CACHE_LINE + 1
+        return max(self.tiles * self.panels - STEPS_IN_TURN * (lines + 1), 0)
+
     def later(self, column: Value, k: Value, calls: Variable, harmless: Value) -> tuple[Value, Value]:
         """What one tile prefetches of the block that starts there, and in which steps.
 
-        That is a cache line of every other row or, if the columns are dense, a column.
+        That is a cache line of every fourth row or, if the columns are dense, a column.
         """
         b, roles, call = self.b, self.roles, calls.get()
         calls.set(call + 1)
         if self.prepacked or step_of(roles.b, roles.n) == 1:
-            across = (call >> 1) * (CACHE_LINE // self.dtype.size)
-            start, row_step = self.source(column + across, k + (call & 1))
+            across = call // STEPS_IN_TURN * (CACHE_LINE // self.dtype.size)
+            start, row_step = self.source(column + across, k + call % STEPS_IN_TURN)
         elif step_of(roles.b, roles.k) == 1:
             across = call
             start, row_step = self.source(column + across, k)
         else:
             return harmless, b.constant(0)
-        is_needed = across <= self.panels * self.width
-        return b.select(is_needed, start, harmless), b.select(is_needed, 2 * row_step, 0)
+        is_needed = (call >= 0) & (across <= self.panels * self.width)
+        return b.select(is_needed, start, harmless), b.select(is_needed, STEPS_IN_TURN * row_step, 0)

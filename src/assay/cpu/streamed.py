@@ -12,7 +12,7 @@ import math
 
 from assay.cpu.product import Product, Range, Roles, block, panels_of_constant
 from assay.cpu.task import CACHE_LINE, INDEX, TASK_COST
-from assay.cpu.tile import Sums, lanes_of
+from assay.cpu.tile import STEPS_IN_TURN, Sums, lanes_of
 from assay.ir.dtypes import BOOL, DType
 from assay.ir.size import Dim, Symbol, ceil_divide, estimate, product
 from assay.kernels.expr import Buffer, extent, points, step_of
@@ -24,7 +24,6 @@ from assay.target import Target
 
 _MOST_ROWS = 288  # in a block; with so many, fetching the weights again for the next block costs nothing
 _FEWEST_OWN_ROWS = 32  # a thread with fewer would wait for memory, if it read all the weights
-_UNROLL = 4
 _BLOCKS = Symbol("_blocks")  # of rows
 _SUMS_IN_FLIGHT = 8  # a tile with fewer takes no less time
 
@@ -89,7 +88,9 @@ class Streamed(Product):
             panel = self.source(column, k)[0]
             later = b.variable(b.offset(panel, depth * row_bytes))
             fetches = _fetches_in_turn(row_bytes)
-            step = b.minimum((tiles * fetches + (_UNROLL * row_bytes - 1)) // (tiles * fetches), CACHE_LINE)
+            step = b.minimum(
+                (tiles * fetches + (STEPS_IN_TURN * row_bytes - 1)) // (tiles * fetches), CACHE_LINE
+            )
             with b.loop(*rows, config.rows) as row:
                 count = rows.size_at(row, config.rows, self.m)
                 place = b.constant(0) if self.one_pass else (row - rows.start) * self.width
@@ -122,7 +123,7 @@ def _smaller(size: Dim, limit: int) -> Dim:
 
 def _fetches_in_turn(row_bytes: int) -> int:
     """Enough for two tiles to fetch a whole panel."""
-    return math.ceil(_UNROLL * row_bytes / CACHE_LINE / 2)
+    return math.ceil(STEPS_IN_TURN * row_bytes / CACHE_LINE / 2)
 
 
 @functools.lru_cache(maxsize=64)
@@ -143,7 +144,7 @@ def _tile(target: Target, dtype: DType, rows: int, vectors: int) -> Function:
             b.prefetch(fetch.get(), 2)
             fetch.set(b.offset(fetch.get(), later_step))
 
-    sums.multiply(starts, 1, panel, width, depth, _UNROLL, prefetch)
+    sums.multiply(starts, 1, panel, width, depth, STEPS_IN_TURN, prefetch)
     with b.when(adds):
         sums.add(tile, width)
     sums.store(tile, width)

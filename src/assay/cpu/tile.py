@@ -15,6 +15,7 @@ from assay.target import Target
 
 # No sum runs longer than this before it is set aside, which bounds its rounding error as a BLAS does.
 DEEPEST_BLOCK = 512
+STEPS_IN_TURN = 4  # of a tile's loop
 _MOST_ROWS, _MOST_VECTORS = 8, 6  # each row takes a pointer register
 _ROWS_AHEAD = 8
 
@@ -97,13 +98,15 @@ class Sums:
 
 
 @functools.lru_cache(maxsize=64)
-def register_tile(target: Target, dtype: DType, rows: int, vectors: int, a_step: int | None) -> Function:
+def register_tile(
+    target: Target, dtype: DType, rows: int, vectors: int, a_step: int | None, b_step: int | None
+) -> Function:
     """`f(a, a_row_step, a_step, valid_rows, b, b_step, depth, tile, adds, later, later_step)`.
 
     Multiplies `rows` by `depth` elements of `a` with `depth` rows of `b`, each of `vectors`
     whole vectors. The dense `tile` is set to the product or, if `adds`, increased by it. Rows past
-    `valid_rows` repeat the last. `a_step` is given here too where it is known, to save a register.
-    Meanwhile it prefetches `depth / 2` cache lines, from `later` on. All steps are in elements.
+    `valid_rows` repeat the last. The steps are given here too where they are known, to save registers.
+    Meanwhile it prefetches a cache line in each turn, from `later` on. All steps are in elements.
     """
     parameters = (POINTER, INDEX, INDEX, INDEX, POINTER, INDEX, INDEX, POINTER, Type(BOOL), POINTER, INDEX)
     b = Builder(target, "tile", parameters)
@@ -115,7 +118,8 @@ def register_tile(target: Target, dtype: DType, rows: int, vectors: int, a_step:
         b.prefetch(fetch.get(), 2)
         fetch.set(b.offset(fetch.get(), later_step, dtype))
 
-    sums.multiply(starts, step if a_step is None else a_step, right, right_step, depth, 2, prefetch)
+    along_a, along_b = step if a_step is None else a_step, right_step if b_step is None else b_step
+    sums.multiply(starts, along_a, right, along_b, depth, STEPS_IN_TURN, prefetch)
     with b.when(adds):
         sums.add(tile, vectors * sums.lanes)
     sums.store(tile, vectors * sums.lanes)

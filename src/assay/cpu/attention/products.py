@@ -5,13 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from assay.cpu.tile import Sums, lanes_of, tile_shapes
+from assay.cpu.tile import STEPS_IN_TURN, Sums, lanes_of, tile_shapes
 from assay.ir.dtypes import DType
 from assay.loops.builder import Builder
 from assay.loops.code import Value
 from assay.target import Target
-
-_UNROLL = 4
 
 
 def most_rows(target: Target, vectors: int) -> int:
@@ -44,7 +42,7 @@ def multiply(
             ]
             sums = Sums(b, dtype, rows, vectors)
             starts = [b.offset(corner, n * steps[0], dtype) for n in below]
-            sums.multiply(starts, steps[1], panel, width, depth, _UNROLL, lambda k: None)
+            sums.multiply(starts, steps[1], panel, width, depth, STEPS_IN_TURN, lambda k: None)
             finish(sums, row)
 
 
