@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from assay.cpu.task import CACHE_LINE, Scope
 from assay.cpu.transpose import WIDEST, transposer
 from assay.ir.dtypes import BOOL, I64, DType
-from assay.ir.size import Dim, Symbol, ceil_divide, coefficient, substitute
-from assay.kernels.expr import SHORT, Buffer, Element, Expr, Index
+from assay.ir.size import Dim, Symbol, ceil_divide, coefficient, product, substitute
+from assay.kernels.expr import SHORT, Buffer, Element, Expr, Index, extent
 from assay.loops.code import Value
 from assay.loops.conversion import register_dtype
 
@@ -54,11 +54,13 @@ def _spaced_starts(step: int, lanes: int) -> list[int]:
 
 
 class Memory:
-    """The accesses of one stage. Only the buffer `written` changes while they run."""
+    """The accesses of one stage. Only the buffer `written` changes while they run. See `Plan.unsure`."""
 
-    def __init__(self, scope: Scope, written: Buffer, prefetches: Sequence[Prefetch]) -> None:
+    def __init__(
+        self, scope: Scope, written: Buffer, prefetches: Sequence[Prefetch], unsure: Collection[Symbol] = ()
+    ) -> None:
         self.scope, self.b, self.written = scope, scope.b, written
-        self.prefetches = prefetches
+        self.prefetches, self.unsure = prefetches, unsure
         self.carriers: dict[Buffer, Element] = {}
         self.forms: dict[Expr, tuple[dict[Symbol, Dim], Dim]] = {}
         self.packed: dict[Hashable, tuple[Value, Value]] = {}
@@ -144,6 +146,21 @@ class Memory:
 
     def load_at(self, element: Element, point: Point, steps: Mapping[Symbol, Value]) -> Value:
         """Loads an element of which some axes take the `steps` that are given, perhaps one for each lane."""
+        unsure = [extent(axis) for axis in steps if axis in self.unsure]
+        if not unsure:
+            return self._load_at(element, point, steps)
+        # A gather runs before its indices are tested, and no clipping finds an entry in an empty table.
+        b, own = self.b, [position.lanes for axis, position in point.items() if axis in element.axes]
+        lanes = max([*own, *(step.lanes for step in steps.values())])
+        result = b.variable(b.constant(0, register_dtype(element.dtype), lanes))
+        # Nothing is hoisted out of a branch, so the address is worked out before it.
+        firsts = {axis: Position(step if step.lanes == 1 else b.constant(0)) for axis, step in steps.items()}
+        self.address(element, {**point, **firsts})
+        with b.when(self.scope.size(product(unsure)) > 0):
+            result.set(self._load_at(element, point, steps))
+        return result.get()
+
+    def _load_at(self, element: Element, point: Point, steps: Mapping[Symbol, Value]) -> Value:
         if all(step.lanes == 1 for step in steps.values()):
             return self.load(element, {**point, **{axis: Position(step) for axis, step in steps.items()}})
         b, point = self.b, {**point, **dict.fromkeys(steps, Position(self.b.constant(0)))}

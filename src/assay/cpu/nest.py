@@ -51,7 +51,7 @@ def emit_value(scope: Scope, stage: Stage, plan: Plan) -> Value:
 class _Nest:
     def __init__(self, scope: Scope, stage: Stage, plan: Plan, prefetches: Sequence[Prefetch]) -> None:
         self.scope, self.b, self.stage, self.plan = scope, scope.b, stage, plan
-        self.memory = Memory(scope, stage.target.buffer, prefetches)
+        self.memory = Memory(scope, stage.target.buffer, prefetches, plan.unsure)
         self.strips: dict[Symbol, tuple[Value, Value]] = {}
 
     def emit(self) -> None:

@@ -47,6 +47,7 @@ class Plan:
     packs: dict[Element, Symbol]  # strided reads that are transposed first, and the axis that has no gaps
     cost: float
     unroll: int
+    unsure: frozenset[Symbol]  # the axes that a gather picks from, if they may be empty
 
 
 @dataclass
@@ -121,6 +122,8 @@ class _Planner:
             min(node.dtype.size for node in varying if isinstance(node, Element))
         )
         self.cost_of_body = body_cost(stage.value)
+        picks = (node for node in stage.expressions if isinstance(node, Pick))
+        self.unsure = frozenset(axis for node in picks for axis in node.over if machine.may_be_empty([axis]))
 
     def plan(self, vector: Symbol | None) -> Plan:
         stage = self.stage
@@ -153,6 +156,7 @@ class _Planner:
             total.packs | packs,
             total.cost,
             self.unroll,
+            self.unsure,
         )
 
     def copies(

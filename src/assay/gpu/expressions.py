@@ -158,10 +158,9 @@ class Expressions:
 
     def has_entries(self, node: Pick) -> Value:
         """A gather runs before its indices are tested, so its table may be empty."""
-        count = product(map(extent, node.over))
-        if count != 0 and self.launch.machine.knows(count):
-            return self.b.constant(True, BOOL)
-        return self.launch.size(count) > 0
+        if self.launch.machine.may_be_empty(node.over):
+            return self.launch.size(product(map(extent, node.over))) > 0
+        return self.b.constant(True, BOOL)
 
     def _padded(self, node: Padded, point: Point, values: Mapping[Expr, Value]) -> Value:
         steps, tests = {}, []

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
-from assay.ir.size import Dim, Shape, Symbol, coefficient, symbols
+from assay.ir.size import Dim, Shape, Symbol, coefficient, product, symbols
 from assay.kernels.expr import Buffer, Element, Hints, extent
 from assay.kernels.kernel import Kernel
 from assay.kernels.prepared import Prepared
@@ -33,6 +33,10 @@ class Machine:
     def knows(self, *dims: Dim) -> bool:
         """Whether these sizes have their real values when the program is built."""
         return all(symbols(dim) <= self.fixed.keys() for dim in dims)
+
+    def may_be_empty(self, axes: Sequence[Symbol]) -> bool:
+        count = product(map(extent, axes))
+        return count == 0 or not self.knows(count)
 
     def constant_layout(self, element: Element, axes: Sequence[Symbol]) -> tuple[Shape, Shape] | None:
         """The shape and strides, if the element is of a constant that can be `Prepared`."""
