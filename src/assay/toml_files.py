@@ -19,6 +19,10 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+# What decides where a statement ends: four kinds of string, comments, brackets and line ends.
+_TOKENS = re.compile(
+    r'"""(?:[^\\]|\\.)*?"{3,5}|"(?:[^\\"]|\\.)*"|' r"'''.*?'{3,5}|'[^']*'|#[^\n]*|[][{}\n]", re.DOTALL
+)
 
 Entry = list[tuple[int, str, Any]]  # each key with its line and its value
 
@@ -50,18 +54,13 @@ def _decoded(data: bytes) -> str:
 
 def statements(text: str) -> Iterator[tuple[int, str, dict[str, Any]]]:
     """Each header or assignment of a valid document, with its first line: a parser keeps no positions."""
-    start, source = 1, ""
-    for number, line in enumerate(text.split("\n"), 1):
-        source += line + "\n"
-        if number > start and not re.search(r"""[]}"']""", line):
-            continue  # nothing here can close what is open
-        try:
-            value = tomllib.loads(source)
-        except tomllib.TOMLDecodeError:
-            continue
-        if value:
-            yield start, source, value
-        start, source = number + 1, ""
+    line, start, depth = 1, 0, 0
+    for token in _TOKENS.finditer(text := text + "\n"):
+        depth += (token[0] in ("[", "{")) - (token[0] in ("]", "}"))
+        if token[0] == "\n" and not depth:
+            if value := tomllib.loads(source := text[start : token.end()]):
+                yield line, source, value
+            line, start = line + source.count("\n"), token.end()
 
 
 class TomlReader:
@@ -79,6 +78,11 @@ class TomlReader:
             )
 
     def is_valid(self, text: str, example: str) -> bool:
+        if number := re.search(
+            r"\b[\dbox_a-fA-F]{1000,}", text
+        ):  # Python would refuse to read or to print it
+            self.mistakes.append((text.count("\n", 0, number.start()) + 1, "this number is far too long"))
+            return False
         try:
             tomllib.loads(text)
         except (tomllib.TOMLDecodeError, RecursionError) as cause:

@@ -14,6 +14,7 @@ import time
 from io import BufferedReader
 from typing import BinaryIO
 
+from assay.annotations import check_fields
 from assay.cache.key import Key
 from assay.records import dataclass
 
@@ -23,6 +24,7 @@ _MAGIC = b"AssayEnt"
 _TRAILER = struct.Struct("<QQ32sI8s")
 _CHUNK = 1 << 20  # it is hashed while it is still in the CPU's cache
 _LONGEST_PART = 1 << 14  # of a longer one, the label keeps the start and a digest
+_LATEST = 2.0**37  # seconds; a calendar ends not long after
 
 # The store deletes no file but those with these names.
 OWN_FILE = re.compile(
@@ -83,9 +85,10 @@ def read_label(file: BinaryIO, size: int) -> Label | None:
         return None
     file.seek(trailer[0])
     try:
-        return Label(**json.loads(file.read(trailer[1])))
-    except (ValueError, TypeError):
+        check_fields(label := Label(**json.loads(file.read(trailer[1]))))
+    except (ValueError, TypeError, RecursionError):
         return None
+    return label if 0 <= label.created < _LATEST else None
 
 
 def _read_trailer(file: BinaryIO, size: int) -> tuple[int, int, bytes] | None:

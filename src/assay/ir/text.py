@@ -17,12 +17,15 @@ from typing import Any
 
 import numpy as np
 
+from assay.annotations import check_fields
 from assay.errors import AssayError, error
 from assay.ir.dtypes import DTYPES, from_numpy
 from assay.ir.graph import Graph, GraphBuilder, Op, TensorType, Value
-from assay.ir.size import Size, symbol
+from assay.ir.size import Size, quotients, symbol
 
 _LARGEST_SHOWN = 64
+# Of a size. Multiplying out, and simplifying nested quotients, take time that grows exponentially.
+_MOST_TERMS, _MOST_QUOTIENTS = 200, 50
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -81,6 +84,8 @@ def parse_graph(text: str, functions: Mapping[str, Callable[..., Any]] | None = 
     parser = _Parser(functions or {})
     try:
         return parser.graph(statements[0])
+    except RecursionError:
+        raise error(ValueError, f"graph text, line {parser.line}: it nests too deep") from None
     except KeyError as cause:
         raise error(ValueError, f"graph text, line {parser.line}: unknown name {cause}") from None
     except (AssayError, ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as cause:
@@ -121,6 +126,7 @@ class _Parser:
             raise ValueError("expected a call of an op")
         attributes = {str(keyword.arg): self.attribute(keyword.value) for keyword in call.keywords}
         op = Op.registry[ast.unparse(call.func)](**attributes)
+        check_fields(op)
         return builder.add_node(op, *(values[ast.unparse(argument)] for argument in call.args))
 
     def type(self, annotation: ast.expr | None) -> TensorType:
@@ -130,7 +136,7 @@ class _Parser:
             case ast.Subscript(value=ast.Name(id=name), slice=index):
                 shape = self.attribute(index)
                 shape = shape if isinstance(shape, tuple) else (shape,)
-                if all(isinstance(dim, int | Size) for dim in shape):
+                if all(isinstance(dim, Size) or (type(dim) is int and dim >= 0) for dim in shape):
                     return TensorType(DTYPES[name], shape)
         raise ValueError("expected a type such as f32[n, 4]")
 
@@ -159,6 +165,10 @@ class _Parser:
         value = self.attribute(item)
         if not isinstance(value, int | float | complex | Size):
             raise ValueError(f"expected a number or a size, not `{ast.unparse(item)}`")
+        if isinstance(value, Size) and (
+            len(value.terms) > _MOST_TERMS or len([*quotients(value)]) > _MOST_QUOTIENTS
+        ):
+            raise ValueError("a size is too large an expression")
         return value
 
 

@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from assay.annotations import check_fields
 from assay.errors import AssayError, error
 from assay.ir.graph import Graph, Value
 from assay.ir.layouts import Layout, Mesh, Split, canonical, is_consistent, replicated
@@ -43,7 +44,7 @@ class Splits(NamedTuple):
     choices: list[list[list[str]]]  # the distinct ones: the layouts of the inputs, and of the results
     nodes: list[int]  # among `choices`
     outputs: list[str]
-    kept: list[list[Any]]  # a value's number and its layout
+    kept: list[tuple[int, str]]  # a value's number and its layout
 
     @staticmethod
     def of(assignment: Assignment, graph: Graph) -> Splits:
@@ -53,7 +54,7 @@ class Splits(NamedTuple):
         known: dict[Any, int] = {}
         nodes = [known.setdefault(choice[:2], len(known)) for choice in assignment.choices]
         made, kept = assignment.layouts(graph), assignment.kept or {}
-        moved = [[k, layout_text(kept[x])] for k, x in enumerate(made) if kept.get(x, made[x]) != made[x]]
+        moved = [(k, layout_text(kept[x])) for k, x in enumerate(made) if kept.get(x, made[x]) != made[x]]
         choices = [[texts(inputs), texts(results)] for inputs, results in known]
         return Splits(texts(assignment.inputs), choices, nodes, texts(assignment.outputs), moved)
 
@@ -175,7 +176,7 @@ class Plan:
             problem = f"{name} is a plan of version {version!r}, and this Assay reads version {VERSION}"
             raise error(ValueError, f"{problem}; {advice}")
         try:
-            plan = _parsed(data)
+            check_fields(plan := _parsed(data))
             plan.to_dot()  # it follows every reference among the graph and its splits
         except (AssayError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as cause:
             problem = f"it lacks {cause}" if isinstance(cause, KeyError) else str(cause)
@@ -218,18 +219,25 @@ def _refusal(other: str, reason: str) -> Exception:
     return error(ValueError, f"the plan was made for another {other}: {reason}. Search again for this one")
 
 
-def _layer(name: Any, split: Any, memory_bytes: Any, collectives: Any, **times: Any) -> Layer:
-    sent = {kind: int(size) for kind, size in collectives.items()}
-    seconds = {key: float(item) for key, item in times.items()}
-    return Layer(str(name), str(split), int(memory_bytes), collectives=sent, **seconds)
+def _amounts(item: dict[str, Any], *names: str) -> list[Any]:
+    for name in names:
+        if type(item[name]) not in (int, float) or not 0 <= item[name] < 1e100:
+            raise ValueError(f"{name} can't be {item[name]!r:.60}")
+    return [item[name] for name in names]
+
+
+def _layer(item: dict[str, Any]) -> Layer:
+    _amounts(item, "memory_bytes", "compute_seconds", "communication_seconds")
+    _amounts(item["collectives"], *item["collectives"])
+    return Layer(**item)
 
 
 def _parsed(data: dict[str, Any]) -> Plan:
-    def number(item: Any) -> float:
-        return math.inf if item is None else float(item)
+    def unbounded(item: dict[str, Any], name: str) -> Any:
+        return math.inf if item[name] is None else _amounts(item, name)[0]
 
-    cluster = Cluster(**data["cluster"] | {"memory": number(data["cluster"]["memory"])})
-    mesh, graph, (tied, meshes) = tuple(data["mesh"]), data["graph"], data["tied_meshes"]
+    cluster = Cluster(**data["cluster"] | {"memory": unbounded(data["cluster"], "memory")})
+    mesh, graph = tuple(data["mesh"]), data["graph"]
     if (
         len(mesh) not in (1, 2)
         or any(type(n) is not int or n < 1 for n in mesh)
@@ -237,17 +245,18 @@ def _parsed(data: dict[str, Any]) -> Plan:
     ):
         raise ValueError(f"{mesh} is no mesh of {_devices_text(cluster)}")
     inputs, nodes = [Input(*x) for x in graph["inputs"]], [Operator(*x) for x in graph["nodes"]]
+    seconds, least_seconds, memory_bytes = _amounts(data, "seconds", "least_seconds", "memory_bytes")
     return Plan(
         cluster,
         mesh,
-        float(data["seconds"]),
-        number(data["data_parallel_seconds"]),
-        float(data["least_seconds"]),
-        int(data["memory_bytes"]),
-        (int(tied), int(meshes)),
-        [_layer(**layer) for layer in data["layers"]],
+        seconds,
+        unbounded(data, "data_parallel_seconds"),
+        least_seconds,
+        memory_bytes,
+        tuple(data["tied_meshes"]),
+        [*map(_layer, data["layers"])],
         Sketch(graph["fingerprint"], inputs, nodes, graph["outputs"]),
-        Splits(**data["splits"]),
+        Splits(**data["splits"] | {"kept": [*map(tuple, data["splits"]["kept"])]}),
     )
 
 

@@ -129,5 +129,10 @@ class Faults:
             self._notes.write(self._key, json.dumps({"version": VERSION, "faults": self._known}).encode())
 
     def _read(self, afresh: bool) -> dict[str, list[str]]:
-        document = json.loads(self._notes.read(self._key, afresh=afresh) or b"{}")
-        return dict(document["faults"]) if document.get("version") == VERSION else {}
+        """Empty if this release can't read them. A fault is then found again."""
+        with suppress(ValueError):
+            document = json.loads(self._notes.read(self._key, afresh=afresh) or b"{}")
+            if _field(document, "version", int) == VERSION:
+                faults = _field(document, "faults", dict)
+                return {name: _field(faults, name, list) for name in faults}
+        return {}
