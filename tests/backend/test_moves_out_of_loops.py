@@ -8,7 +8,7 @@ from assay.interpret import interpret
 from assay.ir.regions import all_nodes
 from assay.ir.verify import Verifier
 from assay.ops import Loop, Matmul
-from assay.passes.move_out_of_loops import move_out_of_loops
+from assay.passes.move_out_of_loops import move_out_of_loops, summed_outside
 from assay.passes.remove_dead_code import remove_dead_code
 from assay.tracing.arrays import Trace
 from assay.transforms.plain import without_markers
@@ -77,6 +77,16 @@ def test_what_moves(function, left_inside):
     assert sum(isinstance(node.op, Matmul) for node in inside) == left_inside
     for found, expected in zip(*(interpret(x, [XS, START, W, U]) for x in (moved, graph)), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("function", "products"), [(gradient_of(recurrent), 2), (sum_that_is_read, 0), (sum_that_is_stacked, 0)]
+)
+def test_the_cost_model_is_told_of_the_sums_that_really_move(function, products):
+    with Trace() as trace:
+        results = function(*(trace.array(x) for x in (XS, START, W, U)))
+        graph = remove_dead_code(without_markers(trace.finish(list(results)).graph))
+    assert sum(isinstance(x.op, Matmul) for node in graph.nodes for x in summed_outside(node)) == products
 
 
 def test_any_length_and_batch():

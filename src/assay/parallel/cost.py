@@ -17,11 +17,12 @@ from assay.ir.graph import Graph, Node, TensorType
 from assay.ir.layouts import Layout, Mesh, Split, replicated, shard_bytes, shard_type
 from assay.kernels.expr import op_cost
 from assay.locks import cached_property
-from assay.ops import Cond, Conv, Elementwise, Gather, HostCall, Loop, Matmul, Ordering, Reduce, Scatter, View
+from assay.ops import Cond, Conv, Gather, HostCall, Loop, Matmul, Ordering, Reduce, Scatter, View
 from assay.parallel.cluster import Cluster
 from assay.parallel.solve.problem import Table
 from assay.parallel.work import PRODUCTS, Fusion, Work
 from assay.passes.fusion.op_kinds import LEAVES, POINTWISE
+from assay.passes.move_out_of_loops import summed_outside
 from assay.transforms.shard import Choice, Move
 
 BUCKET_BYTES = 1 << 20  # smaller all-reduces that no product waits for go together
@@ -114,14 +115,14 @@ class Costs:
         each = []
         for number, region in enumerate(node.op.regions):
             fusion, seconds = _fusion(region), np.zeros(len(choices))
-            moved = _summed_products(node.op) if isinstance(node.op, Loop) else ()
+            moved = summed_outside(node)
             for k, inner in enumerate(region.nodes):
                 whole = (replicated(self.mesh),)
                 plain = Choice(whole * len(inner.inputs), whole * len(inner.outputs))
                 own = [choice.regions[number].choices[k] if choice.regions else plain for choice in choices]
                 if inner not in moved:
                     seconds += self.node(inner, fusion.work[inner], own)
-                elif isinstance(inner.op, Matmul):
+                elif isinstance(inner.op, Matmul):  # its share of one large product
                     seconds += np.array([self._flops(inner, x) for x in own]) / self.cluster.flops
             each.append(seconds)
         turns = node.op.length if isinstance(node.op, Loop) and isinstance(node.op.length, int) else 1
@@ -154,18 +155,6 @@ def _suits_winograd(node: Node) -> bool:
     if taps == [3, 3]:
         return min(channels, outputs) >= _WINOGRAD_CHANNELS
     return places == [3, 3] and min(inputs, outputs) >= _WINOGRAD_CHANNELS
-
-
-def _summed_products(loop: Loop) -> set[Node]:
-    """Matmuls that are only added to the state, and those additions. They become one after the loop."""
-    found: set[Node] = set()
-    for first, total in zip(loop.body.inputs[: loop.carried], loop.body.outputs, strict=False):
-        adding = total.node
-        if adding and adding.op == Elementwise("add") and adding.inputs[0] is first:
-            product = adding.inputs[1].node
-            if product and isinstance(product.op, Matmul):
-                found |= {product, adding}
-    return found
 
 
 def _instructions(node: Node) -> float:

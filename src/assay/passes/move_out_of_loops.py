@@ -42,6 +42,17 @@ def move_out_of_loops(graph: Graph) -> Graph:
     return rewrite(graph, rule) if any(map(_may_gain, graph.nodes)) else graph
 
 
+def summed_outside(node: Node) -> set[Node]:
+    """Of a loop's body: the additions to each sum that this pass takes out, and the products in them."""
+    if not _may_gain(node):
+        return set()
+    found: set[Node] = set()
+    for nodes, terms in _Mover(GraphBuilder(), cast(Loop, node.op), node.inputs).choose_sums().values():
+        makers = (_without_turns(term).node for term in terms)
+        found.update(nodes, (maker for maker in makers if maker and _is_product(maker)))
+    return found
+
+
 def _may_gain(node: Node) -> bool:
     if not isinstance(node.op, Loop) or node.op.length in (0, 1):
         return False
@@ -68,7 +79,8 @@ class _Mover:
                     known.update(node.outputs)
         self.kept: dict[Value, None] = {}  # what the new loop stacks
 
-    def results(self) -> list[Value]:
+    def choose_sums(self) -> dict[int, tuple[list[Node], list[Value]]]:
+        """The parts of the state that are summed after the loop. It also notes what must be `kept`."""
         body, carried = self.body, self.op.carried
         sums = {number: chain for number in range(carried) if (chain := self.chain_of_sum(number))}
         needed = {x for node in _nodes_for(body, body.outputs[:carried], (), True) for x in node.outputs}
@@ -82,7 +94,10 @@ class _Mover:
                     (x for node in makers if node for x in node.inputs), is_free=not has_products
                 ):
                     del sums[number]
+        return sums
 
+    def results(self) -> list[Value]:
+        body, carried, sums = self.body, self.op.carried, self.choose_sums()
         moving = [number for number in range(carried) if number not in sums]
         results = dict(zip(moving, self.add_loop(moving), strict=True))
         for number, (nodes, terms) in sums.items():
