@@ -1,4 +1,6 @@
 import os
+import tempfile
+import warnings
 import zlib
 from collections import defaultdict
 
@@ -20,6 +22,35 @@ os.environ["ASSAY_CACHE_SIZE"] = "0"
 os.environ["ASSAY_DENYLIST"] = os.devnull  # a developer's own must steer no test
 os.environ.update(ASSAY_TUNE_BUDGET="600", ASSAY_TUNE_TIMEOUT="600")  # past any stall of a loaded machine
 os.environ.update(KERAS_BACKEND="assay", KERAS_ALLOW_UNOFFICIAL_BACKEND="1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_temporary_folder(tmp_path_factory):
+    """Takes the scripts that show planted faults, also from subprocesses. Sockets need its short path."""
+    tmp_path_factory.getbasetemp()  # first, so that pytest's folders stay outside and outlive a failure
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setenv("TMPDIR", folder)
+        patch.setattr(tempfile, "tempdir", folder)
+        yield
+
+
+@pytest.fixture
+def warnings_fail(monkeypatch):
+    """No fallback or host call can hide a fault."""
+    monkeypatch.delenv("ASSAY_DISABLE", raising=False)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", assay.AssayWarning)
+        yield
+
+
+@pytest.fixture
+def counted():
+    """Gives a function from a name in `stats()` to its growth since the test began."""
+    before = assay.stats()
+    return lambda name: assay.stats()[name] - before[name]
 
 
 @pytest.fixture

@@ -1,16 +1,11 @@
-import warnings
-
 import pytest
 
 import assay
 
 
 @pytest.fixture(autouse=True)
-def unexpected_warnings_fail(monkeypatch):
-    monkeypatch.delenv("ASSAY_DISABLE", raising=False)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", assay.AssayWarning)
-        yield
+def unexpected_warnings_fail(warnings_fail):
+    pass
 
 
 @pytest.fixture(params=["plain", "jit"])
