@@ -8,7 +8,6 @@ import numpy as np
 
 import assay
 from assay.compile import compile_graph
-from assay.gpu.tiles import ProductConfig
 from assay.tracing import attempt
 
 sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("backend", "attention")]
@@ -38,7 +37,7 @@ class Choice:
         self.wanted, self.taken, self.count = wanted, [], 0
 
     def __call__(self, configs):
-        own = [config for config in configs if isinstance(config, ProductConfig)]
+        own = [config for config in configs if config.algorithm in ("tile", "direct", "blocked")]
         if not own:
             return configs[0]
         if not isinstance(self.wanted, int):
