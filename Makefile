@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-TABLES := scatter sorting scans convolutions convolution_gradients attention layers tuned native_hit models model_starts torch_models torch_training keras_training parallel_training predicted_steps parallel_gains
+TABLES := newcomer scatter sorting scans convolutions convolution_gradients attention layers tuned native_hit models model_starts torch_models torch_training keras_training parallel_training predicted_steps parallel_gains
 HAS_CARD := $(BIN)/python -m benchmarks.card
 
 # Compiling all of PyTorch and JAX to bytecode would double the time of an install, so Python keeps what it imports.
