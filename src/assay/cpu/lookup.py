@@ -100,17 +100,32 @@ def search(memory: Memory, node: Search, wanted: Sequence[tuple[Point, Value]]) 
     """The place of each value. The searches share one loop without branches, so that their loads overlap."""
     b, (axis,), dtype = memory.b, node.over, node.body.dtype
     widths = [max((point[a].lanes for a in node.axes), default=1) for point, _ in wanted]
-    places = [b.variable(b.constant(0, I64, lanes)) for lanes in widths]
-    length = b.variable(memory.scope.size(extent(axis)))
+    start, length = b.variable(b.constant(0, I64)), b.variable(memory.scope.size(extent(axis)))
+
+    def moves(entry: Value, value: Value) -> Value:
+        return (
+            is_before(b, dtype, entry, value) if node.kind == "left" else ~is_before(b, dtype, value, entry)
+        )
+
+    if max(widths) > 1 and node.body.axes <= {axis}:
+        # Values that are close, as in a sorted grid, take their first steps alike, and with no gather.
+        with b.repeat():
+            b.break_if(length.get() <= 0)
+            step = b.maximum(length.get() >> 1, 1)
+            entry = memory.load_at(node.body, wanted[0][0], {axis: start.get() + (step - 1)})
+            moving = [moves(entry, value) for _, value in wanted]
+            with b.when(b.any(functools.reduce(operator.or_, moving))):
+                b.break_if(b.any(~functools.reduce(operator.and_, moving)))
+                start.set(start.get() + step)
+            length.set(length.get() - step)
+    places = [b.variable(b.splat(start.get(), lanes)) for lanes in widths]
     with b.repeat():
         b.break_if(length.get() <= 0)
         step = b.maximum(length.get() >> 1, 1)
         for place, (point, value) in zip(places, wanted, strict=True):
             found = place.get()
             entry = memory.load_at(node.body, point, {axis: found + (step - 1)})
-            first, second = (entry, value) if node.kind == "left" else (value, entry)
-            before = is_before(b, dtype, first, second)
-            moves = before if node.kind == "left" else ~before
-            place.set(found + (step & (0 - moves.to(I64))))  # LLVM would make a branch of a select
+            # LLVM would make a branch of a select.
+            place.set(found + (step & (0 - moves(entry, value).to(I64))))
         length.set(length.get() - step)
     return [place.get() for place in places]

@@ -32,6 +32,7 @@ from assay.tracing.arrays.traced_array import TracedArray, new_array
 from assay.tracing.arrays.traced_scalar import from_dim
 
 _MOST_COEFFICIENTS = 256  # Horner's rule is unrolled
+_MANY_TAPS = 128  # with fewer, the ends of a filter's output are not worth a second form
 
 
 def _doubles(a: Any, rank: int | None = None) -> Any:
@@ -170,10 +171,24 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
 
 def _overhanging(part: Any, taps: Any, before: Any, after: Any) -> Any:
     """The outputs for which some taps lie outside. They add nothing, even if they are infinite."""
+    from assay.tracing.control.branches import cond  # which builds on traced arrays
+
     padded = np.concatenate([full(before, 0, part.dtype), part, full(after, 0, part.dtype)])
-    width, places = taps.shape[0], iota(as_array(padded).dims[0]) - before
-    is_inside = sliding_window_view((places >= 0) & (places < part.shape[0]), width)
-    return np.vecdot(sliding_window_view(padded, width), np.where(is_inside, taps, taps.dtype.type(0)))
+    width = taps.shape[0]
+
+    def times_zeros() -> Any:
+        return sliding_window_view(padded, width) @ taps
+
+    def masked() -> Any:  # takes over twice as long
+        places = iota(as_array(padded).dims[0]) - before
+        is_inside = sliding_window_view((places >= 0) & (places < part.shape[0]), width)
+        return np.vecdot(sliding_window_view(padded, width), np.where(is_inside, taps, taps.dtype.type(0)))
+
+    if not taps.element.is_float:
+        return times_zeros()
+    if active().is_eager or not active().sizes.holds(taps.dims[0], _MANY_TAPS):
+        return masked()
+    return cond(np.isfinite(taps).all(), times_zeros, masked)
 
 
 def _filtered(signal: Any, taps: Any, mode: str) -> Any:
