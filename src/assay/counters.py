@@ -9,16 +9,17 @@ import time
 # `import assay` reads this module first.
 IMPORT_BEGAN = time.time_ns()
 
-_counts = dict.fromkeys(("traces", "compiles", "cache_hits", "host_calls", "fallbacks"), 0)
+# Where taking the lock would show, a caller may add to a count itself: the GIL is not handed over meanwhile.
+counts = dict.fromkeys(("traces", "compiles", "cache_hits", "host_calls", "fallbacks"), 0)
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def count(name: str) -> None:
     with _lock:
-        _counts[name] += 1
+        counts[name] += 1
 
 
 def stats() -> dict[str, int]:
     """Counts for this process: "traces", "compiles", "cache_hits", "host_calls" and "fallbacks"."""
-    return dict(_counts)
+    return dict(counts)

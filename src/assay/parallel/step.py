@@ -127,6 +127,9 @@ class StepAttempt(Attempt):
             problem = f"{self._name} can't be split, as it can't be traced: {self.failure.reason}"
             raise error(ValueError, problem, self.failure.location) from self.failure.raised
 
+    def _weigh_host_calls(self) -> None:
+        """No plain Python could take the place of a split step."""
+
     def _returned(self, names: list[str], arguments: list[Any], result: Any) -> Any:
         trace, given = self._reader.trace, dict(zip(names, arguments, strict=True))
         for name in (*self._state, *self._batch):

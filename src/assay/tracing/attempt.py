@@ -6,7 +6,7 @@ import dis
 import functools
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,13 +14,15 @@ from assay import config
 from assay.compile import Compiled, compile_graph
 from assay.counters import count
 from assay.errors import AssayError, AssayWarning, InternalError, Location, error
+from assay.ir.size import product
+from assay.ops import DefineSize
 from assay.records import dataclass
 from assay.tracing.arrays import Overlap, Trace, Untraceable, user_location
 from assay.tracing.arrays.state import is_misuse, on_device
 from assay.tracing.functions import is_copy
 from assay.tracing.guards import LEAVE, Source
 from assay.tracing.history import History
-from assay.tracing.host_cost import costly_host_call
+from assay.tracing.host_cost import TOLERATED, Loss, loss_of
 from assay.tracing.jitted import Options, definition_of, name_of
 from assay.tracing.limits import VALUE_LIMIT, BoundedTrace
 from assay.tracing.reader import Reader
@@ -65,6 +67,7 @@ class Attempt:
     ) -> None:
         self.history = history.copy()  # a call that is a mistake should leave no mark
         self.compiled: Compiled | None = None
+        self._loss: Loss | None = None
         self._name, self._options, static = name_of(function), options, options.static
         self._definition = definition_of(function)
         names = [*_positional_names(function, len(args)), *kwargs]
@@ -85,14 +88,34 @@ class Attempt:
             failure = replace(failure, location=self._definition or user_location())
         self.failure = failure
 
-    def compiled_variant(self) -> Callable[..., Any]:
+    def compiled_variant(
+        self, has_lost: Callable[[Failure, int], bool], plain: Callable[..., Any]
+    ) -> Callable[..., Any]:
+        """A call that is slower compiled tells `has_lost` why and by how much, and may then be `plain`."""
         assert self.compiled is not None
-        return self.variant_calling(self.compiled.call)
+        if self._loss is None or (isinstance(self._loss.time, int) and self._loss.time <= 0):
+            return self.variant_calling(self.compiled.call)
+        recipe, constant, source = self._recipe, self._reader.guards.constant, self._reader.trace.sizes.source
+        # The compiled call has yet to test the shapes, and the estimate says nothing of others.
+        fits = [
+            f"{argument}.size == {source(product(value.shape))}"
+            for argument, value in zip(recipe.arguments, recipe.graph.inputs, strict=True)
+            if value.shape
+        ]
+        tell = constant(functools.partial(has_lost, self._not_worth_it(self._loss)))
+        lines = [
+            f"try: loss = {source(self._loss.time)} if {' and '.join(fits) or True} else 0",
+            f"except Exception: {LEAVE}",
+            f"if loss > 0 and {tell}(loss): return {constant(plain)}(args, kwargs)",
+        ]
+        return self.variant_calling(self.compiled.call, lines)
 
-    def variant_calling(self, native: Callable[..., Any]) -> Callable[..., Any]:
+    def variant_calling(
+        self, native: Callable[..., Any], before_call: Sequence[str] = ()
+    ) -> Callable[..., Any]:
         reader = self._reader
         call = reader.guards.constant(native)
-        lines, leaves = self._recipe.source(reader.input_names(), call=call, miss=LEAVE)
+        lines, leaves = self._recipe.source(reader.input_names(), call, LEAVE, before_call)
         named = reader.guards.constant(functools.partial(_out_of_memory, self._name, self._definition))
         # A `try` costs nothing until something is raised.
         handler = f"except MemoryError as cause: raise {named}(cause) from None"
@@ -158,25 +181,46 @@ class Attempt:
         return result
 
     def _count_values(self) -> Failure | None:
-        guards = self._reader.guards
-        for key, source, value in self._reader.held_values(self._recipe.pinned):
-            known = self.history.note_value(key, value)
-            if known is not None:
-                guards.require(f"{source.name} not in {guards.constant(known)}")
-                reason = (
-                    f"Python needs the value of `{source.label}`, which has had over {VALUE_LIMIT} values"
-                )
-                advice = "Use it in arithmetic only (np.where in place of `if`), or name it in static="
-                return Failure(reason, None, advice, any_value=True)
+        reader, guards = self._reader, self._reader.guards
+        scalars = reader.held_values(self._recipe.pinned)
+        sizes = () if self._options.strict else reader.held_sizes()  # `strict` has no plain Python to prefer
+        for held, advice in (
+            (scalars, "Use it in arithmetic only (np.where in place of `if`), or name it in static="),
+            (
+                sizes,
+                "Keep to a few sizes, or move the loop or the host call that needs it out of the function",
+            ),
+        ):
+            for key, source, value in held:
+                if (known := self.history.note_value(key, value)) is not None:
+                    guards.require(f"{source.name} not in {guards.constant(known)}")
+                    reason = f"Python needs the value of `{source.label}`, which has had over {VALUE_LIMIT}"
+                    return Failure(f"{reason} values", None, advice, any_value=True)
         return None
 
     def _weigh_host_calls(self) -> Failure | None:
-        node = None if self._options.strict else costly_host_call(self._recipe)  # `strict` names the call
-        if node is None:
+        if self._options.strict:  # which names the call
             return None
-        reason = "its host calls would cost far more than compiling saves"
-        advice = "Move them out of the jitted function, or make one large call in place of many small ones"
-        return Failure(f"{reason}; the dearest is {node.op.label}", node.location, advice)
+        trace = self._reader.trace
+        is_numpy = self._options.device == "cpu" and not trace.regions_opened
+        loss = loss_of(self._recipe, trace.sizes, is_numpy)
+        if loss is not None and loss.at(trace.sizes) > TOLERATED:
+            return self._not_worth_it(loss)
+        self._loss = loss if is_numpy else None  # a small loss is sure only against NumPy itself
+        return None
+
+    def _not_worth_it(self, loss: Loss) -> Failure:
+        node = loss.dearest
+        if isinstance(node.op, DefineSize):
+            reason = "on arrays this small, a size that comes from data costs more than compiling saves"
+            advice = "np.where, or a reduction's where=, keeps the size fixed"
+        else:
+            more = "far more" if loss.at(self._reader.trace.sizes) > TOLERATED else "more"
+            reason = f"its host calls would cost {more} than compiling saves; the dearest is {node.op.label}"
+            advice = (
+                "Jit only the array work between them, or make one large call in place of many small ones"
+            )
+        return Failure(reason, node.location or self._definition, advice)
 
     def _compile(self) -> Failure | None:
         recipe, check, strict = self._recipe, config.check_mode(self._options.check), self._options.strict

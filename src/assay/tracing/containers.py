@@ -44,7 +44,7 @@ class View:
         return type(self._real)
 
     def __len__(self) -> int:
-        self._reader.guards.require(f"len({self._source.name}) == {len(self._real)}", exact=True)
+        self._reader.require_length(self._real, self._source)
         return len(self._real)
 
     def check_unchanged(self) -> None:

@@ -11,16 +11,20 @@ from typing import Any, NamedTuple, TypeAlias
 
 from assay import config
 from assay.compile import Compiled
-from assay.counters import count
+from assay.counters import count, counts
 from assay.errors import AssayError, Location, error, warn
 from assay.tracing.arrays import current_trace
 from assay.tracing.attempt import Attempt, Failure
 from assay.tracing.guards import MISS, on_miss
 from assay.tracing.history import History
+from assay.tracing.host_cost import TOLERATED
 from assay.tracing.jitted import Jitted, Options, definition_of, name_of
 from assay.tracing.limits import VARIANT_LIMIT
 
 Site: TypeAlias = tuple[str, Location | None]  # of a warning, which is given once
+
+# After so many plain calls in a row, only one in so many is tested against the variants.
+PLAIN_STREAK = 64
 
 
 def make_jitted(function: Callable[..., Any], options: Options) -> Jitted:
@@ -43,6 +47,21 @@ def _settle(variant: _Variant, checks: list[Any], number: int, native: object) -
     checks[number] = SimpleNamespace(verdict=checked.verdict)
 
 
+def _unguarded(function: Callable[..., Any], then: Callable[..., Any]) -> Callable[..., Any]:
+    """Runs the next calls as plain Python, which is always right. Guards can cost more than a call."""
+    left = PLAIN_STREAK - 1
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        nonlocal left
+        if left <= 0:
+            return then(*args, **kwargs)
+        left -= 1
+        counts["fallbacks"] += 1
+        return function(*args, **kwargs)
+
+    return call
+
+
 class Dispatcher:
     """The variants of one function. It sees only the calls that the latest variant turned down."""
 
@@ -59,7 +78,9 @@ class Dispatcher:
         self._history = History()
         # Replaced and never changed, so that calls read them without the lock. Newest first.
         self._compiled: tuple[_Variant, ...] = ()
-        self._fallbacks: tuple[_Variant, ...] = ()
+        self._fallbacks: tuple[Callable[..., Any], ...] = ()
+        self._streak = 0  # plain calls since the last compiled one
+        self._lost = 0  # the time by which, by estimate, compiled calls have been slower than plain ones
         self._warned: set[Site] = set()
         # By process, because after a fork the parent's lock may be held by a thread that no longer exists.
         self._locks: dict[int, threading.RLock] = {}
@@ -71,13 +92,14 @@ class Dispatcher:
         # A new variant misses the call that made it only if another thread changes what it reads.
         for _ in range(3):
             while True:
-                compiled, fallbacks = self._compiled, self._fallbacks
+                compiled, fallbacks, streak = self._compiled, self._fallbacks, self._streak
                 for variant in compiled:
                     if variant.run is not tried and (result := variant.run(*args, **kwargs)) is not MISS:
-                        self._jitted.__call__ = variant.front
+                        if self._streak <= streak:  # or else the variant chose plain Python
+                            self._streak, self._jitted.__call__ = 0, variant.front
                         return result
-                for variant in fallbacks:
-                    if variant.run is not tried and (result := variant.run(*args, **kwargs)) is not MISS:
+                for fallback in fallbacks:
+                    if (result := fallback(*args, **kwargs)) is not MISS:
                         return result
                 # Under `grad`, a function that runs on real objects may pass on traced arrays.
                 if current_trace() is not None:
@@ -101,7 +123,8 @@ class Dispatcher:
         if attempt.compiled is not None:
             announce_host_calls(self._name, attempt.compiled, self._options.strict, self._warned)
             self._history = attempt.history
-            variant = self._variant(attempt.compiled_variant())
+            run = attempt.compiled_variant(self._has_lost, self._plain)
+            variant = _Variant(run, on_miss(run, functools.partial(self._missed, run)))
             checks = self._jitted._program_checks
             if checked := attempt.compiled.checked:
                 checked.settled = functools.partial(_settle, variant, checks, len(checks))
@@ -118,16 +141,21 @@ class Dispatcher:
         loose = failure.any_value or failure.site in self._warned
         self._announce_fallback(failure)
         self._history = attempt.history
-        variant = self._variant(attempt.fallback_variant(self._plain, loose))
-        self._fallbacks = (variant, *self._fallbacks)
-        if not self._compiled:
-            self._jitted.__call__ = variant.front
+        self._fallbacks = (attempt.fallback_variant(self._plain, loose), *self._fallbacks)
 
-    def _variant(self, run: Callable[..., Any]) -> _Variant:
-        return _Variant(run, on_miss(run, functools.partial(self._missed, run)))
+    def _has_lost(self, failure: Failure, time: int) -> bool:
+        """Notes what a compiled call would lose, and tells whether that is now too much."""
+        self._lost += time
+        if self._lost > TOLERATED:
+            self._announce_fallback(failure)
+        return self._lost > TOLERATED
 
     def _plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         count("fallbacks")
+        self._streak += 1
+        # No variant stays in front, so that the compiled call which ends the streak is seen.
+        is_long = self._streak >= PLAIN_STREAK and self._options.device == "cpu"
+        self._jitted.__call__ = _unguarded(self._function, self.call) if is_long else self.call
         return self._run_plain(*args, **kwargs)
 
     def _give_up(self, reason: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -181,7 +209,9 @@ def announce_host_calls(name: str, compiled: Compiled, strict: bool, warned: set
             raise error(RuntimeError, f"{message}; strict=True forbids that", call.location)
         where = f" (at {call.location})" if call.location else ""
         advice = "If it is slow, call it outside the jitted function and pass its result in"
-        _warn_once(f"{message}{where}. {advice}", (message, call.location), warned)
+        # Every op on complex numbers is a host call, and one warning says it for all.
+        site = ("complex", None) if "complex" in call.reason else (message, call.location)
+        _warn_once(f"{message}{where}. {advice}", site, warned)
 
 
 def _warn_once(message: str, site: Site, warned: set[Site]) -> None:

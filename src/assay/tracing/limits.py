@@ -7,7 +7,7 @@ from assay.ir.graph import Op, Value
 from assay.tracing.arrays import Trace
 
 VARIANT_LIMIT = 64  # of one function, compiled ones and fallbacks together
-VALUE_LIMIT = 8  # values of one scalar that get a variant of their own
+VALUE_LIMIT = 8  # values of one scalar, length or size that get a variant of their own
 READ_LIMIT = 5_000  # values that a function takes from outside, since every call fetches and tests each
 USE_LIMIT = 200_000  # uses of those values and of NumPy, each far slower in a trace than in plain Python
 UNROLL_LIMIT = 5_000  # operations that loops may add to those that the source spells out

@@ -5,12 +5,13 @@ from __future__ import annotations
 import enum
 import itertools
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sized
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from assay.ir.size import Dim
 from assay.tracing import library
 from assay.tracing.arrays import Trace, concrete, is_constant, is_traced, original
 from assay.tracing.arrays.frameworks import framework_of
@@ -55,6 +56,7 @@ class Reader:
         self._sources: dict[int, Source] = {}  # by the stand-in's id
         self._inputs: list[tuple[Key, Source, Any]] = []
         self._held: list[tuple[Key, Source, Any]] = []
+        self._sizes: dict[str, tuple[Key, Source, Dim]] = {}  # lengths, and axes whose size has changed
         self._arrays: dict[int, tuple[Any, Source]] = {}
         self._sets: list[tuple[Any, Any, Source]] = []
         self._on_device: DeviceInputs | None = None
@@ -140,6 +142,11 @@ class Reader:
     def require_type(self, value: Any, source: Source, native: bool = False) -> None:
         self.guards.require(f"type({source.name}) is {self.guards.constant(type(value))}", native=native)
 
+    def require_length(self, container: Sized, source: Source) -> None:
+        self.guards.require(f"len({source.name}) == {len(container)}", exact=True)
+        if not source.static:
+            self._note_size("len({})", source, len(container))
+
     def require_same_overlaps(self) -> None:
         """Narrow a fallback to calls whose arrays share memory as this call's do."""
         test = self.guards.constant(np.may_share_memory)
@@ -186,6 +193,17 @@ class Reader:
         yield from self._held
         yield from (self._inputs[index] for index in sorted(pinned))
 
+    def held_sizes(self) -> Iterator[tuple[Key, Source, int]]:
+        """The lengths and sizes that the trace is good for one value of."""
+        for key, source, dim in self._sizes.values():
+            if isinstance(size := self.trace.sizes.resolve(dim), int):
+                yield key, source, size
+
+    def _note_size(self, form: str, owner: Source, dim: Dim) -> None:
+        source = Source(form.format(owner.name), form.format(owner.label))
+        if source.name not in self._sizes:
+            self._sizes[source.name] = self._history_key(source), source, dim
+
     def _require_same(self, value: Any, source: Source) -> None:
         if not self.is_fixed(value, source):
             self.guards.require(f"{source.name} is {self.guards.constant(value)}")
@@ -224,7 +242,10 @@ class Reader:
         layout = f"{name}.shape == {array.shape} and {name}.strides == {array.strides}"
         writable = f"{name}.flags.writeable" if is_on_host else f"{name}.is_writable"
         guards.require(f"{layout} and {writable} is {array.flags.writeable}", exact=True, native=True)
-        traced = self.trace.array(array, *self._history.note_array(key, array))
+        varying_axes, varying_strides = self._history.note_array(key, array)
+        traced = self.trace.array(array, varying_axes, varying_strides)
+        for axis in sorted(varying_axes):
+            self._note_size(f"{{}}.shape[{axis}]", source, traced.dims[axis])
         self._inputs.append((key, source, array))
         return traced
 
@@ -275,7 +296,7 @@ class Reader:
         if kind in (dict, OrderedDict, defaultdict):
             return DictView(self, value, source)
         if kind is tuple or (library.is_named_tuple(kind) and library.is_plain_class(kind)):
-            self.guards.require(f"len({source.name}) == {len(value)}", exact=True)
+            self.require_length(value, source)
             return tuple.__new__(kind, [self.item(v, source, str(i), i) for i, v in enumerate(value)])
         if kind is slice:
             return slice(*(self.attribute(value, source, name) for name in ("start", "stop", "step")))

@@ -25,12 +25,15 @@ class Recipe:
     rebuilding: tuple[str, ...]  # statements that follow the call, whose results are in `_t_out`
     leaves: tuple[str, ...]
 
-    def source(self, inputs: Sequence[str], call: str, miss: str) -> tuple[list[str], list[str]]:
+    def source(
+        self, inputs: Sequence[str], call: str, miss: str, before_call: Sequence[str] = ()
+    ) -> tuple[list[str], list[str]]:
         """Lines for the body of a function, and then an expression for each result leaf.
 
         `inputs` are variable names, one for each input of the trace; `call` names `Compiled.call`; `miss`
         is a one-line statement that leaves, such as "return MISS". It is reached, before anything has had
         an effect, if the inputs don't fit. Indent all lines alike. Evaluate each expression at most once.
+        The lines `before_call` may use the prelude's variables.
         """
         lines = [
             f"{variable} = {expression.strip()}" if variable else f"if not ({expression}): {miss}"
@@ -40,7 +43,7 @@ class Recipe:
         # arithmetic raises, the trace that follows the miss raises it again.
         if lines:
             lines = ["try:", *(f"    {line}" for line in lines), f"except _t_Exception: {miss}"]
-        lines.append(f"_t_out = {call}({', '.join(self.arguments)})")
+        lines += [*before_call, f"_t_out = {call}({', '.join(self.arguments)})"]
         lines += [f"if _t_out is _t_NotImplemented: {miss}", *self.rebuilding]
 
         def renamed(texts: Sequence[str]) -> list[str]:
