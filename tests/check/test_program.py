@@ -16,9 +16,9 @@ import assay.programs.making
 from assay.check.faults import CheckError
 from assay.check.program import replay, windows
 from assay.compile import compile_graph
-from assay.cpu import nest
 from assay.ir.graph import rewrite
 from assay.ir.text import parse_graph
+from assay.loops import elementwise
 from assay.ops import Constant, Elementwise, Require
 
 pytestmark = pytest.mark.usefixtures("script_folder")
@@ -59,13 +59,13 @@ def scaling(function, factor):
 
 def plant_kernels(monkeypatch, *functions):
     """Makes the generated code of these functions give 0 where the first operand is `RARE`."""
-    right = nest.compute
+    right = elementwise.compute
 
     def wrong(b, node, operands):
         result, name = right(b, node, operands), getattr(node.op, "function", None)
         return b.select(operands[0].eq(RARE), 0.0, result) if name in functions else result
 
-    monkeypatch.setattr(nest, "compute", wrong)
+    monkeypatch.setattr(elementwise, "compute", wrong)
 
 
 def faults_of(function, *args):
