@@ -13,7 +13,7 @@ from assay.ir.size import product
 from assay.nn.calls import Call, float_type, named, new_call, promoted, real_array
 from assay.ops import StopGradient
 from assay.tracing.arrays import traceable
-from assay.tracing.arrays.operands import as_axes
+from assay.tracing.arrays.arguments import as_axes
 
 
 @traceable

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from assay.ir.size import Dim, Shape, ceil_divide
 from assay.nn.calls import Call, real_array
 from assay.tracing.arrays import concrete
-from assay.tracing.arrays.operands import is_sequence
+from assay.tracing.arrays.arguments import is_sequence
 
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[int | Sequence[int]] | str

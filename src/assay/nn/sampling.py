@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 
 from assay.ops import Gather
 from assay.tracing.arrays import numpy_proxy
+from assay.tracing.arrays.broadcasting import broadcast_dims, spread
 from assay.tracing.arrays.examples import NOTHING
-from assay.tracing.arrays.operands import broadcast_dims, spread
 from assay.tracing.arrays.state import active
 from assay.tracing.arrays.traced_array import new_array
 

@@ -10,7 +10,8 @@ import numpy as np
 from assay.ir.graph import Array
 from assay.ops import TopK
 from assay.tracing.arrays import current_trace, traceable
-from assay.tracing.arrays.operands import as_array, as_size
+from assay.tracing.arrays.arguments import as_size
+from assay.tracing.arrays.operands import as_array
 from assay.tracing.arrays.state import active, located, user_location
 from assay.tracing.arrays.table import call, implements
 from assay.tracing.arrays.taking import taken_from_rows

@@ -15,8 +15,8 @@ from assay.torch.eager import eager_function
 from assay.torch.frozen import Freezer
 from assay.torch.plan import Plan, meta
 from assay.tracing.arrays import Trace, TracedArray
+from assay.tracing.arrays.arguments import as_dim
 from assay.tracing.arrays.found_sizes import is_found, require_equal
-from assay.tracing.arrays.operands import as_dim
 from assay.tracing.arrays.prelude import input_name
 from assay.tracing.arrays.state import NoLowering
 from assay.tracing.arrays.traced_array import new_array

@@ -10,8 +10,9 @@ import numpy
 
 from assay.ir.graph import TensorType
 from assay.tracing.arrays import current_trace
+from assay.tracing.arrays.arguments import as_dims
 from assay.tracing.arrays.host_function import HostFunction
-from assay.tracing.arrays.operands import as_dims, element_type
+from assay.tracing.arrays.operands import element_type
 from assay.tracing.arrays.traced_array import new_array
 from assay.tracing.control.custom import call_with_gradient
 

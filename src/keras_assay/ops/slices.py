@@ -7,9 +7,9 @@ from typing import Any
 
 from assay.errors import error
 from assay.tracing.arrays import TracedArray, is_traced
+from assay.tracing.arrays.arguments import as_dim, run_time_integer
 from assay.tracing.arrays.found_sizes import found_size, require, size_as_value
 from assay.tracing.arrays.keys import sliced
-from assay.tracing.arrays.operands import as_dim, run_time_integer
 from assay.tracing.arrays.positions import wrapped
 from assay.tracing.arrays.state import active
 from keras_assay.ops.common import array, np

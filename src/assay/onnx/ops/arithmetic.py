@@ -12,7 +12,7 @@ from assay.onnx.ops.narrow import decode
 from assay.onnx.ops.numbers import alike, fixed_number, literal, special, truncated_quotient
 from assay.onnx.ops.softmax_forms import log_of_total
 from assay.onnx.ops.table import lowers
-from assay.tracing.arrays.operands import spread
+from assay.tracing.arrays.broadcasting import spread
 from assay.tracing.arrays.state import active
 from assay.tracing.arrays.traced_array import new_array
 

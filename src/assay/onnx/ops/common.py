@@ -9,7 +9,7 @@ import numpy
 
 from assay.ops import Concatenate
 from assay.tracing.arrays import is_traced, numpy_proxy
-from assay.tracing.arrays.operands import as_dim
+from assay.tracing.arrays.arguments import as_dim
 from assay.tracing.arrays.state import active
 from assay.tracing.arrays.traced_array import new_array
 

@@ -21,8 +21,8 @@ from assay.onnx.ops.table import lowers
 from assay.onnx.turns import counter_shapes, scan_inputs, scan_outputs
 from assay.onnx.values import Narrow, map_tensors
 from assay.ops import Cond, Loop, While
+from assay.tracing.arrays.arguments import as_dim
 from assay.tracing.arrays.found_sizes import found_size, is_found, require_equal
-from assay.tracing.arrays.operands import as_dim
 from assay.tracing.arrays.regions import Region, captured_by
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.traced_array import new_array

@@ -13,8 +13,9 @@ from assay.onnx.ops.moving import dims_of, moves, only, sizes_of, with_room
 from assay.onnx.ops.table import lowers
 from assay.onnx.values import entered
 from assay.ops import Iota
+from assay.tracing.arrays.arguments import as_dim
 from assay.tracing.arrays.axes import positions_along
-from assay.tracing.arrays.operands import as_dim, value_of
+from assay.tracing.arrays.operands import value_of
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.traced_array import new_array
 from assay.tracing.arrays.traced_scalar import compute

@@ -11,7 +11,7 @@ from assay.onnx.ops.common import Lowering, axis_of
 from assay.onnx.ops.table import lowers
 from assay.onnx.trace import SegmentTrace
 from assay.onnx.values import Narrow, map_tensors
-from assay.tracing.arrays.operands import as_dim
+from assay.tracing.arrays.arguments import as_dim
 from assay.tracing.arrays.state import active
 
 Function = TypeVar("Function", bound=Callable[..., Any])

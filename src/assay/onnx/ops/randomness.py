@@ -11,7 +11,7 @@ from assay.onnx.ops.common import Lowering, dtype_of, np, widened
 from assay.onnx.ops.narrow import decode, encode
 from assay.onnx.ops.table import lowers
 from assay.onnx.values import Narrow
-from assay.tracing.arrays.operands import new_shape
+from assay.tracing.arrays.arguments import new_shape
 
 _FLOAT, _INT32 = 1, 6  # in `TensorProto`
 

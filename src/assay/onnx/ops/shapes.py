@@ -9,7 +9,7 @@ from assay.ir.size import product
 from assay.onnx.ops.common import Lowering, int_tensor, np
 from assay.onnx.ops.moving import axes_of, dims_of, moves, sizes_of, with_room
 from assay.onnx.ops.table import lowers
-from assay.tracing.arrays.operands import broadcast_dims
+from assay.tracing.arrays.broadcasting import broadcast_dims
 from assay.tracing.arrays.state import active
 from assay.tracing.arrays.traced_array import new_array
 from assay.tracing.arrays.traced_scalar import from_dim

@@ -9,7 +9,7 @@ from assay.nn.fourier import LONGEST, fitted, transform, whole_spectrum
 from assay.onnx.ops.common import Lowering, axis_of, dtype_of, np, widened
 from assay.onnx.ops.table import lowers
 from assay.tracing.arrays import is_traced
-from assay.tracing.arrays.operands import new_shape
+from assay.tracing.arrays.arguments import new_shape
 from assay.tracing.arrays.state import NoLowering
 
 

@@ -12,10 +12,10 @@ from assay.onnx.known import NeedsValue
 from assay.onnx.ops.common import Lowering, axis_of, np
 from assay.onnx.ops.moving import axes_of, moves, sizes_of, with_room
 from assay.ops import Concatenate, Convert, Elementwise, Iota, Reshape
+from assay.tracing.arrays.arguments import as_dim
 from assay.tracing.arrays.found_sizes import identity, require_equal
 from assay.tracing.arrays.indexing import along
 from assay.tracing.arrays.keys import sliced
-from assay.tracing.arrays.operands import as_dim
 from assay.tracing.arrays.state import active
 from assay.tracing.arrays.taking import taken
 from assay.tracing.arrays.traced_array import new_array

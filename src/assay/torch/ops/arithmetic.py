@@ -21,7 +21,7 @@ from assay.torch.ops.promotion import (
 )
 from assay.torch.ops.table import lowers
 from assay.tracing.arrays import formulas
-from assay.tracing.arrays.operands import broadcast_dims
+from assay.tracing.arrays.broadcasting import broadcast_dims
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.traced_array import new_array
 

@@ -15,7 +15,7 @@ from assay.ops.convolution import conv_transposed
 from assay.torch.ops.common import Lowering, aten, widened
 from assay.torch.ops.images import all_but_channels, channels_first, each_axis
 from assay.torch.ops.table import lowers
-from assay.tracing.arrays.operands import as_dim
+from assay.tracing.arrays.arguments import as_dim
 from assay.tracing.arrays.traced_array import new_array
 
 

@@ -13,7 +13,7 @@ from assay.torch.ops.moving import shaped, with_axis, zeros
 from assay.torch.ops.promotion import cast, common_type
 from assay.torch.ops.scattering import scattered
 from assay.torch.ops.table import lowers
-from assay.tracing.arrays.operands import as_dim
+from assay.tracing.arrays.arguments import as_dim
 from assay.tracing.arrays.searching import previous
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.traced_array import new_array

@@ -8,8 +8,8 @@ from typing import Any
 from assay.ir.dtypes import I64
 from assay.ir.graph import Value
 from assay.ir.size import Dim
+from assay.tracing.arrays.broadcasting import broadcast_dims
 from assay.tracing.arrays.found_sizes import require, size_as_value
-from assay.tracing.arrays.operands import broadcast_dims
 from assay.tracing.arrays.positions import extreme
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.traced_array import new_array

@@ -9,8 +9,8 @@ from assay.torch.ops.common import Lowering, aten, axis_of, np, widened
 from assay.torch.ops.moving import positions, require_inside, shaped, with_axis
 from assay.torch.ops.promotion import cast, common_type
 from assay.torch.ops.table import lowers
+from assay.tracing.arrays.arguments import as_dim
 from assay.tracing.arrays.axes import replaced
-from assay.tracing.arrays.operands import as_dim
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.taking import taken_from_rows
 from assay.tracing.arrays.traced_array import new_array

@@ -12,7 +12,7 @@ from assay.nn.pooling import Axes
 from assay.torch.ops.common import Lowering, aten, widened
 from assay.torch.ops.images import channels_last
 from assay.torch.ops.table import lowers
-from assay.tracing.arrays.operands import as_dims
+from assay.tracing.arrays.arguments import as_dims
 from assay.tracing.arrays.traced_array import new_array
 
 

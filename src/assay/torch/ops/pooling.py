@@ -18,7 +18,7 @@ from assay.nn.sampling import counted, picked
 from assay.torch.ops.common import Lowering, aten, np, widened
 from assay.torch.ops.images import channels_first, channels_last, each_axis
 from assay.torch.ops.table import decomposes, lowers
-from assay.tracing.arrays.operands import as_dim
+from assay.tracing.arrays.arguments import as_dim
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.traced_array import new_array
 from assay.tracing.arrays.traced_scalar import from_dim

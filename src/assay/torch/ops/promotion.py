@@ -15,7 +15,8 @@ from assay.torch.crossing import numpy_type
 from assay.torch.ops.common import Lowering, widened
 from assay.torch.ops.table import lowers
 from assay.tracing.arrays import TracedArray, TracedScalar
-from assay.tracing.arrays.operands import broadcast_dims, element_type, integer_range, spread, value_of
+from assay.tracing.arrays.broadcasting import broadcast_dims, spread
+from assay.tracing.arrays.operands import element_type, integer_range, value_of
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.traced_array import new_array
 

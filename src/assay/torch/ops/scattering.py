@@ -18,9 +18,10 @@ from assay.torch.ops.gathering import OUT_OF_RANGE, element_places, picked_by, r
 from assay.torch.ops.moving import positions, require_inside, shaped, stretched, with_axis, zeros
 from assay.torch.ops.promotion import cast, fitted
 from assay.torch.ops.table import lowers
+from assay.tracing.arrays.arguments import as_dim, as_dims
+from assay.tracing.arrays.broadcasting import stretches_to
 from assay.tracing.arrays.found_sizes import Problem, require_same_shape, stretch_found
 from assay.tracing.arrays.keys import sliced
-from assay.tracing.arrays.operands import as_dim, as_dims, stretches_to
 from assay.tracing.arrays.positions import check, wrapped
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.taking import taken

@@ -14,7 +14,7 @@ from assay.torch.ops.moving import shaped, zeros
 from assay.torch.ops.scattering import scattered
 from assay.torch.ops.table import lowers
 from assay.torch.plan import meta
-from assay.tracing.arrays.operands import as_dims
+from assay.tracing.arrays.arguments import as_dims
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.storage import Order, inverse
 

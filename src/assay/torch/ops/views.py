@@ -14,11 +14,11 @@ from assay.torch.ops.moving import shaped, with_axis, zeros
 from assay.torch.ops.promotion import cast
 from assay.torch.ops.scattering import scattered
 from assay.torch.ops.table import lowers
+from assay.tracing.arrays.arguments import as_dim, as_dims
 from assay.tracing.arrays.axes import replaced
 from assay.tracing.arrays.found_sizes import require_equal, require_same_shape
 from assay.tracing.arrays.indexing import along
 from assay.tracing.arrays.keys import sliced
-from assay.tracing.arrays.operands import as_dim, as_dims
 from assay.tracing.arrays.positions import position
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.traced_array import new_array

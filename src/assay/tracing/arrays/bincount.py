@@ -11,10 +11,11 @@ import numpy as np
 from assay.ir.dtypes import U64, DType, from_numpy
 from assay.ir.graph import Array
 from assay.ir.size import product
+from assay.tracing.arrays.arguments import as_size
 from assay.tracing.arrays.counting import counted
 from assay.tracing.arrays.found_sizes import require_same_shape
 from assay.tracing.arrays.keys import index_array
-from assay.tracing.arrays.operands import as_array, as_size
+from assay.tracing.arrays.operands import as_array
 from assay.tracing.arrays.state import active, current_trace, located, original, user_location
 from assay.tracing.arrays.table import call, implements
 from assay.tracing.arrays.traceable import traceable

@@ -8,105 +8,29 @@ from typing import Any
 import numpy as np
 
 from assay.ir.dtypes import BOOL, I64
-from assay.ir.size import Dim, Shape
-from assay.ops import Iota
+from assay.tracing.arrays.arguments import (
+    ABSENT,
+    as_axes,
+    as_axis,
+    counts_of,
+    integers,
+    is_from_data,
+    known_integer,
+    of_rank,
+)
+from assay.tracing.arrays.axes import iota, size_scalar, stretched
 from assay.tracing.arrays.data_numbers import python_number
-from assay.tracing.arrays.found_sizes import is_found, size_as_value
+from assay.tracing.arrays.found_sizes import is_found
 from assay.tracing.arrays.indexing import along, flip, setitem
 from assay.tracing.arrays.joining import concatenate
 from assay.tracing.arrays.layout import copy_layout, is_plain, resolved_order
-from assay.tracing.arrays.operands import (
-    as_array,
-    as_axes,
-    as_axis,
-    cast_value,
-    is_sequence,
-    new_shape,
-    truth,
-    value_of,
-)
+from assay.tracing.arrays.operands import as_array, cast_value, truth, value_of
 from assay.tracing.arrays.reductions import reduce
 from assay.tracing.arrays.shapes import flatten, swapaxes
-from assay.tracing.arrays.state import NoLowering, active
+from assay.tracing.arrays.state import UNSUPPORTED, NoLowering, active
 from assay.tracing.arrays.table import call, implements
 from assay.tracing.arrays.traced_array import TracedArray, new_array
-from assay.tracing.arrays.traced_scalar import TracedScalar
 from assay.tracing.arrays.ufuncs import call_ufunc
-
-UNSUPPORTED = "it has no lowering with these arguments"
-ABSENT: Any = np._NoValue  # type: ignore[attr-defined]
-
-
-def of_rank(a: Any, least: int = 1) -> Any:
-    """An array with enough axes. Odd cases go to NumPy, which also raises its own errors."""
-    x = as_array(a)
-    if x.ndim < least:
-        raise NoLowering(UNSUPPORTED)
-    return x
-
-
-def integer(given: Any) -> Any:
-    """An integer of any type as a Python int, which may be traced."""
-    if isinstance(given, np.ndarray) or type(given) is TracedArray:
-        x = as_array(given)
-        if x.dims or not x.element.is_integer:
-            raise NoLowering(UNSUPPORTED)
-        number = active().integer_inputs.get(x.read())
-        number = python_number(x, int) if number is None else number
-        return operator.index(x) if number is None else number
-    if given.__class__ is not int and not isinstance(given, np.integer):
-        raise NoLowering(UNSUPPORTED)
-    return given if type(given) is TracedScalar else int(given)
-
-
-def is_from_data(number: Any) -> bool:
-    return type(number) is TracedScalar and number.is_from_data
-
-
-def known_integer(given: Any) -> Any:
-    """Likewise, for one that Python can compare while tracing."""
-    if is_from_data(number := integer(given)):
-        raise NoLowering("an offset or a position depends on the data")
-    return number
-
-
-def integers(given: Any) -> list[Any]:
-    """One integer or several."""
-    if not is_sequence(given):
-        return [integer(given)]
-    return list(map(integer, as_array(given) if isinstance(given, np.ndarray) else given))
-
-
-def counts_of(given: Any) -> Shape:
-    counts = integers(given)
-    if any(not is_from_data(count) and count < 0 for count in counts):
-        raise NoLowering(UNSUPPORTED)
-    return new_shape(counts)
-
-
-def require_elements(size: Dim, kind: type[Exception], message: str) -> None:
-    """An empty array is left to NumPy, unless only the data can tell that it is one."""
-    if is_found(size):
-        active().require_size(size, 1, kind, message)
-    elif not active().sizes.at_least(size, 1):
-        raise NoLowering("the array is empty")
-
-
-def require_all(holds: Any, kind: type[Exception], message: str) -> None:
-    active().require(reduce(np.logical_and, holds, None).read(), kind, message)
-
-
-def iota(size: Dim) -> Any:
-    return new_array(active().shared(Iota(size)))
-
-
-def size_scalar(size: Dim) -> Any:
-    return new_array(size_as_value(size), is_scalar=True)
-
-
-def stretched(x: TracedArray, unit: Shape, wide: Shape, dims: Shape) -> Any:
-    trace = active()
-    return new_array(trace.reshape(trace.broadcast(trace.reshape(x.read(), unit), wide), dims))
 
 
 def _rolled(x: TracedArray, distance: Any, axis: int) -> TracedArray:

@@ -13,16 +13,10 @@ from assay.ir.dtypes import BOOL, F32
 from assay.ir.graph import Value
 from assay.ir.size import product
 from assay.ops import Matmul, Reduce
+from assay.tracing.arrays.arguments import as_axes
+from assay.tracing.arrays.broadcasting import broadcast_dims, deliver, spread
 from assay.tracing.arrays.layout import common_layout, is_plain
-from assay.tracing.arrays.operands import (
-    as_array,
-    as_axes,
-    broadcast_dims,
-    common_type,
-    deliver,
-    element_type,
-    spread,
-)
+from assay.tracing.arrays.operands import as_array, common_type, element_type
 from assay.tracing.arrays.shapes import flatten, moveaxis
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.table import implements

@@ -10,14 +10,15 @@ from assay.ir.dtypes import F64, I64
 from assay.ir.graph import Value
 from assay.ir.size import Dim, product
 from assay.ops import Concatenate, Cond, Convert, Elementwise, Iota, Scatter, SizeValue, Slice, View
+from assay.tracing.arrays.arguments import as_size
+from assay.tracing.arrays.axes import batch_indices
 from assay.tracing.arrays.found_sizes import found_size, is_found, require, require_equal, size_as_value
 from assay.tracing.arrays.keys import index_array
-from assay.tracing.arrays.operands import as_array, as_size, require_cast
+from assay.tracing.arrays.operands import as_array, require_cast
 from assay.tracing.arrays.positions import extreme, signed
 from assay.tracing.arrays.regions import Region, captured_by
-from assay.tracing.arrays.state import NoLowering, active
+from assay.tracing.arrays.state import UNSUPPORTED, NoLowering, active
 from assay.tracing.arrays.table import implements
-from assay.tracing.arrays.taking import batch_indices
 from assay.tracing.arrays.traced_array import TracedArray, new_array
 from assay.tracing.arrays.value_ranges import bounds, lies_within
 
@@ -115,7 +116,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> TracedArray:
     if any(array is not None and array.ndim != 1 for array in (bins, given)):
         raise ValueError("bincount takes 1-d arrays; this object is too deep or of too small depth")
     if minlength is None or (bins.element.kind not in "biu" and not isinstance(x, np.ndarray)):
-        raise NoLowering("it has no lowering with these arguments")
+        raise NoLowering(UNSUPPORTED)
     if not bins.element.is_integer:
         require_cast(bins, I64, "safe")
     least = as_size(minlength, "'minlength' must not be negative")

@@ -17,15 +17,9 @@ from assay.ir.dtypes import F32
 from assay.ir.graph import Value
 from assay.ir.size import Dim
 from assay.ops import Iota, Slice
+from assay.tracing.arrays.broadcasting import broadcast_dims, deliver
 from assay.tracing.arrays.contractions import Term, contract, summed
-from assay.tracing.arrays.operands import (
-    as_array,
-    broadcast_dims,
-    common_type,
-    deliver,
-    element_type,
-    require_cast,
-)
+from assay.tracing.arrays.operands import as_array, common_type, element_type, require_cast
 from assay.tracing.arrays.shapes import transposed, unknown_aliasing
 from assay.tracing.arrays.state import active
 from assay.tracing.arrays.table import implements

@@ -13,7 +13,7 @@ from assay.ir.graph import Value
 from assay.ir.size import Shape, product
 from assay.ops import FUNCTIONS, Constant, Reduce
 from assay.tracing.arrays import bit_formulas
-from assay.tracing.arrays.operands import spread
+from assay.tracing.arrays.broadcasting import spread
 from assay.tracing.arrays.state import active
 
 

@@ -8,20 +8,13 @@ from typing import Any
 import numpy as np
 
 from assay.ir.size import product
-from assay.tracing.arrays.compositions import (
-    UNSUPPORTED,
-    counts_of,
-    iota,
-    is_from_data,
-    require_all,
-    size_scalar,
-    stretched,
-)
+from assay.tracing.arrays.arguments import counts_of, is_from_data, require_all
+from assay.tracing.arrays.axes import iota, size_scalar, stretched
 from assay.tracing.arrays.host_function import map_leaves
 from assay.tracing.arrays.joining import stack
 from assay.tracing.arrays.operands import as_array, common_type, element_type, frozen, operand
 from assay.tracing.arrays.shapes import flatten, reshaped
-from assay.tracing.arrays.state import NoLowering, is_traced
+from assay.tracing.arrays.state import UNSUPPORTED, NoLowering, is_traced
 from assay.tracing.arrays.table import call, implements
 from assay.tracing.arrays.traced_array import TracedArray
 from assay.tracing.arrays.traced_scalar import compute, concrete, is_python_number, settled

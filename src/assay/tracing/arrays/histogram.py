@@ -11,23 +11,22 @@ from assay.ir.dtypes import BOOL, F32, F64, I64
 from assay.ir.graph import Value
 from assay.ir.size import Dim
 from assay.ops import Reduce, SearchSorted
+from assay.tracing.arrays.arguments import as_dim, comparable
 from assay.tracing.arrays.counting import binned
-from assay.tracing.arrays.creation import linspace
 from assay.tracing.arrays.examples import NOTHING
 from assay.tracing.arrays.found_sizes import require, require_same_shape, size_as_value
 from assay.tracing.arrays.indexing import along
-from assay.tracing.arrays.operands import as_array, as_dim, common_type, operand, value_of
+from assay.tracing.arrays.operands import as_array, common_type, operand, value_of
+from assay.tracing.arrays.progressions import linspace
 from assay.tracing.arrays.searching import any_of, in_common_type, previous
 from assay.tracing.arrays.shapes import flatten
-from assay.tracing.arrays.sorting import comparable
-from assay.tracing.arrays.state import NoLowering, active
+from assay.tracing.arrays.state import UNSUPPORTED, NoLowering, active
 from assay.tracing.arrays.table import call, implements
 from assay.tracing.arrays.taking import taken
 from assay.tracing.arrays.traced_array import TracedArray, new_array
 from assay.tracing.arrays.traced_scalar import TracedScalar, compute, from_dim
 from assay.tracing.arrays.ufuncs import call_ufunc
 
-_UNSUPPORTED = "it has no lowering with these arguments"
 _REVERSED = "max must be larger than min in range parameter."
 
 
@@ -63,7 +62,7 @@ def _bin_count(edges: TracedArray) -> Dim:
 
 def _weights(weights: TracedArray, x: TracedArray) -> Value:
     if weights.element is BOOL:
-        raise NoLowering(_UNSUPPORTED)
+        raise NoLowering(UNSUPPORTED)
     require_same_shape(weights.dims, x.dims, (ValueError, "weights should have the same shape as a."))
     return active().reshape(weights.read(), flatten(x).dims)
 
@@ -71,7 +70,7 @@ def _weights(weights: TracedArray, x: TracedArray) -> Value:
 def _edges_and_places(x: TracedArray, bins: Any, limits: Any) -> tuple[TracedArray, Value]:
     """The edges, and each element's bin, which is out of range for an element that is not counted."""
     if isinstance(bins, str) or x.element is BOOL or x.element.name == "bf16":
-        raise NoLowering(_UNSUPPORTED)
+        raise NoLowering(UNSUPPORTED)
     if isinstance(bins, list | tuple | range) or (isinstance(bins, np.ndarray) and bins.ndim):
         edges = as_array(bins)
         return edges, _between_edges(x, edges)

@@ -11,11 +11,12 @@ import numpy as np
 
 from assay.ir.graph import Array, TensorType
 from assay.ir.size import Dim, Shape, Symbol
+from assay.tracing.arrays.arguments import as_axes
 from assay.tracing.arrays.examples import DATA
 from assay.tracing.arrays.host_function import HostFunction, fresh_results, leaves_of, map_leaves, title_of
 from assay.tracing.arrays.host_table import CONSTANT_ONLY, DTYPE_ONLY, Traits, traits_of
 from assay.tracing.arrays.layout import is_plain
-from assay.tracing.arrays.operands import as_array, as_axes, element_type, frozen
+from assay.tracing.arrays.operands import as_array, element_type, frozen
 from assay.tracing.arrays.shapes import unknown_aliasing
 from assay.tracing.arrays.sizes import FOUND, mentions
 from assay.tracing.arrays.state import active, is_traced, original, refuse

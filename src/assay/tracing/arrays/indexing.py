@@ -8,17 +8,12 @@ from typing import Any
 import numpy as np
 
 from assay.ops import Gather
+from assay.tracing.arrays.arguments import as_axes, run_time_integer
+from assay.tracing.arrays.broadcasting import store
 from assay.tracing.arrays.found_sizes import Problem, require_equal
 from assay.tracing.arrays.keys import Parts, basic_view, has_ellipsis, is_index_array, is_mask, parse, sliced
 from assay.tracing.arrays.layout import copy_layout
-from assay.tracing.arrays.operands import (
-    as_array,
-    as_axes,
-    assigned_value,
-    cast_value,
-    run_time_integer,
-    store,
-)
+from assay.tracing.arrays.operands import as_array, assigned_value, cast_value
 from assay.tracing.arrays.picking import Picked
 from assay.tracing.arrays.positions import position_value, window
 from assay.tracing.arrays.state import active

@@ -1,6 +1,6 @@
 """Importing this fills the table of lowerings."""
 
-from assay.tracing.arrays import (
+from assay.tracing.arrays import (  # noqa: F401
     cases,
     compositions,
     contractions,
@@ -12,7 +12,10 @@ from assay.tracing.arrays import (
     indexing,
     joining,
     matrices,
+    means,
     nan_reductions,
+    padding,
+    progressions,
     quantiles,
     reductions,
     scipy_special,
@@ -25,29 +28,3 @@ from assay.tracing.arrays import (
     ufunc_at,
     ufuncs,
 )
-
-__all__ = [
-    "cases",
-    "compositions",
-    "contractions",
-    "counting",
-    "creation",
-    "einsum",
-    "grids",
-    "histogram",
-    "indexing",
-    "joining",
-    "matrices",
-    "nan_reductions",
-    "quantiles",
-    "reductions",
-    "scipy_special",
-    "searching",
-    "shapes",
-    "signals",
-    "sorting",
-    "statistics",
-    "taking",
-    "ufunc_at",
-    "ufuncs",
-]

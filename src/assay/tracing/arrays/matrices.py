@@ -10,34 +10,27 @@ import numpy as np
 
 from assay.ir.size import Dim, Shape
 from assay.ops.restride import Restride, Sums, summed_strides
-from assay.tracing.arrays.compositions import (
-    UNSUPPORTED,
+from assay.tracing.arrays.arguments import (
+    as_axes,
+    as_dim,
+    comparable,
     counts_of,
     integer,
-    iota,
     known_integer,
     of_rank,
-    stretched,
+    run_time_integer,
 )
+from assay.tracing.arrays.axes import iota, stretched
 from assay.tracing.arrays.contractions import outer, tensordot
 from assay.tracing.arrays.creation import full
 from assay.tracing.arrays.indexing import setitem
 from assay.tracing.arrays.joining import concatenate, stack
 from assay.tracing.arrays.keys import sliced
 from assay.tracing.arrays.layout import is_plain, named_layout
-from assay.tracing.arrays.operands import (
-    as_array,
-    as_axes,
-    as_dim,
-    cast_value,
-    common_type,
-    element_type,
-    run_time_integer,
-)
+from assay.tracing.arrays.operands import as_array, cast_value, common_type, element_type
 from assay.tracing.arrays.reductions import reduce
 from assay.tracing.arrays.shapes import flatten, moveaxis
-from assay.tracing.arrays.sorting import comparable
-from assay.tracing.arrays.state import NoLowering, active
+from assay.tracing.arrays.state import UNSUPPORTED, NoLowering, active
 from assay.tracing.arrays.table import implements
 from assay.tracing.arrays.taking import take
 from assay.tracing.arrays.traced_array import TracedArray, new_array

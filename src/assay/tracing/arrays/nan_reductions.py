@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from assay.tracing.arrays.compositions import ABSENT, UNSUPPORTED, require_all
-from assay.tracing.arrays.operands import assigned_value, deliver, is_sequence
+from assay.tracing.arrays.arguments import ABSENT, comparable, is_sequence, require_all
+from assay.tracing.arrays.broadcasting import deliver
+from assay.tracing.arrays.means import either_ddof
+from assay.tracing.arrays.operands import assigned_value
 from assay.tracing.arrays.reductions import reduce
-from assay.tracing.arrays.sorting import comparable
-from assay.tracing.arrays.state import NoLowering
+from assay.tracing.arrays.state import UNSUPPORTED, NoLowering
 from assay.tracing.arrays.table import call, implements
 from assay.tracing.arrays.traced_array import new_array
 
@@ -110,10 +111,7 @@ def _define_spread(function: Any, plain: Any) -> None:
         correction: Any = ABSENT,
     ) -> Any:
         x: Any = comparable(a)
-        if correction is not ABSENT:
-            if ddof != 0:
-                raise ValueError("ddof and correction can't be provided simultaneously.")
-            ddof = correction
+        ddof = either_ddof(ddof, correction)
         if not may_hold_nan(x):
             return call(plain, x, axis, dtype, out, ddof, keepdims, where=where, mean=mean)
         centre = nanmean(x, axis, dtype, keepdims=True, where=where) if mean is None else mean

@@ -12,7 +12,8 @@ from assay.ir.dtypes import DType, from_numpy
 from assay.ir.graph import TensorType
 from assay.ir.size import Shape
 from assay.ops import NativeCall, NativeFunction
-from assay.tracing.arrays.operands import as_array, is_sequence, new_shape
+from assay.tracing.arrays.arguments import is_sequence, new_shape
+from assay.tracing.arrays.operands import as_array
 from assay.tracing.arrays.state import (
     active,
     current_trace,

@@ -3,33 +3,20 @@
 from __future__ import annotations
 
 import functools
-import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from assay.ir.dtypes import BOOL, F64, I64, DType, from_numpy
 from assay.ir.graph import Array, TensorType, Value
 from assay.ir.signature import Parameter
-from assay.ir.size import Dim, Shape
+from assay.ir.size import Shape
 from assay.ops import Concatenate
-from assay.tracing.arrays.examples import DATA, NOTHING
-from assay.tracing.arrays.found_sizes import (
-    Problem,
-    as_count,
-    broadcast_found,
-    clash,
-    failure,
-    require_same_shape,
-    size_as_value,
-    stretch_found,
-)
+from assay.tracing.arrays.found_sizes import require_same_shape, size_as_value
 from assay.tracing.arrays.frameworks import tensor_class
-from assay.tracing.arrays.layout import copy_layout
 from assay.tracing.arrays.sizes import PASSED, mentions
-from assay.tracing.arrays.state import NoLowering, active, is_traced, original, refuse
+from assay.tracing.arrays.state import active, is_traced, original, refuse
 from assay.tracing.arrays.storage import dense_order
 from assay.tracing.arrays.table import call
 from assay.tracing.arrays.traced_array import TracedArray, new_array
@@ -59,11 +46,6 @@ def require_cast(array: TracedArray, dtype: DType, casting: Any) -> None:
             f"Cannot cast array data from {array.dtype!r} to {dtype.numpy!r} "
             f"according to the rule {casting!r}"
         )
-
-
-def is_sequence(value: Any) -> bool:
-    """Whether an argument holds several things, as opposed to being one number or a 0-d array."""
-    return isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 def operand(value: Any) -> Operand:
@@ -265,177 +247,3 @@ def _require_fit(value: Value, dtype: DType) -> None:
 
 def truth(value: Any) -> Value:
     return value_of(operand(value), BOOL)
-
-
-def broadcast_dims(shapes: Sequence[Shape]) -> Shape:
-    distinct = {shape for shape in shapes if shape}
-    if len(distinct) < 2:
-        return distinct.pop() if distinct else ()
-    sizes = active().sizes
-    rank = max(map(len, shapes))
-    result: list[Dim] = [1] * rank
-    for shape in shapes:
-        for axis, dim in enumerate(shape, rank - len(shape)):
-            so_far = result[axis]
-            if so_far == 1:
-                result[axis] = dim
-            elif dim == 1 or dim == so_far:
-                continue
-            elif sizes.resolve(dim) == 1 or sizes.resolve(so_far) == 1:
-                result[axis] = so_far if sizes.resolve(dim) == 1 else dim
-            elif sizes.always_equal(so_far, dim) or sizes.would_be_equal(so_far, dim):
-                sizes.equal(so_far, dim)
-            elif sizes.would_be_equal(so_far, 1):
-                sizes.pin(so_far)
-                result[axis] = dim
-            elif sizes.would_be_equal(dim, 1):
-                sizes.pin(dim)
-            else:
-                sizes.pin(so_far), sizes.pin(dim)  # the user's code may catch the error and go on
-                shown = " ".join(map(sizes.show, shapes))
-                raise ValueError(f"operands could not be broadcast together with shapes {shown}")
-    return sizes.resolve_all(result)
-
-
-def broadcastable(
-    operands: list[Any],
-    kind: type[Exception] = ValueError,
-    message: str = "operands could not be broadcast together with shapes ",
-) -> list[Any]:
-    """Operands whose shapes `broadcast_dims` can join, even if sizes from data are among them."""
-    arrays = [x for x in operands if type(x) is TracedArray]
-    shapes = [x.dims for x in arrays]
-    if len(arrays) < 2 or not clash(shapes):
-        return operands
-    problem: Any = kind, message + " ".join(["{}"] * len(shapes)), *shapes
-    values = iter(broadcast_found([x.read() for x in arrays], problem))
-    return [_in_place_of(x, next(values)) if type(x) is TracedArray else x for x in operands]
-
-
-def stretchable(operand: Any, dims: Shape) -> Any:
-    """Likewise for an operand that must broadcast to a given shape."""
-    if type(operand) is not TracedArray or not clash([operand.dims, dims]):
-        return operand
-    problem = ValueError, "operands could not be broadcast together with shapes {} {}", dims, operand.dims
-    return _in_place_of(operand, stretch_found(operand.read(), dims, problem))
-
-
-def _in_place_of(array: TracedArray, value: Value) -> TracedArray:
-    return array if value.shape == array.dims else new_array(value, *copy_layout(array))
-
-
-def stretches_to(source: Shape, target: Shape) -> bool:
-    sizes = active().sizes
-    if len(source) > len(target):
-        return False
-    for dim, wanted in zip(reversed(source), reversed(target), strict=False):
-        if dim == 1 or sizes.always_equal(dim, wanted):
-            continue
-        stretches = sizes.would_be_equal(dim, 1) and not sizes.would_be_equal(dim, wanted)
-        if not (sizes.equal(dim, 1) if stretches else sizes.equal(dim, wanted) or sizes.equal(dim, 1)):
-            return False
-    return True
-
-
-def spread(value: Value, dims: Shape) -> Value:
-    """An operand for an elementwise op whose result has the shape `dims`."""
-    return active().broadcast(value, dims) if value.shape else value
-
-
-def store(target: TracedArray, value: Value) -> None:
-    """Assign a value of the right dtype, which may have more leading axes of size 1."""
-    trace = active()
-    shape = value.shape
-    while len(shape) > target.ndim and trace.sizes.equal(shape[0], 1):
-        shape = shape[1:]
-    message = "could not broadcast input array from shape {} into shape {}"
-    problem: Problem = ValueError, message, value.shape, target.dims
-    value = stretch_found(trace.reshape(value, shape), target.dims, problem)
-    if not stretches_to(value.shape, target.dims):
-        raise failure(problem)
-    target.write(value)
-
-
-def deliver(result: TracedArray, out: Any) -> TracedArray:
-    """The result of a function with an `out` argument."""
-    out = out[0] if type(out) is tuple and len(out) == 1 else out
-    if out is None:
-        return result
-    target = output_array(out)
-    if target.element is not result.element or not active().sizes.same_shape(target.dims, result.dims):
-        raise NoLowering("`out` differs from the result in dtype or shape")
-    target.write(active().reshape(result.read(), target.dims), "output array")
-    return target
-
-
-def output_array(out: Any) -> TracedArray:
-    if not isinstance(out, np.ndarray):
-        raise TypeError("return arrays must be of ArrayType")
-    return as_array(out)
-
-
-def as_dim(value: Any) -> Dim:
-    """An integer argument that may stay symbolic."""
-    if type(value) is TracedArray and value.element.is_integer and not value.dims:
-        value = active().integer_inputs.get(value.read(), value)
-    return value.as_dim() if type(value) is TracedScalar else operator.index(value)
-
-
-def run_time_integer(value: Any) -> Value | None:
-    """An integer argument that exists only in the graph, such as `np.argmax(x)`. None for any other."""
-    if type(value) is TracedScalar:
-        return value.value if isinstance(value, int) else None
-    if type(value) is not TracedArray or value.dims or not value.element.is_integer:
-        return None
-    trace, number = active(), value.read()
-    return None if number in trace.integer_inputs or trace.values.dependence(number) == NOTHING else number
-
-
-def integer_from_data(value: Any) -> Value | None:
-    """Likewise, but not one that follows from sizes and scalars. For a shape that one is better guarded."""
-    number = run_time_integer(value)
-    return number if number is not None and active().values.dependence(number) == DATA else None
-
-
-def as_size(value: Any, problem: str) -> Dim:
-    """An integer argument that may come from data. A negative one is a `ValueError`."""
-    trace = active()
-    if (number := integer_from_data(value)) is not None:
-        return as_count(number, (ValueError, problem))
-    dim = as_dim(value)
-    if not trace.sizes.always_at_least(dim, 0):
-        trace.require_size(dim, 0, ValueError, problem)
-    return dim
-
-
-def as_dims(shape: Any) -> Shape:
-    return tuple(map(as_dim, shape if is_sequence(shape) else [shape]))
-
-
-def new_shape(shape: Any) -> Shape:
-    problem = "negative dimensions are not allowed"
-    dims = tuple(as_size(size, problem) for size in (shape if is_sequence(shape) else [shape]))
-    if len(dims) > 64:
-        raise ValueError(f"maximum supported dimension for an ndarray is currently 64, found {len(dims)}")
-    count = 1
-    for dim in dims:
-        count *= active().sizes.typical(dim) or 1
-    if count >= 2**59:
-        raise ValueError(
-            "array is too big; `arr.size * arr.dtype.itemsize` is larger than the maximum possible size"
-        )
-    return dims
-
-
-def as_axis(axis: Any, rank: int) -> int:
-    if type(axis) is bool:
-        raise TypeError("an integer is required for the axis")
-    return normalize_axis_index(operator.index(axis), rank)
-
-
-def as_axes(axes: Any, rank: int) -> tuple[int, ...]:
-    """One axis or several, in the order given."""
-    found = tuple(as_axis(axis, rank) for axis in (axes if is_sequence(axes) else [axes]))
-    if len(set(found)) < len(found):
-        raise ValueError("repeated axis")
-    return found

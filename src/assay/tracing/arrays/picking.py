@@ -5,10 +5,10 @@ from __future__ import annotations
 from assay.ir.graph import Value
 from assay.ir.size import Dim, Shape, product
 from assay.ops import Gather, Scatter
+from assay.tracing.arrays.broadcasting import broadcast_dims, broadcastable, stretches_to
 from assay.tracing.arrays.found_sizes import Problem, failure, require_equal, stretch_found
 from assay.tracing.arrays.keys import Parts, basic_view, is_index_array, is_mask, keeps_axes
 from assay.tracing.arrays.layout import copy_layout, is_plain
-from assay.tracing.arrays.operands import broadcast_dims, broadcastable, stretches_to
 from assay.tracing.arrays.positions import check, wrapped
 from assay.tracing.arrays.selection import Selection, selected_by
 from assay.tracing.arrays.shapes import transposed

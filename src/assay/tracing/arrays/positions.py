@@ -9,9 +9,9 @@ from assay.ir.dtypes import I64, U64
 from assay.ir.graph import Value
 from assay.ir.size import Dim, ceil_divide
 from assay.ops import Elementwise, Reduce
+from assay.tracing.arrays.arguments import as_dim, integer_from_data, run_time_integer
 from assay.tracing.arrays.examples import NOTHING
 from assay.tracing.arrays.found_sizes import failure, found_size, identity, is_found, require, size_as_value
-from assay.tracing.arrays.operands import as_dim, integer_from_data, run_time_integer
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.value_ranges import bounded, bounds, lies_within
 

@@ -9,13 +9,14 @@ import numpy as np
 
 from assay.ir.size import Shape, product
 from assay.ops import Sort
-from assay.tracing.arrays.compositions import UNSUPPORTED, require_all, require_elements, size_scalar
+from assay.tracing.arrays.arguments import as_axes, comparable, require_all, require_elements
+from assay.tracing.arrays.axes import size_scalar
+from assay.tracing.arrays.broadcasting import deliver
 from assay.tracing.arrays.found_sizes import is_found
 from assay.tracing.arrays.layout import is_plain
 from assay.tracing.arrays.nan_reductions import may_hold_nan
-from assay.tracing.arrays.operands import as_array, as_axes, deliver
-from assay.tracing.arrays.sorting import comparable
-from assay.tracing.arrays.state import NoLowering, active
+from assay.tracing.arrays.operands import as_array
+from assay.tracing.arrays.state import UNSUPPORTED, NoLowering, active
 from assay.tracing.arrays.table import implements
 from assay.tracing.arrays.taking import taken_from_rows
 from assay.tracing.arrays.traced_array import TracedArray, new_array

@@ -10,19 +10,19 @@ from assay.ir.dtypes import F64, I64
 from assay.ir.graph import Value
 from assay.ir.size import product
 from assay.ops import Argsort, Iota, Nonzero, Reduce, Scan, Scatter, SearchSorted, Slice, Sort
+from assay.tracing.arrays.arguments import as_axis, comparable
 from assay.tracing.arrays.found_sizes import require_equal, size_as_value
-from assay.tracing.arrays.operands import as_array, as_axis, common_type
+from assay.tracing.arrays.operands import as_array, common_type
 from assay.tracing.arrays.positions import extreme, signed
 from assay.tracing.arrays.selection import selected_by
 from assay.tracing.arrays.shapes import flatten, moveaxis
-from assay.tracing.arrays.sorting import comparable, lexsort
-from assay.tracing.arrays.state import NoLowering, active
+from assay.tracing.arrays.sorting import lexsort
+from assay.tracing.arrays.state import UNSUPPORTED, NoLowering, active
 from assay.tracing.arrays.table import implements
 from assay.tracing.arrays.taking import taken
 from assay.tracing.arrays.traced_array import TracedArray, new_array
 from assay.tracing.arrays.value_ranges import bounded, lies_within
 
-_UNSUPPORTED = "it has no lowering with these arguments"
 _FEW = 16  # comparing with so many elements is quicker than searching among them
 
 
@@ -45,7 +45,7 @@ def any_of(flags: Value) -> Value:
 def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> TracedArray:
     table, values = in_common_type(as_array(a), as_array(v))
     if len(table.shape) != 1 or side not in ("left", "right"):
-        raise NoLowering(_UNSUPPORTED)
+        raise NoLowering(UNSUPPORTED)
     if sorter is not None:
         table = _in_order(table, as_array(sorter))
     return new_array(active().add(SearchSorted(side), table, values), is_scalar=True)
@@ -54,7 +54,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Trac
 def _in_order(table: Value, sorter: TracedArray) -> Value:
     trace, (size,) = active(), table.shape
     if sorter.ndim != 1 or not sorter.element.is_integer or not np.can_cast(sorter.dtype, np.int64):
-        raise NoLowering(_UNSUPPORTED)
+        raise NoLowering(UNSUPPORTED)
     require_equal(sorter.dims[0], size, (ValueError, "sorter.size must equal a.size"))
     order = signed(sorter.read())
     if not lies_within(order, 0, size - 1):
@@ -69,7 +69,7 @@ def digitize(x: Any, bins: Any, right: Any = False) -> TracedArray:
     trace, edges = active(), as_array(bins)
     table, values = in_common_type(edges, as_array(x))
     if edges.ndim != 1:
-        raise NoLowering(_UNSUPPORTED)
+        raise NoLowering(UNSUPPORTED)
     apply, (size,) = trace.apply, edges.dims
     rises = _rises(trace.convert(edges.read(), F64))
     backwards = trace.add(Slice((size - 1,), (size,), (-1,)), table) if size != 0 else table

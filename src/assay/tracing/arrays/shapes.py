@@ -13,24 +13,12 @@ from assay.ir.graph import TensorType
 from assay.ir.size import Shape, dense_strides, divide_exactly, product
 from assay.ops import Bitcast, Broadcast, Reshape, Transpose
 from assay.ops.restride import reshaped_strides
+from assay.tracing.arrays.arguments import as_axes, as_axis, as_dims, new_shape
+from assay.tracing.arrays.broadcasting import stretches_to
 from assay.tracing.arrays.found_sizes import require_equal
 from assay.tracing.arrays.host_function import HostFunction
-from assay.tracing.arrays.layout import (
-    Equal,
-    copy_layout,
-    is_contiguous,
-    order_letter,
-    resolved_order,
-)
-from assay.tracing.arrays.operands import (
-    as_array,
-    as_axes,
-    as_axis,
-    as_dims,
-    element_type,
-    new_shape,
-    stretches_to,
-)
+from assay.tracing.arrays.layout import Equal, copy_layout, is_contiguous, order_letter, resolved_order
+from assay.tracing.arrays.operands import as_array, element_type
 from assay.tracing.arrays.sizes import FOUND, mentions
 from assay.tracing.arrays.state import active, refuse
 from assay.tracing.arrays.table import call, implements
@@ -346,3 +334,10 @@ implements(np.ndim)(lambda a: as_array(a).ndim)
 def size(a: Any, axis: Any = None) -> Any:
     x = as_array(a)
     return x.size if axis is None else x.shape[operator.index(axis)]
+
+
+def one_axis(a: Any, axis: Any) -> tuple[TracedArray, int]:
+    """For a function that works along one axis, or else on the flattened array."""
+    x = as_array(a)
+    x = flatten(x) if axis is None or not x.dims else x
+    return x, 0 if axis is None else as_axis(axis, x.ndim)

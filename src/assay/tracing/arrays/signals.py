@@ -8,24 +8,25 @@ import numpy as np
 
 from assay.ir.dtypes import F64
 from assay.ops import SearchSorted
-from assay.tracing.arrays.compositions import (
-    UNSUPPORTED,
+from assay.tracing.arrays.arguments import (
+    as_axes,
+    as_axis,
+    comparable,
     counts_of,
-    diff,
     integers,
-    iota,
+    is_sequence,
     of_rank,
     require_all,
     require_elements,
-    size_scalar,
 )
+from assay.tracing.arrays.axes import iota, size_scalar
+from assay.tracing.arrays.compositions import diff
 from assay.tracing.arrays.creation import full
 from assay.tracing.arrays.found_sizes import is_found, require_equal
 from assay.tracing.arrays.indexing import along
 from assay.tracing.arrays.matrices import restrided_view
-from assay.tracing.arrays.operands import as_array, as_axes, as_axis, common_type, is_sequence, operand
-from assay.tracing.arrays.sorting import comparable
-from assay.tracing.arrays.state import NoLowering, active
+from assay.tracing.arrays.operands import as_array, common_type, operand
+from assay.tracing.arrays.state import UNSUPPORTED, NoLowering, active
 from assay.tracing.arrays.table import implements
 from assay.tracing.arrays.taking import taken
 from assay.tracing.arrays.traced_array import TracedArray, new_array

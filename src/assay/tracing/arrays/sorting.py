@@ -8,24 +8,16 @@ import numpy as np
 
 from assay.ir.graph import Value
 from assay.ops import Argsort, Sort
+from assay.tracing.arrays.arguments import as_axis, as_dims, comparable
 from assay.tracing.arrays.found_sizes import require_same_shape
 from assay.tracing.arrays.layout import copy_layout
-from assay.tracing.arrays.operands import as_array, as_axis, as_dims
-from assay.tracing.arrays.shapes import flatten
-from assay.tracing.arrays.state import NoLowering, active
+from assay.tracing.arrays.operands import as_array
+from assay.tracing.arrays.shapes import flatten, one_axis
+from assay.tracing.arrays.state import UNSUPPORTED, NoLowering, active
 from assay.tracing.arrays.storage import inverse
 from assay.tracing.arrays.table import implements
-from assay.tracing.arrays.taking import one_axis, taken_from_rows
+from assay.tracing.arrays.taking import taken_from_rows
 from assay.tracing.arrays.traced_array import TracedArray, new_array
-
-_UNSUPPORTED = "it has no lowering with these arguments"
-
-
-def comparable(a: Any) -> TracedArray:
-    x = as_array(a)
-    if x.element.kind == "c":
-        raise NoLowering("complex numbers are not compiled")
-    return x
 
 
 def _to_the_end(axis: int, rank: int) -> tuple[int, ...]:
@@ -36,7 +28,7 @@ def _is_stable(kind: Any, order: Any, stable: Any) -> bool:
     """Odd arguments go to NumPy, which also raises its own errors."""
     is_known = kind is None or (stable is None and kind in ("quicksort", "heapsort", "mergesort", "stable"))
     if order is not None or not is_known:
-        raise NoLowering(_UNSUPPORTED)
+        raise NoLowering(UNSUPPORTED)
     return bool(stable) or kind in ("mergesort", "stable")
 
 
@@ -81,7 +73,7 @@ def _check_partition(a: Any, kth: Any, axis: Any, kind: Any, order: Any) -> None
         or as_array(kth).ndim > 1
         or not as_array(kth).element.is_integer
     ):
-        raise NoLowering(_UNSUPPORTED)
+        raise NoLowering(UNSUPPORTED)
     if 0 in x.dims:
         return
     for position in as_dims(kth):
@@ -116,7 +108,7 @@ def argpartition(
 def lexsort(keys: Any, axis: Any = -1) -> TracedArray:
     trace, columns = active(), [comparable(key) for key in keys]
     if not columns or not columns[0].dims:
-        raise NoLowering(_UNSUPPORTED)
+        raise NoLowering(UNSUPPORTED)
     dims = columns[0].dims
     for column in columns:
         require_same_shape(column.dims, dims, (ValueError, "all keys need to be the same shape"))

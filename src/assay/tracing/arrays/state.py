@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # Past this many nodes a function runs as plain Python: compiling would cost more than it saves.
 NODE_LIMIT = 50_000
+UNSUPPORTED = "it has no lowering with these arguments"  # the usual reason of a `NoLowering`
 
 _LIBRARIES = (
     os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep,

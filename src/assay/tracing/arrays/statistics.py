@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from assay.ir.size import product
-from assay.tracing.arrays.compositions import UNSUPPORTED, require_all, size_scalar
+from assay.tracing.arrays.arguments import as_axes, comparable, require_all
+from assay.tracing.arrays.axes import size_scalar
 from assay.tracing.arrays.found_sizes import is_found, require_equal
-from assay.tracing.arrays.operands import as_axes, common_type, element_type
-from assay.tracing.arrays.sorting import comparable
-from assay.tracing.arrays.state import NoLowering, active
+from assay.tracing.arrays.operands import common_type, element_type
+from assay.tracing.arrays.state import UNSUPPORTED, NoLowering, active
 from assay.tracing.arrays.table import implements
 from assay.tracing.arrays.traced_array import new_array
 from assay.tracing.arrays.traced_scalar import concrete

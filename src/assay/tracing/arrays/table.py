@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from assay.tracing.arrays.frameworks import tensor_class
-from assay.tracing.arrays.state import NoLowering, active, located, user_location
+from assay.tracing.arrays.state import UNSUPPORTED, NoLowering, active, located, user_location
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 
@@ -51,7 +51,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             except TypeError as cause:
                 if cause.__traceback__ and cause.__traceback__.tb_next:
                     raise
-                reason = "it has no lowering with these arguments"  # they did not bind
+                reason = UNSUPPORTED  # they did not bind
         from assay.tracing.arrays.host import call_on_host  # which builds on the lowerings
 
         return call_on_host(function, args, kwargs, reason)

@@ -11,6 +11,9 @@ from assay.ir.graph import Value
 from assay.ir.size import Dim, dense_strides, product
 from assay.ops import Gather, Iota, Reduce, Scan, Scatter, SearchSorted
 from assay.tracing.arrays import compositions
+from assay.tracing.arrays.arguments import as_axis, is_sequence, run_time_integer
+from assay.tracing.arrays.axes import batch_indices
+from assay.tracing.arrays.broadcasting import deliver, stretches_to
 from assay.tracing.arrays.examples import NOTHING
 from assay.tracing.arrays.found_sizes import (
     Problem,
@@ -23,33 +26,14 @@ from assay.tracing.arrays.found_sizes import (
 from assay.tracing.arrays.indexing import getitem, setitem
 from assay.tracing.arrays.joining import stack
 from assay.tracing.arrays.keys import index_array
-from assay.tracing.arrays.operands import (
-    as_array,
-    as_axis,
-    cast_value,
-    deliver,
-    is_sequence,
-    require_cast,
-    run_time_integer,
-    stretches_to,
-    truth,
-)
+from assay.tracing.arrays.operands import as_array, cast_value, require_cast, truth
 from assay.tracing.arrays.positions import check, extreme, wrapped
 from assay.tracing.arrays.selection import selected_by
-from assay.tracing.arrays.shapes import expand_dims, flatten
-from assay.tracing.arrays.state import NoLowering, active
+from assay.tracing.arrays.shapes import expand_dims, flatten, one_axis
+from assay.tracing.arrays.state import UNSUPPORTED, NoLowering, active
 from assay.tracing.arrays.table import implements
 from assay.tracing.arrays.traced_array import TracedArray, new_array
 from assay.tracing.arrays.value_ranges import bounded, lies_within
-
-_UNSUPPORTED = "it has no lowering with these arguments"
-
-
-def one_axis(a: Any, axis: Any) -> tuple[TracedArray, int]:
-    """For a function that works along one axis, or else on the flattened array."""
-    x = as_array(a)
-    x = flatten(x) if axis is None or not x.dims else x
-    return x, 0 if axis is None else as_axis(axis, x.ndim)
 
 
 def taken(value: Value, positions: Value, axis: int) -> Value:
@@ -63,15 +47,6 @@ def taken(value: Value, positions: Value, axis: int) -> Value:
     )
 
 
-def batch_indices(positions: Value) -> list[Value]:
-    """The indices that take each row of the positions to its own row of an array."""
-    trace, dims = active(), positions.shape
-    return [
-        trace.broadcast(trace.reshape(trace.shared(Iota(dim)), (dim, *[1] * len(dims[axis + 1 :]))), dims)
-        for axis, dim in enumerate(dims[:-1])
-    ]
-
-
 def taken_from_rows(value: Value, positions: Value) -> Value:
     """`np.take_along_axis` on the last axis, for positions that are in range."""
     return active().add(Gather(), value, *batch_indices(positions), positions)
@@ -83,7 +58,7 @@ def _integers(given: Any, casting: str) -> Value:
     if isinstance(given, np.ndarray):
         require_cast(indices, I64, casting)
     elif indices.element.kind not in "biu":
-        raise NoLowering(_UNSUPPORTED)
+        raise NoLowering(UNSUPPORTED)
     return indices.read()
 
 
@@ -95,7 +70,7 @@ def _placed(index: Value, size: Dim, mode: Any) -> Value:
     if mode == "wrap":
         return trace.apply("remainder", wide, size_as_value(size))
     if mode != "clip":
-        raise NoLowering(_UNSUPPORTED)
+        raise NoLowering(UNSUPPORTED)
     return trace.apply("minimum", trace.apply("maximum", wide, 0), trace.size_value(size - 1))
 
 
@@ -121,7 +96,7 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "r
 def put_method(x: TracedArray, /, indices: Any, values: Any, mode: Any = "raise") -> None:
     trace, size = active(), product(x.dims)
     if x.is_scalar:
-        raise NoLowering(_UNSUPPORTED)
+        raise NoLowering(UNSUPPORTED)
     x.require_writable("put: output array")
     index, value = _integers(indices, "safe"), cast_value(values, x.element)
     count, supply = index.type.count, value.type.count
@@ -148,7 +123,7 @@ def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
 def _along_axis(arr: Any, indices: Any, axis: Any) -> tuple[TracedArray, tuple[TracedArray, ...]]:
     """The array, and the key that picks from each of its rows."""
     if not isinstance(arr, np.ndarray) or not isinstance(indices, np.ndarray):
-        raise NoLowering(_UNSUPPORTED)
+        raise NoLowering(UNSUPPORTED)
     x, index = flatten(arr) if axis is None else as_array(arr), as_array(indices)
     place = 0 if axis is None else as_axis(axis, x.ndim)
     if not index.element.is_integer:
@@ -167,7 +142,7 @@ def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> TracedArray:
 @implements(np.put_along_axis)
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
     if axis is None:  # whether the array changes depends on NumPy's version
-        raise NoLowering(_UNSUPPORTED)
+        raise NoLowering(UNSUPPORTED)
     setitem(*_along_axis(arr, indices, axis), values)
 
 

@@ -11,11 +11,12 @@ import numpy as np
 from assay.ir.graph import Array, TensorType, Value
 from assay.ir.signature import Parameter
 from assay.tracing.arrays import lowerings  # noqa: F401  (fills the table)
+from assay.tracing.arrays.arguments import new_shape
 from assay.tracing.arrays.constants import is_constant
 from assay.tracing.arrays.finishing import finish
 from assay.tracing.arrays.host_function import HostFunction
 from assay.tracing.arrays.inputs import ArrayInput, array_input, constant_array
-from assay.tracing.arrays.operands import element_type, new_shape
+from assay.tracing.arrays.operands import element_type
 from assay.tracing.arrays.prelude import input_name
 from assay.tracing.arrays.recipe import Recipe
 from assay.tracing.arrays.recorder import Recorder

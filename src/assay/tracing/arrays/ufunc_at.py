@@ -10,9 +10,10 @@ from assay.ir.dtypes import BOOL, DType
 from assay.ir.graph import Value
 from assay.ir.size import Dim
 from assay.ops import Gather, Loop, Scatter
+from assay.tracing.arrays.broadcasting import stretches_to
 from assay.tracing.arrays.examples import NOTHING
 from assay.tracing.arrays.keys import basic_view, is_index_array, parse
-from assay.tracing.arrays.operands import as_array, element_type, integer_range, stretches_to
+from assay.tracing.arrays.operands import as_array, element_type, integer_range
 from assay.tracing.arrays.picking import Picked
 from assay.tracing.arrays.regions import Region
 from assay.tracing.arrays.state import NoLowering, active

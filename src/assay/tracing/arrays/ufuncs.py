@@ -9,38 +9,37 @@ from typing import Any
 
 import numpy as np
 
-from assay.ir.dtypes import BOOL, F16, F64, I64, U64, DType
+from assay.ir.dtypes import BOOL, F16, I64, U64, DType
 from assay.ir.graph import TensorType, Value
 from assay.ir.size import Shape
 from assay.tracing.arrays import formulas
+from assay.tracing.arrays.broadcasting import (
+    broadcast_dims,
+    broadcastable,
+    output_array,
+    spread,
+    stretchable,
+    stretches_to,
+)
 from assay.tracing.arrays.host_function import HostFunction
 from assay.tracing.arrays.layout import common_layout, named_layout, order_letter
 from assay.tracing.arrays.operands import (
     Operand,
     as_array,
-    broadcast_dims,
-    broadcastable,
-    deliver,
     dims_of,
     element_type,
-    integer_range,
     is_in_range,
     operand,
-    output_array,
-    spread,
-    stretchable,
-    stretches_to,
     truth,
     value_of,
     weak_type,
 )
-from assay.tracing.arrays.state import NoLowering, active
-from assay.tracing.arrays.table import LOWERINGS, call, implements
+from assay.tracing.arrays.state import UNSUPPORTED, NoLowering, active
+from assay.tracing.arrays.table import LOWERINGS, implements
 from assay.tracing.arrays.traced_array import TracedArray, new_array
 from assay.tracing.arrays.traced_scalar import COMPARISONS, TracedScalar
 
 _COMPARISONS = frozenset(COMPARISONS.values())
-_ABSENT: Any = object()
 
 
 @functools.lru_cache(maxsize=1024)
@@ -75,7 +74,7 @@ def call_ufunc(
     subok: bool = True,
 ) -> Any:
     if not ufunc.nin <= len(args) <= ufunc.nargs or (out is not None and len(args) > ufunc.nin) or out is ...:
-        raise NoLowering("it has no lowering with these arguments")
+        raise NoLowering(UNSUPPORTED)
     outs = args[ufunc.nin :] + (None,) * (ufunc.nargs - len(args))
     if out is not None:
         outs = out if type(out) is tuple else (out,)
@@ -208,88 +207,3 @@ def outer_ufunc(ufunc: np.ufunc, a: Any, b: Any, /, *, out: Any = None, dtype: A
         raise NoLowering("it has no lowering")
     a, b = as_array(a), as_array(b)
     return call_ufunc(ufunc, a[(..., *[None] * b.ndim)], b, out=out, dtype=dtype)
-
-
-@implements(np.where)
-def where(condition: Any, x: Any = _ABSENT, y: Any = _ABSENT, /) -> Any:
-    if x is _ABSENT:
-        return call(np.nonzero, condition)
-    if y is _ABSENT:
-        raise ValueError("either both or neither of x and y should be given")
-    trace = active()
-    operands = broadcastable([as_array(condition), operand(x), operand(y)])
-    # Not `result_type`: here a Python float widens a bfloat16 array that follows it, so NumPy is asked.
-    kinds = map(weak_type, operands[1:])
-    dtype = element_type(
-        np.where(True, *(k() if isinstance(k, type) else np.zeros(1, k) for k in kinds)).dtype
-    )
-    dims = broadcast_dims([dims_of(item) for item in operands])
-    # A Python int wraps round here, where a ufunc would raise.
-    choices = [as_array(item) if dtype.is_integer else item for item in operands[1:]]
-    values = [truth(operands[0]), *(value_of(item, dtype) for item in choices)]
-    result = trace.apply("where", *(spread(value, dims) for value in values))
-    return new_array(
-        result, *common_layout([item for item in operands if type(item) is TracedArray], len(dims))
-    )
-
-
-@implements(np.clip)
-def clip(
-    a: Any, a_min: Any = _ABSENT, a_max: Any = _ABSENT, out: Any = None, *, min: Any = None, max: Any = None
-) -> Any:
-    if a_min is _ABSENT and a_max is _ABSENT:
-        return clip_method(a, min, max, out)
-    if a_min is _ABSENT or a_max is _ABSENT or min is not None or max is not None:
-        raise NoLowering("it has no lowering with these arguments")
-    return clip_method(a, a_min, a_max, out)
-
-
-@implements(np.ndarray.clip)
-def clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None) -> Any:
-    a = as_array(a)
-    if a.element.is_integer:
-        low, high = integer_range(a.element)
-        min = None if min.__class__ is int and not is_in_range(min, a.element) and min < low else min
-        max = None if max.__class__ is int and not is_in_range(max, a.element) and max > high else max
-    if min is None and max is None:
-        return call_ufunc(np.positive, a, out=out)
-    if min is None or max is None:
-        return (
-            call_ufunc(np.minimum, a, max, out=out)
-            if min is None
-            else call_ufunc(np.maximum, a, min, out=out)
-        )
-    return call_ufunc(np._core.umath.clip, a, min, max, out=out)  # type: ignore[attr-defined]
-
-
-@implements(np.round, np.around, np.ndarray.round)
-def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
-    a, decimals = as_array(a), operator.index(decimals)
-    if a.element.is_integer and decimals >= 0 and out is None:
-        # Before NumPy 2.4 this is the array itself.
-        probe = np.zeros(1, int)
-        return a if probe.round() is probe else call_ufunc(np.positive, a)
-    is_covered = a.element.name in ("f16", "f32", "f64") or (a.element.is_integer and out is None)
-    if not is_covered or abs(decimals) > 22 or (a.is_scalar and out is not None):
-        raise NoLowering("it has no lowering with these arguments")
-    if not decimals:
-        return call_ufunc(np.rint, a, out=out)
-    there, back = (np.multiply, np.divide) if decimals > 0 else (np.divide, np.multiply)
-    scale = 10.0 ** abs(decimals)
-    result = call_ufunc(back, call_ufunc(np.rint, call_ufunc(there, a, scale)), scale).read()
-    if a.element.is_integer:
-        result = _rounded_integers(result, a.element, decimals)
-    order, is_sure = common_layout([a], a.ndim)
-    return deliver(new_array(result, order, is_sure and order is None, is_scalar=True), out)
-
-
-def _rounded_integers(rounded: Value, dtype: DType, decimals: int) -> Value:
-    """The cast back from float64. What was rounded past an end of the range becomes what that end does."""
-    trace, (low, high) = active(), integer_range(dtype)
-    result = trace.convert(rounded, dtype)
-    for end, beyond, limit in ((low, "less", low), (high, "greater_equal", high + 1)):
-        answer = formulas.platform_answer(lambda x: x.round(decimals), end, dtype)
-        if answer is None:
-            raise NoLowering("NumPy's result is not settled where it overflows")
-        result = trace.apply("where", trace.apply(beyond, rounded, trace.literal(limit, F64)), answer, result)
-    return result

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import TypeAlias
-
-import numpy as np
 
 from assay.ir.dtypes import BOOL, I64, DType
 from assay.ir.graph import Node, Value
@@ -27,6 +24,7 @@ from assay.ops import (
     Update,
     View,
 )
+from assay.tracing.arrays.operands import integer_range
 from assay.tracing.arrays.state import active
 
 Bounds: TypeAlias = tuple[Dim, Dim]  # both included
@@ -57,9 +55,8 @@ def lies_within(value: Value, low: Dim | None, high: Dim | None) -> bool:
     return (high is None or sizes.holds(high, greatest)) and (low is None or sizes.holds(least, low))
 
 
-@functools.cache
 def _limits(dtype: DType) -> tuple[int, int]:
-    return (0, 1) if dtype is BOOL else (np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max)
+    return (0, 1) if dtype is BOOL else integer_range(dtype)
 
 
 def _fits(found: Bounds, dtype: DType) -> bool:

@@ -10,7 +10,8 @@ import numpy as np
 
 from assay.ir.size import Dim
 from assay.tracing.arrays import current_trace, is_traced, traceable
-from assay.tracing.arrays.operands import as_array, as_size
+from assay.tracing.arrays.arguments import as_size
+from assay.tracing.arrays.operands import as_array
 from assay.tracing.arrays.state import mistake
 from assay.tracing.control.eager import foresee, is_eager_here
 from assay.tracing.control.forms import common_size, form_of, require_callable, truth_of
