@@ -14,6 +14,7 @@ from assay.ir.size import Size
 from assay.passes.remove_dead_code import remove_dead_code
 from assay.tracing.arrays import Recipe, TracedArray
 from assay.tracing.arrays.prelude import input_name
+from assay.tracing.arrays.recipe import generated
 from assay.tracing.arrays.traced_array import new_array
 from keras_assay.batches import flatten
 from keras_assay.tensor import Tensor, unwrapped
@@ -39,13 +40,9 @@ class Recording(NamedTuple):
         ]
         lines, leaves = self.recipe.source(names, call="call", miss="return None")
         unpacking = f"[{', '.join(names[: self.batch_arrays])}] = batch"
-        source = "\n    ".join(
-            ["def run(batch):", unpacking, *fetches, *lines, f"return [{', '.join(leaves)}]"]
-        )
+        body = [unpacking, *fetches, *lines, f"return [{', '.join(leaves)}]"]
         scope = {**self.recipe.namespace, "call": call, "variables": self.variables}
-        exec(compile(source, "<Keras step>", "exec"), scope)
-        run: Callable[[Sequence[Array]], list[Any] | None] = scope.pop("run")
-        return run
+        return generated("batch", body, scope, "Keras step")
 
 
 class AlreadyRun(NamedTuple):

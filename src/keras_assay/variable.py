@@ -11,7 +11,7 @@ from assay.ir.graph import Array
 from assay.parallel.sharded import part_of, scatter
 from assay.parallel.world import world
 from assay.tracing.arrays import current_trace, is_traced
-from assay.tracing.arrays.examples import stand_in
+from assay.tracing.arrays.examples import lazy_example
 from assay.tracing.arrays.state import refuse
 from assay.tracing.control.live import LiveTrace
 from keras_assay import job
@@ -56,7 +56,7 @@ class Variable(KerasVariable):
     def example(self) -> Array:
         """For a trace. That of a split variable is joined only if the trace needs its values."""
         assert self.memory is not None
-        return stand_in(self.shape, self.memory.dtype, self.lend) if self._is_split else self.memory
+        return lazy_example(self.shape, self.memory.dtype, self.lend) if self._is_split else self.memory
 
     def keep(self, value: Any) -> None:
         """Takes a whole value."""

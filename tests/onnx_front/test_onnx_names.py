@@ -41,7 +41,7 @@ def code(monkeypatch):
         return parse(text, *rest)
 
     def binding(wrapper, call):
-        texts["python"].append(wrapper.source)
+        texts["python"].append("\n".join(wrapper.body))
         return bind(wrapper, call)
 
     monkeypatch.setattr(llvmlite.binding, "parse_assembly", parsing)

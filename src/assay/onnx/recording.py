@@ -85,4 +85,4 @@ def _wrapper(recipe: Recipe, inputs: list[str], fetches: list[str], places: Mapp
         *lines,
     ]
     body += [f"given[{name}] = {source(item)}" for name, item in places.items()]
-    return Wrapper("\n    ".join(["def run(given):", *body, "return True"]), namespace)
+    return Wrapper([*body, "return True"], namespace)

@@ -26,20 +26,17 @@ from assay.ops import HostCall
 from assay.programs.parcel import Parcel
 from assay.programs.pickling import UNPICKLABLE
 from assay.tracing.arrays import Recipe
+from assay.tracing.arrays.recipe import generated
 
 
 class Wrapper(NamedTuple):
-    """The Python round a compiled call. Its `run(given)` adds the results to `given`, or returns False."""
+    """The Python round a compiled call. It adds the results to `given`, or returns False."""
 
-    source: str
+    body: list[str]
     namespace: Mapping[str, Any]
 
     def bind(self, call: Callable[..., Any]) -> Callable[[dict[str, Any]], bool]:
-        scope = {**self.namespace, "call": call}
-        exec(compile(self.source, "<ONNX segment>", "exec"), scope)
-        # Out of its own globals, or the program would wait for the collector.
-        run: Callable[[dict[str, Any]], bool] = scope.pop("run")
-        return run
+        return generated("given", self.body, {**self.namespace, "call": call}, "ONNX segment")
 
 
 class Traced(NamedTuple):

@@ -22,7 +22,7 @@ from assay.parallel.split_call import SplitCall
 from assay.parallel.step import StepAttempt, argument_names, without_jit
 from assay.parallel.world import world
 from assay.tracing.arrays import current_trace
-from assay.tracing.arrays.examples import stand_in
+from assay.tracing.arrays.examples import lazy_example
 from assay.tracing.control.trees import flatten
 from assay.tracing.dispatch import Site, make_jitted
 from assay.tracing.explain import Planned
@@ -126,7 +126,7 @@ class _OnRanks(_Function):
     def _stand_in(self, seen: dict[int, Array], x: Any) -> Any:
         if type(x) is ShardedArray and id(x) not in seen:
             if (key := (len(seen), x.shape, x.dtype)) not in self._stand_ins:
-                self._stand_ins[key] = stand_in(x.shape, x.dtype, functools.partial(self._whole, key))
+                self._stand_ins[key] = lazy_example(x.shape, x.dtype, functools.partial(self._whole, key))
             seen[id(x)] = self._stand_ins[key]
             self._sharded[id(seen[id(x)])] = x
         return seen.get(id(x), x)

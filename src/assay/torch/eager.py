@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from torch import fx
 
 from assay.torch.plan import Plan, nodes_in
+from assay.tracing.arrays.recipe import generated
 
 Eager: TypeAlias = Callable[[list[Any], dict[int, Any]], list[Any]]  # of `args` and `made`
 
@@ -19,9 +20,7 @@ def eager_function(plan: Plan, start: int, end: int, results: Sequence[Any]) -> 
         writer.work(position)
     writer.views(nodes_in(list(results)))
     body = [*writer.lines, f"return {writer.source(list(results))}"]
-    exec(compile("\n    ".join(["def run(args, made):", *body]), "<ATen graph>", "exec"), writer.namespace)
-    function: Eager = writer.namespace.pop("run")
-    return function
+    return generated("args, made", body, writer.namespace, "ATen graph")
 
 
 class _Writer:

@@ -17,6 +17,7 @@ from assay.torch.scope import Scope
 from assay.torch.trace import GraphTrace
 from assay.tracing.arrays import Recipe, Untraceable
 from assay.tracing.arrays.prelude import input_name
+from assay.tracing.arrays.recipe import generated
 from assay.tracing.arrays.state import NoLowering
 
 # Takes `args` and `made`. It adds its results to `made`, or does nothing and returns False if they don't fit.
@@ -27,7 +28,7 @@ class Traced(NamedTuple):
     start: int
     end: int  # the position of the first work that is left out
     recipe: Recipe
-    source: str
+    body: list[str]  # of its `Run`
     held: Mapping[int, torch.Tensor]  # the frozen inputs, by place
     card: int | None  # None for the CPU
 
@@ -36,10 +37,7 @@ class Traced(NamedTuple):
             from assay.torch.cards import in_current_stream
 
             call = in_current_stream(self.card, call)
-        scope = {**self.recipe.namespace, "call": call}
-        exec(compile(self.source, "<ATen segment>", "exec"), scope)
-        run: Run = scope.pop("run")  # or the program would wait for the collector
-        return run
+        return generated("args, made", self.body, {**self.recipe.namespace, "call": call}, "ATen segment")
 
 
 def trace_segment(
@@ -91,5 +89,5 @@ def _traced(trace: GraphTrace, start: int, stop: int) -> Traced:
 
     lines, results = recipe.source(variables, call="call", miss="return False")
     body = ["try:", *(f"    {line}" for line in fetches), *handlers, *lines]
-    source = "\n    ".join(["def run(args, made):", *body, *outputs.handovers(results), "return True"])
-    return Traced(start, end, recipe, source, trace.held, trace.card)
+    body += [*outputs.handovers(results), "return True"]
+    return Traced(start, end, recipe, body, trace.held, trace.card)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from assay.tracing.arrays import original
 from assay.tracing.arrays.frameworks import Framework
-from assay.tracing.arrays.operands import frozen
 from assay.tracing.arrays.state import refuse
 from assay.tracing.control.trees import flatten
 from assay.tracing.guards import Source
@@ -27,7 +26,7 @@ def framework_form(reader: Reader, framework: Framework, value: Any, source: Sou
         refuse(f"it uses the variable `{source.label}`, which may change; pass its value as an argument")
     guards.require(f"{guards.constant(framework.settings)}() == {guards.constant(framework.settings())}")
     # The user's arrays all come as stand-ins, so a real one is a table that the framework has made.
-    reader.trace.capture = frozen
+    reader.trace.freezes_arrays = True
     if type(value) is FunctionType:
         guards.require(f"{source.name} is {guards.constant(value)}")
         return _on_real_containers(value)

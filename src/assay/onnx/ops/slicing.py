@@ -13,7 +13,7 @@ from assay.onnx.ops.common import Lowering, axis_of, np
 from assay.onnx.ops.moving import axes_of, moves, sizes_of, with_room
 from assay.ops import Concatenate, Convert, Elementwise, Iota, Reshape
 from assay.tracing.arrays.arguments import as_dim
-from assay.tracing.arrays.found_sizes import identity, require_equal
+from assay.tracing.arrays.found_sizes import representative, require_equal
 from assay.tracing.arrays.indexing import along
 from assay.tracing.arrays.keys import sliced
 from assay.tracing.arrays.state import active
@@ -81,7 +81,11 @@ def _moving_window(node: Lowering, x: Any, axis: int, start: Value, end: Value) 
     """`x[i : i + width]` needs no value if it is known to lie inside, as when `i` counts a loop's turns."""
     trace, (first, low), (last, high) = active(), _with_offset(node, start), _with_offset(node, end)
     width = high - low
-    if identity(first) is identity(last) and width > 0 and lies_within(start, 0, x.dims[axis] - width):
+    if (
+        representative(first) is representative(last)
+        and width > 0
+        and lies_within(start, 0, x.dims[axis] - width)
+    ):
         places = trace.apply("add", trace.shared(Iota(width)), trace.reshape(trace.convert(start, I64), ()))
         return new_array(taken(x.read(), places, axis))
     return along(x, axis, *(node.ints(new_array(bound))[0] for bound in (start, end)))

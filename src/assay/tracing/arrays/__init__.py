@@ -2,7 +2,7 @@
 
 The caller runs a copy of the user's function whose globals hand out stand-ins:
 
-    with Trace(capture=hook) as trace:
+    with Trace() as trace:
         x, rate = trace.array(example, symbolic_axes=[0]), trace.scalar(0.5)   # inputs 0 and 1
         leaves = [copy_of_function(x, rate)]
         recipe = trace.finish(leaves)
@@ -13,9 +13,9 @@ The caller runs a copy of the user's function whose globals hand out stand-ins:
 so that libraries take their usual branches. Ask `is_traced` first, or look at `type(value)`.
 
 - `stand_in(value)`: the tracing form of the modules numpy, numpy.linalg, numpy.fft, scipy, scipy.special
-  and math, and of a function of theirs; any other value comes back itself. `wrap_callable` is the same
-  function, `numpy_proxy` is `stand_in(numpy)`, and `original` undoes it. Stand-ins hold no state, and
-  outside a trace they are the real thing. `numpy_proxy.random` is the current trace's `random`.
+  and math, and of a function of theirs; any other value comes back itself. `numpy_proxy` is
+  `stand_in(numpy)`, and `original` undoes it. Stand-ins hold no state, and outside a trace they are the
+  real thing. `numpy_proxy.random` is the current trace's `random`.
 - `BUILTINS`: stand-ins to lay over the builtins of the copied function. `print` is not among them:
   formatting a traced array is untraceable, and formatting a traced Python scalar guards its value.
 - `concrete(value)`: a traced Python scalar's example, with a guard on that value. Tuples, lists, dicts
@@ -27,7 +27,7 @@ so that libraries take their usual branches. Ask `is_traced` first, or look at `
 from assay.tracing.arrays.builtin_forms import BUILTINS
 from assay.tracing.arrays.constants import constant, is_constant
 from assay.tracing.arrays.recipe import Recipe
-from assay.tracing.arrays.stand_ins import numpy_proxy, stand_in, wrap_callable
+from assay.tracing.arrays.stand_ins import numpy_proxy, stand_in
 from assay.tracing.arrays.state import (
     NODE_LIMIT,
     Overlap,
@@ -62,5 +62,4 @@ __all__ = [
     "stand_in",
     "traceable",
     "user_location",
-    "wrap_callable",
 ]

@@ -27,7 +27,7 @@ class _Untouched(mmap.mmap):
     fetch: Callable[[], Array]
 
 
-def stand_in(shape: tuple[int, ...], dtype: np.dtype[Any], fetch: Callable[[], Array]) -> Array:
+def lazy_example(shape: tuple[int, ...], dtype: np.dtype[Any], fetch: Callable[[], Array]) -> Array:
     """An example that takes no memory. If a trace needs its values, as for a host call, it calls `fetch`."""
     pages = _Untouched(-1, max(math.prod(shape) * dtype.itemsize, 1), mmap.MAP_PRIVATE)
     pages.fetch = fetch

@@ -150,7 +150,6 @@ def finish(trace: Trace, leaves: Sequence[Any]) -> Recipe:
         _with_merged_sizes(graph, sizes) if sizes.merged else graph,
         signature,
         {**prelude.namespace, "_t_Exception": Exception, "_t_NotImplemented": NotImplemented},
-        _members(prelude.guarded),
         _members(prelude.pinned),
         frozenset(given.number for given in written),
         tuple(prelude.steps.items()),

@@ -19,28 +19,28 @@ Problem: TypeAlias = tuple[type[Exception], str, *tuple[Dim | Shape | Value, ...
 _COMPARED_OPS = (Elementwise, Convert, View, Constant, Iota, SizeValue, Reduce, Gather)
 
 
-def identity(value: Value) -> Value:
+def representative(value: Value) -> Value:
     """One value that stands for all that are computed alike, such as two spellings of `x > 0`."""
     memo, pending = active().memo, [value]
     while pending:
         current = pending.pop()
         node = current.node
-        if ("identity", current) in memo:
+        if ("representative", current) in memo:
             continue
         if node is None or not isinstance(node.op, _COMPARED_OPS):
-            memo["identity", current] = current
-        elif missing := [x for x in node.inputs if ("identity", x) not in memo]:
+            memo["representative", current] = current
+        elif missing := [x for x in node.inputs if ("representative", x) not in memo]:
             pending += [current, *missing]
         else:
-            recipe = ("recipe", node.op, *(memo["identity", x] for x in node.inputs))
-            memo["identity", current] = memo.setdefault(recipe, current)
-    return memo["identity", value]
+            recipe = ("recipe", node.op, *(memo["representative", x] for x in node.inputs))
+            memo["representative", current] = memo.setdefault(recipe, current)
+    return memo["representative", value]
 
 
 def found_size(value: Value, guess: Dim) -> Dim:
     """A 0-d int64 that is known not to be negative, as a size. The guess steers only the schedules."""
     trace = active()
-    key = ("found size", identity(value))
+    key = ("found size", representative(value))
     if key not in trace.memo:
         size = trace.memo[key] = trace.sizes.new(FOUND, max(trace.sizes.typical(guess), 0))
         trace.memo["definition", size] = value

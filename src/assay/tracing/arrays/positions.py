@@ -11,7 +11,14 @@ from assay.ir.size import Dim, ceil_divide
 from assay.ops import Elementwise, Reduce
 from assay.tracing.arrays.arguments import as_dim, integer_from_data, run_time_integer
 from assay.tracing.arrays.examples import NOTHING
-from assay.tracing.arrays.found_sizes import failure, found_size, identity, is_found, require, size_as_value
+from assay.tracing.arrays.found_sizes import (
+    failure,
+    found_size,
+    is_found,
+    representative,
+    require,
+    size_as_value,
+)
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.value_ranges import bounded, bounds, lies_within
 
@@ -49,7 +56,7 @@ def check(index: Value, size: Dim, axis: int, uses: Dim = 1) -> None:
     It must come before a scatter. A gather clips, so it goes first, and one pass over the indices does both.
     """
     trace, index = active(), signed(index)
-    count, key = index.type.count, ("checked", identity(index), size)
+    count, key = index.type.count, ("checked", representative(index), size)
     if count == 0 or uses == 0 or key in trace.memo or lies_within(index, -size, size - 1):
         return
     may_be_none = uses != count and not trace.sizes.always_at_least(uses, 1)
@@ -196,7 +203,7 @@ def _distance(start: Dim | Value | None, stop: Dim | Value | None) -> int | None
     """The k of `x[i : i + k]`."""
     if not (isinstance(start, Value) and isinstance(stop, Value) and stop.node):
         return None
-    if stop.node.op != Elementwise("add") or identity(stop.node.inputs[0]) is not identity(start):
+    if stop.node.op != Elementwise("add") or representative(stop.node.inputs[0]) is not representative(start):
         return None
     low, high = bounds(stop.node.inputs[1])
     return low if isinstance(low, int) and low == high and 0 <= low <= _FAR else None

@@ -18,7 +18,6 @@ class Prelude:
         # In order, each expression with the variable that it is assigned to, or None if it must be true.
         self.steps: dict[str, str | None] = {}
         # Sets of inputs are bit masks, so that joining them stays cheap for long lists of scalars.
-        self.guarded = 0
         self.pinned = 0
         self._names: dict[int, str] = {}
 
@@ -35,20 +34,19 @@ class Prelude:
         assert variable is not None
         return variable
 
-    def guard(self, expression: str, inputs: int = 0) -> None:
+    def guard(self, expression: str) -> None:
         self._add(expression, None)
-        self.guarded |= inputs
 
     def guard_type(self, source: str, kind: type) -> None:
         self.guard(f"{self.name(type)}({source}) is {self.name(kind)}")
 
     def guard_value(self, source: str, value: Any, inputs: int) -> None:
         if type(value) is int or (type(value) is float and value and value == value):
-            self.guard(f"{source} == {self.name(value)}", inputs)
+            self.guard(f"{source} == {self.name(value)}")
         elif type(value) is float:  # equality tells neither -0.0 from 0.0 nor NaN from anything
-            self.guard(f"{source}.hex() == {value.hex()!r}", inputs)
+            self.guard(f"{source}.hex() == {value.hex()!r}")
         else:
-            self.guard(f"{source}.tobytes() == {self.name(value.tobytes())}", inputs)
+            self.guard(f"{source}.tobytes() == {self.name(value.tobytes())}")
         self.pinned |= inputs
 
     def _add(self, expression: str, variable: str | None) -> str | None:

@@ -16,8 +16,7 @@ class Recipe:
     graph: Graph
     signature: Signature
     namespace: Mapping[str, Any]  # globals that the source needs; these and its locals begin with "_t_"
-    guarded: frozenset[int]  # the scalar inputs on which a guard depends, by its value or by a comparison
-    pinned: frozenset[int]  # those of them that are held to one value
+    pinned: frozenset[int]  # the scalar inputs that are held to one value
     written: frozenset[int]  # the array inputs that a call updates
     # The rest is source, in which input 0 is called `_t_in0`.
     prelude: tuple[tuple[str, str | None], ...]  # each expression, and its variable or None for a guard
@@ -50,3 +49,10 @@ class Recipe:
             return [re.sub(r"\b_t_in(\d+)", lambda found: inputs[int(found[1])], text) for text in texts]
 
         return renamed(lines), renamed(self.leaves)
+
+
+def generated(parameters: str, body: Sequence[str], namespace: Mapping[str, Any], title: str) -> Any:
+    """A function made of these lines, with a copy of the namespace for its globals."""
+    scope = dict(namespace)
+    exec(compile("\n    ".join([f"def run({parameters}):", *body]), f"<{title}>", "exec"), scope)
+    return scope.pop("run")  # in its own globals, it would keep a program alive until the collector ran

@@ -23,7 +23,7 @@ from assay.ops import (
 )
 from assay.records import dataclass
 from assay.tracing.arrays.examples import NOTHING
-from assay.tracing.arrays.found_sizes import found_size, identity
+from assay.tracing.arrays.found_sizes import found_size, representative
 from assay.tracing.arrays.state import active
 from assay.tracing.arrays.value_ranges import bounded
 
@@ -107,7 +107,7 @@ def _axes_of_inputs(node: Node, axis: int) -> list[int | None] | None:
 def selected_by(mask: Value) -> Selection:
     """Masks that are computed alike have one selection, so `x[x > 0] * y[x > 0]` is known to fit."""
     trace = active()
-    key = ("selection", identity(mask))
+    key = ("selection", representative(mask))
     if key not in trace.memo:
         length = product(mask.shape)
         flat = trace.reshape(mask, (length,))

@@ -18,10 +18,10 @@ import numpy as np
 
 from assay.tracing.arrays.creation import scalar_of_type
 from assay.tracing.arrays.data_numbers import MATH_FUNCTIONS, python_number
-from assay.tracing.arrays.host_function import leaves_of, map_leaves
+from assay.tracing.arrays.host_function import leaves_of
 from assay.tracing.arrays.operands import frozen
 from assay.tracing.arrays.state import StandIn, is_traced, located, original, refuse, running, user_location
-from assay.tracing.arrays.table import LOWERINGS, call
+from assay.tracing.arrays.table import call
 from assay.tracing.arrays.traced_scalar import compute, concrete, settled
 
 _MODULES = frozenset(
@@ -77,21 +77,19 @@ class _Module(StandIn):
 
 
 @functools.lru_cache(maxsize=256)
+def starts_of_calls(code: CodeType) -> frozenset[int]:
+    """The offsets of the instructions whose source text begins where that of a call does."""
+    starts = {step: (p.lineno, p.col_offset) for step in dis.get_instructions(code) if (p := step.positions)}
+    calls = {start for step, start in starts.items() if step.opname.startswith("CALL") and None not in start}
+    return frozenset(step.offset for step, start in starts.items() if start in calls)
+
+
+@functools.lru_cache(maxsize=256)
 def _callees(code: CodeType) -> frozenset[int]:
-    """The offsets of the instructions that load an attribute only to call it."""
-
-    def start(step: dis.Instruction) -> tuple[int | None, int | None]:
-        positions = step.positions or dis.Positions()
-        return positions.lineno, positions.col_offset
-
-    steps = list(dis.get_instructions(code))
-    # A call's source text begins where that of its callee does. So does that of a further attribute.
-    calls = {start(step) for step in steps if step.opname.startswith("CALL") and None not in start(step)}
-    return frozenset(
-        step.offset
-        for step, following in itertools.pairwise(steps)
-        if start(step) in calls and following.opname not in ("LOAD_ATTR", "LOAD_METHOD")
-    )
+    """Those of them that load an attribute only to call it, and not to read a further one."""
+    pairs = itertools.pairwise(dis.get_instructions(code))
+    owners = (step.offset for step, following in pairs if following.opname in ("LOAD_ATTR", "LOAD_METHOD"))
+    return starts_of_calls(code).difference(owners)
 
 
 def _make_scalar(kind: type, *args: Any) -> Any:
@@ -166,10 +164,9 @@ class _Grid(StandIn):
         self.__wrapped__ = grid
 
     def __getitem__(self, key: Any) -> Any:
-        if running.trace is not None and (select := type(self.__wrapped__).__getitem__) in LOWERINGS:
-            return call(select, self.__wrapped__, key)
-        result = self.__wrapped__[concrete(key)]
-        return result if running.trace is None else map_leaves(frozen, result)
+        if running.trace is None:
+            return self.__wrapped__[key]
+        return call(type(self.__wrapped__).__getitem__, self.__wrapped__, key)
 
 
 class _Joiner(_Grid):
@@ -180,7 +177,8 @@ class _Joiner(_Grid):
         if running.trace is None or not any(isinstance(x, np.ndarray | np.generic) for x in leaves_of(items)):
             if isinstance(key, str):
                 refuse("it passes a string to np.r_ or np.c_")
-            return super().__getitem__(key)
+            result = self.__wrapped__[concrete(key)]
+            return result if running.trace is None else frozen(result)
         if any(isinstance(item, slice | str) for item in items):
             refuse("it mixes arrays with slices or strings in np.r_ or np.c_")
         arrays = [
@@ -225,5 +223,4 @@ def stand_in(value: Any) -> Any:
     return _FORMS[id(value)]
 
 
-wrap_callable = stand_in
 numpy_proxy = stand_in(np)

@@ -16,7 +16,7 @@ from assay.tracing.arrays.constants import is_constant
 from assay.tracing.arrays.finishing import finish
 from assay.tracing.arrays.host_function import HostFunction
 from assay.tracing.arrays.inputs import ArrayInput, array_input, constant_array
-from assay.tracing.arrays.operands import element_type
+from assay.tracing.arrays.operands import element_type, frozen
 from assay.tracing.arrays.prelude import input_name
 from assay.tracing.arrays.recipe import Recipe
 from assay.tracing.arrays.recorder import Recorder
@@ -40,16 +40,10 @@ class Trace(Recorder):
     takes_unaligned = False
     passes_sizes = True  # otherwise an int that is used as a size is held to its value
 
-    def __init__(self, capture: Callable[[Array], TracedArray] | None = None, random: Any = None) -> None:
-        """`capture(array)` is called when an op meets a real array that is no constant and no input yet.
-
-        It returns `trace.array(array)` if it can fetch that array anew for each call, or else calls
-        `trace.refuse`. `random` is what the stand-in for NumPy gives for `numpy.random`. Either may be set
-        later; while it is None, its use is untraceable.
-        """
+    def __init__(self) -> None:
         super().__init__()
-        self.capture = capture
-        self.random = random
+        self.freezes_arrays = False  # whether a real array that is no input may be taken for a constant
+        self.random: Any = None  # what the stand-in for NumPy gives for `numpy.random`; None is untraceable
         self.examples: list[Any] = []
         self.failure: Untraceable | None = None
         self.is_open = False
@@ -133,9 +127,9 @@ class Trace(Recorder):
             return self.array_inputs[id(array)].traced
         if is_constant(array):
             return self.constant(array)
-        if self.capture is None:
+        if not self.freezes_arrays:
             refuse("it uses an array that came from outside the trace, and that may change between calls")
-        return self.capture(array)
+        return frozen(array)
 
     def host_call(
         self,
@@ -164,7 +158,7 @@ class Trace(Recorder):
     def finish(self, leaves: Sequence[Any]) -> Recipe:
         """End the trace with the function's flattened results. Raises `failure` if there is one.
 
-        A real array among the leaves goes through `capture`. Any other leaf that is not traced is returned
+        A real array among the leaves goes through `captured`. Any other leaf that is not traced is returned
         by every call as the same object (`original` of it, if it is a stand-in).
         """
         if self.failure:

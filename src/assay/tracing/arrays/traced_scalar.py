@@ -242,7 +242,7 @@ def compute(function: Callable[..., Any], *arguments: Any) -> Any:
     sign = _SIGNS.get(function)
     text = f" {sign} ".join(sources) if sign else f"{trace.prelude.name(function)}({', '.join(sources)})"
     if type(example) is bool:
-        trace.prelude.guard(text if example else f"not ({text})", inputs)
+        trace.prelude.guard(text if example else f"not ({text})")
         return example
     variable = trace.prelude.assign(text)
     if sign in (None, "**"):  # `2 ** -1` is a float, and `max(0, rate)` may be either

@@ -22,6 +22,7 @@ from assay.tracing.arrays import TracedArray, current_trace, is_traced, stand_in
 from assay.tracing.arrays.creation import scalar_of_type
 from assay.tracing.arrays.host_function import leaves_of
 from assay.tracing.arrays.operands import frozen
+from assay.tracing.arrays.stand_ins import starts_of_calls
 from assay.tracing.arrays.state import active, refuse
 from assay.tracing.arrays.storage import Step, Storage
 from assay.tracing.control.eager import EagerTrace, is_eager_here
@@ -139,15 +140,7 @@ class _Globals(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         frame, value = sys._getframe(1), self._real[name]
-        return _callee(value) if frame.f_lasti in _starts_of_calls(frame.f_code) else value
-
-
-@functools.lru_cache(maxsize=256)
-def _starts_of_calls(code: CodeType) -> frozenset[int]:
-    """The offsets of the instructions whose source text begins where that of a call does."""
-    starts = {step: (p.lineno, p.col_offset) for step in dis.get_instructions(code) if (p := step.positions)}
-    calls = {start for step, start in starts.items() if step.opname.startswith("CALL") and None not in start}
-    return frozenset(step.offset for step, start in starts.items() if start in calls)
+        return _callee(value) if frame.f_lasti in starts_of_calls(frame.f_code) else value
 
 
 @functools.lru_cache(maxsize=256)
@@ -157,7 +150,7 @@ def _only_called(outermost: CodeType) -> frozenset[str]:
         step.argval
         for code in nested_code(outermost)
         for step in dis.get_instructions(code)
-        if step.opname.endswith("_DEREF") and step.offset not in _starts_of_calls(code)
+        if step.opname.endswith("_DEREF") and step.offset not in starts_of_calls(code)
     )
 
 
