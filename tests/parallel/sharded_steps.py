@@ -6,7 +6,7 @@ import numpy as np
 
 import assay
 from assay import nn
-from assay.nn.random_bits import kept
+from assay.lowering.random_bits import kept
 from assay.parallel.step import trace_step
 
 

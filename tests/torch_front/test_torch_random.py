@@ -8,7 +8,7 @@ from torch.utils.checkpoint import checkpoint
 from torch_cases import compiled
 
 import assay
-from assay.nn.random_bits import random_bits
+from assay.lowering.random_bits import random_bits
 
 
 def seeded_calls(fn, *args):

@@ -10,8 +10,8 @@ import numpy
 from keras.src.random.seed_generator import draw_seed
 
 from assay.errors import error
-from assay.nn.random_bits import bits_between, key_from, random_bits
-from assay.nn.special import inverse_erf
+from assay.lowering.random_bits import bits_between, key_from, random_bits
+from assay.lowering.special import inverse_erf
 from assay.tracing.arrays import current_trace
 from keras_assay.ops.common import array, np
 from keras_assay.ops.options import plain

@@ -10,7 +10,7 @@ import scipy.special
 
 from assay import nn
 from assay.errors import error
-from assay.nn.special import inverse_erf
+from assay.lowering.special import inverse_erf
 from assay.tracing.arrays import stand_in
 from assay.tracing.control.gradients import stop_gradient
 from keras_assay.ops.common import array, floating, np, promoted, widened

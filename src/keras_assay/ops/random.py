@@ -10,7 +10,7 @@ import numpy
 from keras.src.random import seed_generator
 
 from assay.errors import error
-from assay.nn.random_bits import WORD, random_bits
+from assay.lowering.random_bits import WORD, random_bits
 from keras_assay.ops.common import array, dtype_of, floating, is_number, np, widened
 from keras_assay.ops.draws import drawn, fine_fraction, fraction, long_bits, next_key, sizes, standard_normal
 from keras_assay.ops.table import RANDOM, provides

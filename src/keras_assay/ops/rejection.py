@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy
 
-from assay.nn.random_bits import random_bits
-from assay.nn.special import log_gamma
+from assay.lowering.random_bits import random_bits
+from assay.lowering.special import log_gamma
 from assay.tracing.control.gradients import stop_gradient
 from assay.tracing.control.loops import while_loop
 from keras_assay.ops.common import array, dtype_of, np

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy
 
 from assay.errors import error
-from assay.nn.sampling import cubic_weights, made_now
+from assay.lowering.sampling import cubic_weights, made_now
 from assay.tracing.arrays import is_traced
 from keras_assay.ops.common import array, floating, np, widened
 from keras_assay.ops.draws import sizes

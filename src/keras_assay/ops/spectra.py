@@ -8,7 +8,7 @@ from typing import Any
 import numpy
 
 from assay.errors import error
-from assay.nn.fourier import LONGEST, conjugate, fitted, transform, whole_spectrum
+from assay.lowering.fourier import LONGEST, conjugate, fitted, transform, whole_spectrum
 from assay.tracing.arrays import current_trace, is_traced
 from assay.tracing.arrays.state import NoLowering
 from keras_assay.ops.common import array, floating, np, promoted, widened

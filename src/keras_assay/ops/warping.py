@@ -12,7 +12,7 @@ from typing import Any
 import numpy
 
 from assay.errors import error
-from assay.nn.sampling import counted, picked, taps_at
+from assay.lowering.sampling import arange_along, picked, taps_at
 from assay.tracing.arrays import is_traced
 from keras_assay.ops.common import array, floating, np, widened
 from keras_assay.ops.image import as_batch, require_choice
@@ -81,13 +81,13 @@ def map_coordinates(
 
 def _grid(x: Any) -> tuple[Any, Any]:
     """The row and the column of each pixel."""
-    return counted(x.shape[1], 2).astype(numpy.float32), np.arange(x.shape[2]).astype(numpy.float32)
+    return arange_along(x.shape[1], 2).astype(numpy.float32), np.arange(x.shape[2]).astype(numpy.float32)
 
 
 def _warped(x: Any, rows: Any, columns: Any, interpolation: str, fill_mode: str, fill_value: Any) -> Any:
     require_choice("interpolation", interpolation, _ORDERS)
     return _sampled(
-        x, [counted(x.shape[0], 3)], [rows, columns], _ORDERS[interpolation], fill_mode, fill_value
+        x, [arange_along(x.shape[0], 3)], [rows, columns], _ORDERS[interpolation], fill_mode, fill_value
     )
 
 
@@ -164,7 +164,7 @@ def _blur_matrix(length: Any, sigma: Any) -> Any:
 
     integral = math.sqrt(2 * math.pi) * sigma * erf((reach + 0.5) / (math.sqrt(2) * sigma))
     total = np.where(reach < length, 2 * bell(np.arange(length)).sum() - 1, integral)
-    return bell(counted(length, 2) - np.arange(length)) / total
+    return bell(arange_along(length, 2) - np.arange(length)) / total
 
 
 @provides(IMAGE)

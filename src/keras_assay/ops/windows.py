@@ -9,12 +9,12 @@ from keras.src.backend.common import backend_utils, standardize_data_format
 
 from assay import nn
 from assay.errors import error
-from assay.nn.biased import transposed_with_bias
+from assay.lowering.biased import transposed_with_bias
+from assay.lowering.patches import folded, unfolded
 from assay.nn.calls import named, new_call
 from assay.nn.calls import promoted as element_of
 from assay.nn.convolving import conv_operands
 from assay.nn.options import per_axis, place_windows, span
-from assay.nn.patches import folded, unfolded
 from assay.ops import Conv
 from keras_assay.ops.common import array, floating, np, widened
 from keras_assay.ops.table import NN, provides

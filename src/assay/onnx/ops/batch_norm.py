@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy
 
-from assay.nn.folding import affine, scaled_filters
+from assay.lowering.folding import affine, scaled_filters
 from assay.onnx.model import Node
 from assay.onnx.ops.common import Lowering, np, widened
 from assay.onnx.ops.normalisation import per_channel

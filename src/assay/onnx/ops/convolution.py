@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from assay.ir.size import Shape
-from assay.nn.biased import transposed_with_bias, with_bias
+from assay.lowering.biased import transposed_with_bias, with_bias
 from assay.nn.calls import new_call
 from assay.nn.convolving import conv_operands, taps_first
 from assay.nn.options import integer, per_axis, require_elements, span

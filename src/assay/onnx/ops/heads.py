@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from assay import nn
-from assay.nn.sampling import picked
+from assay.lowering.sampling import picked
 from assay.onnx.ops.common import np, widened
 
 

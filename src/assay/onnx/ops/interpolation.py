@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from assay.nn.sampling import cubic_weights, made_now
+from assay.lowering.sampling import cubic_weights, made_now
 from assay.onnx.ops.common import np
 from assay.tracing.arrays import is_traced
 from assay.tracing.arrays.taking import taken

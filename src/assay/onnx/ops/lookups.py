@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from assay.nn.sampling import picked
+from assay.lowering.sampling import picked
 from assay.tracing.arrays.state import active
 
 

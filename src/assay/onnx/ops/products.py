@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from assay.nn import stepwise
+from assay.lowering import stepwise
 from assay.onnx.ops.common import Lowering, np, widened
 from assay.onnx.ops.numbers import alike
 from assay.onnx.ops.softmax_forms import unrounded_weights

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from assay import nn
-from assay.nn import stepwise
+from assay.lowering import stepwise
 from assay.onnx.ops.common import Lowering, axis_of, np, widened
 from assay.onnx.ops.numbers import reduced, truncated_quotient
 from assay.onnx.ops.table import lowers

@@ -7,7 +7,7 @@ import math
 import operator
 from typing import Any
 
-from assay.nn.sampling import counted, taps_at, weighted_pixels
+from assay.lowering.sampling import arange_along, taps_at, weighted_pixels
 from assay.onnx.ops.common import Lowering, np, widened
 from assay.onnx.ops.convolution import conv_geometry
 from assay.onnx.ops.lookups import require_all
@@ -68,7 +68,7 @@ def grid_sample(
         raise NoLowering("it has no lowering for so many spatial axes")
     image = x if mode == "nearest" else widened(x) if x.element.is_float else x.astype(np.float64)
     terms = weighted_pixels(
-        np.moveaxis(image, 1, -1), [counted(x.shape[0], x.ndim - 1)], axes, padding_mode == "zeros"
+        np.moveaxis(image, 1, -1), [arange_along(x.shape[0], x.ndim - 1)], axes, padding_mode == "zeros"
     )
     return np.moveaxis(functools.reduce(operator.add, terms), -1, 1).astype(x.dtype)
 
@@ -82,7 +82,7 @@ def affine_grid(node: Lowering, theta: Any, size: Any, *, align_corners: int = 0
     matrix = matrix.reshape(batch, *[1] * rank, rank, rank + 1)
     grid = matrix[..., rank]
     for place, length in enumerate(space):
-        index = counted(length, rank + 1, place)
+        index = arange_along(length, rank + 1, place)
         at = 2 * index / np.maximum(length - 1, 1) - 1 if align_corners else (2 * index + 1) / length - 1
         grid = grid + matrix[..., rank - 1 - place] * at.astype(matrix.dtype)
     return grid.astype(theta.dtype)
@@ -115,13 +115,13 @@ def deform_conv(
         )
     offset, axes = widened(offset).reshape(batch, offset_group, *window, rank, *shape), []
     for place in range(rank):
-        starts = counted(shape[place], rank, place) * op.strides[place] - op.before[place]
-        regular = starts + counted(window[place], 2 * rank, place) * op.dilations[place]
+        starts = arange_along(shape[place], rank, place) * op.strides[place] - op.before[place]
+        regular = starts + arange_along(window[place], 2 * rank, place) * op.dilations[place]
         axes.append(
             taps_at(regular.astype(offset.dtype) + offset[(slice(None),) * (2 + rank) + (place,)], "linear")
         )
     groups = np.moveaxis(image.reshape(batch, *space, offset_group, channels // offset_group), -2, 1)
-    leading = counted(batch, 2 * rank + 2), counted(offset_group, 2 * rank + 1)
+    leading = arange_along(batch, 2 * rank + 2), arange_along(offset_group, 2 * rank + 1)
     read = functools.reduce(operator.add, weighted_pixels(groups, leading, axes, True))
     if mask is not None:
         read = read * widened(mask).reshape(batch, offset_group, *window, *shape, 1)
@@ -175,7 +175,7 @@ def roi_align(
             number, total = state
             axes, is_inside = [], True
             for place, part in enumerate((number // across, number % across)):
-                at = start[place] + counted(bins[place], 2, place).astype(step.dtype) * step[place]
+                at = start[place] + arange_along(bins[place], 2, place).astype(step.dtype) * step[place]
                 at, length = (
                     at + (part.astype(step.dtype) + 0.5) * step[place] / count[place],
                     image.shape[1 + place],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from assay.nn.fourier import LONGEST, fitted, transform, whole_spectrum
+from assay.lowering.fourier import LONGEST, fitted, transform, whole_spectrum
 from assay.onnx.ops.common import Lowering, axis_of, dtype_of, np, widened
 from assay.onnx.ops.table import lowers
 from assay.tracing.arrays import is_traced

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from assay.nn.sampling import counted, picked
+from assay.lowering.sampling import arange_along, picked
 from assay.ops import Scatter
 from assay.torch.ops.common import Lowering, aten, np, widened
 from assay.torch.ops.table import lowers
@@ -101,7 +101,7 @@ def _embedding_bag_backward(
         raise NoLowering("it has no lowering for sparse or scale_grad_by_freq")
     g, sizes = widened(g), sizes[: g.shape[0], None]
     if mode == _MAX:
-        return _combined("sum", 0, rows, g, np.where(sizes > 0, chosen, -1), counted(g.shape[1], 1))
+        return _combined("sum", 0, rows, g, np.where(sizes > 0, chosen, -1), arange_along(g.shape[1], 1))
     g = g / np.maximum(sizes, 1).astype(g.dtype) if mode == _MEAN else g
     terms = picked(g, [_bags(indices, offsets)])
     terms = terms if per_sample_weights is None else terms * widened(per_sample_weights)[:, None]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 from torch import fx
 
-from assay.nn.folding import affine, scaled_filters
+from assay.lowering.folding import affine, scaled_filters
 from assay.torch.ops.common import Lowering, aten, np, widened
 from assay.torch.ops.convolution import convolution
 from assay.torch.ops.images import all_but_channels, per_channel

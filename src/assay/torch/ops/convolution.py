@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from assay.ir.graph import Value
-from assay.nn.biased import transposed_with_bias, with_bias
+from assay.lowering.biased import transposed_with_bias, with_bias
 from assay.nn.calls import Call, new_call
 from assay.nn.convolving import conv_operands, taps_first
 from assay.nn.options import per_axis, span

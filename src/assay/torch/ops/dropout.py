@@ -14,7 +14,7 @@ import torch
 from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
-from assay.nn.random_bits import WORD, kept
+from assay.lowering.random_bits import WORD, kept
 from assay.torch.crossing import ELEMENTS, is_served, to_array, to_tensor
 from assay.torch.editing import add_node
 from assay.torch.ops.common import Lowering, aten

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy
 
-from assay.nn.stepwise import determinant
+from assay.lowering.stepwise import determinant
 from assay.torch.ops.common import Lowering, aten, np, widened
 from assay.torch.ops.promotion import is_plain, promoted
 from assay.torch.ops.reductions import axes_of, norm

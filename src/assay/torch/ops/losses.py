@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from assay.lowering.sampling import picked
 from assay.nn.calls import new_call
-from assay.nn.sampling import picked
 from assay.torch.ops.activations import on_floats
 from assay.torch.ops.common import Lowering, aten, np, widened
 from assay.torch.ops.table import lowers

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from assay.ir.size import Shape
+from assay.lowering.patches import folded, unfolded
 from assay.nn.calls import new_call
 from assay.nn.options import per_axis, place_windows
-from assay.nn.patches import folded, unfolded
 from assay.nn.pooling import Axes
 from assay.torch.ops.common import Lowering, aten, widened
 from assay.torch.ops.images import channels_last

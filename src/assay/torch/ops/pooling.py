@@ -10,11 +10,11 @@ from torch._prims_common import suggest_memory_format
 from assay.ir.dtypes import I32, I64, DType
 from assay.ir.graph import TensorType, Value
 from assay.ir.size import Dim, product
+from assay.lowering.pool_places import flat_places, gathered_at, maxima_places, place_of_maxima
+from assay.lowering.sampling import arange_along, picked
 from assay.nn.calls import Call, new_call
 from assay.nn.options import per_axis, place_windows
-from assay.nn.pool_places import flat_places, gathered_at, maxima_places, place_of_maxima
 from assay.nn.pooling import Axes, divisors, gathered, over_taps, read_windows, window_maxima, window_sums
-from assay.nn.sampling import counted, picked
 from assay.torch.ops.common import Lowering, aten, np, widened
 from assay.torch.ops.images import channels_first, channels_last, each_axis
 from assay.torch.ops.table import decomposes, lowers
@@ -241,12 +241,14 @@ def _fractional_max_pool(node: Lowering, x: Any, window: Any, size: Any, samples
     for axis, (length, taps, parts) in enumerate(zip(space, window, size, strict=True)):
         if parts + taps - 1 > length:
             raise ValueError("the windows don't fit the input")
-        index, shift = counted(parts, 2 * rank, axis), shifts[:, axis].reshape(count, *[1] * (2 * rank))
+        index, shift = arange_along(parts, 2 * rank, axis), shifts[:, axis].reshape(count, *[1] * (2 * rank))
         step = np.asarray(length - taps).astype(x.dtype) / np.maximum(parts - 1, 1).astype(x.dtype)
         starts = ((index.astype(x.dtype) + shift) * step).astype(np.int64) - (shift * step).astype(np.int64)
         starts = np.where(index == parts - 1, length - taps, starts)
-        places = places * length + starts + counted(taps, rank, axis)
-    windows = picked(x.reshape(count, math.prod(space), 1), [counted(count, 2 * rank + 1), places]).read()
+        places = places * length + starts + arange_along(taps, rank, axis)
+    windows = picked(
+        x.reshape(count, math.prod(space), 1), [arange_along(count, 2 * rank + 1), places]
+    ).read()
     maxima = over_taps(b, "max", windows)
     chosen = place_of_maxima(b, windows, maxima, np.expand_dims(places, -1).read())
     return [new_array(value).reshape(*x.shape[:-rank], *size) for value in (maxima, chosen)]

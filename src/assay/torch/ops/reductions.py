@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy
 
-from assay.nn.stepwise import running_log_sum_exp
+from assay.lowering.stepwise import running_log_sum_exp
 from assay.torch.ops.arithmetic import power
 from assay.torch.ops.common import Lowering, aten, axis_of, np, widened
 from assay.torch.ops.promotion import cast, with_dtype

@@ -6,7 +6,7 @@ import functools
 import operator
 from typing import Any
 
-from assay.nn.sampling import Taps, counted, cubic_weights, taps_at, weighted_pixels
+from assay.lowering.sampling import Taps, arange_along, cubic_weights, taps_at, weighted_pixels
 from assay.torch.ops.activations import on_floats
 from assay.torch.ops.common import aten, np
 from assay.tracing.transforms import grad
@@ -31,7 +31,7 @@ def _taps(share: Any, place: int, size: Any, mode: str, padding: int, aligns_cor
     at = (share + 1) * ((length - 1) / 2) if aligns_corners else (share + 1) * (length / 2) - 0.5
     inside = functools.partial(_brought_inside, length=length, padding=padding, aligns_corners=aligns_corners)
     if mode == "cubic":  # on two more axes, as 16 taps written out are slow to compile
-        at, offsets = at[..., None, None], (counted(4, 2, place) - 1).astype(at.dtype)
+        at, offsets = at[..., None, None], (arange_along(4, 2, place) - 1).astype(at.dtype)
         below = np.floor(at)
         return [(np.rint(inside(below + offsets)), cubic_weights(abs(at - below - offsets), -0.75))]
     return taps_at(np.rint(inside(at)) if mode == "nearest" else inside(at), mode)
@@ -46,7 +46,7 @@ def _grid_sample(x: Any, grid: Any, mode: int, padding: int, aligns_corners: boo
         for place, size in enumerate(x.shape[2:])
     ]
     tap_axes = (-3, -2) if _MODES[mode] == "cubic" else ()
-    batch = counted(x.shape[0], x.ndim - 1 + len(tap_axes))
+    batch = arange_along(x.shape[0], x.ndim - 1 + len(tap_axes))
     terms = functools.reduce(operator.add, weighted_pixels(np.moveaxis(x, 1, -1), [batch], axes, True))
     return np.moveaxis(terms.sum(axis=tap_axes) if tap_axes else terms, -1, 1)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy
 
-from assay.nn.special import BERNOULLI, SHIFT, log_gamma, polynomial, rising
+from assay.lowering.special import BERNOULLI, SHIFT, log_gamma, polynomial, rising
 from assay.torch.ops.common import Lowering, aten, np
 from assay.torch.ops.promotion import apply, cast
 from assay.torch.ops.table import lowers

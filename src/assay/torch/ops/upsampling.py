@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from assay.nn.sampling import cubic_weights, made_now
+from assay.lowering.sampling import cubic_weights, made_now
 from assay.torch.interpolating import UPSAMPLE, UPSAMPLE_BACKWARD
 from assay.torch.ops.common import Lowering, aten, np, widened
 from assay.torch.ops.table import lowers

@@ -71,6 +71,6 @@ def taps_at(at: Any, mode: str) -> Taps:
     raise ValueError(f"mode can't be {mode!r}")
 
 
-def counted(count: Any, rank: int, axis: int = 0) -> Any:
+def arange_along(count: Any, rank: int, axis: int = 0) -> Any:
     """`arange(count)` along one of `rank` axes."""
     return np.arange(count).reshape(count, *[1] * (rank - axis - 1))

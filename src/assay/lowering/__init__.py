@@ -1,0 +1,1 @@
+"""What the lowerings of the ONNX, PyTorch and Keras front ends share. None of it is public."""
