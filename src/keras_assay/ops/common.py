@@ -10,6 +10,7 @@ from keras.src.backend import config
 from keras.src.backend.common import KerasVariable, dtypes, standardize_dtype
 
 from assay.errors import error
+from assay.lowering.formulas import widened as widened
 from assay.tracing.arrays import TracedArray, current_trace, numpy_proxy
 from keras_assay.tensor import Tensor, unwrapped
 
@@ -65,11 +66,6 @@ def promoted(*operands: Any, to_float: bool = False) -> list[Any]:
 def floating(x: Any) -> Any:
     """An array, with integers and bools as floats."""
     return promoted(x, to_float=True)[0]
-
-
-def widened(x: Any) -> Any:
-    """A 16-bit float as float32, for an op of several steps."""
-    return x.astype(numpy.float32) if x.dtype.itemsize == 2 and "float" in x.dtype.name else x
 
 
 def _as_type(x: Any, dtype: numpy.dtype[Any]) -> Any:

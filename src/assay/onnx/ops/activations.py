@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from assay import nn
+from assay.lowering.formulas import apply, tanh_of_softplus
 from assay.onnx.ops.common import Lowering, np, widened
-from assay.onnx.ops.numbers import literal, special
+from assay.onnx.ops.numbers import literal
 from assay.onnx.ops.table import lowers
 
 
@@ -65,7 +66,7 @@ def celu(node: Lowering, x: Any, *, alpha: float = 1.0) -> Any:
 
 @_activation("Sigmoid")
 def sigmoid(node: Lowering, x: Any) -> Any:
-    return special("expit", x)
+    return apply("expit", x)
 
 
 @_activation("HardSigmoid")
@@ -80,7 +81,7 @@ def hard_swish(node: Lowering, x: Any) -> Any:
 
 @_activation("Swish")
 def swish(node: Lowering, x: Any, *, alpha: float = 1.0) -> Any:
-    return x * special("expit", x if alpha == 1 else x * alpha)
+    return x * apply("expit", x if alpha == 1 else x * alpha)
 
 
 @_activation("SwiGLU")
@@ -112,10 +113,7 @@ def softsign(node: Lowering, x: Any) -> Any:
 
 @_activation("Mish")
 def mish(node: Lowering, x: Any) -> Any:
-    """tanh(log(1 + e)) is n / (n + 2), where n is e * (e + 2). From 20 on that is 1 even in float64."""
-    e = np.exp(np.minimum(x, 20))
-    n = e * (e + 2)
-    return x * (n / (n + 2))
+    return x * tanh_of_softplus(x)
 
 
 @_activation("Shrink")

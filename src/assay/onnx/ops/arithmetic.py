@@ -6,15 +6,15 @@ import functools
 import math
 from typing import Any
 
+from assay.lowering.formulas import apply
 from assay.onnx.ops.common import Lowering, np, widened
 from assay.onnx.ops.gelu_forms import as_gelu
 from assay.onnx.ops.narrow import decode
-from assay.onnx.ops.numbers import alike, fixed_number, literal, special, truncated_quotient
+from assay.onnx.ops.numbers import alike, fixed_number, literal, truncated_quotient
 from assay.onnx.ops.softmax_forms import log_of_total
 from assay.onnx.ops.table import lowers
-from assay.tracing.arrays.broadcasting import spread
+from assay.tracing.arrays.broadcasting import broadcastable
 from assay.tracing.arrays.state import active
-from assay.tracing.arrays.traced_array import new_array
 
 _UFUNCS = {
     **{"Add": "add", "Sub": "subtract", "Neg": "negative", "Abs": "absolute"},
@@ -76,28 +76,23 @@ def power(node: Lowering, a: Any, b: Any) -> Any:
     if number is not None and (result := _fixed_power(widened(a), number)) is not None:
         return result.astype(a.dtype).reshape((1,) * (b.ndim - a.ndim) + a.shape)
     if a.element.is_integer and b.element.is_integer:
-        whole, exponent = _broadcast(a.astype(np.int64), b.astype(np.int64))
+        whole, exponent = a.astype(np.int64), b.astype(np.int64)
         is_negative = exponent < 0  # then the quotient is cut to 0, except for the bases 1 and -1
         result = _power(whole, np.where(is_negative, exponent & 1, exponent))
         return np.where(is_negative & (np.abs(whole) != 1), 0, result).astype(a.dtype)
     # float32 would lose the last bit of a large integer, and with it the sign.
     is_small = isinstance(number, int) and abs(number) <= 2**24
     common = np.float32 if _is_single(a) and (is_small or _is_single(b)) else np.float64
-    return _power(*_broadcast(a.astype(common), b.astype(common))).astype(a.dtype)
+    return _power(a.astype(common), b.astype(common)).astype(a.dtype)
 
 
 def _is_single(x: Any) -> bool:
     return bool(x.element.is_float and x.element.size <= 4)
 
 
-def _broadcast(a: Any, b: Any) -> tuple[Any, Any]:
-    dims = (a + b).dims
-    return new_array(spread(a.read(), dims)), new_array(spread(b.read(), dims))
-
-
 def _power(a: Any, b: Any) -> Any:
     """C's, where NumPy takes a root for 0.5 and refuses negative integers."""
-    return new_array(active().apply("power", a.read(), b.read()))
+    return apply("power", *broadcastable([a, b]))
 
 
 def _fixed_power(a: Any, number: float) -> Any:
@@ -121,7 +116,7 @@ def log(node: Lowering, x: Any) -> Any:
 
 @lowers("Erf")
 def erf(node: Lowering, x: Any) -> Any:
-    return special("erf", x if x.element.is_float else x.astype(np.float64)).astype(x.dtype)
+    return apply("erf", x if x.element.is_float else x.astype(np.float64)).astype(x.dtype)
 
 
 @lowers("IsNaN", narrow=True)

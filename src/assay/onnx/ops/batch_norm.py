@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 
 from assay.lowering.folding import affine, scaled_filters
+from assay.lowering.formulas import moments
 from assay.onnx.model import Node
 from assay.onnx.ops.common import Lowering, np, widened
 from assay.onnx.ops.normalisation import per_channel
@@ -53,10 +54,7 @@ def batch_norm(
 def _trained(
     x: Any, scale: Any, bias: Any, old_mean: Any, old_variance: Any, *, epsilon: float, momentum: float
 ) -> tuple[Any, ...]:
-    axes = (0, *range(2, x.ndim))
-    mean = x.mean(axis=axes, keepdims=True)
-    deviations = x - mean
-    variance = (deviations * deviations).mean(axis=axes, keepdims=True)
+    deviations, mean, variance = moments(x, (0, *range(2, x.ndim)))
     return (
         deviations * (scale / np.sqrt(variance + epsilon)) + bias,
         old_mean * momentum + mean * (1 - momentum),

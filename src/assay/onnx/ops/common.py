@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
+from assay.lowering.formulas import widened as widened
 from assay.ops import Concatenate
 from assay.tracing.arrays import is_traced, numpy_proxy
 from assay.tracing.arrays.arguments import as_dim
@@ -41,8 +42,3 @@ def int_tensor(numbers: Sequence[Any]) -> Any:
         return new_array(trace.data(numpy.array(numbers, numpy.int64)))
     parts = [trace.reshape(trace.size_value(as_dim(number)), (1,)) for number in numbers]
     return new_array(trace.add(Concatenate(0), *parts))
-
-
-def widened(x: Any) -> Any:
-    """A 16-bit float as float32, in which an op of several steps works."""
-    return x.astype(numpy.float32) if x.element.is_half else x

@@ -11,7 +11,7 @@ from assay.onnx.ops.common import Lowering, axis_of, np
 from assay.onnx.ops.moving import moves
 from assay.onnx.ops.table import lowers
 from assay.ops import Concatenate, Gather
-from assay.tracing.arrays.axes import positions_along, replaced
+from assay.tracing.arrays.axes import element_places, positions_along, replaced
 from assay.tracing.arrays.examples import DATA
 from assay.tracing.arrays.found_sizes import failure, require, require_same_shape, size_as_value
 from assay.tracing.arrays.keys import sliced
@@ -42,16 +42,11 @@ def components(indices: Any) -> list[Value]:
 
 def element_indices(dims: Shape, index: Value, axis: int) -> list[Value]:
     """For each axis, where the elements that an index picks along one axis are."""
-    trace, shown = active(), active().sizes.show
+    shown = active().sizes.show
     problem = f"indices of shape {shown(index.shape)} don't suit data of shape {shown(dims)}"
     if len(index.shape) != len(dims):
         raise ValueError(problem)
-    for size, wanted in zip(replaced(dims, axis), replaced(index.shape, axis), strict=True):
-        trace.require_size(size, wanted, ValueError, problem)
-    return [
-        wrapped(index, dims[axis]) if other == axis else positions_along(index.shape, other)
-        for other in range(len(dims))
-    ]
+    return element_places(dims, wrapped(index, dims[axis]), axis, ValueError, problem)
 
 
 def require_between(numbers: Any, low: int, high: Dim, problem: str) -> None:

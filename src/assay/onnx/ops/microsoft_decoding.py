@@ -5,17 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from assay.onnx.ops.common import Lowering, np
-from assay.onnx.ops.heads import (
-    attend,
-    joined_heads,
-    require_both,
-    rotated,
-    split_heads,
-    window,
-    written_at,
-)
-from assay.onnx.ops.lookups import looked_up, require_all
+from assay.onnx.ops.heads import attend, joined_heads, require_both, rotated, split_heads, window, written_at
+from assay.onnx.ops.lookups import looked_up
 from assay.onnx.ops.table import MICROSOFT, lowers
+from assay.tracing.arrays.arguments import require_all
 from assay.tracing.arrays.state import NoLowering
 
 
@@ -82,7 +75,7 @@ def group_query_attention(
     before = lengths - new
     problem = "GroupQueryAttention: the sequences' lengths don't fit each other and the cache"
     fits = (lengths > 0) & (lengths <= total) & (before >= 0) & (before <= room)
-    require_all(fits & (new >= 0) & (new <= queries), problem)
+    require_all(fits & (new >= 0) & (new <= queries), ValueError, problem)
     if do_rotary:
         if cos is None or sin is None:
             raise ValueError("do_rotary needs cos_cache and sin_cache")

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from assay import nn
+from assay.lowering.formulas import moments
 from assay.onnx.ops.common import Lowering, axis_of, dtype_of, np, widened
 from assay.onnx.ops.table import lowers
 
@@ -132,19 +133,14 @@ def group_norm(
     y = standardised(groups, _from(2, groups), epsilon)[0]
     if node.version < 21:  # a parameter for each group
         return scaled(y, per_channel(scale, y), per_channel(bias, y)).reshape(x.shape).astype(x.dtype)
-    return (
-        scaled(y, *(per_channel(p, x).reshape(*y.shape[1:3], *[1] * len(space)) for p in (scale, bias)))
-        .reshape(x.shape)
-        .astype(x.dtype)
-    )
+    scale, bias = (per_channel(p, x).reshape(*y.shape[1:3], *[1] * len(space)) for p in (scale, bias))
+    return scaled(y, scale, bias).reshape(x.shape).astype(x.dtype)
 
 
 @lowers("MeanVarianceNormalization")
 def mean_variance_norm(node: Lowering, x: Any, *, axes: Any = (0, 2, 3), epsilon: float = 1e-9) -> Any:
-    wide, axes = widened(x), tuple(axes) or None
-    deviations = wide - wide.mean(axis=axes, keepdims=True)
-    spread = np.sqrt((deviations * deviations).mean(axis=axes, keepdims=True))
-    return (deviations / (spread + epsilon)).astype(x.dtype)
+    deviations, _, variance = moments(widened(x), tuple(axes) or None)
+    return (deviations / (np.sqrt(variance) + epsilon)).astype(x.dtype)
 
 
 @lowers("LpNormalization")

@@ -6,7 +6,7 @@ from typing import Any
 
 from assay.ir.graph import Value
 from assay.onnx.ops.common import Lowering, np
-from assay.ops import Elementwise, Reduce
+from assay.ops import Elementwise
 from assay.tracing.arrays.state import active
 from assay.tracing.arrays.traced_array import new_array
 
@@ -25,11 +25,6 @@ def literal(number: float, like: Any) -> Any:
     return new_array(active().literal(number, like.element))
 
 
-def special(function: str, x: Any) -> Any:
-    """An elementwise function that graphs have and NumPy lacks."""
-    return new_array(active().apply(function, x.read()))
-
-
 def fixed_number(node: Lowering, x: Any) -> Any:
     """The only element of a constant, or None for any other tensor."""
     data = node.constant(x) if all(dim == 1 for dim in x.dims) else None
@@ -40,16 +35,6 @@ def made_by(value: Value) -> tuple[str, tuple[Value, ...]]:
     """The elementwise function and its operands, or "" and none."""
     node = value.node
     return (node.op.function, node.inputs) if node and isinstance(node.op, Elementwise) else ("", ())
-
-
-def reduced(kind: str, x: Any, axes: tuple[int, ...], keepdims: Any = True) -> Any:
-    """Unlike NumPy's reductions, it keeps the dtype of small integers, and takes the extreme of nothing."""
-    if not axes:
-        return x
-    trace = active()
-    value = trace.add(Reduce(kind, axes), x.read())
-    kept = tuple(1 if axis in axes else dim for axis, dim in enumerate(x.dims))
-    return new_array(trace.reshape(value, kept) if keepdims else value)
 
 
 def truncated_quotient(a: Any, b: Any) -> Any:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from assay.onnx.ops.common import Lowering, np, widened
-from assay.onnx.ops.lookups import require_all
 from assay.onnx.ops.named_activations import activation_named
 from assay.onnx.ops.table import lowers
+from assay.tracing.arrays.arguments import require_all
 from assay.tracing.control.loops import scan
 
 _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
@@ -150,9 +150,8 @@ def _layer(
     initial = [_shaped("an initial state", item, x, sides, batch, size) for item in initial]
     if lengths is not None:
         lengths = lengths.reshape(batch, 1)
-        require_all(
-            (lengths >= 0) & (lengths <= steps), f"{node.node.op}: sequence_lens does not fit the input"
-        )
+        problem = f"{node.node.op}: sequence_lens does not fit the input"
+        require_all((lengths >= 0) & (lengths <= steps), ValueError, problem)
     alphas, betas, count = iter(activation_alpha), iter(activation_beta), len(usual)
     functions = [activation_named(node, name, alphas, betas) for name in activations or usual * sides]
     if len(functions) < count * sides:

@@ -8,8 +8,9 @@ from typing import Any
 
 from assay import nn
 from assay.lowering import stepwise
+from assay.lowering.formulas import log_sum_exp, reduced
 from assay.onnx.ops.common import Lowering, axis_of, np, widened
-from assay.onnx.ops.numbers import reduced, truncated_quotient
+from assay.onnx.ops.numbers import truncated_quotient
 from assay.onnx.ops.table import lowers
 
 Axes = tuple[int, ...]
@@ -26,13 +27,6 @@ def _mean(x: Any, axes: Axes, keepdims: bool) -> Any:
     return truncated_quotient(total, np.asarray(math.prod(x.shape[axis] for axis in axes), total.dtype))
 
 
-def log_sum_exp(x: Any, axes: Axes, keepdims: bool) -> Any:
-    greatest = reduced("max", x := _real(x), axes)
-    shift = np.where(np.isfinite(greatest), greatest, 0)
-    result = np.log(reduced("sum", np.exp(x - shift), axes)) + shift
-    return result if keepdims else np.squeeze(result, axes)
-
-
 # With no axes, each still does what it does before and after reducing.
 _REDUCTIONS: dict[str, Callable[[Any, Axes, bool], Any]] = {
     "ReduceSum": lambda x, *how: reduced("sum", x, *how),
@@ -44,7 +38,7 @@ _REDUCTIONS: dict[str, Callable[[Any, Axes, bool], Any]] = {
     "ReduceL2": lambda x, *how: np.sqrt(reduced("sum", np.square(_real(x)), *how)),
     "ReduceSumSquare": lambda x, *how: reduced("sum", np.square(widened(x)), *how),
     "ReduceLogSum": lambda x, *how: np.log(reduced("sum", _real(x), *how)),
-    "ReduceLogSumExp": log_sum_exp,
+    "ReduceLogSumExp": lambda x, *how: log_sum_exp(_real(x), *how),
 }
 
 

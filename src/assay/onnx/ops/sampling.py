@@ -10,10 +10,10 @@ from typing import Any
 from assay.lowering.sampling import arange_along, taps_at, weighted_pixels
 from assay.onnx.ops.common import Lowering, np, widened
 from assay.onnx.ops.convolution import conv_geometry
-from assay.onnx.ops.lookups import require_all
 from assay.onnx.ops.normalisation import per_channel
 from assay.onnx.ops.table import lowers
 from assay.onnx.ops.windows import with_fixed_channels
+from assay.tracing.arrays.arguments import require_all
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.traced_scalar import from_dim
 from assay.tracing.control.loops import scan, while_loop
@@ -154,7 +154,9 @@ def roi_align(
         raise ValueError(
             "mode must be 'avg' or 'max', the output's sizes positive, and sampling_ratio not negative"
         )
-    require_all((items >= 0) & (items < x.shape[0]), "RoiAlign: one of the batch_indices is out of range")
+    require_all(
+        (items >= 0) & (items < x.shape[0]), ValueError, "RoiAlign: one of the batch_indices is out of range"
+    )
     is_centred = node.version >= 16 and coordinate_transformation_mode == "half_pixel"
     image, bins = np.moveaxis(widened(x), 1, -1).copy(), (output_height, output_width)
     corners = widened(rois) * spatial_scale - 0.5 * is_centred
@@ -163,7 +165,7 @@ def roi_align(
     counts = (
         np.full(steps.shape, sampling_ratio, steps.dtype) if sampling_ratio else np.maximum(np.ceil(steps), 0)
     )
-    require_all(counts.prod(axis=1) < 2**31, "RoiAlign: a region is too large, or not a number")
+    require_all(counts.prod(axis=1) < 2**31, ValueError, "RoiAlign: a region is too large, or not a number")
 
     def region(_: None, row: tuple[Any, ...]) -> tuple[None, Any]:
         """Each has its own number of samples in a bin."""

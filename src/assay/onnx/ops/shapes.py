@@ -9,6 +9,7 @@ from assay.ir.size import product
 from assay.onnx.ops.common import Lowering, int_tensor, np
 from assay.onnx.ops.moving import axes_of, dims_of, moves, sizes_of, with_room
 from assay.onnx.ops.table import lowers
+from assay.tracing.arrays.axes import tiled
 from assay.tracing.arrays.broadcasting import broadcast_dims
 from assay.tracing.arrays.state import active
 from assay.tracing.arrays.traced_array import new_array
@@ -77,13 +78,11 @@ def expand(node: Lowering, x: Any, shape: Any) -> Any:
 
 @moves("Tile")
 def tile(node: Lowering, x: Any, repeats: Any) -> Any:
-    trace, counts = active(), sizes_of(node.ints(repeats))
+    counts = sizes_of(node.ints(repeats))
     if len(counts) != x.ndim:
         raise ValueError(f"it has {len(counts)} repeats for {x.ndim} axes")
-    pairs = list(zip(counts, x.dims, strict=True))
-    dims = with_room(tuple(count * dim for count, dim in pairs), x.itemsize)
-    once = trace.reshape(x.read(), tuple(n for dim in x.dims for n in (1, dim)))
-    return new_array(trace.reshape(trace.broadcast(once, tuple(n for pair in pairs for n in pair)), dims))
+    with_room(tuple(count * dim for count, dim in zip(counts, x.dims, strict=True)), x.itemsize)
+    return tiled(x, counts)
 
 
 def _blocks(x: Any, blocksize: int, mode: str) -> bool:

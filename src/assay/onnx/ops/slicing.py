@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
 from assay.ir.dtypes import I64
 from assay.ir.graph import Value
+from assay.lowering.padding import added_widths, after_cuts
 from assay.onnx.known import NeedsValue
 from assay.onnx.ops.common import Lowering, axis_of, np
 from assay.onnx.ops.moving import axes_of, moves, sizes_of, with_room
@@ -15,7 +15,7 @@ from assay.ops import Concatenate, Convert, Elementwise, Iota, Reshape
 from assay.tracing.arrays.arguments import as_dim
 from assay.tracing.arrays.found_sizes import representative, require_equal
 from assay.tracing.arrays.indexing import along
-from assay.tracing.arrays.keys import sliced
+from assay.tracing.arrays.keys import pieces
 from assay.tracing.arrays.state import active
 from assay.tracing.arrays.taking import taken
 from assay.tracing.arrays.traced_array import new_array
@@ -95,8 +95,7 @@ def cut_into(x: Any, axis: int, lengths: Sequence[Any]) -> list[Any]:
     dims = sizes_of(lengths)
     problem = ValueError, "the parts have {} elements in all, and the axis has {}", sum(dims), x.dims[axis]
     require_equal(sum(dims), x.dims[axis], problem)
-    starts = itertools.accumulate(dims, initial=0)
-    return [sliced(x, {axis: (start if n != 0 else 0, n, 1)}) for start, n in zip(starts, dims, strict=False)]
+    return pieces(x, axis, dims)
 
 
 @moves("Split")
@@ -149,10 +148,7 @@ def _padded(x: Any, widths: dict[int, Any], mode: str, fill: Any) -> Any:
     """Negative widths cut, which comes first."""
     pairs = [widths.get(axis, (0, 0)) for axis in range(x.ndim)]
     dims = with_room(sizes_of([n + sum(pair) for n, pair in zip(x.shape, pairs, strict=True)]), x.itemsize)
-    for axis, (before, after) in enumerate(pairs):
-        if before < 0 or after < 0:
-            x = along(x, axis, -before if before < 0 else None, after if after < 0 else None)
-            pairs[axis] = tuple(0 if width < 0 else width for width in (before, after))
+    x, pairs = after_cuts(x, pairs), added_widths(pairs)
     if 0 in x.dims:
         if mode != "constant" and 0 not in dims:
             raise ValueError(f"the mode {mode!r} can't pad an empty tensor")

@@ -6,8 +6,9 @@ from typing import Any
 
 from assay.ir.dtypes import F32
 from assay.ir.graph import Value
+from assay.lowering.formulas import reduced
 from assay.onnx.ops.common import np, widened
-from assay.onnx.ops.numbers import made_by, reduced
+from assay.onnx.ops.numbers import made_by
 from assay.ops import Broadcast, Convert, Reduce, Reshape
 from assay.tracing.arrays.state import active
 from assay.tracing.arrays.traced_array import new_array

@@ -6,10 +6,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from assay.lowering.formulas import apply, tanh_of_softplus
 from assay.nn.activations import normal_distribution
 from assay.nn.calls import new_call
 from assay.torch.ops.common import Lowering, aten, np, widened
-from assay.torch.ops.promotion import apply, fitted
+from assay.torch.ops.promotion import fitted
 from assay.torch.ops.table import Function, lowers
 from assay.tracing.arrays import TracedArray
 from assay.tracing.arrays.state import NoLowering
@@ -83,21 +84,14 @@ def _tanh_backward(g: Any, y: Any) -> Any:
     return g * (1 - y * y)
 
 
-def _tanh_of_softplus(x: Any) -> Any:
-    """With one exponential. Beyond 20 it is 1 even in float64."""
-    power = np.exp(np.minimum(x, 20))
-    grown = power * (power + 2)
-    return grown / (grown + 2)
-
-
 @on_floats(aten.mish)
 def _mish(x: Any) -> Any:
-    return x * _tanh_of_softplus(x)
+    return x * tanh_of_softplus(x)
 
 
 @on_floats(aten.mish_backward)
 def _mish_backward(g: Any, x: Any) -> Any:
-    share = _tanh_of_softplus(x)
+    share = tanh_of_softplus(x)
     return g * (share + x * sigmoid(x) * (1 - share * share))
 
 

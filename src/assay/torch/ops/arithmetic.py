@@ -7,9 +7,9 @@ from typing import Any
 import numpy
 from torch._inductor import inductor_prims
 
+from assay.lowering.formulas import apply
 from assay.torch.ops.common import Lowering, aten, np, widened
 from assay.torch.ops.promotion import (
-    apply,
     arithmetic_type,
     cast,
     fitted,

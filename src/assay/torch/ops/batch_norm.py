@@ -8,10 +8,11 @@ import numpy
 from torch import fx
 
 from assay.lowering.folding import affine, scaled_filters
+from assay.lowering.formulas import moments
 from assay.torch.ops.common import Lowering, aten, np, widened
 from assay.torch.ops.convolution import convolution
 from assay.torch.ops.images import all_but_channels, per_channel
-from assay.torch.ops.norms import count_of, moments
+from assay.torch.ops.norms import count_of
 from assay.torch.ops.table import lowers
 from assay.torch.sources import location_of
 from assay.tracing.arrays.examples import NOTHING

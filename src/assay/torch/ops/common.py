@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import numpy
 import torch
 
+from assay.lowering.formulas import widened as widened
 from assay.tracing.arrays import numpy_proxy
 
 if TYPE_CHECKING:
@@ -22,8 +22,3 @@ prims: Any = torch.ops.prims
 def axis_of(dim: int, rank: int) -> int:
     """PyTorch has checked it, and lets a 0-d tensor have one axis."""
     return dim % max(rank, 1)
-
-
-def widened(x: Any) -> Any:
-    """A 16-bit float as float32, in which PyTorch does an op's arithmetic."""
-    return x.astype(numpy.float32) if x.element.is_half else x

@@ -13,7 +13,7 @@ from assay.torch.ops.moving import shaped, with_axis, zeros
 from assay.torch.ops.promotion import cast, common_type
 from assay.torch.ops.scattering import scattered
 from assay.torch.ops.table import lowers
-from assay.tracing.arrays.arguments import as_dim
+from assay.tracing.arrays.arguments import as_dim, require_all
 from assay.tracing.arrays.searching import previous
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.traced_array import new_array
@@ -40,7 +40,7 @@ def _nonzero_static(node: Lowering, x: Any, size: Any, fill_value: int = -1) -> 
 @lowers(aten.repeat_interleave.Tensor)
 def _repeat_interleave(node: Lowering, repeats: Any, output_size: Any = None) -> Any:
     trace, counts = active(), cast(repeats, np.int64)
-    trace.require((counts >= 0).all().read(), RuntimeError, "repeats can not be negative")
+    require_all(counts >= 0, RuntimeError, "repeats can not be negative")
     if output_size is None:
         return np.repeat(np.arange(counts.size), counts)
     problem = "allocated size does not match required size"
@@ -87,7 +87,7 @@ def _unique_consecutive(
 @lowers(aten.bincount.default)
 def _bincount(node: Lowering, x: Any, weights: Any = None, minlength: Any = 0) -> Any:
     problem = "bincount only supports 1-d non-negative integral inputs."
-    active().require((x >= 0).all().read(), RuntimeError, problem)
+    require_all(x >= 0, RuntimeError, problem)
     if weights is not None and node.dtype != (weights.dtype if weights.dtype == "float32" else "float64"):
         raise NoLowering("PyTorch's graph has another dtype for it than PyTorch's op gives")
     return np.bincount(x, weights, minlength)

@@ -6,8 +6,9 @@ import functools
 import math
 from typing import Any
 
+from assay.lowering.formulas import apply
 from assay.torch.ops.common import Lowering, aten, np
-from assay.torch.ops.promotion import apply, cast, pointwise, with_dtype
+from assay.torch.ops.promotion import cast, pointwise, with_dtype
 from assay.torch.ops.table import lowers
 
 _SAME_NAMES = "exp exp2 expm1 log log2 log10 log1p sqrt sin cos tan sinh cosh tanh erf erfc hypot"

@@ -11,7 +11,7 @@ from assay.ops import Gather
 from assay.torch.ops.common import Lowering, aten, axis_of
 from assay.torch.ops.moving import positions, require_inside, shaped, stretched, with_axis, zeros
 from assay.torch.ops.table import lowers
-from assay.tracing.arrays.axes import positions_along, replaced
+from assay.tracing.arrays.axes import element_places
 from assay.tracing.arrays.keys import parse
 from assay.tracing.arrays.picking import Picked
 from assay.tracing.arrays.state import active
@@ -45,11 +45,8 @@ def _rows(x: Any, places: Value, axis: int) -> Any:
     return new_array(result)
 
 
-def element_places(dims: Shape, index: Value, axis: int) -> list[Value]:
-    """For each axis, where the elements are that an index picks along one axis."""
-    for size, wanted in zip(replaced(dims, axis), replaced(index.shape, axis), strict=True):
-        active().require_size(size, wanted, RuntimeError, "the index is larger than the tensor")
-    return [index if a == axis else positions_along(index.shape, a) for a in range(len(dims))]
+def element_indices(dims: Shape, index: Value, axis: int) -> list[Value]:
+    return element_places(dims, index, axis, RuntimeError, "the index is larger than the tensor")
 
 
 def require_elements(dims: Shape, index: Value, axis: int) -> None:
@@ -62,7 +59,7 @@ def _gather(node: Lowering, x: Any, dim: int, index: Any, sparse_grad: bool = Fa
     if 0 in index.dims:  # which may have any rank
         return zeros(index.dims, x)
     x, axis, places = with_axis(x), axis_of(dim, x.ndim), positions(with_axis(index))
-    result = active().add(Gather(), x.read(), *element_places(x.dims, places, axis))
+    result = active().add(Gather(), x.read(), *element_indices(x.dims, places, axis))
     require_elements(x.dims, places, axis)
     return shaped(new_array(result), index.dims)
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from assay.lowering.padding import added_widths, after_cuts
 from assay.torch.ops.common import Lowering, aten, axis_of, np
 from assay.torch.ops.moving import shaped, zeros
 from assay.torch.ops.promotion import cast, fitted
 from assay.torch.ops.scattering import scattered
 from assay.torch.ops.table import lowers
-from assay.tracing.arrays.indexing import along
+from assay.tracing.arrays.arguments import new_shape
+from assay.tracing.arrays.axes import tiled
 from assay.tracing.arrays.state import NoLowering
 
 _MODES = {
@@ -35,10 +37,7 @@ def _stack(node: Lowering, tensors: list[Any], dim: int = 0) -> Any:
 
 @lowers(aten.repeat.default)
 def _repeat(node: Lowering, x: Any, repeats: list[Any]) -> Any:
-    pairs = list(zip(repeats, (1,) * (len(repeats) - x.ndim) + x.shape, strict=True))
-    spaced = x.reshape(tuple(n for _, size in pairs for n in (1, size)))
-    copies = np.broadcast_to(spaced, tuple(n for pair in pairs for n in pair))
-    return shaped(copies, [a * b for a, b in zip(copies.dims[::2], copies.dims[1::2], strict=True)])
+    return tiled(x, new_shape(repeats))
 
 
 @lowers(aten.flip)
@@ -65,25 +64,13 @@ def _widths(padding: list[Any], rank: int) -> list[tuple[Any, Any]]:
     return [(0, 0)] * (rank - len(pairs)) + pairs[::-1]
 
 
-def _cut(x: Any, widths: list[tuple[Any, Any]]) -> Any:
-    """What the negative widths leave."""
-    for axis, (before, after) in enumerate(widths):
-        if before < 0 or after < 0:
-            x = along(x, axis, -before if before < 0 else None, after if after < 0 else None)
-    return x
-
-
-def _added(widths: list[tuple[Any, Any]]) -> list[tuple[Any, ...]]:
-    return [tuple(0 if width < 0 else width for width in pair) for pair in widths]
-
-
 @lowers(aten.constant_pad_nd)
 def _constant_pad(node: Lowering, x: Any, pad: list[Any], value: Any = 0) -> Any:
     widths = _widths(pad, x.ndim)
-    x = _cut(x, widths)
+    x = after_cuts(x, widths)
     if all(type(n) is int and n <= 0 for n in pad):
         return x
-    return np.pad(x, _added(widths), constant_values=fitted(value, x.dtype))
+    return np.pad(x, added_widths(widths), constant_values=fitted(value, x.dtype))
 
 
 def _continued(x: Any, widths: list[tuple[Any, Any]], mode: str) -> Any:
@@ -92,7 +79,7 @@ def _continued(x: Any, widths: list[tuple[Any, Any]], mode: str) -> Any:
         n >= size for pair, size in zip(widths, x.shape, strict=True) for n in pair if n
     ):
         raise NoLowering("the padding is wider than the tensor")
-    return _cut(np.pad(x, _added(widths), mode), widths)
+    return after_cuts(np.pad(x, added_widths(widths), mode), widths)
 
 
 @lowers(*(op for op in _MODES if op not in _BACKWARD))

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
+from assay.lowering.formulas import apply
 from assay.torch.ops.common import Lowering, aten, np, widened
-from assay.torch.ops.promotion import apply, cast, common_type, fitted, is_tensor, pointwise, promoted
+from assay.torch.ops.promotion import cast, common_type, fitted, is_tensor, pointwise, promoted
 from assay.torch.ops.table import lowers
 from assay.tracing.arrays.state import NoLowering, active
 

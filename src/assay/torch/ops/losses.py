@@ -9,6 +9,7 @@ from assay.nn.calls import new_call
 from assay.torch.ops.activations import on_floats
 from assay.torch.ops.common import Lowering, aten, np, widened
 from assay.torch.ops.table import lowers
+from assay.tracing.arrays.arguments import require_all
 from assay.tracing.arrays.state import active
 from assay.tracing.arrays.traced_array import new_array
 
@@ -67,6 +68,6 @@ def _binary_cross_entropy(x: Any, target: Any, weight: Any = None, reduction: in
     target = target.reshape(x.shape)
     for name, shares in (("input", x), ("target", target)):
         problem = f"all elements of {name} should be between 0 and 1"
-        active().require(((shares >= 0) & (shares <= 1)).all().read(), RuntimeError, problem)
+        require_all((shares >= 0) & (shares <= 1), RuntimeError, problem)
     losses = (target - 1) * np.maximum(np.log1p(-x), -100) - target * np.maximum(np.log(x), -100)
     return _reduced(losses if weight is None else losses * weight, reduction)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from assay.ir.size import product
+from assay.lowering.formulas import moments
 from assay.torch.ops.common import Lowering, aten, axis_of, np, widened
 from assay.torch.ops.images import per_channel
 from assay.torch.ops.table import lowers
@@ -15,13 +16,6 @@ from assay.tracing.arrays.traced_array import new_array
 def count_of(x: Any, axes: tuple[int, ...]) -> Any:
     """The number of elements along some axes, in the dtype of `x`."""
     return new_array(active().size_value(product(x.dims[axis] for axis in axes), x.element))
-
-
-def moments(x: Any, axes: tuple[int, ...]) -> tuple[Any, Any, Any]:
-    """The deviations from the mean, the mean and the variance."""
-    mean = x.mean(axis=axes, keepdims=True)
-    deviations = x - mean
-    return deviations, mean, (deviations * deviations).mean(axis=axes, keepdims=True)
 
 
 def normalised(x: Any, axes: tuple[int, ...], weight: Any, bias: Any, eps: float) -> tuple[Any, Any, Any]:

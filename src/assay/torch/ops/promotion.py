@@ -15,7 +15,6 @@ from assay.torch.crossing import numpy_type
 from assay.torch.ops.common import Lowering, widened
 from assay.torch.ops.table import lowers
 from assay.tracing.arrays import TracedArray, TracedScalar
-from assay.tracing.arrays.broadcasting import broadcast_dims, spread
 from assay.tracing.arrays.operands import element_type, integer_range, value_of
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.traced_array import new_array
@@ -119,12 +118,6 @@ def common_type(a: Any, b: Any) -> Any:
         return torch.empty((0,) * min(x.ndim, 1), dtype=getattr(torch, x.element.numpy_name), device="cpu")
 
     return numpy_type(torch.result_type(sample(a), sample(b)))
-
-
-def apply(function: str, *operands: Any) -> Any:
-    """One of the graph's elementwise functions, on arrays of one dtype that broadcast."""
-    dims = broadcast_dims([x.dims for x in operands])
-    return new_array(active().apply(function, *(spread(x.read(), dims) for x in operands)))
 
 
 def pointwise(*ops: Any) -> Callable[[Callable[..., Any]], Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy
 
+from assay.lowering.formulas import log_sum_exp
 from assay.lowering.stepwise import running_log_sum_exp
 from assay.torch.ops.arithmetic import power
 from assay.torch.ops.common import Lowering, aten, axis_of, np, widened
@@ -143,13 +144,7 @@ def _norm(
 
 @lowers(aten.logsumexp)
 def _log_sum_exp(node: Lowering, x: Any, dim: Any, keepdim: bool = False) -> Any:
-    x, axes = with_dtype(node, x), axes_of(x, dim)
-    if any(x.dims[axis] == 0 for axis in axes):
-        return np.log(np.sum(x, axes, keepdims=keepdim))
-    greatest = np.max(x, axes, keepdims=True, initial=-math.inf)
-    shift = np.where(np.isinf(greatest), 0, greatest)
-    result = np.log(np.sum(np.exp(x - shift), axes, keepdims=True)) + shift
-    return result if keepdim else np.squeeze(result, axes)
+    return log_sum_exp(with_dtype(node, x), axes_of(x, dim), keepdim)
 
 
 @lowers(aten.cumsum, aten.cumprod)

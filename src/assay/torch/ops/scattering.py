@@ -14,7 +14,7 @@ from assay.ir.size import product
 from assay.ops import Scatter
 from assay.ops.reduction import identity
 from assay.torch.ops.common import Lowering, aten, axis_of, np, widened
-from assay.torch.ops.gathering import OUT_OF_RANGE, element_places, picked_by, require_elements
+from assay.torch.ops.gathering import OUT_OF_RANGE, element_indices, picked_by, require_elements
 from assay.torch.ops.moving import positions, require_inside, shaped, stretched, with_axis, zeros
 from assay.torch.ops.promotion import cast, fitted
 from assay.torch.ops.table import lowers
@@ -69,7 +69,7 @@ def _scatter(
         for size, wanted in zip(src.dims, along.shape, strict=True):
             active().require_size(size, wanted, RuntimeError, "the index is larger than the source")
         src = sliced(src, {a: (0, size, 1) for a, size in enumerate(along.shape)})
-    places = element_places(base.dims, along, axis)
+    places = element_indices(base.dims, along, axis)
     require_elements(base.dims, along, axis)
     return shaped(_reduced(base, fitted(src, x.dtype), places, reduce, include_self), x.dims)
 

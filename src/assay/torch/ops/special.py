@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy
 
+from assay.lowering.formulas import apply
 from assay.lowering.special import BERNOULLI, SHIFT, log_gamma, polynomial, rising
 from assay.torch.ops.common import Lowering, aten, np
-from assay.torch.ops.promotion import apply, cast
+from assay.torch.ops.promotion import cast
 from assay.torch.ops.table import lowers
 from assay.tracing.arrays.state import NoLowering
 

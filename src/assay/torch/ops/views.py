@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import Any
 
 import numpy
@@ -18,7 +17,7 @@ from assay.tracing.arrays.arguments import as_dim, as_dims
 from assay.tracing.arrays.axes import replaced
 from assay.tracing.arrays.found_sizes import require_equal, require_same_shape
 from assay.tracing.arrays.indexing import along
-from assay.tracing.arrays.keys import sliced
+from assay.tracing.arrays.keys import pieces, sliced
 from assay.tracing.arrays.positions import position
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.traced_array import new_array
@@ -119,8 +118,7 @@ def _split_with_sizes(node: Lowering, x: Any, split_sizes: list[Any], dim: int =
     require_equal(sum(lengths), x.dims[axis], (RuntimeError, message, x.dims[axis], sum(lengths)))
     for length in lengths:
         active().require_size(length, 0, RuntimeError, "split_with_sizes expects no negative size")
-    starts = itertools.accumulate(lengths, initial=0)
-    return [sliced(x, {axis: (at if n != 0 else 0, n, 1)}) for at, n in zip(starts, lengths, strict=False)]
+    return pieces(x, axis, lengths)
 
 
 @lowers(aten.split.Tensor, aten.split_copy.Tensor, aten.unsafe_split.Tensor)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from assay.ir.graph import Value
@@ -40,3 +41,19 @@ def stretched(x: TracedArray, unit: Shape, wide: Shape, dims: Shape) -> Any:
 def batch_indices(positions: Value) -> list[Value]:
     """The indices that take each row of the positions to its own row of an array."""
     return [positions_along(positions.shape, axis) for axis in range(len(positions.shape) - 1)]
+
+
+def tiled(x: TracedArray, counts: Sequence[Dim]) -> Any:
+    """`np.tile`, for counts that are known not to be negative."""
+    rank = max(x.ndim, len(counts))
+    pairs = list(zip(*((1,) * (rank - len(dims)) + tuple(dims) for dims in (counts, x.dims)), strict=True))
+    unit = tuple(part for _, dim in pairs for part in (1, dim))
+    wide = tuple(part for pair in pairs for part in pair)
+    return stretched(x, unit, wide, tuple(count * dim for count, dim in pairs))
+
+
+def element_places(dims: Shape, index: Value, axis: int, kind: type[Exception], problem: str) -> list[Value]:
+    """For each axis, where the elements are that an index picks along one. On the others it must fit."""
+    for size, wanted in zip(replaced(dims, axis), replaced(index.shape, axis), strict=True):
+        active().require_size(size, wanted, kind, problem)
+    return [index if other == axis else positions_along(index.shape, other) for other in range(len(dims))]

@@ -18,7 +18,7 @@ from assay.tracing.arrays.arguments import (
     known_integer,
     of_rank,
 )
-from assay.tracing.arrays.axes import iota, size_scalar, stretched
+from assay.tracing.arrays.axes import iota, size_scalar, stretched, tiled
 from assay.tracing.arrays.data_numbers import python_number
 from assay.tracing.arrays.found_sizes import is_found
 from assay.tracing.arrays.indexing import along, flip, setitem
@@ -138,11 +138,7 @@ def tile(A: Any, reps: Any) -> TracedArray:
     x, counts = as_array(A), counts_of(reps)
     if not is_plain(x) and all(active().sizes.equal(count, 1) for count in counts):  # it keeps its order
         return call(np.array, x, ndmin=len(counts))
-    rank = max(x.ndim, len(counts))
-    pairs = list(zip(*((1,) * (rank - len(dims)) + dims for dims in (counts, x.dims)), strict=True))
-    unit = tuple(part for _, dim in pairs for part in (1, dim))
-    wide = tuple(part for pair in pairs for part in pair)
-    return stretched(x, unit, wide, tuple(count * dim for count, dim in pairs))
+    return tiled(x, counts)
 
 
 def repeat(a: Any, repeats: Any, axis: Any = None) -> TracedArray:

@@ -12,7 +12,7 @@ from assay.tracing.arrays.arguments import as_axis, is_sequence
 from assay.tracing.arrays.broadcasting import deliver
 from assay.tracing.arrays.found_sizes import require_equal, require_same_shape
 from assay.tracing.arrays.indexing import along
-from assay.tracing.arrays.keys import sliced
+from assay.tracing.arrays.keys import pieces
 from assay.tracing.arrays.layout import is_plain, joined_layout
 from assay.tracing.arrays.operands import as_array, common_type, element_type, require_cast
 from assay.tracing.arrays.shapes import atleast_1d, atleast_2d, atleast_3d, expand_dims, flatten, moveaxis
@@ -116,11 +116,7 @@ def _sections(x: TracedArray, axis: int, count: int, even: bool) -> list[TracedA
     else:
         longer = active().sizes.pin(size % count)
         lengths = [size // count + (part < longer) for part in range(count)]
-    starts = itertools.accumulate(lengths, initial=0)
-    return [
-        sliced(x, {axis: (start if length != 0 else 0, length, 1)})
-        for start, length in zip(starts, lengths, strict=False)
-    ]
+    return pieces(x, axis, lengths)
 
 
 def _split(ary: Any, indices_or_sections: Any, axis: Any, even: bool = True) -> list[TracedArray]:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from assay.ir.dtypes import BOOL, I64
+from assay.ir.size import Dim
 from assay.ops import Slice
 from assay.tracing.arrays.operands import as_array
 from assay.tracing.arrays.positions import Window, position, window
@@ -87,6 +90,12 @@ def sliced(x: TracedArray, windows: dict[int, Window]) -> TracedArray:
     )
     strides = tuple(stride * step for stride, step in zip(x.element_strides(), steps, strict=True))
     return x.derive(Slice(starts, dims, steps), dims, strides)
+
+
+def pieces(x: TracedArray, axis: int, lengths: Sequence[Dim]) -> list[TracedArray]:
+    """Views that follow each other along an axis, for lengths that are known to fit."""
+    starts = itertools.accumulate(lengths, initial=0)
+    return [sliced(x, {axis: (at if n != 0 else 0, n, 1)}) for at, n in zip(starts, lengths, strict=False)]
 
 
 def basic_view(x: TracedArray, parts: Parts) -> TracedArray:
