@@ -51,6 +51,7 @@ def test_any_other_use_of_float8_than_a_cast_is_named():
         (lambda: ops.fft((IMAGES, IMAGES[0])), "floats of one shape"),
         (lambda: ops.stft(IMAGES, 4, 1, 2), "less than sequence_length"),
         (lambda: ops.cdist(IMAGES, IMAGES[..., :2]), "rows of one length"),
+        (lambda: ops.jvp(ops.sin, (IMAGES,), (IMAGES[0],)), "a primal has the shape .* and its tangent"),
         (lambda: ops.inv(np.zeros((2, 2))), "Singular matrix"),
         (lambda: ops.cholesky(-np.eye(2)), "positive definite"),
     ],

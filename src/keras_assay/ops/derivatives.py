@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
+import numpy
 from keras.src import tree
 from keras.src.backend.common import is_float_dtype
+from keras.src.backend.common.stateless_scope import StatelessScope, in_stateless_scope
 
 from assay.errors import error
 from assay.tracing.arrays import current_trace
@@ -48,34 +51,33 @@ def remat(f: Function) -> Function:
 
 
 @provides(LINALG, calls_back=True)
-def jvp(fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> Any:
-    """A gradient is linear in the weights of the results, and its gradient by them is what is wanted."""
-    primals, tangents = arrays(tuple(primals)), arrays(tuple(tangents))
-    tree.assert_same_structure(primals, tangents)
-    starts, directions = tree.flatten(primals), tree.flatten(tangents)
-    for start, direction in zip(starts, directions, strict=True):
-        if start.shape != direction.shape:
-            problem = f"a primal has the shape {start.shape} and its tangent {direction.shape}"
+def jvp(fun: Function, primals: Any, tangents: Any, has_aux: bool = False) -> Any:
+    """A gradient is linear in the weights of the results, and its own gradient by them is the product."""
+
+    def call(inputs: list[Any]) -> tuple[Any, ...]:
+        found = fun(*tree.pack_sequence_as(primals, inputs))
+        return tuple(found) if has_aux else (found,)
+
+    def product(weights: list[Any], tensors: list[Any]) -> Any:
+        return sum(np.sum(array(x) * array(y)) for x, y in zip(weights, tensors, strict=True))
+
+    def along_tangents(weights: list[Any]) -> tuple[Any, Any]:
+        def weighted(inputs: list[Any]) -> tuple[Any, Any]:
+            found = call(inputs)
+            return product(weights, tree.flatten(found[0])), found
+
+        found, gradients = differentiate(weighted, starts)
+        return product(gradients, tree.flatten(tangents)), found
+
+    tree.assert_same_structure(list(primals), list(tangents))
+    starts = wrapped([array(x) for x in tree.flatten(primals)])
+    for start, tangent in zip(starts, map(array, tree.flatten(tangents)), strict=True):
+        if start.shape != tangent.shape:
+            problem = f"a primal has the shape {start.shape} and its tangent {tangent.shape}"
             raise error(ValueError, f"jvp: {problem}")
-
-    def results_of(leaves: list[Any]) -> tuple[Any, Any]:
-        found = fun(*tree.pack_sequence_as(primals, wrapped(leaves)))
-        return (arrays(found[0]), found[1]) if has_aux else (arrays(found), None)
-
-    def weighted(leaves: list[Any], weights: list[Any]) -> tuple[Any, None]:
-        return _inner_product(tree.flatten(results_of(leaves)[0]), weights), None
-
-    def slope(weights: list[Any]) -> tuple[Any, None]:
-        gradients = differentiate(lambda leaves: weighted(leaves, weights), starts)[1]
-        return _inner_product(gradients, directions), None
-
-    results, aux = results_of(starts)
-    zeros = [
-        np.zeros(x.shape, x.dtype if is_float_dtype(x.dtype) else "float32") for x in tree.flatten(results)
-    ]
-    found = tree.pack_sequence_as(results, differentiate(slope, zeros)[1])
-    return (results, found, aux) if has_aux else (results, found)
-
-
-def _inner_product(lefts: Sequence[Any], rights: Sequence[Any]) -> Any:
-    return sum(np.sum(array(left) * array(right)) for left, right in zip(lefts, rights, strict=True))
+    # Only for the shapes of the results. The scope drops what the function assigns.
+    with contextlib.nullcontext() if in_stateless_scope() else StatelessScope():
+        results = map(array, tree.flatten(call(starts)[0]))
+    zeros = [np.zeros(x.shape, x.dtype if is_float_dtype(x.dtype) else numpy.float32) for x in results]
+    found, products = differentiate(along_tangents, zeros)
+    return found[0], tree.pack_sequence_as(found[0], products), *found[1:]

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy
 from keras.src import tree
-from keras.src.backend.common import is_float_dtype
-from keras.src.backend.common.stateless_scope import StatelessScope, in_stateless_scope
 
 from assay.errors import error
 from assay.tracing.control.gradients import stop_gradient
-from keras_assay.gradients import differentiate
 from keras_assay.ops import factorisations as lapack
 from keras_assay.ops.common import array, floating, np, promoted, widened
 from keras_assay.ops.hosted import on_host
 from keras_assay.ops.table import LINALG, MATH, NUMPY, provides
-from keras_assay.tensor import wrapped
 
 
 def on_matrices(count: int = 1) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -181,32 +176,3 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     else:
         result = np.linalg.norm(widened(x), ord, axis, keepdims)
     return result if x.dtype.kind == "c" else result.astype(x.dtype)
-
-
-@provides(LINALG, calls_back=True)
-def jvp(fun: Callable[..., Any], primals: Any, tangents: Any, has_aux: bool = False) -> Any:
-    """A gradient is linear in the weights of the results, and its own gradient by them is the product."""
-
-    def call(inputs: list[Any]) -> tuple[Any, ...]:
-        found = fun(*tree.pack_sequence_as(primals, inputs))
-        return tuple(found) if has_aux else (found,)
-
-    def product(weights: list[Any], tensors: list[Any]) -> Any:
-        return sum(np.sum(array(x) * array(y)) for x, y in zip(weights, tensors, strict=True))
-
-    def along_tangents(weights: list[Any]) -> tuple[Any, Any]:
-        def weighted(inputs: list[Any]) -> tuple[Any, Any]:
-            found = call(inputs)
-            return product(weights, tree.flatten(found[0])), found
-
-        found, gradients = differentiate(weighted, starts)
-        return product(gradients, tree.flatten(tangents)), found
-
-    tree.assert_same_structure(list(primals), list(tangents))
-    starts = wrapped([array(x) for x in tree.flatten(primals)])
-    # Only for the shapes of the results. The scope drops what the function assigns.
-    with contextlib.nullcontext() if in_stateless_scope() else StatelessScope():
-        results = map(array, tree.flatten(call(starts)[0]))
-    zeros = [np.zeros(x.shape, x.dtype if is_float_dtype(x.dtype) else numpy.float32) for x in results]
-    found, products = differentiate(along_tangents, zeros)
-    return found[0], tree.pack_sequence_as(found[0], products), *found[1:]
