@@ -8,6 +8,7 @@ from typing import Any
 import onnx
 from onnx import helper
 
+from assay.onnx.local_functions import all_nodes, bind_attributes
 from assay.onnx.model import Graph, Node
 from assay.onnx.reading import domain_of, read_graph
 from assay.onnx.values import Narrow
@@ -76,16 +77,7 @@ def _type(item: Any, with_sizes: bool) -> onnx.TypeProto:
 
 def _bind(nodes: Any, attributes: Mapping[str, Any], absent: set[str], name: str) -> None:
     """Puts in what the calling node gives. Each node takes its name, so that errors point to the model."""
-    for node in nodes:
+    for node in list(all_nodes(nodes)):
         node.name = name
         node.input[:] = ["" if x in absent else x for x in node.input]
-        for place in reversed(range(len(node.attribute))):
-            attribute = node.attribute[place]
-            if not attribute.ref_attr_name:
-                _bind(attribute.g.node, attributes, absent, name)
-            elif attribute.ref_attr_name in attributes:
-                own = attribute.name
-                attribute.CopyFrom(attributes[attribute.ref_attr_name])
-                attribute.name = own
-            else:
-                del node.attribute[place]
+        bind_attributes(node, attributes)

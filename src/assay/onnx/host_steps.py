@@ -68,8 +68,7 @@ def _naming_errors(
     except (ValueError, IndexError) as cause:
         if isinstance(cause, AssayError):
             raise
-        kind = IndexError if isinstance(cause, IndexError) else ValueError
-        raise error(kind, f"{node.title}: {cause}", node.location) from cause
+        raise node.blamed(cause) from cause
 
 
 def _inputs(node: Node, operands: Operands) -> list[Any]:

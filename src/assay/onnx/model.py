@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import field
 from typing import Any, Protocol, TypeAlias
 
-from assay.errors import Location
+from assay.errors import Location, error
 from assay.ir.graph import Array
 from assay.locks import cached_property
 from assay.onnx.interface import Interface
@@ -49,6 +49,12 @@ class Node:
     def location(self) -> Location:
         """In angle brackets, so that nothing takes it for a file."""
         return Location(f"<node {(self.name or next(iter(self.outputs), ''))[:200]!r}, {self.op!a}>", 0)
+
+    def blamed(self, cause: Exception) -> Exception:
+        """An error of the same built-in kind that names this node."""
+        kinds = (IndexError, MemoryError, ValueError, *type(cause).__mro__)
+        kind = next(x for x in kinds if x.__module__ == "builtins" and isinstance(cause, x))
+        return error(kind, f"{self.title}: {cause}", self.location)
 
     @property
     def graphs(self) -> list[Graph]:

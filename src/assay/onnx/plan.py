@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
+from typing import Any
 
 from assay.onnx.deviations import nodes_of_deviations
 from assay.onnx.model import Graph, Node, Tensor
@@ -58,7 +59,31 @@ class Plan:
         """Whether the node at this position, a later one, or the caller needs the value."""
         return self._last_read.get(name, -1) >= position
 
-    def owner(self, name: str) -> Plan:
+    def frozen_value(
+        self,
+        wanted: str,
+        known: MutableMapping[tuple[Plan, str], Any],
+        of_tensor: Callable[[Tensor], Any],
+        of_node: Callable[[Node, dict[str, Any]], list[Any]],
+    ) -> Any:
+        """`of_node` gets all that a node reads. `known` keeps each result, by the plan that defines it."""
+        pending = [first := (self._owner(wanted), wanted)]
+        while pending:
+            key = plan, name = pending.pop()
+            if key in known:
+                continue
+            if not isinstance(source := plan.frozen[name], Node):
+                known[key] = of_tensor(source)
+                continue
+            reads = {read: (plan._owner(read), read) for read in source.reads}
+            if missing := [read for read in reads.values() if read not in known]:
+                pending += [key, *missing]
+            else:
+                results = of_node(source, {read: known[place] for read, place in reads.items()})
+                known.update({(plan, x): y for x, y in zip(source.outputs, results, strict=False)})
+        return known[first]
+
+    def _owner(self, name: str) -> Plan:
         """The plan in whose graph a frozen name is defined."""
         plan = self
         while plan._outer is not None and name in plan._inherited:

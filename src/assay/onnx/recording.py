@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 from assay.counters import count
-from assay.errors import AssayError, AssayWarning, error
+from assay.errors import AssayError, AssayWarning
 from assay.onnx.files import FileLost
 from assay.onnx.history import History
 from assay.onnx.plan import Plan
@@ -24,18 +25,8 @@ def trace_segment(plan: Plan, start: int, given: Mapping[str, Any], history: His
     """As many nodes from `start` on as can be traced. Raises `NoLowering` if the first one can't."""
     count("traces")
     with SegmentTrace(given, history) as trace:
-        scope, end = Scope(trace, plan), start
-        while end < len(plan.nodes):
-            kept = len(trace.builder.nodes)
-            try:
-                _lower(scope, end)
-            except NoLowering:
-                trace.failure = None
-                if end == start:
-                    raise
-                trace.rewind(kept)
-                break
-            end += 1
+        scope = Scope(trace, plan)
+        end = trace.lower_run(functools.partial(_lower, scope), start, len(plan.nodes))
         leaves: list[Any] = []
 
         def place(value: Any) -> int:
@@ -60,8 +51,7 @@ def _lower(scope: Scope, position: int) -> None:
     except (ValueError, IndexError, MemoryError, OSError) as cause:
         if isinstance(cause, AssayError):
             raise
-        kind = next(base for base in type(cause).__mro__ if base.__module__ == "builtins")
-        raise error(kind, f"{node.title}: {cause}", node.location) from cause
+        raise node.blamed(cause) from cause
     except Exception as cause:  # the reference will tell whether the model is at fault
         raise NoLowering(f"lowering it raised {type(cause).__name__}: {cause}") from cause
 

@@ -74,7 +74,7 @@ def run_reference(node: Node, operands: Mapping[str, Any]) -> list[Any]:
     except AssayError:
         raise
     except MemoryError as cause:
-        raise error(MemoryError, f"{node.title}: {cause}", node.location) from cause
+        raise node.blamed(cause) from cause
     except Exception as cause:
         kind = next((x for x in (NotImplementedError, IndexError) if isinstance(cause, x)), ValueError)
         raise error(kind, f"{node.title} failed as a host call: {cause}", node.location) from cause

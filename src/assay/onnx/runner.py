@@ -25,7 +25,7 @@ from assay.llvm.machine import LOCK
 from assay.locks import ProcessLock
 from assay.onnx.history import History
 from assay.onnx.lone_node import HostStep, LoneNode, NoNodes
-from assay.onnx.model import Graph, Node
+from assay.onnx.model import Graph
 from assay.onnx.origin import Origin, Part, Resident
 from assay.onnx.plan import Plan
 from assay.onnx.reference import run_reference
@@ -124,7 +124,8 @@ class Runner:
         if name not in self._constants:
             shelf = Shelf(self._origin.identity, self._part, name, self.settings)
             if (parcel := shelf.parcel("constant")) is None:
-                parcel = Parcel.of(_evaluated(self._origin.plan(self._part), name))
+                plan = self._origin.plan(self._part)
+                parcel = Parcel.of(plan.frozen_value(name, {}, lambda tensor: tensor(), run_reference))
                 shelf.put("constant", parcel)
             self._constants[name] = parcel.open()
         return self._constants[name]
@@ -247,25 +248,6 @@ def _live(plan: Plan, position: int) -> frozenset[str] | None:
     later = plan.nodes[position:]
     read = {*plan.outputs, *(name for node in later for name in node.reads)}
     return frozenset(read.difference(plan.frozen, *(node.outputs for node in later)))
-
-
-def _evaluated(outer: Plan, wanted: str) -> Any:
-    known: dict[tuple[Plan, str], Any] = {}
-    pending = [first := (outer.owner(wanted), wanted)]
-    while pending:
-        key = plan, name = pending.pop()
-        if key in known:
-            continue
-        if not isinstance(source := plan.frozen[name], Node):
-            known[key] = source()
-            continue
-        reads = {read: (plan.owner(read), read) for read in source.reads}
-        if missing := [read for read in reads.values() if read not in known]:
-            pending += [key, *missing]
-        else:
-            results = run_reference(source, {read: known[place] for read, place in reads.items()})
-            known.update({(plan, x): y for x, y in zip(source.outputs, results, strict=True)})
-    return known[first]
 
 
 def _copy(item: Any) -> Any:

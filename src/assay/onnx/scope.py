@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from assay.errors import AssayError, error
+from assay.errors import AssayError
 from assay.ir.dtypes import F16, I64
 from assay.ir.graph import Array, Value
 from assay.onnx.functions import body_of
 from assay.onnx.host_steps import BODY_NEEDS_STEPS
 from assay.onnx.known import Known, NeedsValue
-from assay.onnx.model import Graph, Node
+from assay.onnx.model import Graph, Node, Tensor
 from assay.onnx.ops.common import widened
 from assay.onnx.ops.table import lowering_of
 from assay.onnx.plan import Plan
@@ -56,7 +56,7 @@ class Scope:
         if name in self.values:
             return self.values[name]
         if name in self.plan.frozen:
-            return self._frozen_value(self.plan.owner(name), name)
+            return self.plan.frozen_value(name, self._frozen, self._initializer, self._fold)
         return self._outer.stored(name) if self._outer else self.trace.fetch(name)
 
     def lower(self, node: Node) -> None:
@@ -101,8 +101,7 @@ class Scope:
         except (ValueError, IndexError, MemoryError) as cause:
             if isinstance(cause, AssayError):
                 raise
-            kind = next(base for base in (IndexError, MemoryError, ValueError) if isinstance(cause, base))
-            raise error(kind, f"{node.title}: {cause}", node.location) from cause
+            raise node.blamed(cause) from cause
         finally:
             running.location = outer
 
@@ -146,29 +145,14 @@ class Scope:
                 return self.trace.data(np.array(numbers, np.int64).reshape(result.shape))
         return result
 
-    def _frozen_value(self, plan: Plan, wanted: str) -> Any:
-        pending = [(plan, wanted)]
-        while pending:
-            key = owner, name = pending.pop()
-            if key in self._frozen:
-                continue
-            source = owner.frozen[name]
-            if not isinstance(source, Node):
-                if source not in self._arrays:  # a constant outlives the region in which it was made
-                    self._arrays[source] = entered(source(), self.trace.data)
-                self._frozen[key] = self._arrays[source]
-                continue
-            reads = {read: (owner.owner(read), read) for read in source.reads}
-            if missing := [read for read in reads.values() if read not in self._frozen]:
-                pending += [key, *missing]
-                continue
-            stored = [self._frozen[reads[read]] if read else None for read in source.inputs]
-            results = self._fold(source, stored)
-            self._frozen.update({(owner, x): y for x, y in zip(source.outputs, results, strict=False)})
-        return self._frozen[plan, wanted]
+    def _initializer(self, tensor: Tensor) -> Any:
+        if tensor not in self._arrays:  # a constant outlives the region in which it was made
+            self._arrays[tensor] = entered(tensor(), self.trace.data)
+        return self._arrays[tensor]
 
-    def _fold(self, node: Node, stored: list[Any]) -> list[Any]:
+    def _fold(self, node: Node, reads: dict[str, Any]) -> list[Any]:
         """A node on constants. Without a lowering it runs now, once, which is no host call."""
+        stored = [reads[name] if name else None for name in node.inputs]
         try:
             return self._results(node, [map_tensors(new_array, x) for x in stored])
         except NoLowering:

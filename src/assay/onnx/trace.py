@@ -10,16 +10,16 @@ import numpy as np
 from assay.ir.dtypes import F64
 from assay.ir.graph import Array, Value
 from assay.ir.size import Dim, Shape, product
+from assay.lowering.trace import ModelTrace
 from assay.onnx.history import History
 from assay.onnx.lists import LONGEST_TRACED
 from assay.onnx.room import memory_bytes, refuse_past_memory
 from assay.onnx.values import entered, is_narrow
-from assay.tracing.arrays import Trace, TracedArray, TracedScalar
+from assay.tracing.arrays import TracedScalar
 from assay.tracing.arrays.found_sizes import size_as_value
 from assay.tracing.arrays.prelude import input_name
 from assay.tracing.arrays.sizes import FOUND, LARGEST_PASSED, mentions
 from assay.tracing.arrays.state import NoLowering
-from assay.tracing.arrays.traced_array import new_array
 from assay.tracing.arrays.traced_scalar import passed_dim
 
 _MOST_PATTERNS = 4
@@ -32,7 +32,7 @@ class Given(NamedTuple):
     example: Array
 
 
-class SegmentTrace(Trace):
+class SegmentTrace(ModelTrace):
     """`fetches` are Python statements that take its inputs from `given`, and raise if they find other kinds.
 
     Names from the model appear in them only as variables of the trace's namespace.
@@ -46,10 +46,6 @@ class SegmentTrace(Trace):
         self._real = given
         self._fetched: dict[str, Any] = {}
         self._named: dict[str, Dim] = {}  # the first symbolic axis of each name
-
-    def captured(self, array: Array) -> TracedArray:
-        """Every real array that a lowering uses is a constant."""
-        return new_array(self.data(array))
 
     def fetch(self, name: str) -> Any:
         if name not in self._fetched:

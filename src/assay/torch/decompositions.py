@@ -6,14 +6,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._decomp import core_aten_decompositions
 
-from assay.torch.ops.table import BORROWED, OWN_DECOMPOSITIONS, table
+from assay.torch.ops.table import OWN_DECOMPOSITIONS, table
 
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """An op that has a lowering stays whole."""
-    lowered = table()
-    theirs = {**core_aten_decompositions(), **get_decompositions(BORROWED)}
+    lowered, theirs = table(), core_aten_decompositions()
     return {op: rule for op, rule in theirs.items() if op not in lowered} | OWN_DECOMPOSITIONS

@@ -3,18 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import optimization_hint, statically_known_true
 
 from assay.torch.editing import ANY_SIZE
-
-if TYPE_CHECKING:
-    from assay.torch.plan import Plan
-
-aten = torch.ops.aten
+from assay.torch.plan import Plan, aten
 
 _READ_STORAGE = {
     getattr(aten, name).default

@@ -58,18 +58,8 @@ def trace_segment(
 
 
 def _traced(trace: GraphTrace, start: int, stop: int) -> Traced:
-    scope, plan, end = Scope(trace), trace.plan, start
-    while end < stop:
-        kept = len(trace.builder.nodes)
-        try:
-            scope.lower(plan.work[end])
-        except NoLowering:
-            trace.failure = None
-            if end == start:
-                raise
-            trace.rewind(kept)
-            break
-        end += 1
+    scope, plan = Scope(trace), trace.plan
+    end = trace.lower_run(lambda position: scope.lower(plan.work[position]), start, stop)
 
     name = trace.prelude.name
     outputs = Outputs(trace)

@@ -15,6 +15,7 @@ from assay.ir.graph import Value
 from assay.ops import HostCall
 from assay.torch.crossing import ELEMENTS, numpy_type, require_plain, to_array
 from assay.torch.memory import with_hidden_elements
+from assay.torch.ops.drawing import is_draw
 from assay.torch.ops.table import InPython, lowering_of
 from assay.torch.placing import device_of
 from assay.torch.plan import Plan, aten, meta, nodes_in
@@ -89,8 +90,10 @@ class Scope:
         )
         for node in inner.plan.work:
             try:
-                is_seeded = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-                if is_seeded and node.target is not aten._scaled_dot_product_flash_attention_for_cpu.default:
+                if (
+                    is_draw(node)
+                    and node.target is not aten._scaled_dot_product_flash_attention_for_cpu.default
+                ):
                     raise NoLowering("it draws random numbers")
                 inner.lower(node)
             except NoLowering as cause:

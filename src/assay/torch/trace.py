@@ -7,25 +7,25 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import fx
 
-from assay.ir.graph import Array, Value
+from assay.ir.graph import Value
 from assay.ir.size import Dim
 from assay.llvm.machine import LOCK
+from assay.lowering.trace import ModelTrace
 from assay.torch.crossing import is_served, require_plain, resolved, to_array
 from assay.torch.eager import eager_function
 from assay.torch.frozen import Freezer
 from assay.torch.plan import Plan, meta
-from assay.tracing.arrays import Trace, TracedArray
+from assay.tracing.arrays import TracedArray
 from assay.tracing.arrays.arguments import as_dim
 from assay.tracing.arrays.found_sizes import is_found, require_equal
 from assay.tracing.arrays.prelude import input_name
 from assay.tracing.arrays.state import NoLowering
-from assay.tracing.arrays.traced_array import new_array
 
 if TYPE_CHECKING:
     from assay.torch.cards import Examples
 
 
-class GraphTrace(Trace):
+class GraphTrace(ModelTrace):
     takes_unaligned = True  # as weights may be that are mapped from a safetensors file
 
     def __init__(self, plan: Plan, args: list[Any], made: dict[int, Any], freezer: Freezer) -> None:
@@ -61,10 +61,6 @@ class GraphTrace(Trace):
             cards.card(device.index)
             self._copies = cards.Examples()
         self.device = device
-
-    def captured(self, array: Array) -> TracedArray:
-        """Every real array that a lowering uses is a constant."""
-        return new_array(self.data(array))
 
     def is_given(self, node: fx.Node) -> bool:
         return node in self.plan.inputs or self.plan.number[node] in self._made

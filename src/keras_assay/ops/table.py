@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import functools
-import importlib
-import os
-import pkgutil
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
 from assay.errors import error
+from assay.lowering.tables import import_families
 from assay.tracing.arrays import Untraceable, user_location
 from keras_assay.tensor import wrapped
 from keras_assay.tracing import keras_trace
@@ -58,6 +56,7 @@ def provides(namespace: Namespace, *names: str, calls_back: bool = False) -> Cal
 
     def register(function: Function) -> Function:
         for name in names or (function.__name__.removesuffix("_"),):
+            assert name not in vars(namespace), f"{name} is provided twice"
             setattr(namespace, name, _on_tensors(function, None if calls_back else name))
         return function
 
@@ -66,8 +65,7 @@ def provides(namespace: Namespace, *names: str, calls_back: bool = False) -> Cal
 
 def all_ops() -> Namespace:
     """What Keras calls `backend.ops`. Importing the modules beside this one fills it."""
-    for module in pkgutil.iter_modules([os.path.dirname(__file__)]):
-        importlib.import_module(f"{__package__}.{module.name}")
+    import_families(__package__)
     ops = Namespace("core")
     vars(ops).update(vars(CORE), core=CORE, numpy=NUMPY, nn=NN, math=MATH, linalg=LINALG, image=IMAGE)
     return ops

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import functools
-import importlib
-import inspect
-import pkgutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from assay.locks import cached_property
+from assay.lowering.tables import import_families, require_form
 from assay.onnx.model import Node
 from assay.tracing.arrays.state import NoLowering
 
@@ -28,10 +25,6 @@ class Entry:
     takes_narrow: bool
     shortcut: Callable[..., Any] | None = None
 
-    @cached_property
-    def _signature(self) -> inspect.Signature:
-        return inspect.signature(self.function)
-
     def call(self, lowering: Lowering, operands: Sequence[Any]) -> Any:
         operands, attributes = list(operands), lowering.node.attributes
         while len(operands) > 1 and not lowering.node.inputs[len(operands) - 1]:
@@ -41,10 +34,7 @@ class Entry:
                 return result
             return self.function(lowering, *operands, **attributes)
         except TypeError:
-            try:
-                self._signature.bind(lowering, *operands, **attributes)
-            except TypeError as cause:
-                raise NoLowering(f"it has no lowering in this form ({cause})") from None
+            require_form(self.function, lowering, *operands, **attributes)
             raise
 
 
@@ -62,7 +52,9 @@ def lowers(*ops: str, domain: str = "", narrow: bool = False) -> Callable[[Funct
     """
 
     def register(function: Function) -> Function:
-        _TABLE.update({(domain, op): Entry(function, narrow) for op in ops})
+        for op in ops:
+            assert (domain, op) not in _TABLE, f"{op} has two lowerings"
+            _TABLE[domain, op] = Entry(function, narrow)
         return function
 
     return register
@@ -80,9 +72,7 @@ def shortcut(op: str) -> Callable[[Function], Function]:
 
 @functools.cache
 def table() -> dict[tuple[str, str], Entry]:
-    package = importlib.import_module(__package__)
-    for module in pkgutil.iter_modules(package.__path__):
-        importlib.import_module(f"{__package__}.{module.name}")
+    import_families(__package__)
     return {key: replace(entry, shortcut=_SHORTCUTS.get(key)) for key, entry in _TABLE.items()}
 
 

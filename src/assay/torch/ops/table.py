@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import functools
-import importlib
-import inspect
-import pkgutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from torch import fx
 from torch._ops import OpOverload, OpOverloadPacket
 
+from assay.lowering.tables import import_families, require_form
 from assay.tracing.arrays.state import NoLowering
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -20,7 +18,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _PLACEMENT = ("device", "layout", "pin_memory", "memory_format", "non_blocking")
 
 _TABLE: dict[Any, Callable[..., Any]] = {}
-BORROWED: list[Any] = []
 OWN_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
 
 
@@ -55,11 +52,6 @@ def lowers(*ops: Any) -> Callable[[Function], Function]:
     return register
 
 
-def borrow(*ops: Any) -> None:
-    """Uses PyTorch's decompositions of ops that are outside its core set."""
-    BORROWED.extend(ops)
-
-
 def decomposes(*ops: Any) -> Callable[[Function], Function]:
     """Registers a decomposition in PyTorch's ops. It may return `NotImplemented` to keep the op whole."""
 
@@ -72,9 +64,7 @@ def decomposes(*ops: Any) -> Callable[[Function], Function]:
 
 @functools.cache
 def table() -> dict[Any, Callable[..., Any]]:
-    package = importlib.import_module(__package__)
-    for module in pkgutil.iter_modules(package.__path__):
-        importlib.import_module(f"{__package__}.{module.name}")
+    import_families(__package__)
     return _TABLE
 
 
@@ -91,8 +81,5 @@ def _call(function: Callable[..., Any], lowering: Any, args: Sequence[Any], kwar
     try:
         return function(lowering, *args, **kwargs)
     except TypeError:
-        try:
-            inspect.signature(function).bind(lowering, *args, **kwargs)
-        except TypeError as cause:
-            raise NoLowering(f"it has no lowering in this form ({cause})") from None
+        require_form(function, lowering, *args, **kwargs)
         raise

@@ -24,6 +24,7 @@ def implements(*functions: Any) -> Callable[[Lowering], Lowering]:
     """
 
     def register(lowering: Lowering) -> Lowering:
+        assert LOWERINGS.keys().isdisjoint(functions), f"one of {functions} has two lowerings"
         LOWERINGS.update(dict.fromkeys(functions, lowering))
         return lowering
 
