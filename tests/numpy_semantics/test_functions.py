@@ -131,6 +131,10 @@ def test_joining():
     agree(function, numbers(2, 3), numbers(2, 3, dtype="int8"), 0.5)
 
 
+def test_c_joins_along_the_last_axis():
+    agree(lambda x: (np.c_[x, x], np.c_[x[0, 0, 0], 1]), numbers(2, 3, 4))
+
+
 def test_pad():
     def function(x, value):
         modes = [

@@ -189,7 +189,9 @@ class _Joiner(_Grid):
         ]
         dtype = call(np.result_type, *arrays)
         parts = [call(np.array, x, dtype, ndmin=1) for x in arrays]
-        return call(np.concatenate if self.__wrapped__ is np.r_ else np.column_stack, parts)
+        if self.__wrapped__ is np.r_:
+            return call(np.concatenate, parts)
+        return call(np.concatenate, [x[:, None] if x.ndim == 1 else x for x in parts], -1)
 
 
 _FORMS: dict[int, Any] = {}  # one for each real object, so that `is` keeps its meaning
