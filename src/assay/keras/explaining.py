@@ -30,10 +30,8 @@ def explain(model: Any, x: Any, y: Any = None) -> Report:
         program = step.program_for(structure, arrays)
     except Eager as refusal:
         return Report(step.name, fallback=str(refusal))
-    build, verdicts = (
-        program.compiled.build,
-        step.verdicts() or list(filter(None, [program.compiled.verdict])),
-    )
+    build = program.compiled.build
+    verdicts = step.verdicts() or list(filter(None, [program.compiled.verdict]))
     if isinstance(program, Program):
         return report_compiled(step.name, build, verdicts, lambda call: program.bind(call)(arrays))
     return replace(report_compiled(step.name, build, verdicts), _plan=program.plan)

@@ -158,9 +158,8 @@ def _recomputing(causal: bool, q: Any, k: Any, v: Any, scale: Any, mask: Any = N
             weights = np.where(wanted[:, None] < length, g[..., rows, :], 0)
 
             def weighted(*arrays: Any) -> Any:
-                return (
-                    _attend(*arrays, rows=rows if causal else None, is_differentiated=True) * weights
-                ).sum()
+                attended = _attend(*arrays, rows=rows if causal else None, is_differentiated=True)
+                return (attended * weights).sum()
 
             arrays = q[..., rows, :], k, v, scale, mask[..., rows, :] if has_rows else mask
             of_q, *shared = grad(weighted, tuple(range(4 + is_learnt)))(*arrays)

@@ -135,6 +135,5 @@ class Feeds:
             raise error(
                 ValueError, f"the feed lacks the input{'s' * (len(missing) > 1)} {', '.join(wanted)}{more}"
             )
-        return taken | {x.argument.name: None for x in absent}, frozenset(
-            taken.keys() - self._required.keys()
-        )
+        overridden = frozenset(taken.keys() - self._required.keys())
+        return taken | {x.argument.name: None for x in absent}, overridden

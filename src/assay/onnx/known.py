@@ -101,9 +101,9 @@ def _can_follow(node: Node) -> bool:
         return not (FUNCTIONS[op.function].is_elementary and "f" in kinds)
     if isinstance(op, Reduce):
         return op.kind in ("max", "min") or (op.kind in _FOLDS and "f" not in kinds)
-    return isinstance(op, View | Concatenate | Update | Gather | Convert | SizeValue | Iota) or op == Scatter(
-        "set"
-    )
+    if isinstance(op, Scatter):
+        return op == Scatter("set")
+    return isinstance(op, View | Concatenate | Update | Gather | Convert | SizeValue | Iota)
 
 
 class Known:

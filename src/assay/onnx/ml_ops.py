@@ -106,10 +106,8 @@ class SVMClassifier(OpRun):
         labels, x = _labels(given["classlabels_strings"], given["classlabels_ints"]), np.atleast_2d(x)
         vectors = _numbers(given, "support_vectors").reshape(sum(counts), -1).astype(float)
         kernel = _kernel(x.astype(float), vectors, given["kernel_type"], *given["kernel_params"] or ())
-        factors, owner = (
-            _numbers(given, "coefficients").reshape(-1, sum(counts)),
-            np.repeat(range(len(counts)), counts),
-        )
+        factors = _numbers(given, "coefficients").reshape(-1, sum(counts))
+        owner = np.repeat(range(len(counts)), counts)
         first, second = np.triu_indices(len(counts), 1)
         weights = factors[second - 1] * (owner == first[:, None]) + factors[first] * (
             owner == second[:, None]
@@ -151,11 +149,9 @@ class _Forest:
         for _ in self._modes:
             if not self._is_branch[at].any():
                 return sum(self._weights[leaves] for leaves in at.T)
-            seen, limits, modes = (
-                np.take_along_axis(x, self._features[at], 1),
-                self._limits[at],
-                self._modes[at],
-            )
+            seen = np.take_along_axis(x, self._features[at], 1)
+            limits = self._limits[at]
+            modes = self._modes[at]
             holds = np.isnan(seen) & self._takes_nan[at]
             for mode, test in _TESTS.items():
                 holds |= (modes == mode) & test(seen, limits)
@@ -168,10 +164,8 @@ class TreeEnsembleClassifier(OpRun):
     _forest: _Forest | None = None
 
     def _run(self, x: Any, **given: Any) -> Any:  # type: ignore[override]
-        labels, transform = (
-            _labels(given["classlabels_strings"], given["classlabels_int64s"]),
-            given["post_transform"],
-        )
+        labels = _labels(given["classlabels_strings"], given["classlabels_int64s"])
+        transform = given["post_transform"]
         self._forest = self._forest or _Forest(given, len(labels))
         scores, base = self._forest.scores(np.atleast_2d(x)), _numbers(given, "base_values")
         if len(labels) != 2:

@@ -83,10 +83,8 @@ class GraphTrace(ModelTrace):
         return self._enter(node, make(self._args, self._made)[0], f"{self.prelude.name(make)}(args, made)[0]")
 
     def require_offset(self, node: fx.Node) -> None:
-        offset, expected = (
-            self.plan.real(node, self._args, self._made).storage_offset(),
-            meta(node).storage_offset(),
-        )
+        offset = self.plan.real(node, self._args, self._made).storage_offset()
+        expected = meta(node).storage_offset()
         if _is_symbolic(expected) or offset != int(expected):
             raise NoLowering("a tensor starts elsewhere in its storage than PyTorch expects")
         self.prelude.guard(f"{self.plan.place(node)}.storage_offset() == {offset}")

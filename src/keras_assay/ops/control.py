@@ -99,9 +99,8 @@ def fori_loop(lower: Any, upper: Any, body_fun: Function, init_val: Any) -> Any:
 
     if is_number(lower) and is_number(upper) and not is_plain_python() and upper > lower:
         # The gradient of a counted loop need not run it twice.
-        return scan(lambda pair, _: (turn(*wrapped(pair)), None), (lower, init_val), None, upper - lower)[0][
-            1
-        ]
+        last, _ = scan(lambda pair, _: (turn(*wrapped(pair)), None), (lower, init_val), None, upper - lower)
+        return last[1]
     return while_loop(lambda i, _: array(i) < array(upper), turn, (lower, init_val))[1]
 
 

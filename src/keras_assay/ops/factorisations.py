@@ -128,9 +128,8 @@ def singular_values(x: Any) -> Any:
         u, _, vh = thin_svd(x)
         return (u * g[..., None, :]) @ vh
 
-    return on_host(
-        "numpy.linalg.svd", numpy.linalg.svdvals, [x], (*x.shape[:-2], min(x.shape[-2:]))
-    ), backward
+    shape = *x.shape[:-2], min(x.shape[-2:])
+    return on_host("numpy.linalg.svd", numpy.linalg.svdvals, [x], shape), backward
 
 
 @differentiable
@@ -141,9 +140,8 @@ def tall_qr(x: Any) -> Any:
 
     def backward(of_q: Any, of_r: Any) -> Any:
         inner = r @ of_r.mT - of_q.mT @ q
-        return triangular_solution(
-            r, (of_q + q @ (np.tril(inner) + np.tril(inner, -1).mT)).mT, lower=False
-        ).mT
+        symmetric = np.tril(inner) + np.tril(inner, -1).mT
+        return triangular_solution(r, (of_q + q @ symmetric).mT, lower=False).mT
 
     return (q, r), backward
 

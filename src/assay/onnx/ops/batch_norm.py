@@ -42,9 +42,8 @@ def batch_norm(
         y, *statistics = _trained(
             wide, *(p.astype(wide.dtype) for p in parameters), epsilon=epsilon, momentum=momentum
         )
-        return y.reshape(x.shape).astype(x.dtype), *(
-            item.reshape(mean.shape).astype(mean.dtype) for item in statistics
-        )
+        running_statistics = (item.reshape(mean.shape).astype(mean.dtype) for item in statistics)
+        return y.reshape(x.shape).astype(x.dtype), *running_statistics
     if spatial and (folded := _folded(node, x, given, epsilon)) is not None:
         return folded.astype(x.dtype)
     factor, shift = affine(*(p.astype(np.float64) for p in parameters), eps=epsilon)

@@ -59,11 +59,9 @@ def group_query_attention(
         packed, end = split_heads(query, num_heads + 2 * kv_num_heads), num_heads + kv_num_heads
         q, k, v = packed[:, :num_heads], packed[:, num_heads:end], packed[:, end:]
     else:
-        q, k, v = (
-            split_heads(query, num_heads),
-            split_heads(key, kv_num_heads),
-            split_heads(value, kv_num_heads),
-        )
+        q = split_heads(query, num_heads)
+        k = split_heads(key, kv_num_heads)
+        v = split_heads(value, kv_num_heads)
     batch, _, queries, _ = q.shape
     if k.shape[2] != queries:
         raise NoLowering("it has no lowering for new keys that are more or fewer than the queries")

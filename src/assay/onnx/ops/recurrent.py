@@ -191,9 +191,8 @@ def _run(step: Step, inputs: Any, states: tuple[Any, ...], lengths: Any, is_back
         if lengths is None:
             return new, new[0]
         is_live = time < lengths
-        return tuple(np.where(is_live, *pair) for pair in zip(new, old, strict=True)), np.where(
-            is_live, new[0], 0
-        )
+        kept = tuple(np.where(is_live, *pair) for pair in zip(new, old, strict=True))
+        return kept, np.where(is_live, new[0], 0)
 
     times = None if lengths is None else np.arange(inputs.shape[0])
     last, outputs = scan(turn, states, (inputs, times), reverse=is_backwards)

@@ -178,19 +178,17 @@ def roi_align(
             axes, is_inside = [], True
             for place, part in enumerate((number // across, number % across)):
                 at = start[place] + arange_along(bins[place], 2, place).astype(step.dtype) * step[place]
-                at, length = (
-                    at + (part.astype(step.dtype) + 0.5) * step[place] / count[place],
-                    image.shape[1 + place],
-                )
+                at = at + (part.astype(step.dtype) + 0.5) * step[place] / count[place]
+                length = image.shape[1 + place]
                 is_inside = is_inside & (at >= -1) & (at <= length)
                 axes.append(taps_at(np.clip(at, 0, length - 1), "linear"))
             value = functools.reduce(
                 np.add if mode == "avg" else np.maximum, weighted_pixels(image, [item], axes, False)
             )
             value = np.where(np.asarray(is_inside)[..., None], value, 0)
-            return number + 1, total + value if mode == "avg" else np.where(
-                number == 0, value, np.maximum(total, value)
-            )
+            if mode == "avg":
+                return number + 1, total + value
+            return number + 1, np.where(number == 0, value, np.maximum(total, value))
 
         first = np.zeros((), np.int64), np.zeros((*bins, image.shape[-1]), image.dtype)
         total = while_loop(lambda state: state[0] < samples, add_sample, first)[1]

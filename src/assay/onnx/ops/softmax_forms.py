@@ -40,9 +40,8 @@ def log_of_total(x: Any) -> Any:
         return None
     shifted = widened(new_array(difference))
     ones = reduced("sum", (shifted == 0).astype(shifted.dtype), axes)
-    return np.log1p(reduced("sum", np.where(shifted == 0, 0, np.exp(shifted)), axes) + (ones - 1)).astype(
-        x.dtype
-    )
+    others = reduced("sum", np.where(shifted == 0, 0, np.exp(shifted)), axes)
+    return np.log1p(others + (ones - 1)).astype(x.dtype)
 
 
 def unrounded_weights(value: Value) -> Value | None:

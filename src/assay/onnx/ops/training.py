@@ -50,9 +50,8 @@ def cross_entropy(
     reduction: str = "mean",
 ) -> Any:
     logs = np.moveaxis(log_softmax(node, np.moveaxis(widened(scores), 1, -1), axis=-1), -1, 1)
-    return _loss(logs, target, weight, ignore_index, reduction).astype(scores.dtype), logs.astype(
-        scores.dtype
-    )
+    loss = _loss(logs, target, weight, ignore_index, reduction)
+    return loss.astype(scores.dtype), logs.astype(scores.dtype)
 
 
 def _stepped(step: Callable[..., Sequence[Any]], tensors: Sequence[Any], kinds: int) -> tuple[Any, ...]:

@@ -113,9 +113,8 @@ def _scores(q: Any, k: Any, causal: bool, mask: Any, scale: Any) -> Any:
     scores = q @ k.mT * scale
     if mask is not None:
         batch, groups, served, *rest = scores.shape
-        scores = scores + np.broadcast_to(widened(mask), (batch, groups * served, *rest)).reshape(
-            scores.shape
-        )
+        mask = np.broadcast_to(widened(mask), (batch, groups * served, *rest))
+        scores = scores + mask.reshape(scores.shape)
     if causal:
         scores = np.where(np.arange(k.shape[-2]) <= np.arange(q.shape[-2])[:, None], scores, -math.inf)
     return scores

@@ -86,9 +86,8 @@ def _spaced(start: Any, end: Any, steps: Any) -> Any:
         return np.broadcast_to(start, (steps,))
     places, step = np.arange(steps), (end - start) / cast(steps - 1, start.dtype)
     is_low = places < steps // 2
-    return np.where(is_low, start, end) + step * cast(
-        np.where(is_low, places, places - (steps - 1)), step.dtype
-    )
+    offsets = np.where(is_low, places, places - (steps - 1))
+    return np.where(is_low, start, end) + step * cast(offsets, step.dtype)
 
 
 @lowers(aten.logspace)

@@ -246,9 +246,8 @@ def _fractional_max_pool(node: Lowering, x: Any, window: Any, size: Any, samples
         starts = ((index.astype(x.dtype) + shift) * step).astype(np.int64) - (shift * step).astype(np.int64)
         starts = np.where(index == parts - 1, length - taps, starts)
         places = places * length + starts + arange_along(taps, rank, axis)
-    windows = picked(
-        x.reshape(count, math.prod(space), 1), [arange_along(count, 2 * rank + 1), places]
-    ).read()
+    planes = x.reshape(count, math.prod(space), 1)
+    windows = picked(planes, [arange_along(count, 2 * rank + 1), places]).read()
     maxima = over_taps(b, "max", windows)
     chosen = place_of_maxima(b, windows, maxima, np.expand_dims(places, -1).read())
     return [new_array(value).reshape(*x.shape[:-rank], *size) for value in (maxima, chosen)]

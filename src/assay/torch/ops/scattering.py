@@ -153,9 +153,8 @@ def _embedding_backward(
     places = new_array(positions(indices))
     if scale_grad_by_freq:
         counts = scattered("sum", np.zeros(num_weights, numpy.int64), 1, [places.read()])
-        grad = grad * (1 / new_array(taken(counts.read(), places.read(), 0))[..., None]).astype(
-            widened(grad).dtype
-        )
+        shares = 1 / new_array(taken(counts.read(), places.read(), 0))[..., None]
+        grad = grad * shares.astype(widened(grad).dtype)
     if padding_idx >= 0:  # a scatter skips what lies outside
         places = np.where(places == padding_idx, -1, places)
     base = zeros((as_dim(num_weights), grad.dims[-1]), grad)

@@ -80,9 +80,8 @@ class Storage:
         self.is_read_only = False
         self.written_at: Location | None = None
         self.doubt: Doubt | None = None
-        self.twins: weakref.WeakSet[Storage] | None = (
-            None  # the same memory, if a branch or a loop so decides
-        )
+        # The same memory, if a branch or a loop so decides.
+        self.twins: weakref.WeakSet[Storage] | None = None
 
     def related(self) -> set[Storage]:
         """All that may be this memory, itself included."""
