@@ -48,6 +48,10 @@ class Tensor:
     def T(self) -> Any:
         return self.transpose()
 
+    @property
+    def mT(self) -> Any:
+        return backend.ops.numpy.swapaxes(self, -1, -2)
+
     def numpy(self) -> np.ndarray[Any, Any]:
         """A copy, through which no gradient flows."""
         return np.array(self.array.pin("a NumPy array", is_harmless=True) if self._is_traced else self.array)
@@ -200,7 +204,8 @@ _BINARY = {
 }
 _KERAS_NAMES = {"remainder": "mod"}
 _METHODS = """
-    all any argmax argmin clip copy cumsum dot max mean min prod ravel round squeeze std sum swapaxes take var
+    all any argmax argmin argsort clip conjugate copy cumprod cumsum diagonal dot max mean min nonzero prod
+    ptp ravel repeat round searchsorted sort squeeze std sum swapaxes take trace var
 """
 
 for _short, _name in _BINARY.items():
@@ -208,7 +213,10 @@ for _short, _name in _BINARY.items():
     if _short not in ("eq", "ne", "lt", "le", "gt", "ge"):
         setattr(Tensor, f"__r{_short}__", lambda self, other, name=_name: _binary(name, other, self))
 for _short, _name in {
-    **{"__neg__": "negative", "__abs__": "absolute", "__invert__": "bitwise_not", "flatten": "ravel"},
+    **{"__neg__": "negative", "__abs__": "absolute", "__invert__": "bitwise_not"},
+    **{"flatten": "ravel", "conj": "conjugate"},
     **{_name: _name for _name in _METHODS.split()},
 }.items():
     setattr(Tensor, _short, _method(_name))
+for _name in ("real", "imag"):
+    setattr(Tensor, _name, property(_method(_name)))

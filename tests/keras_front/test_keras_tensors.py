@@ -2,6 +2,7 @@ import keras
 import numpy as np
 import pytest
 from keras_cases import assert_like_jax, compiled
+from keras_oracle import assert_same
 
 
 def test_indexing_and_its_gradient():
@@ -16,6 +17,17 @@ def test_operators_promote_as_on_jax():
         return kept, x, n / 2, n * 0.5, 1 - (n > 1) * x, np.float32(2) * n, np.ones(3) * x, -n // 2, ~(n > 1)
 
     assert_like_jax(mixed, np.float32([1, 2, 3]), np.int32([0, 2, 5]))
+
+
+def test_methods_mean_what_jax_s_do():
+    def methods(x):
+        ordered = x.argsort(), x.argsort(axis=0), x.sort(), x[0].sort().searchsorted(x[1], side="right")
+        moved = x.repeat(2), x.repeat(2, axis=1), x.diagonal(1), x[None].mT, x.real, x.imag, x.conj()
+        return ordered, moved, x.cumprod(1), x.trace(), x.ptp(0)
+
+    x = np.float32([[3, 0, 2], [2, 5, 0]])
+    assert_like_jax(methods, x)
+    assert_same(compiled(lambda x: x.nonzero(), x), [index.astype(np.int32) for index in x.nonzero()])
 
 
 def test_a_tensor_never_changes():
