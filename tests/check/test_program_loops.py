@@ -86,6 +86,16 @@ def test_a_right_loop_passes_and_a_wrong_rewrite_is_mended(monkeypatch, programs
         assert line_of(rnn, 3) in message
 
 
+def test_the_gradient_of_a_recurrent_network_is_traced_to_rounding(monkeypatch, programs):
+    """Its elements cancel, so the noise of the first and last turns alone does not explain them."""
+    args = normal(40, 32, 64), normal(64, 64) / 8, normal(32, 64)
+    assay.jit(gradient, strict=True)(*args)
+    assert programs[0].verdict.startswith("passed") and "deep network" in programs[0].verdict
+    plant_pass(monkeypatch, scaling("tanh", 1.001))
+    with pytest.raises(CheckError, match="the pass planted"):
+        assay.jit(gradient, strict=True)(*args)
+
+
 def test_a_loop_too_long_to_follow_is_checked_by_its_first_rows(monkeypatch, programs):
     args = rnn_arguments(500_000, 4)
     assay.jit(lambda *args: rnn(*args)[1], strict=True)(*args)

@@ -14,6 +14,7 @@ from assay.check.program.bundles import Bundle, Failure
 from assay.check.program.cells import Box, Cell, OverBudget, Readable, Request, key_of, volume
 from assay.check.program.differences import Doubted, Tally, WrongElement, cheap_tolerance, differs
 from assay.check.program.layers import Layers, three_layers, unsure
+from assay.check.program.loops import Segment
 from assay.check.program.networks import LastSums, count_layers, judge_network
 from assay.check.program.noise import APPETITE, SAME_BITS, NoisyRun
 from assay.check.program.ties import distance
@@ -27,6 +28,7 @@ _NOISY_WORK = 500_000  # a noisy run takes some twenty times the reference's wor
 _DEAR_WORK = 40e6  # past it, only gross differences are worth noisy runs
 _CONFIRMING_WORK = 300e6
 _DEEP_LAYERS, _DEEP_WORK = 12, 4e6  # a network with more of both gets rough runs in place of noisy ones
+_MOST_ROUGH_OPS = 20_000  # in loops: however small an op is, its noise takes Python some time
 _HALF_AGREE = "half of the digits agree, and tracing the rest to rounding would take too long"
 
 
@@ -155,6 +157,10 @@ def _judge(
     plan = _plan_of(doubted)
     allowance = 3 * plan.work + 100e6
     if _has_long_loop(plan):
+        if _is_recurrent_network(plan):  # any turn may hold a tie, so rough runs only clear
+            with contextlib.suppress(Failure, OverBudget):
+                judge_network(doubted, allowance, evaluator.spare_bytes, tally, sums)
+            doubted = [each for each in doubted if each.open.any()]
         judged, left = _judge_loops(_worst(doubted), evaluator, allowance, tally)
     else:
         judged = doubted if plan.element_work <= _NOISY_WORK else _worst(doubted)
@@ -229,6 +235,11 @@ def _has_long_loop(plan: Plan) -> bool:
 
 def _is_deep(plan: Plan) -> bool:
     return plan.element_work > _DEEP_WORK and count_layers(plan) >= _DEEP_LAYERS
+
+
+def _is_recurrent_network(plan: Plan) -> bool:
+    segments = [cell.op for cell in plan.boxes if isinstance(cell.op, Segment)]
+    return _is_deep(plan) and sum(x.count * x.turns.ops for x in segments) <= _MOST_ROUGH_OPS
 
 
 def _is_dear(plan: Plan) -> bool:

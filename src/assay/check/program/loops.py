@@ -6,6 +6,7 @@ others if the body is large or calls the host. A small body is cut into segments
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from assay.check.program.cells import TOO_MANY_TURNS, Cell, OverBudget, Unfollow
 from assay.check.program.layers import Apply, Layers, doubted, joined, reference, three_layers
 from assay.check.program.noise import ROUNDED
 from assay.check.program.replay import calls_host, may_raise
+from assay.check.program.rough import RoughRun
 from assay.check.program.turns import JUMPY, Run, Traits, Turns, is_small, shape_of
 from assay.ir.dtypes import I64
 from assay.ir.graph import Array, Node
@@ -46,7 +48,13 @@ class Segment(Bundle):
     count: int
     noise: str  # "each turn", "the ends" or "none"
 
+    @property
+    def layers(self) -> int:
+        return self.count * self.turns.layers
+
     def run(self, apply: Apply, inputs: Sequence[Layers], number: int) -> list[Layers]:
+        if isinstance(apply, RoughRun):
+            return self._roughly(apply, inputs, number)
         if apply is not reference and self.is_long and any(map(_has_diverged, inputs[: self.turns.carried])):
             return list(map(doubted, self.run(reference, [x[:1] for x in inputs], 0)))
         if apply is not reference and self.noise == "none":
@@ -56,6 +64,13 @@ class Segment(Bundle):
             return self._with_noise_at_the_ends(run, [three_layers(x) for x in inputs])
         state, stacks, taken = self.turns.run(run, inputs, self.count)
         return [*state, *stacks, doubted((np.array(taken),)) if run.may_fail else (np.array(taken),)]
+
+    def _roughly(self, rough: RoughRun, inputs: Sequence[Layers], number: int) -> list[Layers]:
+        """That is cheap enough for every turn. Each gets other noise, as the same would add up too fast."""
+        numbers = itertools.count(number << 32)
+        run = Run(lambda op, values, _: rough(op, values, next(numbers)), 0, 2 * self.work + _PREFIX_WORK)
+        state, stacks, taken = self.turns.run(run, inputs, self.count)
+        return [*(x[:1] for x in (*state, *stacks)), (np.array(taken),)]
 
     def _with_noise_at_the_ends(self, run: Run, inputs: list[Layers]) -> list[Layers]:
         """For a body without jumps: the first and last turns each get the noise of all turns."""

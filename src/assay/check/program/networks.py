@@ -14,6 +14,7 @@ import numpy as np
 from assay.check.program.cells import Box, Cell, Request, volume
 from assay.check.program.differences import Doubted, Tally, WrongElement, cheap_tolerance
 from assay.check.program.layers import Layers
+from assay.check.program.loops import Segment
 from assay.check.program.noise import precision
 from assay.check.program.rough import RoughRun
 from assay.check.program.ties import REACH, computable, distance, is_inexact
@@ -33,7 +34,8 @@ _NO_DIGITS = "rounding alone moves its results too far for small faults to show"
 
 
 def count_layers(plan: Plan) -> int:
-    return sum(isinstance(cell.op, Matmul | Conv) for cell in plan.boxes)
+    ops = (cell.op for cell in plan.boxes)
+    return sum(op.layers if isinstance(op, Segment) else isinstance(op, Matmul | Conv) for op in ops)
 
 
 class LastSums:

@@ -22,10 +22,12 @@ from assay.ir.size import Symbol, evaluate
 from assay.ops import (
     Concatenate,
     Cond,
+    Conv,
     DefineSize,
     Gather,
     HostCall,
     Loop,
+    Matmul,
     NativeCall,
     Require,
     Scatter,
@@ -134,6 +136,7 @@ class Body:
                 self._each.append(step)
                 self.work += OP_WORK * (8 if local else 1) + (_work_of(op, node, sizes) if is_plain else 0)
                 self.ops += 1
+        self.layers = sum(isinstance(step.op, Matmul | Conv) for step in self._each)
         self._count, self._outputs = len(places), [places[value] for value in graph.outputs]
 
     def _inner(self, op: Op, sizes: Mapping[Symbol, int]) -> Any:
@@ -263,6 +266,7 @@ class Turns:
         self._test = Body(op.test, sizes, fixed) if isinstance(op, While) else None
         self.work: float = self._body.work + (self._test.work if self._test else 0)
         self.ops: int = self._body.ops + (self._test.ops if self._test else 0)
+        self.layers = self._body.layers
 
     def run(
         self, run: Run, inputs: Sequence[Layers], most: int | None
