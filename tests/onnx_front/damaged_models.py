@@ -81,7 +81,7 @@ def _replace_input(model, feed, rng, change):
 def shape(model, feed, rng):
     def change(x):
         resize(dims := list(x.shape), rng, rng.choice(SIZES))
-        return np.resize(x, dims) if x.size else np.zeros(dims, x.dtype)
+        return np.resize(x, dims) if x.size else np.full(dims, "" if x.dtype.hasobject else 0, x.dtype)
 
     _replace_input(model, feed, rng, change)
 
@@ -90,7 +90,7 @@ def dtype(model, feed, rng):
     def change(x):
         new = helper.tensor_dtype_to_np_dtype(rng.choice(DTYPES[1:-1]))
         if new.hasobject:
-            return x.astype(str).astype(object)
+            return np.full(x.shape, "1", object)
         return np.zeros(x.shape, new) if x.dtype.hasobject else x.real.astype(float).astype(new)
 
     _replace_input(model, feed, rng, change)

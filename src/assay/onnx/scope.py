@@ -20,6 +20,7 @@ from assay.onnx.ops.table import lowering_of
 from assay.onnx.plan import Plan
 from assay.onnx.reference import run_reference
 from assay.onnx.trace import SegmentTrace
+from assay.onnx.validation import require_integers
 from assay.onnx.values import Narrow, entered, has_narrow, map_tensors
 from assay.ops import Constant
 from assay.tracing.arrays import Untraceable, concrete, is_traced
@@ -106,6 +107,7 @@ class Scope:
             running.location = outer
 
     def _by_lowering(self, node: Node, operands: list[Any]) -> list[Any]:
+        require_integers(node, operands)
         lowering = lowering_of(node)
         if not lowering.takes_narrow and any(map(has_narrow, operands)):
             raise NoLowering("it has no lowering for types narrower than float16")

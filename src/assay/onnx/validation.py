@@ -1,9 +1,11 @@
-"""Refuses a model that can't run, when it is loaded."""
+"""Refuses a model that can't run: when it is loaded or, where that takes types, when it is traced."""
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import onnx
 
@@ -13,6 +15,17 @@ from assay.onnx.reference import is_known
 
 OLDEST_OPSET = 7
 _MOST_NODES_SHOWN = 20  # for each op
+# Some runtimes take any number but 0 as true in these, and others only 1.
+_FLAGS = (
+    "interleaved",
+    "is_causal",
+    "keepdims",
+    "largest",
+    "noop_with_empty_axes",
+    "saturate",
+    "sorted",
+    "training_mode",
+)
 
 
 class Unsupported(Damaged):
@@ -62,6 +75,23 @@ def _check_node(node: Node, context: onnx.checker.C.CheckerContext) -> None:
     except onnx.checker.ValidationError as cause:
         if "deprecated" not in str(cause) and "No Op registered" not in str(cause):  # these still run
             raise Damaged(f"has a malformed {node.location}: {str(cause).splitlines()[0]}") from None
+    for name in _FLAGS:
+        if (flag := node.attributes.get(name, 0)) not in (0, 1):
+            raise Damaged(f"has a malformed {node.location}: {name} must be 0 or 1, not {flag!r}")
+
+
+def require_integers(node: Node, operands: Sequence[Any]) -> None:
+    """Where the op's definition takes nothing else, as for axes, indices and counts."""
+    for place, name in _integer_inputs(node.domain, node.op, node.version):
+        dtype = getattr(operands[place], "dtype", None) if place < len(operands) else None
+        if dtype is not None and "float" in dtype.name:
+            raise ValueError(f"its input {name!r} must hold integers, not {dtype}")
+
+
+@functools.lru_cache(maxsize=1024)
+def _integer_inputs(domain: str, op: str, version: int) -> list[tuple[int, str]]:
+    inputs = onnx.defs.get_schema(op, version, domain).inputs if onnx.defs.has(op, version, domain) else []
+    return [(place, x.name) for place, x in enumerate(inputs) if all("int" in kind for kind in x.types)]
 
 
 def _nodes(graph: Graph) -> Iterator[Node]:
