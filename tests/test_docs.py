@@ -69,7 +69,7 @@ def run_command(words, monkeypatch):
 @pytest.mark.parametrize(
     "page", [page for page, text in PAGES.items() if {kind for kind, _ in BLOCK.findall(text)} - {"text"}]
 )
-def test_samples_run(page, cache_dir, tmp_path, monkeypatch):
+def test_samples_run(page, cache_dir, tuning_clock, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
