@@ -5,6 +5,7 @@ import pytest
 
 import assay
 from assay.compile import compile_graph
+from assay.cpu import rows
 from assay.interpret import interpret
 from assay.ir.text import parse_graph
 
@@ -77,3 +78,16 @@ def main(x: i32[{length}], y: f32[3, {length}]):
     args = np.zeros(0, np.int32), np.zeros((3, 0), np.float32)
     for low, high in (interpret(graph, args), compile_graph(graph, check="first", strict=True).call(*args)):
         assert (low, high.tolist()) == (2**31 - 1, [-np.inf] * 3)
+
+
+def test_the_few_results_of_a_dear_row_stay_in_one_task(monkeypatch):
+    def pull(targets, sources):
+        offset = sources - targets[:, None]
+        return (offset / (1 + (offset * offset).sum(axis=-1, keepdims=True))).sum(axis=1)
+
+    tilings, choose = [], rows.choose_tiling
+    monkeypatch.setattr(rows, "choose_tiling", lambda *args: tilings.append(choose(*args)) or tilings[-1])
+    targets, sources = np.split(np.random.default_rng(0).normal(size=(40_000, 3)), [70])
+    got = assay.jit(pull, strict=True)(targets, sources)
+    np.testing.assert_allclose(got[::23], pull(targets[::23], sources), 1e-9)
+    assert {tiling.depth for tiling in tilings} == {1}

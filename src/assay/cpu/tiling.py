@@ -100,6 +100,9 @@ class _Tilings:
             if isinstance(cost, int):
                 return cost <= _TASK or rows >= _ENOUGH_ROWS
             return rows >= _ENOUGH_SYMBOLIC_ROWS
+        is_written_out = all({*s.axes[depth:]} <= {*s.reduced, *plan.written_out} for s, plan in self.main)
+        if is_written_out and rows >= _ENOUGH_ROWS:
+            return True  # however dear a row is: its few results share their work, and would not in tasks
         if estimate(cost, self.hints) > _TASK or (is_symbolic and rows < _ENOUGH_SYMBOLIC_ROWS):
             return False
         return len(self.stages) == 1 or estimate(self.row_bytes(depth), self.hints) <= self.tile_bytes
