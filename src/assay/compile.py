@@ -1,49 +1,58 @@
-"""The driver: a graph in, a checked callable out."""
+"""The driver: a graph in, a checked callable out.
+
+    describe -> the stored image, or else make_image -> link_image -> CheckedProgram
+
+A warm start only reads and links, so the compiler and the checks are imported when they are first needed.
+That is done under `LOCK`: a fork waits for it, so no child finds a module half imported.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from assay import config
-from assay.check.build import Avoid, Build, CandidateSummary, KernelSummary
+from assay.check.build import Avoid
 from assay.counters import count
-from assay.ir.graph import Graph, Node
+from assay.ir.graph import Graph
 from assay.ir.regions import all_nodes
 from assay.ir.signature import Signature
-from assay.llvm.machine import LOCK, host
-from assay.llvm.toolchain import toolchain
+from assay.llvm.machine import LOCK
 from assay.ops import NativeCall
-from assay.programs.description import Description, Image
+from assay.programs.description import Description, describe
+from assay.programs.image import Image, Linked, link_image
 from assay.programs.stored import StoredProgram
-from assay.records import dataclass
-from assay.runtime.load import Code, link
-from assay.runtime.shared import runtime
-from assay.target import Target, choose_target
 
 if TYPE_CHECKING:
     from assay.check.faults import Fault, Setback
     from assay.check.program import CheckedProgram
     from assay.generate import Chooser
-    from assay.tuning.terms import Terms
 
 
-@dataclass(frozen=True, kw_only=True)
-class Linked(Build):
-    """Every build that the driver makes."""
-
-    image: Image
-    is_sound: bool  # it met no fault, and avoids nothing
-
-
-@dataclass(frozen=True)
 class Compiled:
-    call: Callable[..., Any]  # as `Build.call`, but through `checked` if there is one
-    build: Build  # the first; a failed program check makes another
-    checked: CheckedProgram | None = None
-    verdict: str | None = None  # of the program check that the cached code has already passed
+    """A program and, unless its code has passed in an earlier run or checks are off, its program check."""
+
+    def __init__(
+        self, build: Linked, checked: CheckedProgram | None = None, verdict: str | None = None
+    ) -> None:
+        self.call: Callable[..., Any] = checked or build.call  # takes and gives what `Linked.call` does
+        self.checked, self._first = checked, build
+        self.earlier_verdict = verdict  # of a check that the code passed before it was linked
+
+    @staticmethod
+    def from_cache(build: Linked, verdict: str | None) -> Compiled:
+        return Compiled(build, verdict=verdict and f"{verdict} (from the cache)")
+
+    @property
+    def build(self) -> Linked:
+        """The one in use: a failed program check makes another."""
+        return cast(Linked, self.checked.build) if self.checked else self._first
+
+    @property
+    def verdict(self) -> str | None:
+        """That of the program check. None if checks are off."""
+        return self.checked.verdict if self.checked else self.earlier_verdict
 
 
 def compile_graph(
@@ -65,119 +74,82 @@ def compile_graph(
     neither looked up nor stored, for a caller that has a cheaper key than the graph. On a GPU, which `device`
     names, an array argument may also be a `DeviceArray`, and with one the results are too.
     """
-    signature = signature or Signature.plain(graph)
-    if check != "off" and any(op.function.reference for _, op in _native_calls(graph)):
-        with LOCK:
-            from assay.check.native import with_gates
-
-        graph = with_gates(graph, strict, always=check == "always")
+    always, signature = check == "always", signature or Signature.plain(graph)
+    if check != "off":
+        graph = _with_custom_ops_checked(graph, strict, always)
     description = replace(describe(graph, signature, check, tune, threads, device), choose=choose)
     stored = StoredProgram.find(description, name) if cache else None
-    reuse = config.dump_dir() is None  # only a build can be dumped
-    told: set[str] = set()  # the program check may build again, and so meet a fault again
-
-    def make_build(graph: Graph, avoid: Avoid) -> Build:
-        asked = replace(description, graph=graph, avoid=avoid)
-        make = partial(_make_image, asked, name)
-        # A build that works round a fault is never stored.
-        if stored and avoid == description.avoid:
-            image, faults, cached = stored.image(graph, make, reuse=reuse)
-        else:
-            (image, faults), cached = make(), False
-        if faults:  # only a build finds any, and that has imported this
-            from assay.check.faults import announce
-
-            announce([fault for fault in faults if fault.subject not in told], name, strict)
-        told.update(fault.subject for fault in faults)
-        return _link(asked, image, cached, is_sound=not faults and avoid == description.avoid)
+    builder = _Builder(description, stored, name, strict)
 
     if check == "off":
-        build = make_build(graph, description.avoid)
-        compiled = Compiled(build.call, build)
-    elif check == "first" and reuse and stored and (passed := stored.passed()):
-        build = _link(description, passed[0], cached=True)
-        compiled = Compiled(build.call, build, verdict=f"{passed[1]} (from the cache)")
+        compiled = Compiled(builder.build(graph, Avoid()))
+    elif stored and not always and (passed := stored.passed()):
+        image, verdict = passed
+        compiled = Compiled.from_cache(link_image(graph, image, cached=True), verdict)
     else:
-        # The checks load on first use. A fork waits for this lock, so no child finds them half imported.
-        with LOCK:
-            import assay.check.kernel
-            import assay.check.selftest.trial  # noqa: F401
-            from assay.check.program import CheckedProgram
-
-            if device != "cpu":
-                from assay.check.program.on_device import CheckedOnDevice
-
-        kind, always = CheckedProgram if device == "cpu" else CheckedOnDevice, check == "always"
-        checked = kind(
-            graph, signature, make_build, name=name, strict=strict, always=always, device=description.device
+        checked = _program_check(description.device)(
+            graph,
+            signature,
+            builder.build,
+            name=name,
+            strict=strict,
+            always=always,
+            device=description.device,
         )
         if stored:
             checked.judged = stored.note_verdict
-        compiled = Compiled(checked, checked.build, checked)
+        compiled = Compiled(cast(Linked, checked.build), checked)
     count("cache_hits" if compiled.build.cached else "compiles")
     return compiled
 
 
-def describe(
-    graph: Graph, signature: Signature, check: str, tune: bool, threads: int, device: str = "cpu"
-) -> Description:
-    """Reads the settings as they are now."""
-    target: Target
-    if device == "cpu":
-        target, threads, model = choose_target(host(), config.cpu_name()), runtime().pool.share(threads), ""
-    else:
+class _Builder:
+    """Makes the first build and, for the program check, those that do without a part of the compiler."""
+
+    def __init__(
+        self, description: Description, stored: StoredProgram | None, name: str, strict: bool
+    ) -> None:
+        self._description, self._stored, self._name, self._strict = description, stored, name, strict
+        self._told: set[str] = set()  # a later build may meet a fault again
+
+    def build(self, graph: Graph, avoid: Avoid) -> Linked:
+        """`graph` is the described one, or a copy of it whose host calls the check can hear."""
+        asked, is_usual = replace(self._description, graph=graph, avoid=avoid), avoid == Avoid()
+        if self._stored and is_usual:  # a build that works round a fault is never stored
+            image, faults, cached = self._stored.image(graph, partial(self._make, asked))
+        else:
+            (image, faults), cached = self._make(asked), False
+        if faults:
+            from assay.check.faults import announce  # the build that found them has imported it
+
+            announce([fault for fault in faults if fault.subject not in self._told], self._name, self._strict)
+            self._told.update(fault.subject for fault in faults)
+        return link_image(graph, image, cached, is_sound=is_usual and not faults, description=asked)
+
+    def _make(self, description: Description) -> tuple[Image, list[Fault | Setback]]:
         with LOCK:
-            from assay.devices import open_device
+            from assay.dump import Dump
+            from assay.programs.making import make_image
 
-        gpu = open_device(device)
-        target, threads, device, model = gpu.target, 1, gpu.name, gpu.model
-    parts = graph, signature, target, threads, check != "off", toolchain()
-    return Description(*parts, terms=_terms(tune, target), device=device, model=model)
+        return make_image(description, Dump(self._name))
 
 
-def _terms(tune: bool, target: Target) -> Terms | None:
-    denylist = config.denylist_path()
-    if not tune and denylist is None:
-        return None
+def _with_custom_ops_checked(graph: Graph, strict: bool, always: bool) -> Graph:
+    ops = (node.op for node in all_nodes(graph.nodes))
+    if not any(isinstance(op, NativeCall) and op.function.reference for op in ops):
+        return graph
     with LOCK:
-        from assay.tuning.terms import present_terms
+        from assay.check.native import with_gates
 
-    return present_terms(tune, denylist, target)
+    return with_gates(graph, strict, always)
 
 
-def _make_image(description: Description, name: str) -> tuple[Image, list[Fault | Setback]]:
+def _program_check(device: str) -> type[CheckedProgram]:
     with LOCK:
-        from assay.dump import Dump
-        from assay.programs.making import make_image
+        if device == "cpu":
+            from assay.check.program import CheckedProgram
 
-    return make_image(description, Dump(name))
+            return CheckedProgram
+        from assay.check.program.on_device import CheckedOnDevice
 
-
-def _run_passes(description: Description) -> Iterator[tuple[str, Graph]]:
-    with LOCK:
-        from assay.programs.making import run_passes
-
-    return run_passes(description)
-
-
-def _link(description: Description, image: Image, cached: bool, is_sound: bool = True) -> Linked:
-    build = link_image(description.graph, image, cached)
-    return replace(build, run_passes=partial(_run_passes, description), is_sound=is_sound)
-
-
-def link_image(graph: Graph, image: Image, cached: bool) -> Linked:
-    """Of the graph's nodes it needs only the custom ops, and it keeps none."""
-    call = link(graph, image.code) if isinstance(image.code, Code) else image.code.link(graph)
-    kernels = (*image.kernels, *(_native_summary(*call) for call in _native_calls(graph)))
-    parts = call, image.target, tuple, kernels, image.host_calls, image.arena_bytes, cached
-    return Linked(*parts, image=image, is_sound=True)
-
-
-def _native_calls(graph: Graph) -> Iterator[tuple[Node, NativeCall]]:
-    return ((node, node.op) for node in all_nodes(graph.nodes) if isinstance(node.op, NativeCall))
-
-
-def _native_summary(node: Node, op: NativeCall) -> KernelSummary:
-    only = CandidateSummary("custom op", "ok", f"from the library {op.digest[:12]}", scratch_bytes=0)
-    locations = (node.location,) if node.location else ()
-    return KernelSummary(op.title, (op.label,), locations, only.name, (only,), "unchecked", op.function.note)
+        return CheckedOnDevice

@@ -91,8 +91,7 @@ class Step:
 
     def verdicts(self) -> list[str]:
         """Those of the programs' checks."""
-        found = ((x.compiled.checked or x.compiled).verdict for x in self._programs)
-        return [verdict for verdict in found if verdict]
+        return [verdict for x in self._programs if (verdict := x.compiled.verdict)]
 
     def program_for(self, structure: optree.PyTreeSpec, arrays: Sequence[Array]) -> Program | SplitProgram:
         """What a first call would compile. Nothing runs. May raise `Eager`."""

@@ -145,7 +145,7 @@ def main(x: f32[n, 100], p: f32[3, 100]):
     expected[1:7:2] = p
     assert compiled.call(x, p) == ()
     np.testing.assert_array_equal(x, expected)
-    assert compiled.build.arena_bytes == 0
+    assert compiled.build.image.arena_bytes == 0
 
 
 def test_a_reversed_view_of_merged_symbolic_axes():

@@ -25,7 +25,7 @@ def test_each_form_is_exact(each_target):
 def test_the_loops_of_the_widest_dot_product(monkeypatch):
     """They differ from those for AVX512-VNNI only in the one instruction."""
     wide = replace(TARGETS[choose_target(host()).name], vector_bytes=64, registers=32)
-    monkeypatch.setattr("assay.compile.choose_target", lambda *_: wide)
+    monkeypatch.setattr("assay.programs.description.choose_target", lambda *_: wide)
     assert_exact(hard_weights((40, 128)), [0, 1, 7, 50], DOT)
 
 

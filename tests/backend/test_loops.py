@@ -142,5 +142,5 @@ def main(c: f32[1000]):
     last, all = loop(c, body=step, length=10001, carried=1, scanned=0)
     return last""")
     compiled = compile_graph(graph)
-    assert compiled.build.arena_bytes <= 2 * 4000
+    assert compiled.build.image.arena_bytes <= 2 * 4000
     np.testing.assert_array_equal(compiled.call(np.ones(1000, np.float32))[0], -1)

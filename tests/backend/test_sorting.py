@@ -10,7 +10,7 @@ from ordering_cases import COUNT, LENGTH, METHODS, Ordering, hard_rows
 from random_graphs import check_random_graph
 from random_lookups import RandomLookups
 
-import assay.compile
+import assay.programs.description
 from assay.cpu.order import items, long_rows, quicksort
 from assay.cpu.order.network import comparators
 from assay.llvm import machine
@@ -110,7 +110,7 @@ def test_other_targets_get_their_own_instructions(name, kind, dtype, instruction
     def stop(text, target):
         raise Compiled(machine.assembly(text, target))
 
-    monkeypatch.setattr(assay.compile, "choose_target", lambda *_: TARGETS[name])
+    monkeypatch.setattr(assay.programs.description, "choose_target", lambda *_: TARGETS[name])
     monkeypatch.setattr(machine, "object_code", stop)
     with pytest.raises(Compiled, match=instruction):
         Ordering(kind, dtype)

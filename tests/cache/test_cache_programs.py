@@ -14,7 +14,7 @@ import pytest
 from cache_helpers import COMPILED, HIT, Child, counted, files, python, told
 
 import assay
-import assay.compile
+import assay.programs.description
 import assay.programs.making
 from assay import ops
 from assay.cache import sources
@@ -22,7 +22,6 @@ from assay.check import selftest
 from assay.check.build import Avoid
 from assay.check.faults import CheckError
 from assay.check.program import CheckedProgram
-from assay.check.selftest import trial
 from assay.compile import compile_graph
 from assay.dump import Dump
 from assay.ir.dtypes import F64
@@ -37,6 +36,7 @@ from assay.ops.native import C_FUNCTION, NativeFunction
 from assay.programs.description import Description
 from assay.programs.making import make_image
 from assay.programs.stored import StoredProgram
+from assay.runtime.shared import runtime
 from assay.target import choose_target
 from assay.tuning.records import Limits
 from assay.tuning.terms import Terms
@@ -136,7 +136,7 @@ def test_each_field_changed_in_turn_gives_a_rebuild():
 
     def is_hit(description):
         stored = StoredProgram.find(description, "main")
-        return bool(stored) and stored.image(description.graph, lambda: built, reuse=True)[2]
+        return bool(stored) and stored.image(description.graph, lambda: built)[2]
 
     assert not is_hit(usual) and is_hit(changed(usual, "graph", lambda _: graph_of("negative")))
     for path, change in CHANGES.items():
@@ -148,11 +148,11 @@ def test_settings_reach_the_key(monkeypatch):
     assert [run(), run()] == [COMPILED, HIT]
     assert [run(check="off"), run(check="off")] == [COMPILED, HIT]
     with monkeypatch.context() as patch:
-        patch.setattr(assay.compile.runtime().pool, "threads", 77)
+        patch.setattr(runtime().pool, "threads", 77)
         assert counted(lambda: assay.explain(difference, X))[1] == COMPILED
-    real = assay.compile.choose_target
+    real = assay.programs.description.choose_target
     monkeypatch.setattr(
-        assay.compile, "choose_target", lambda *a: dataclasses.replace(real(*a), l2_bytes=99999)
+        assay.programs.description, "choose_target", lambda *a: dataclasses.replace(real(*a), l2_bytes=99999)
     )
     assert [run(), run()] == [COMPILED, HIT]
 
@@ -329,8 +329,8 @@ def test_an_image_that_fails_its_program_check_is_removed(monkeypatch, cache_dir
 
 
 def test_a_self_test_that_passed_is_not_run_again(monkeypatch):
-    tested, real = [], trial.run_trials
-    monkeypatch.setattr(trial, "run_trials", lambda target, new: tested.extend(new) or real(target, new))
+    tested, real = [], selftest.run_trials
+    monkeypatch.setattr(selftest, "run_trials", lambda target, new: tested.extend(new) or real(target, new))
     for function in (lambda x: np.exp(x), lambda x: np.exp(x) + np.log(x)):
         selftest.forget()
         assert run(function) == COMPILED

@@ -278,6 +278,18 @@ def test_a_wrong_error_is_not_raised(monkeypatch):
     assert result == (2.0,) and "raises ValueError: not positive, where the reference returns" in message
 
 
+def test_after_a_failed_check_the_build_that_is_reported_is_the_one_in_use(monkeypatch):
+    plant_kernels(monkeypatch, "subtract")
+    graph = parse_graph(
+        "def main(x: f32[8], y: f32[8]):\n z = elementwise(x, y, function='subtract')\n return z"
+    )
+    compiled = compile_graph(graph, check="first")
+    assert [kernel.verdict for kernel in compiled.build.kernels] == ["passed"]
+    faults_of(compiled.call, np.full(8, RARE, np.float32), normal(8))
+    assert [kernel.verdict for kernel in compiled.build.kernels] == ["replaced"]
+    assert compiled.verdict.startswith("failed") and not compiled.build.is_sound
+
+
 def test_calls_that_raise_or_do_not_fit_do_not_count():
     checked, settled = compile_graph(parse_graph(GUARDED), check="first").call, []
     checked.settled = settled.append

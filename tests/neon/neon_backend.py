@@ -25,7 +25,7 @@ class Backend:
         self.emulator, self.pool = emulator, pool
         self.kernels = []  # as `generate` gave them
         self.launches = []  # the calls that programs have made
-        monkeypatch.setattr("assay.compile.choose_target", lambda *_: NEON)
+        monkeypatch.setattr("assay.programs.description.choose_target", lambda *_: NEON)
         monkeypatch.setattr("assay.programs.making.generate", self.generate)
         monkeypatch.setattr("assay.programs.making.assemble", self.load)
         monkeypatch.setattr("assay.llvm.machine.Library", lambda objects, _: emulator.library(objects))

@@ -27,7 +27,7 @@ def test_with_a_dot_product(tmp_path, monkeypatch):
     emulator = Emulator(tmp_path, "neoverse-n1")
     try:
         neon = Backend(emulator, emulator.thread_pool(runtime().pool.threads), monkeypatch)
-        monkeypatch.setattr("assay.compile.choose_target", lambda *_: NEON.with_byte_dot())
+        monkeypatch.setattr("assay.programs.description.choose_target", lambda *_: NEON.with_byte_dot())
         assert_exact(hard_weights((83, 50)), [1, 7, 30], DOT)
         assert len(neon.launches) >= 3 and neon.kernels[0].machine.target.has_byte_dot
     finally:

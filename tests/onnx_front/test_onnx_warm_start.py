@@ -18,6 +18,7 @@ from assay.cache import notes, sources
 from assay.ir.graph import rewrite
 from assay.onnx import files, origin, shelf
 from assay.ops import Constant
+from assay.runtime import shared
 
 pytestmark = pytest.mark.usefixtures("cache_dir")
 
@@ -88,7 +89,7 @@ def test_a_changed_setting_is_rebuilt(tmp_path, monkeypatch):
     changes = [
         lambda patch: patch.setattr(sources, "DIGEST", "upgraded"),
         lambda patch: patch.setattr(origin, "_installed_onnx", lambda: "upgraded"),
-        lambda patch: patch.setattr(assay.compile.runtime().pool, "share", lambda threads: 77),
+        lambda patch: patch.setattr(shared.runtime().pool, "share", lambda threads: 77),
         lambda patch: patch.setenv("ASSAY_DENYLIST", str(denylist)),
         lambda patch: patch.setenv("ASSAY_DUMP_DIR", str(tmp_path / "dump")),
     ]

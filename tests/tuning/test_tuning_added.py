@@ -12,7 +12,7 @@ import torch
 from tuning_helpers import A, B, by_name, keep_candidates, kernel_of, product, right
 
 import assay
-from assay.check.build import STATUSES
+from assay.check.summaries import STATUSES
 from assay.compile import compile_graph
 from assay.interpret import interpret
 from assay.tuning import add_candidate, remove_candidate, timing

@@ -15,7 +15,7 @@ import pytest
 from tuning_helpers import A, B, by_name, keep_candidates, kernel_of, product, right
 
 import assay
-from assay.check.build import STATUSES
+from assay.check.summaries import STATUSES
 from assay.tuning import add_candidate
 
 pytestmark = pytest.mark.filterwarnings("error::assay.AssayWarning")

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
-from assay.check.build import REFERENCE, CandidateSummary
 from assay.check.faults import Fault, Finding, Outcome, Setback
+from assay.check.summaries import REFERENCE, CandidateSummary
 from assay.errors import InternalError, Location
 from assay.ir.graph import Node, Value
 from assay.ir.size import estimate

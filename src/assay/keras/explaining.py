@@ -31,7 +31,7 @@ def explain(model: Any, x: Any, y: Any = None) -> Report:
     except Eager as refusal:
         return Report(step.name, fallback=str(refusal))
     build = program.compiled.build
-    verdicts = step.verdicts() or list(filter(None, [program.compiled.verdict]))
+    verdicts = step.verdicts() or list(filter(None, [program.compiled.earlier_verdict]))
     if isinstance(program, Program):
         return report_compiled(step.name, build, verdicts, lambda call: program.bind(call)(arrays))
     return replace(report_compiled(step.name, build, verdicts), _plan=program.plan)

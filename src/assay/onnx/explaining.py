@@ -25,11 +25,11 @@ def explain_run(name: str, run: Callable[[], object], timed: bool) -> Report:
     programs = {step: step.compiled for step in steps if isinstance(step, Segment) and step.compiled}
     parts = []
     for segment, compiled in programs.items():
-        verdict = compiled.checked.verdict if compiled.checked else compiled.verdict
+        verdict = compiled.verdict
         run_with = partial(segment.run_with, inputs[segment])
         parts.append(report_compiled(name, compiled.build, [verdict] if verdict else [], run_with))
     if timed:
-        watches = [Stopwatch.of((x.checked or x).build.call) for x in programs.values()]
+        watches = [Stopwatch.of(x.build.call) for x in programs.values()]
         parts = with_times(parts, watches, run)
     own = [
         HostCall(step.node.title, step.host_call, str(step.node.location), step.node.location)

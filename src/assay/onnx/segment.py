@@ -13,7 +13,7 @@ import numpy as np
 
 from assay import config
 from assay.cache.notes import still_stand
-from assay.compile import Compiled, Linked, compile_graph, link_image
+from assay.compile import Compiled, compile_graph
 from assay.counters import count
 from assay.errors import is_meant, warn
 from assay.interpret import interpret
@@ -23,6 +23,7 @@ from assay.llvm.machine import LOCK
 from assay.onnx.settings import Settings
 from assay.onnx.shelf import Shelf, new_mark
 from assay.ops import HostCall
+from assay.programs.image import link_image
 from assay.programs.parcel import Parcel
 from assay.programs.pickling import UNPICKLABLE
 from assay.tracing.arrays import Recipe
@@ -107,7 +108,7 @@ class Segment:
         if not still_stand(image.stamps):
             return None
         segment, build = Segment(shell, mark), link_image(ends, image, cached=True)
-        segment._use(Compiled(build.call, build, verdict=verdict and f"{verdict} (from the cache)"))
+        segment._use(Compiled.from_cache(build, verdict))
         count("cache_hits")
         return segment
 
@@ -154,17 +155,13 @@ class Segment:
 
     def _settle(self, compiled: Compiled, graph: Graph, shelf: Shelf, pickled: bytes | None) -> None:
         """Links the image anew, as a warm start would: with shared weights, and without the graph."""
-        build, verdict = (
-            (x.build, x.verdict) if (x := compiled.checked) else (compiled.build, compiled.verdict)
-        )
-        assert isinstance(build, Linked)
+        build, verdict = compiled.build, compiled.verdict
         try:
             parcel = Parcel.of((replace(graph, nodes=()), build.image, verdict), self._shell.functions)
         except UNPICKLABLE:
             return
         ends, image, _ = parcel.open(self._shell.functions)
-        linked = link_image(ends, image, build.cached)
-        self._use(Compiled(linked.call, linked, verdict=verdict))
+        self._use(Compiled(link_image(ends, image, build.cached), verdict=verdict))
         if pickled and build.is_sound and shelf.put(self.mark, parcel):
             shelf.add(self.mark, pickled)
 

@@ -15,12 +15,11 @@ from typing import Any
 from assay import config
 from assay.cache import Key, about, sources, store
 from assay.cache.key import Indescribable
-from assay.compile import describe
 from assay.ir.graph import Graph
 from assay.ir.signature import Signature
 from assay.onnx.origin import Identity, Part
 from assay.onnx.settings import Settings
-from assay.programs.description import Description
+from assay.programs.description import Description, describe
 from assay.programs.parcel import Parcel
 from assay.records import dataclass
 

@@ -1,1 +1,1 @@
-"""Compiled programs in the cache: what describes one, and the form in which it is stored."""
+"""A program's description, the image that is made of it, and the forms in which that is stored."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from assay.check.build import Anatomy, Refusal, Work
 from assay.ir.dtypes import F64
 from assay.ir.size import Dim, Symbol, estimate, product
 from assay.kernels.expr import Apply, Attended, Buffer, Element, Hints, Pick, Reduction, Scattered, extent
@@ -14,6 +13,7 @@ from assay.kernels.stage import Stage
 from assay.kernels.steps import Branch, CallNative, Count, Program, Repeat, RunOnHost, Step
 from assay.ops import FUNCTIONS, Elementwise
 from assay.passes.fusion.refusals import Refusals
+from assay.programs.image import Anatomy, Refusal, Work
 
 # Of a buffer that is filled piece by piece, a reader is linked to so many of the last writers.
 _MOST_WRITERS = 32

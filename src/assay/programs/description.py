@@ -1,23 +1,22 @@
-"""What a build is given, and what it makes."""
+"""What a build is given: the graph, and all that the settings and this machine add to it."""
 
 from __future__ import annotations
 
 from dataclasses import field
 from typing import TYPE_CHECKING
 
+from assay import config
 from assay.cache import about
-from assay.cache.notes import Stamps
-from assay.check.build import Anatomy, Avoid, HostCallSummary, KernelSummary
+from assay.check.build import Avoid
 from assay.ir.graph import Graph
 from assay.ir.signature import Signature
-from assay.ir.size import Symbol
-from assay.llvm.toolchain import Toolchain
+from assay.llvm.machine import LOCK, host
+from assay.llvm.toolchain import Toolchain, toolchain
 from assay.records import dataclass
-from assay.runtime.load import Code
-from assay.target import Target
+from assay.runtime.shared import runtime
+from assay.target import Target, choose_target
 
 if TYPE_CHECKING:
-    from assay.devices.program import DeviceCode
     from assay.generate import Chooser
     from assay.tuning.terms import Terms
 
@@ -41,17 +40,28 @@ class Description:
     choose: Chooser | None = None  # no key can describe one, so its builds are not stored
 
 
-@dataclass(frozen=True)
-class Image:
-    """A program that is ready to link."""
-
-    code: Code | DeviceCode
+def describe(
+    graph: Graph, signature: Signature, check: str, tune: bool, threads: int, device: str = "cpu"
+) -> Description:
+    """Reads the settings as they are now."""
     target: Target
-    kernels: tuple[KernelSummary, ...]
-    host_calls: tuple[HostCallSummary, ...]
-    arena_bytes: int
-    stamps: Stamps  # of the tuning results and the remembered faults that the build went by
-    anatomy: Anatomy
-    sizes: dict[
-        Symbol, tuple[int, int | None]
-    ]  # the argument that gives each, and its axis if it is an array
+    if device == "cpu":
+        target, threads, model = choose_target(host(), config.cpu_name()), runtime().pool.share(threads), ""
+    else:
+        with LOCK:
+            from assay.devices import open_device
+
+        gpu = open_device(device)
+        target, threads, device, model = gpu.target, 1, gpu.name, gpu.model
+    parts = graph, signature, target, threads, check != "off", toolchain()
+    return Description(*parts, terms=_terms(tune, target), device=device, model=model)
+
+
+def _terms(tune: bool, target: Target) -> Terms | None:
+    denylist = config.denylist_path()
+    if not tune and denylist is None:
+        return None
+    with LOCK:  # a fork waits for it, so no child finds the tuner half imported
+        from assay.tuning.terms import present_terms
+
+    return present_terms(tune, denylist, target)

@@ -15,7 +15,7 @@ from numpy.lib.array_utils import byte_bounds
 from assay.errors import Location
 from assay.ir.graph import Array, Node, Op, Value
 from assay.ir.size import Size
-from assay.programs.description import Image
+from assay.programs.image import Image
 
 _ALIGNMENT = 64  # a copy keeps its place within a cache line
 # What a pickler raises for something that means nothing to another process.

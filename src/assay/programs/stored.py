@@ -6,12 +6,14 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from assay import config
 from assay.cache import Key, Store, sources, store
 from assay.cache.key import Indescribable
 from assay.cache.notes import still_stand
 from assay.ir.graph import Graph
 from assay.programs import pickling
-from assay.programs.description import Description, Image
+from assay.programs.description import Description
+from assay.programs.image import Image
 from assay.programs.outline import Outline
 from assay.records import dataclass
 
@@ -35,6 +37,7 @@ class StoredProgram:
         self._store, self._key, self._outline = store, key, outline
         self._verdict_key = Key.of("verdict", key.name, _ProgramCheck(key.digest))
         self._mark: bytes | None = None  # of the image in use, if that is in the store
+        self._may_reuse = config.dump_dir() is None  # only a build can be dumped
 
     @staticmethod
     def find(description: Description, name: str) -> StoredProgram | None:
@@ -55,17 +58,17 @@ class StoredProgram:
         return (image, verdict) if image and mark == self._mark else None
 
     def image(
-        self, graph: Graph, make: Callable[[], tuple[Image, list[Fault | Setback]]], *, reuse: bool
+        self, graph: Graph, make: Callable[[], tuple[Image, list[Fault | Setback]]]
     ) -> tuple[Image, list[Fault | Setback], bool]:
         """The stored image or else a new one, the faults found in making it, and whether it was stored.
 
         `graph` is the described one, or a copy of it with other callables.
         """
         outline = self._outline if graph is self._outline.graph else Outline(graph, self._outline)
-        if reuse and (image := self._read(outline)):
+        if image := self._read(outline):
             return image, [], True
         with self._store.building(self._key, _PATIENCE):
-            if reuse and (image := self._read(outline)):
+            if image := self._read(outline):
                 return image, [], True
             image, faults = make()
             if faults:  # every process must be told of them
@@ -92,7 +95,7 @@ class StoredProgram:
         return (entry.data[:_MARK_BYTES], entry.data[_MARK_BYTES:].decode()) if entry else (b"", "")
 
     def _read(self, outline: Outline) -> Image | None:
-        if (entry := self._store.read(self._key)) is None:
+        if not self._may_reuse or (entry := self._store.read(self._key)) is None:
             return None
         image = pickling.loads(memoryview(entry.data)[_MARK_BYTES:], outline.outside)
         if not still_stand(image.stamps):

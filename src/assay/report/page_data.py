@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from typing import Any
 
-from assay.check.build import Work
 from assay.errors import Location
 from assay.ir.size import Symbol, evaluate
+from assay.programs.image import Work
 from assay.report.limits import limits
 from assay.report.program import Measured, ReportedProgram
 from assay.report.report import HostCall, Kernel, Report, tally

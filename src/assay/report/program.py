@@ -8,11 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from assay.check.build import Build
-from assay.compile import Linked
 from assay.ir.graph import Array
 from assay.ir.size import Symbol
 from assay.kernels.steps import Program, RunOnHost, all_steps
+from assay.programs.image import Linked
 from assay.runtime.load import Code
 from assay.runtime.stopwatch import Stopwatch, median_times
 
@@ -33,8 +32,7 @@ class Measured(NamedTuple):
 class ReportedProgram:
     """It holds the call's arguments until it has been measured."""
 
-    def __init__(self, build: Build, run_with: RunWith | None) -> None:
-        assert isinstance(build, Linked)
+    def __init__(self, build: Linked, run_with: RunWith | None) -> None:
         code = build.image.code
         self.kernels, self.host_calls, self.anatomy = build.kernels, build.host_calls, build.image.anatomy
         self.target, self.threads = build.target, code.frame.threads if isinstance(code, Code) else None

@@ -10,8 +10,9 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from assay.check.build import Build, KernelSummary
+from assay.check.summaries import KernelSummary
 from assay.errors import Location, error
+from assay.programs.image import Linked
 from assay.report.program import ReportedProgram, RunWith
 from assay.report.table import candidate_table, printable, time_text
 
@@ -187,7 +188,7 @@ def ending(report: Report) -> list[str]:
 
 
 def report_compiled(
-    name: str, build: Build, program_checks: list[str], run_with: RunWith | None = None
+    name: str, build: Linked, program_checks: list[str], run_with: RunWith | None = None
 ) -> Report:
     host_calls = [
         HostCall(call.name, call.reason, source_line(call.location) if call.location else None, call.location)
@@ -199,7 +200,7 @@ def report_compiled(
         kernels,
         host_calls,
         target=build.target.name,
-        arena_bytes=build.arena_bytes,
+        arena_bytes=build.image.arena_bytes,
         program_checks=program_checks,
         cached=build.cached,
         _programs=(ReportedProgram(build, run_with),),

@@ -35,7 +35,7 @@ def explain_call(call: Callable[[], object], timed: bool = False) -> list[Report
         if isinstance(step, Segment)
     }
     if timed:
-        watches = [Stopwatch.of((x.compiled.checked or x.compiled).build.call) for x in parts]
+        watches = [Stopwatch.of(x.compiled.build.call) for x in parts]
         parts = dict(zip(parts, with_times(list(parts.values()), watches, call), strict=True))
     return [
         joined(runner.name, [parts[x] for x in steps if isinstance(x, Segment)], _host_calls(steps))
@@ -44,8 +44,7 @@ def explain_call(call: Callable[[], object], timed: bool = False) -> list[Report
 
 
 def _report(name: str, segment: Segment, inputs: Inputs) -> Report:
-    compiled = segment.compiled
-    verdict = compiled.checked.verdict if compiled.checked else compiled.verdict
+    compiled, verdict = segment.compiled, segment.compiled.verdict
     against_eager = segment.verdict and f"against eager PyTorch, {segment.verdict}"
     run_with = partial(segment.run_with, *inputs[segment])
     return report_compiled(name, compiled.build, [x for x in (verdict, against_eager) if x], run_with)

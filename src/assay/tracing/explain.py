@@ -47,8 +47,8 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
         return Report(name_of(fn), fallback="ASSAY_DISABLE is set")
     attempt = Attempt(fn, options, History(), args, kwargs)
     if attempt.compiled is not None:
-        if not verdicts and attempt.compiled.verdict:
-            verdicts = [attempt.compiled.verdict]
+        if not verdicts and attempt.compiled.earlier_verdict:
+            verdicts = [attempt.compiled.earlier_verdict]
         report = report_compiled(
             name_of(fn),
             attempt.compiled.build,

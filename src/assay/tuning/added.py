@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from assay.cache.key import Described
-from assay.check.build import REFERENCE
+from assay.check.summaries import REFERENCE
 from assay.errors import error
 from assay.tuning.fingerprint import fingerprint
 

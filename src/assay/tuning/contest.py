@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from assay.check.build import CandidateSummary
+from assay.check.summaries import CandidateSummary
 from assay.schedules import Config
 from assay.tuning import timing
 from assay.tuning.added import Added

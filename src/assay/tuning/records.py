@@ -10,7 +10,7 @@ from typing import Any
 
 from assay.cache import Key, store
 from assay.cache.notes import Notes
-from assay.check.build import STATUSES, CandidateSummary
+from assay.check.summaries import STATUSES, CandidateSummary
 
 VERSION = 1
 KIND = "tuning"

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from assay.cache import store
 from assay.cache.notes import ADDED_FAULTS, GENERATED_FAULTS, Notes
-from assay.check.build import CandidateSummary
+from assay.check.summaries import CandidateSummary
 from assay.llvm.machine import host, llvm_version
 from assay.schedules import Config
 from assay.tuning import timing

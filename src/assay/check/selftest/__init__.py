@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from assay.cache import Key, sources, store
 from assay.check.faults import Fault
+from assay.check.selftest.trial import Failure, Subject, Trial, run_trials
 from assay.errors import Location
 from assay.ir.dtypes import DType
+from assay.ir.graph import Graph
+from assay.ir.regions import all_nodes
+from assay.kernels.expr import Apply
+from assay.kernels.kernel import Kernel
+from assay.llvm.machine import LOCK
 from assay.llvm.toolchain import Toolchain, toolchain
 from assay.loops.maths.step_down import LIBRARY_FORMS
+from assay.ops import Elementwise
 from assay.target import Target
 
-if TYPE_CHECKING:  # the trials load on first use, to keep `import assay` quick
-    from assay.check.selftest.trial import Failure, Subject
+if TYPE_CHECKING:
     from assay.devices.device import Device
 
 TESTED_FUNCTIONS = tuple(sorted(LIBRARY_FORMS))
@@ -45,8 +51,6 @@ def trusted_target(
     target: Target, uses: Mapping[tuple[str, DType], Location | None], device: Device | None = None
 ) -> tuple[Target, list[Fault]]:
     """The target with each faulty function that `uses` names stepped down, and the faults of those."""
-    from assay.check.selftest.trial import Subject, run_trials
-
     locations: dict[Subject, Location | None] = {}
     for (function, dtype), location in uses.items():
         if function in LIBRARY_FORMS and dtype.is_float:
@@ -59,11 +63,7 @@ def trusted_target(
             _outcomes.setdefault((usual, model, subject), None)
     if new := [subject for subject in locations if (usual, model, subject) not in _outcomes]:
         is_stored = store().is_usable() and sources.unchanged()
-        if device:
-            from assay.check.selftest.on_device import run_trials_on
-        for subject, trial in zip(
-            new, run_trials_on(device, new) if device else run_trials(usual, new), strict=True
-        ):
+        for subject, trial in zip(new, _run(usual, new, device), strict=True):
             outcome = _step_down(usual, subject, trial.failure) if trial.failure else None
             _outcomes.setdefault((usual, model, subject), outcome)
             if is_stored and not outcome:  # a fault is found anew, so that every process is told
@@ -75,6 +75,25 @@ def trusted_target(
             mismatch, script = outcome.failure
             faults.append(Fault(str(subject), location, usual, mismatch, outcome.remedy, script))
     return target, faults
+
+
+def functions_used(graph: Graph) -> dict[tuple[str, DType], Location | None]:
+    """For `trusted_target`: each elementwise function, with the line of its first use."""
+    found: dict[tuple[str, DType], Location | None] = {}
+    for node in all_nodes(graph.nodes):
+        if isinstance(node.op, Elementwise):
+            found.setdefault((node.op.function, node.inputs[-1].dtype), node.location)
+    return found
+
+
+def is_distrusted(kernel: Kernel, target: Target) -> bool:
+    """Whether it uses a function that `trusted_target` has stepped down."""
+    applied = (node for stage in kernel.stages for node in stage.expressions if isinstance(node, Apply))
+    return any(
+        target.most_lanes(node.op.function, "f32" if node.dtype.is_half else node.dtype.name) is not None
+        for node in applied
+        if isinstance(node.op, Elementwise)
+    )
 
 
 def distrust(target: Target, subject: Subject) -> None:
@@ -92,9 +111,16 @@ def _key(target: Target, subject: Subject, model: str = "") -> Key:
     return Key.of("selftest", str(subject), description)
 
 
-def _step_down(target: Target, subject: Subject, failure: Failure) -> _StepDown:
-    from assay.check.selftest.trial import run_trials
+def _run(target: Target, subjects: Sequence[Subject], device: Device | None) -> list[Trial]:
+    if device is None:
+        return run_trials(target, subjects)
+    with LOCK:  # a fork waits for it, so no child finds it half imported
+        from assay.check.selftest.on_device import run_trials_on
 
+    return run_trials_on(device, subjects)
+
+
+def _step_down(target: Target, subject: Subject, failure: Failure) -> _StepDown:
     if target.is_gpu:  # which has neither a narrower form nor a C library
         return _StepDown(failure, 0, "Kernels that use it now run as NumPy, on the host.")
     lanes = full = subject.lanes(target)
