@@ -1,4 +1,4 @@
-"""Small entries that a build consults beside its description: tuning results and remembered faults."""
+"""Small entries that hold for this process even if the store is off, such as tuning results and faults."""
 
 from __future__ import annotations
 

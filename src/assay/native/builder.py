@@ -15,11 +15,11 @@ from assay.cache import Entry, Key, store
 from assay.errors import error, warn
 from assay.native import compiler, flags, frameworks, options
 from assay.native.compiler import Compiler
+from assay.native.facts import own_code, stamps
 from assay.native.flags import Flags
 from assay.native.frameworks import Framework
 from assay.native.inputs import Inputs, Survey, dependencies
 from assay.native.library import Library
-from assay.native.memory import own_code, stamps
 from assay.native.recipe import Recipe
 from assay.native.request import Request, checked
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from assay.errors import error
 from assay.native import options
-from assay.native.memory import digest, file_digest, remembered, stamps
+from assay.native.facts import digest, file_digest, remembered, stamps
 
 INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 PATH_VARIABLES = (*INCLUDE_VARIABLES, "LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX")

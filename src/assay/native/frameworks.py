@@ -15,7 +15,7 @@ from typing import Any
 from assay.errors import error
 from assay.native import compiler, options, reports, symbols
 from assay.native.compiler import Compiler
-from assay.native.memory import digest, file_digest, remembered, stamps
+from assay.native.facts import digest, file_digest, remembered, stamps
 from assay.native.options import Flag
 from assay.native.reports import ABI, Report
 

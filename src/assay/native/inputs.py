@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 
 from assay.native import options
 from assay.native.compiler import INCLUDE_VARIABLES
-from assay.native.memory import digest, file_digest, listing, remembered, stamps
+from assay.native.facts import digest, file_digest, listing, remembered, stamps
 from assay.native.recipe import Recipe
 
 _PACKAGE_DATABASES = ("/var/lib/dpkg/status", "/var/lib/rpm", "/var/lib/pacman/local", "/lib/apk/db")

@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Iterator
 
 from assay.native import options, symbols
-from assay.native.memory import listing
+from assay.native.facts import listing
 from assay.native.recipe import Recipe
 from assay.native.reports import ABI
 

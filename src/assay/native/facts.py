@@ -12,12 +12,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from assay.cache import Key, Store, store
+from assay.cache import Key, notes, store
 
 _LARGE = 1 << 20  # bytes; a smaller file is quicker to read than to look up
 _SETTLED = 2 * 10**9  # ns; a file that changed more lately could change again with the same time stamp
-
-_unstored: dict[tuple[Store, Key], bytes] = {}  # what a store did not take
 
 
 @dataclass(frozen=True)
@@ -37,12 +35,10 @@ def remembered(
     key = Key.of("fact", topic, _Question(topic, details, own_code()))
 
     def recall() -> dict[str, Any] | None:
-        entry = store().read(key)
-        for data in filter(None, (entry.data if entry else None, _unstored.get((store(), key)))):
-            record = json.loads(data)
-            if record["stamps"] == stamps(record["stamps"]) and accept(record["answer"]):
-                return record
-        return None
+        if (data := notes.read(key)) is None:
+            return None
+        record: dict[str, Any] = json.loads(data)
+        return record if record["stamps"] == stamps(record["stamps"]) and accept(record["answer"]) else None
 
     if record := recall():
         return record["answer"]
@@ -51,8 +47,7 @@ def remembered(
             return record["answer"]
         answer, witnesses = find()
         data = json.dumps({"answer": answer, "stamps": stamps(witnesses)}).encode()
-        if store().write(key, data) is None:
-            _unstored[store(), key] = data
+        notes.write(key, data)
         return json.loads(data)["answer"]
 
 
