@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+from simulated_launch import run_kernel
 
-from assay.devices.simulator import run_kernel
 from assay.gpu import atomics
 from assay.ir.dtypes import DTYPES, F32, F64, I32
 from assay.llvm.machine import assembly

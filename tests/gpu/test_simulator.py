@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+from simulated_launch import run_kernel
 
-from assay.devices.simulator import run_kernel
 from assay.ir.dtypes import BOOL, F32, I32, I64, U8, U32, U64
 from assay.loops.code import Type
 from assay.loops.gpu_builder import GLOBAL, GpuBuilder

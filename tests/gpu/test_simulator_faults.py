@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from simulated_launch import run_kernel
 
 import assay
 from assay.check.faults import CheckError
@@ -16,7 +17,6 @@ from assay.devices.simulator import (
     Race,
     Simulator,
     Uninitialised,
-    run_kernel,
 )
 from assay.gpu.plain import PlainConfig
 from assay.ir.dtypes import I32, I64, U8, U32, U64

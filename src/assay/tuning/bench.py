@@ -26,10 +26,11 @@ from assay.loops.launches import make_launches
 from assay.loops.phase import Phase
 from assay.runtime.shared import runtime
 from assay.schedules import Config, candidates, schedule
-from assay.tuning.check_added import Verdict, check_added, describe_exception
+from assay.tuning.check_added import check_added
 from assay.tuning.handover import Handover, bare_op
 from assay.tuning.memory import RealBuffer, aligned_bytes, numbers, uses_of
 from assay.tuning.problem import Problem
+from assay.tuning.verdict import Verdict, describe_exception, over_limit
 
 _PARALLEL_FOR = ctypes.CFUNCTYPE(
     ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64
@@ -212,7 +213,3 @@ class Bench:
             function, threads = built.loaded[step.function], self.problem.machine.threads
             calls.append(partial(parallel_for, function, arguments, word(step.tasks), threads))
         return calls
-
-
-def over_limit(needed: int, limit: int) -> str:
-    return f"it needs {needed:,} bytes of scratch memory, and ASSAY_TUNE_SCRATCH allows {limit:,}"

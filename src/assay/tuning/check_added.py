@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
-import traceback
 import tracemalloc
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,28 +19,11 @@ from assay.ir.size import Symbol, symbols
 from assay.kernels.expr import extent
 from assay.tuning.handover import Handover
 from assay.tuning.memory import RealBuffer, numbers
+from assay.tuning.verdict import Verdict, describe_exception
 
 _MOST_COMPARED = 1 << 22  # elements at once
 _OTHER_LENGTH = 13
 _LARGE = 2**12  # each product is then far past where a saturating activation would clip
-
-
-class Verdict(NamedTuple):
-    status: str
-    message: str
-    scratch_bytes: int | None = None
-
-
-def describe_exception(cause: BaseException) -> str:
-    text = f"{type(cause).__name__}: {cause}".removesuffix(": ")[:2000]
-    root = os.path.dirname(os.path.dirname(__file__)) + os.sep
-    frames = [
-        frame for frame in traceback.extract_tb(cause.__traceback__) if not frame.filename.startswith(root)
-    ]
-    if not frames:
-        return text
-    file, line = frames[0].filename, frames[0].lineno  # a pickled function may have lost its file's name
-    return f"{text} (at line {line})" if file.startswith("<") else f"{text} (at {file}:{line})"
 
 
 def check_added(handover: Handover, sizes: Mapping[Symbol, int], *, thorough: bool) -> Verdict:

@@ -13,11 +13,11 @@ from assay.check.summaries import CandidateSummary
 from assay.schedules import Config
 from assay.tuning import timing
 from assay.tuning.added import Added
-from assay.tuning.check_added import Verdict
 from assay.tuning.memory import typical_sizes
 from assay.tuning.problem import Problem
 from assay.tuning.records import Limits
 from assay.tuning.sending import pickle_candidate, pickle_problem
+from assay.tuning.verdict import Verdict
 from assay.tuning.worker import Broken, Died, Hung, Worker
 
 OUT_OF_BUDGET = "the time budget"  # how the message begins for a candidate that it had no room for

@@ -17,7 +17,7 @@ from assay.kernels.steps import Launch
 from assay.locks import cached_property
 from assay.loops.code import Function
 from assay.tuning.bench import BURST_SECONDS, Bench, Built
-from assay.tuning.check_added import Verdict
+from assay.tuning.verdict import Verdict
 
 
 class DeviceBench(Bench):

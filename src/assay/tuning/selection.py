@@ -12,7 +12,6 @@ from assay.llvm.machine import host, llvm_version
 from assay.schedules import Config
 from assay.tuning import timing
 from assay.tuning.added import Added
-from assay.tuning.bench import over_limit
 from assay.tuning.check_added import check_added
 from assay.tuning.contest import OUT_OF_BUDGET, Contest
 from assay.tuning.handover import Handover, bare_op
@@ -21,6 +20,7 @@ from assay.tuning.problem import Problem
 from assay.tuning.progress import progress
 from assay.tuning.records import REMEMBERED, Faults, Limits, Record, Subject
 from assay.tuning.terms import Terms
+from assay.tuning.verdict import over_limit
 from assay.tuning.worker import Broken, the_worker
 
 

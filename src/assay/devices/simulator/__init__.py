@@ -6,7 +6,7 @@ compiled when the process first needs them. Races are found by bookkeeping for e
 reported in whatever order the threads happen to run.
 """
 
-from assay.devices.simulator.device import Simulator, run_kernel
+from assay.devices.simulator.device import Simulator
 from assay.devices.simulator.faults import (
     BadDivision,
     DivergentBarrier,
@@ -24,5 +24,4 @@ __all__ = [
     "Race",
     "Simulator",
     "Uninitialised",
-    "run_kernel",
 ]

@@ -84,28 +84,3 @@ class Module:
         if threads != kernel.code.threads:
             raise DeviceFault(f"{name} is made for blocks of {kernel.code.threads} threads, not {threads}")
         kernel.launch(device.memory, blocks, arguments, device.seed)
-
-
-def run_kernel(
-    function: Function, target: GpuTarget, blocks: int, *arguments: Array | int, seed: int = 0, skew: int = 0
-) -> None:
-    """Runs one kernel on copies of the arrays, in C order, and copies the writable ones back.
-
-    Each copy starts `skew` elements past an aligned address. An array that is passed twice has one copy.
-    """
-    device = Simulator(target, seed)
-    module = device.load(device.compile([function]))
-    arrays = {id(x): x for x in arguments if isinstance(x, np.ndarray)}
-    addresses = {key: device.memory.allocate(x.nbytes, skew * x.itemsize) for key, x in arrays.items()}
-    copies = {
-        key: device.memory.view(addresses[key], x.nbytes).view(x.dtype).reshape(x.shape)
-        for key, x in arrays.items()
-    }
-    for key, x in arrays.items():
-        copies[key][...] = x
-    if blocks:
-        words = [addresses[id(x)] if isinstance(x, np.ndarray) else x for x in arguments]
-        module.launch(function.name, blocks, function.threads, words)
-    for key, x in arrays.items():
-        if x.flags.writeable:
-            x[...] = copies[key]
