@@ -85,8 +85,7 @@ class DeviceProgram:
         self._written = self.fitting.written
         self._starts: dict[Hashable, _Start] = {}
         self._last_scalars: tuple[bytes, Allocation | None] = b"", None
-        self._watch = _Watch(program)
-        self.keep = [self._watch]
+        self.stopwatch = _Watch(program)
 
     @cached_property
     def _kernels(self) -> dict[str, Any]:
@@ -168,7 +167,7 @@ class DeviceProgram:
                 held[place.buffer] = Allocation(device, layout[2])
                 words[slot] = held[place.buffer].address
         try:
-            (self._timed_runner() if self._watch.is_on else self._runner).run(call)
+            (self._timed_runner() if self.stopwatch.is_on else self._runner).run(call)
         except Exception as problem:
             if not isinstance(problem, DeviceFault):  # what was updated before an error stays so
                 self._copy_back(call, args, self._unread)
@@ -207,7 +206,7 @@ class DeviceProgram:
         return result[()] if is_scalar else result
 
     def _timed_runner(self) -> Runner:
-        watch = self._watch
+        watch = self.stopwatch
         if watch.runner is None:
             steps = self._code.program.steps
             watch.runner = Runner(self.device, steps, self._frame, self._kernels, watch.seconds)

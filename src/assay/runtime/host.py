@@ -27,6 +27,7 @@ from assay.kernels.steps import (
 )
 from assay.ops import Exchange, NativeCall, Require
 from assay.runtime.frame import HELD, Frame
+from assay.runtime.stopwatch import Stopwatch
 
 
 class _Memory:
@@ -39,6 +40,8 @@ class _Memory:
 
 class HostSteps:
     """Called with the address of some words: the number of a step, the frame's address, and its operands."""
+
+    stopwatch: Stopwatch  # once the program is linked
 
     def __init__(self, graph: Graph, program: Program, frame: Frame) -> None:
         self.frame = frame

@@ -67,7 +67,7 @@ def link(graph: Graph, code: Code) -> Callable[..., Any]:
     imports = shared | {name: id(instance) for name, instance in objects.items()}
     imports[Table.symbol] = table.words.ctypes.data
     library = Library(code.objects, exports, imports)
-    table.fill(lambda name: library[name] if name in exports else shared[name])
+    host.stopwatch = table.fill(lambda name: library[name] if name in exports else shared[name])
 
     definition = MethodDefinition(library[entry.NAME])
     constants = [buffer.data for step in steps for buffer in buffers_used(step) if buffer.data is not None]

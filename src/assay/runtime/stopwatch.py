@@ -22,7 +22,8 @@ class Stopwatch:
     @staticmethod
     def of(call: Callable[..., Any]) -> Stopwatch:
         """That of a linked program."""
-        return next(item for item in call.__self__.keep if isinstance(item, Stopwatch))  # type: ignore[attr-defined]
+        watch: Stopwatch = call.__self__.stopwatch  # type: ignore[attr-defined]
+        return watch
 
     def start(self) -> None:
         for _, row in self._launches:

@@ -152,7 +152,8 @@ class Table:
             functions.append(b.function)
         return functions
 
-    def fill(self, address_of: Callable[[str], int]) -> None:
+    def fill(self, address_of: Callable[[str], int]) -> Stopwatch:
+        """Writes the words, and gives what times the launches among them."""
         starts: dict[_Row | int, int] = {runner.DONE: runner.DONE, runner.FAILED: runner.FAILED}
         position = runner.ROWS
         for row in self.rows:
@@ -172,4 +173,4 @@ class Table:
         self.words[:] = words
         # Rows are made from the last step back.
         launches = [(str(row.operands[0]), starts[row]) for row in self.rows if row.function == runner.LAUNCH]
-        self.host.keep.append(Stopwatch(self.words, launches[::-1]))
+        return Stopwatch(self.words, launches[::-1])
