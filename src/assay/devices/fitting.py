@@ -14,7 +14,6 @@ from assay.ir.signature import Signature
 from assay.ir.size import Dim, Symbol, as_symbol, evaluate
 from assay.kernels.steps import Place
 
-_PYTHON_TYPES = {"float": float, "int": int, "bool": bool}
 _HOST = 1 << 64  # added to the host's addresses, which have nothing to do with the device's
 
 # An argument's number, its range of bytes, and whether it is written.
@@ -28,10 +27,10 @@ class Fitting:
         self, device: Device, signature: Signature, types: Sequence[TensorType], places: Sequence[Place]
     ) -> None:
         self._device, self._signature, self._types, self._places = device, signature, types, places
-        self.written = sorted({result.into for result in signature.results if result.into is not None})
+        self.written = signature.written
         self.arrays = [n for n, parameter in enumerate(signature.parameters) if parameter.kind == "array"]
         self._scalars = {
-            number: _PYTHON_TYPES.get(parameter.kind) or type.dtype.numpy.type
+            number: parameter.python_type(type.dtype)
             for number, (parameter, type) in enumerate(zip(signature.parameters, types, strict=True))
             if parameter.kind != "array"
         }

@@ -19,7 +19,7 @@ from assay.errors import is_meant, warn
 from assay.interpret import interpret
 from assay.ir.graph import Graph
 from assay.ir.regions import all_nodes
-from assay.llvm.machine import LOCK
+from assay.ir.signature import bind_sizes
 from assay.onnx.settings import Settings
 from assay.onnx.shelf import Shelf, new_mark
 from assay.ops import HostCall
@@ -188,9 +188,6 @@ def _compiled(recipe: Recipe, settings: Settings, cache: bool) -> Compiled | Non
 
 
 def _interpreted(recipe: Recipe) -> Callable[..., Any]:
-    with LOCK:  # a fork waits for it, so no child finds the checks half imported
-        from assay.check.program.replay import bind_sizes
-
     graph = recipe.graph
 
     def call(*arguments: Any) -> Any:

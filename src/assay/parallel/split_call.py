@@ -23,7 +23,6 @@ from assay.tracing.jitted import Options
 if TYPE_CHECKING:
     from assay.parallel.plan import Plan
 
-_PYTHON_TYPES = {"float": float, "int": int, "bool": bool}
 _SAMPLES, _ROUNDING = 1024, 1e-2
 
 
@@ -50,7 +49,7 @@ class SplitCall:
         inputs = step.graph.inputs
         self._shapes = [cast(tuple[int, ...], value.shape) for value in inputs]
         self._state = {position for position in step.renewed if inputs[position].shape}
-        self._written = [result.into for result in signature.results if result.into is not None]
+        self._written = signature.written
         self._returned = [k for k, result in enumerate(signature.results) if result.into is None]
         self._renews = {step.renewed[position]: position for position in self._state}
         # Rank 0 alone draws, so the ranks' generators part, and so does whatever the script draws from them.
@@ -144,10 +143,11 @@ class SplitCall:
 
 
 def _fits(x: Any, parameter: Parameter, type_: TensorType) -> bool:
+    if type(x) is not parameter.python_type(type_.dtype):
+        return False
     if parameter.kind != "array":
-        fits = type(x) is _PYTHON_TYPES.get(parameter.kind, type_.dtype.numpy.type)
-        return fits and (parameter.kind != "int" or -(2**63) <= x < 2**63)
-    if type(x) is not np.ndarray or x.shape != type_.shape or x.dtype != type_.dtype.numpy:
+        return parameter.kind != "int" or bool(-(2**63) <= x < 2**63)
+    if x.shape != type_.shape or x.dtype != type_.dtype.numpy:
         return False
     if parameter.strides is None:
         return bool(x.flags.c_contiguous)

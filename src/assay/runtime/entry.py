@@ -117,7 +117,7 @@ class _Entry:
         b, signature = self.b, self.signature
         _, arguments, count = b.arguments
         self.refuse_unless(count.eq(len(signature.parameters) + len(signature.sizes)))
-        written = sorted({result.into for result in signature.results if result.into is not None})
+        written = signature.written
         # Each entry: a size, the number that it must equal, and whether that matters for this call.
         equations: list[tuple[Dim, Value, Value | None]] = []
         for position, symbol in enumerate(signature.sizes, len(signature.parameters)):

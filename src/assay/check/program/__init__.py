@@ -13,11 +13,11 @@ from assay.check.faults import CheckError, Fault, Mismatch, Misstep, announce, l
 from assay.check.program.culprit import Culprit, Mended, Search, whole_compiler, without_compiler
 from assay.check.program.differences import WrongElement
 from assay.check.program.examination import Examination, Finding, rehearse
-from assay.check.program.replay import Call, Listening, bind_sizes, site_of, with_sites
+from assay.check.program.replay import Call, Listening, site_of, with_sites
 from assay.check.program.script import program_script
 from assay.ir.graph import Graph
 from assay.ir.regions import all_nodes
-from assay.ir.signature import Signature
+from assay.ir.signature import Signature, bind_sizes
 from assay.target import Target
 
 _MOST_ROUNDS = 6

@@ -14,11 +14,10 @@ from assay.check.program.cells import Box, OverBudget, Readable, box_of, contain
 from assay.ir.graph import Array, Graph, GraphBuilder, Node, Op, Value, map_regions, rewrite
 from assay.ir.regions import all_nodes
 from assay.ir.signature import Signature
-from assay.ir.size import Dim, Symbol, as_symbol, evaluate
+from assay.ir.size import Symbol
 from assay.ops import Exchange, HostCall, NativeCall, Require
 
 KEPT_BYTES = 128 << 20
-_PYTHON_TYPES = {"array": np.ndarray, "scalar": np.generic, "float": float, "int": int, "bool": bool}
 
 
 class Listening(threading.local):
@@ -86,32 +85,6 @@ def with_sites(graph: Graph, listening: Listening) -> Graph:
 def site_of(node: Node | None) -> Site | None:
     function = node.op.function if node and isinstance(node.op, HostCall) else None
     return function if isinstance(function, Site) else None
-
-
-def bind_sizes(graph: Graph, signature: Signature, args: Sequence[Any]) -> dict[Symbol, int] | None:
-    """The values of the symbols, or None if a type or shape is off. The entry point decides the rest."""
-    count = len(graph.inputs)
-    if len(args) != count + len(signature.sizes) or not all(isinstance(n, int) for n in args[count:]):
-        return None
-    sizes, dims = dict(zip(signature.sizes, args[count:], strict=True)), list[tuple[Dim, int]]()
-    for value, parameter, x in zip(graph.inputs, signature.parameters, args, strict=False):
-        if not isinstance(x, _PYTHON_TYPES[parameter.kind]):
-            return None
-        if isinstance(x, np.ndarray | np.generic) and (x.dtype, x.ndim) != (
-            value.dtype.numpy,
-            len(value.shape),
-        ):
-            return None
-        if isinstance(x, np.ndarray):
-            dims += zip(value.shape, x.shape, strict=True)
-    for dim, length in dims:
-        if symbol := as_symbol(dim):
-            sizes.setdefault(symbol, length)
-    for parameter, x in zip(signature.parameters, args, strict=False):
-        for axis, stride in enumerate(parameter.strides or ()):
-            if symbol := as_symbol(stride) or as_symbol(-stride):
-                sizes.setdefault(symbol, abs(x.strides[axis]) // x.itemsize)
-    return sizes if all(evaluate(dim, sizes) == length for dim, length in dims) else None
 
 
 class _Room:
