@@ -14,7 +14,7 @@ from typing import Any
 from assay.cache import catalogue, notes, space, store
 from assay.cache.catalogue import Listed
 from assay.errors import error
-from assay.report.table import printable
+from assay.report.table import bytes_text, printable
 
 FORMAT_VERSION = 1
 _DIGITS = 12
@@ -57,7 +57,7 @@ def describe_state(state: dict[str, Any]) -> str:
         return "off (ASSAY_CACHE_SIZE=0)"
     if state["problem"]:
         return f"{state['state']}: {state['problem']}"
-    return f"on, {_size(state['bytes'])} of {_size(state['limit_bytes'])} used"
+    return f"on, {bytes_text(state['bytes'])} of {bytes_text(state['limit_bytes'])} used"
 
 
 def _info(options: argparse.Namespace) -> int:
@@ -84,7 +84,7 @@ def _list(options: argparse.Namespace) -> int:
     table = Table(*headings, box=None, pad_edge=False)
     for file, label in entries:
         name = printable(label.name) if label else "(damaged, or in another release's format)"
-        table.add_row(file.digest[:_DIGITS], file.kind, _size(file.size), _time(file.used), name)
+        table.add_row(file.digest[:_DIGITS], file.kind, bytes_text(file.size), _time(file.used), name)
     Console(markup=False, highlight=False, emoji=False).print(table)
     return 0
 
@@ -93,7 +93,7 @@ def _clear(options: argparse.Namespace) -> int:
     folder = store().folder
     removed = _in_folder("clear", lambda: space.clear(folder) if folder.exists() else [])
     count, size = len(removed), sum(file.size for file in removed)
-    line = f"Removed {count} {'entry' if count == 1 else 'entries'} ({_size(size)}) from {folder}."
+    line = f"Removed {count} {'entry' if count == 1 else 'entries'} ({bytes_text(size)}) from {folder}."
     _print(options, {"folder": str(folder), "removed": count, "bytes": size}, [line])
     return 0
 
@@ -214,8 +214,3 @@ def _print(options: argparse.Namespace, document: dict[str, Any], lines: list[st
 
 def _time(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
-
-
-def _size(count: int) -> str:
-    power = min(max(count.bit_length() - 1, 0) // 10, 4)
-    return f"{count / 1024**power:.1f} {' KMGT'[power]}iB" if power else f"{count} B"

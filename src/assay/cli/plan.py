@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from assay.cli import models
 from assay.errors import AssayError, error
-from assay.report.report import write_text
+from assay.files import write_text
 
 if TYPE_CHECKING:
     from assay.parallel import Cluster, Plan

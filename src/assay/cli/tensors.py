@@ -14,6 +14,7 @@ from urllib.parse import quote, unquote
 import numpy as np
 
 from assay.errors import error
+from assay.files import replacing
 from assay.ir.dtypes import BF16
 from assay.ir.graph import Array
 from assay.onnx.feeds import element_of, shape_text, unknown_name
@@ -155,16 +156,12 @@ def check_destination(path: Path, suffix: str, *spared: str) -> None:
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """Whole or not at all. A name is a path within the archive, so it is escaped as in a URL."""
-    part = path.with_name(f".assay-{os.getpid()}.part")
     try:
-        with zipfile.ZipFile(part, "w") as archive:
+        with replacing(path) as part, zipfile.ZipFile(part, "w") as archive:
             for name, array in arrays.items():
                 if array.dtype.hasobject or array.dtype.type.__module__ != "numpy":  # which .npy can't hold
                     array = array.astype(str if array.dtype.hasobject else np.float32)
                 with archive.open(f"{quote(name, safe='')}.npy", "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, array, allow_pickle=False)
-        part.replace(path)
     except OSError as cause:
         raise error(OSError, f"can't write {path}: {cause.strerror or cause}") from None
-    finally:
-        part.unlink(missing_ok=True)

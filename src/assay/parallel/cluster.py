@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from assay.errors import error
-from assay.report.report import write_text
+from assay.files import write_text
 
 FILE_VERSION = 1
 MOST_DEVICES = 1 << 20

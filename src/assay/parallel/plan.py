@@ -12,15 +12,16 @@ from typing import Any, NamedTuple
 
 from assay.annotations import check_fields
 from assay.errors import AssayError, error
+from assay.files import write_text
 from assay.ir.graph import Graph, Value
 from assay.ir.layouts import Layout, Mesh, Split, canonical, is_consistent, replicated
 from assay.parallel.cluster import Cluster
 from assay.parallel.dot import to_dot
 from assay.parallel.sketch import Input, Operator, Sketch
-from assay.parallel.spelling import bytes_text, layout_text, parse_layout, short_places
+from assay.parallel.spelling import layout_text, parse_layout, short_places
 from assay.parallel.step import Step
-from assay.report.report import Report, write_text
-from assay.report.table import plain_table, time_text
+from assay.report.report import Report
+from assay.report.table import bytes_text, plain_table, time_text
 from assay.transforms.shard import Assignment, Options
 
 FORMAT, VERSION = "assay plan", 1

@@ -1,4 +1,4 @@
-"""Layouts and sizes as text."""
+"""Layouts and places as text."""
 
 from __future__ import annotations
 
@@ -31,13 +31,6 @@ def parse_layout(text: str) -> Layout:
         else:
             raise ValueError(f"{text!r} is no layout")
     return tuple(places)
-
-
-def bytes_text(size: float) -> str:
-    for unit, scale in (("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
-        if size >= scale:
-            return f"{size / scale:,.1f} {unit}"
-    return f"{size:.0f} B"
 
 
 def short_places(places: list[str]) -> dict[str, str]:

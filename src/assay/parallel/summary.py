@@ -12,10 +12,9 @@ from assay.parallel.fitting import Candidate
 from assay.parallel.memory import holdings
 from assay.parallel.plan import Layer, Plan, Splits
 from assay.parallel.sketch import Sketch
-from assay.parallel.spelling import bytes_text
 from assay.parallel.tables import TICK
 from assay.parallel.work import PRODUCTS
-from assay.report.table import printable
+from assay.report.table import bytes_text, printable
 from assay.transforms.shard import Assignment, Choice, route
 
 _MOST_NAMED = 8

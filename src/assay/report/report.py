@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from assay.check.summaries import KernelSummary
 from assay.errors import Location, error
+from assay.files import write_text
 from assay.programs.image import Linked
 from assay.report.program import ReportedProgram, RunWith
 from assay.report.table import candidate_table, printable, time_text
@@ -157,13 +158,6 @@ class Report:
 
 def _public(record: Any) -> dict[str, Any]:
     return {name: value for name, value in vars(record).items() if not name.startswith("_")}
-
-
-def write_text(path: str | os.PathLike[str], text: str) -> None:
-    try:
-        Path(path).write_text(text, "utf-8", "backslashreplace")
-    except OSError as cause:
-        raise error(type(cause), f"can't write {os.fspath(path)} ({cause.strerror})") from None
 
 
 def heading(report: Report) -> list[str]:

@@ -1,4 +1,4 @@
-"""Tables as plain text, such as that of a tuned kernel's candidates."""
+"""Tables, times and sizes as plain text."""
 
 from __future__ import annotations
 
@@ -45,3 +45,10 @@ def time_text(seconds: float | None) -> str:
         return ""
     scale, unit = (1.0, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
     return f"{seconds * scale:.2f} {unit}"
+
+
+def bytes_text(size: float) -> str:
+    for unit, scale in (("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if size >= scale:
+            return f"{size / scale:,.1f} {unit}"
+    return f"{size:.0f} B"

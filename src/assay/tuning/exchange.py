@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 
 from assay.cache import notes
 from assay.errors import error, warn
+from assay.files import replacing
 from assay.llvm.machine import host, llvm_version
 from assay.runtime.shared import runtime
 from assay.target import GPU_TARGETS
@@ -24,25 +24,11 @@ def export_results(path: str | os.PathLike[str]) -> int:
     records = [record.to_json() for data in notes.every(KIND) if (record := Record.from_bytes(data))]
     text = json.dumps({"format": _FORMAT, "version": VERSION, "results": records}, indent=1) + "\n"
     try:
-        _write_whole(file, text)
+        with replacing(file) as part:
+            part.write_text(text, encoding="utf-8")
     except OSError as cause:
         raise error(type(cause), f"can't write tuning results to {file}: {cause.strerror}") from None
     return len(records)
-
-
-def _write_whole(file: Path, text: str) -> None:
-    """A failed write leaves an earlier export as it was."""
-    if file.exists() and not file.is_file():  # such as a pipe
-        file.write_text(text, encoding="utf-8")
-        return
-    real = file.resolve()
-    part = real.with_name(f".{real.name}.{os.urandom(4).hex()}.tmp")
-    try:
-        part.write_text(text, encoding="utf-8")
-        os.replace(part, real)
-    finally:
-        with suppress(OSError):
-            part.unlink()
 
 
 def import_results(path: str | os.PathLike[str]) -> int:
