@@ -158,6 +158,7 @@ def test_tune_stores_what_it_measures(command, cache_dir, tuning_clock):
     assert json.loads(Path("tuned.json").read_text())["results"][0]["chosen"] == kernel["chosen"]
     (stored,) = json.loads(command("explain m.onnx -s batch=64 --tune --json")[1])["kernels"]
     assert (stored["tuning"], stored["chosen"]) == ("stored", kernel["chosen"])
+    assert stored.keys() == kernel.keys()
 
 
 @pytest.mark.parametrize("name", ["run", "explain", "tune"])

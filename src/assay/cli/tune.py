@@ -7,7 +7,6 @@ import os
 import statistics
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from assay.cache import store
 from assay.cli import models
@@ -69,19 +68,16 @@ def run(options: argparse.Namespace) -> int:
                 )
     seconds = {name: statistics.median(times) for name, times in medians.items()}
     if options.json:
-        rows: list[Any] = [{**vars(x), "candidates": list(map(vars, x.candidates))} for x in kernels]
+        rows = [kernel._to_dict() for kernel in kernels]
         models.print_json(
             {"model": options.model, "inputs": inputs, "kernels": rows, "latency_seconds": seconds}
         )
     else:
         heading = "kernel", "candidates", "passed", "best", "chosen", "ops"
-        print(
-            *plain_table(heading, list(map(_row, kernels)), right=(1, 2, 3))
-            if kernels
-            else ["nothing to tune"],
-            "",
-            sep="\n",
+        lines = (
+            plain_table(heading, [*map(_row, kernels)], right=(1, 2, 3)) if kernels else ["nothing to tune"]
         )
+        print(*lines, "", sep="\n")
         models.print_facts(
             [*models.array_lines("input", inputs), *((x, time_text(t)) for x, t in seconds.items())]
         )
