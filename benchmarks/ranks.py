@@ -13,7 +13,7 @@ from assay import parallel
 from assay.parallel.launcher import launched_ranks
 from assay.parallel.measuring import measured_cluster
 from assay.parallel.searching import search_step
-from assay.parallel.step import trace_step
+from assay.parallel.step_tracing import trace_step
 from assay.parallel.world import world
 from benchmarks.training_steps import ROLES, Training
 

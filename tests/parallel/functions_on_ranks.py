@@ -17,7 +17,7 @@ from assay.ir.layouts import Split, canonical
 from assay.parallel.measuring import measured_cluster
 from assay.parallel.rank_program import CALLS_BETWEEN_LEVELLINGS
 from assay.parallel.searching import meshes_of, search_step
-from assay.parallel.step import trace_step
+from assay.parallel.step_tracing import trace_step
 from assay.parallel.world import world
 
 ranks = world()

@@ -7,7 +7,7 @@ import numpy as np
 import assay
 from assay import nn
 from assay.lowering.random_bits import kept
-from assay.parallel.step import trace_step
+from assay.parallel.step_tracing import trace_step
 
 
 def cross_entropy(logits, y):

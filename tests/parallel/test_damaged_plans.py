@@ -11,7 +11,7 @@ from test_search import ROLES, SLOW, arguments, train
 
 from assay.parallel import Cluster, Plan
 from assay.parallel.searching import search_step
-from assay.parallel.step import trace_step
+from assay.parallel.step_tracing import trace_step
 
 TOML_WORDS = [
     '""',

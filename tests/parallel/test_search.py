@@ -20,7 +20,8 @@ from assay.ir.layouts import Split
 from assay.ops import Collective
 from assay.parallel import Cluster, Plan, searching
 from assay.parallel.spelling import short_places
-from assay.parallel.step import Step, trace_step
+from assay.parallel.step import Step
+from assay.parallel.step_tracing import trace_step
 from assay.transforms.shard import partition
 
 # What is proven must not follow the machine's load.

@@ -8,7 +8,7 @@ from simulated_ranks import check, collectives
 
 import assay
 from assay.ir.layouts import SUM, Split
-from assay.parallel.step import trace_step
+from assay.parallel.step_tracing import trace_step
 from assay.passes.pipeline import GRAPH_PASSES, run_pass
 from assay.transforms.shard import Assignment, Options, data_parallel
 from assay.transforms.shard.choices import combine

@@ -134,7 +134,7 @@ def _is_keras_model(found: Any) -> bool:
 
 def _step(model: Any, options: argparse.Namespace) -> Step:
     if not _is_keras_model(model):
-        from assay.parallel.step import trace_step
+        from assay.parallel.step_tracing import trace_step
 
         if not isinstance(model, dict) or not {"fn", "args"} <= set(model) <= set(_STEP_KEYS):
             expected = f"a Keras model, or a dict with the keys {', '.join(_STEP_KEYS)}"

@@ -19,7 +19,7 @@ from assay.locks import cached_property
 from assay.parallel.plan import Plan
 from assay.parallel.sharded import ShardedArray, gather
 from assay.parallel.split_call import SplitCall
-from assay.parallel.step import StepAttempt, argument_names, without_jit
+from assay.parallel.step_tracing import StepAttempt, argument_names, without_jit
 from assay.parallel.world import world
 from assay.tracing.arrays import current_trace
 from assay.tracing.arrays.examples import lazy_example

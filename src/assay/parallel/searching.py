@@ -22,7 +22,8 @@ from assay.parallel.plan import Plan
 from assay.parallel.sites import Sites
 from assay.parallel.sketch import Sketch
 from assay.parallel.solve import Effort
-from assay.parallel.step import Step, trace_step
+from assay.parallel.step import Step
+from assay.parallel.step_tracing import trace_step
 from assay.parallel.summary import make_plan, too_large
 from assay.parallel.tables import Tables
 from assay.parallel.ties import Tie, Tied, find_ties
