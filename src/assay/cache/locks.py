@@ -59,14 +59,12 @@ def _try_lock(holder: tuple[Path, int]) -> bool:
         descriptor = _open[holder] = os.open(holder[0], os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return os.path.samestat(
-            os.fstat(descriptor), os.stat(holder[0])
-        )  # the last holder may have removed it
+        # The last holder may have removed it.
+        return os.path.samestat(os.fstat(descriptor), os.stat(holder[0]))
     except (BlockingIOError, PermissionError, FileNotFoundError):
         return False
-    except (
-        OSError
-    ):  # Some network file systems have no locks. Work may then be done twice, but never wrongly.
+    except OSError:
+        # Some network file systems have no locks. Work may then be done twice, but never wrongly.
         return True
 
 

@@ -37,9 +37,8 @@ def _is_array(b: Builder) -> Function:
     actual = field(b, instance, "dtype")
     with b.when(actual.eq(dtype)):
         b.ret(1)
-    b.ret(
-        (b.call(cpython.SAME_DTYPE, actual, dtype) & 0xFF).to(I64)
-    )  # an unpickled array has its own dtype object
+    # An unpickled array has its own dtype object.
+    b.ret((b.call(cpython.SAME_DTYPE, actual, dtype) & 0xFF).to(I64))
     return b.function
 
 

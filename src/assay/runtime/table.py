@@ -123,9 +123,8 @@ class Table:
         places = [Element(place.buffer, 0) for place in (*step.inputs, *step.outputs)]
         failure = self._python(CallPython(own.raise_failure, ()), runner.FAILED)
         native = self._row(runner.EXCHANGE, frame.operands((own.words.ctypes.data, *places)), then, failure)
-        heard = self._python(
-            step, then
-        )  # in any case, since an image is linked both with a check and without
+        # Made in any case, since an image is linked both with a check and without.
+        heard = self._python(step, then)
         if own is function:
             return native
         return self._row(runner.TEST, [frame.size(ctypes.addressof(function.is_heard))], native, heard)

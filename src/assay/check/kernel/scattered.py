@@ -97,9 +97,8 @@ class _Landing:
         all_whole = whole and self.total(~is_whole(old), ~is_whole(new)) == 0
         # Terms may be added one after another, and in float64 the reference then rounds as often.
         chain = counts * (2 if self.dtype.size == 8 else 1)
-        if (
-            self.any_order
-        ):  # if the largest comes first, every addition can err by a whole roundoff of the sum
+        if self.any_order:
+            # If the largest comes first, every addition can err by a whole roundoff of the sum.
             chain = 2 * chain
         return bounded_sum(total, self.dtype, magnitude, counts + 1, chain, all_whole, carried)
 

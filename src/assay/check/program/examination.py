@@ -34,13 +34,9 @@ class Moment:
     error: str | None = None
 
     def __str__(self) -> str:
-        return (
-            f"calls {self.site.op.title}"
-            if self.site
-            else f"raises {self.error}"
-            if self.error
-            else "returns"
-        )
+        if self.site:
+            return f"calls {self.site.op.title}"
+        return f"raises {self.error}" if self.error else "returns"
 
 
 @dataclass(frozen=True)
