@@ -13,7 +13,7 @@ from typing import Any
 from assay import config
 from assay.compile import Compiled, compile_graph
 from assay.counters import count
-from assay.errors import AssayError, AssayWarning, InternalError, Location, error
+from assay.errors import AssayError, InternalError, Location, error, is_meant
 from assay.ir.size import product
 from assay.ops import DefineSize
 from assay.records import dataclass
@@ -235,10 +235,7 @@ class Attempt:
                 device=self._options.device,
             )
         except Exception as fault:
-            ours = isinstance(fault, InternalError) or not isinstance(
-                fault, AssayError | AssayWarning | MemoryError
-            )
-            if not ours:  # such as a bad setting, a failed check under `strict`, or a warning made an error
+            if is_meant(fault):  # a bad setting, a failed check under `strict`, a warning made an error
                 raise
             reason = f"the compiler failed with {type(fault).__name__}: {fault}"
             return Failure(reason, None, "This is a fault in Assay: please report it", cause=fault)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
-import threading
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
@@ -13,6 +11,7 @@ from assay import config
 from assay.compile import Compiled
 from assay.counters import count, counts
 from assay.errors import AssayError, Location, error, warn
+from assay.locks import ProcessLock
 from assay.tracing.arrays import current_trace
 from assay.tracing.attempt import Attempt, Failure
 from assay.tracing.guards import MISS, on_miss
@@ -82,8 +81,7 @@ class Dispatcher:
         self._streak = 0  # plain calls since the last compiled one
         self._lost = 0  # the time by which, by estimate, compiled calls have been slower than plain ones
         self._warned: set[Site] = set()
-        # By process, because after a fork the parent's lock may be held by a thread that no longer exists.
-        self._locks: dict[int, threading.RLock] = {}
+        self._lock = ProcessLock()
 
     def call(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._missed(None, args, kwargs)
@@ -109,7 +107,7 @@ class Dispatcher:
                 if len(compiled) + len(fallbacks) >= VARIANT_LIMIT:
                     reason = f"it has reached the limit of {VARIANT_LIMIT} variants"
                     return self._give_up(reason, args, kwargs)
-                with self._locks.setdefault(os.getpid(), threading.RLock()):
+                with self._lock():
                     # If another thread added a variant meanwhile, that may well fit.
                     if compiled is self._compiled and fallbacks is self._fallbacks:
                         attempt = self._add_variant(args, kwargs)
@@ -179,7 +177,7 @@ class Dispatcher:
             if isinstance(traced_error, AssayError) and isinstance(traced_error, type(real)):
                 raise traced_error.with_traceback(real.__traceback__) from None  # it names the line
             raise
-        with self._locks.setdefault(os.getpid(), threading.RLock()):
+        with self._lock():
             self._add_fallback(attempt, failure)
         count("fallbacks")
         return result
