@@ -8,7 +8,7 @@ HAS_CARD := $(BIN)/python -m benchmarks.card
 unexport PYTHONDONTWRITEBYTECODE
 
 # ARGS goes to pytest or to the benchmarks, as in: make bench ARGS="softmax mlp --quick"
-.PHONY: demo test test-full test-gpu lint bench bench-compile bench-gpu
+.PHONY: demo test test-full test-gpu lint bench bench-compile bench-gpu bench-soak bench-growth
 
 demo: $(VENV)/.installed-demo
 	$(BIN)/python examples/black_scholes.py
@@ -40,6 +40,10 @@ bench: $(VENV)/.installed-bench
 
 # One of the further tables, as in: make bench-scatter ARGS=bincount_1k
 bench-%: $(VENV)/.installed-bench
+	$(BIN)/python -m benchmarks.$* $(ARGS)
+
+# These need no peer. The soak takes an hour, unless ARGS has --minutes and --compiles.
+bench-soak bench-growth: bench-%: $(VENV)/.installed-core
 	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 bench-compile: $(VENV)/.installed-core
