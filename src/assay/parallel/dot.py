@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
 from assay.parallel.sketch import Sketch
+from assay.parallel.splits import Splits
 from assay.report.table import printable
-
-if TYPE_CHECKING:
-    from assay.parallel.plan import Splits
 
 _SPLIT, _PARTIAL = "#cfe3f7", "#fbe3bd"
 _LONGEST_LINE = 300

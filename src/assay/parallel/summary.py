@@ -10,8 +10,9 @@ from assay.ops import Matmul
 from assay.parallel.cluster import Cluster
 from assay.parallel.fitting import Candidate
 from assay.parallel.memory import holdings
-from assay.parallel.plan import Layer, Plan, Splits
+from assay.parallel.plan import Layer, Plan
 from assay.parallel.sketch import Sketch
+from assay.parallel.splits import Splits
 from assay.parallel.tables import TICK
 from assay.parallel.work import PRODUCTS
 from assay.report.table import bytes_text, printable
