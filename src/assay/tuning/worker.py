@@ -1,10 +1,9 @@
-"""The worker process, and the parent's handle on it. A crash or a hang there costs only one candidate."""
+"""The parent's handle on the worker process. A crash or a hang there costs only one candidate."""
 
 from __future__ import annotations
 
 import atexit
 import os
-import pickle
 import signal
 import subprocess
 import sys
@@ -12,7 +11,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import Pipe
 from typing import Any
 
 # Before anything slow is imported, the worker ties its life to a pipe that only the parent holds open. On
@@ -32,49 +31,12 @@ def watch():
 threading.Thread(target=watch, daemon=True).start()
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 sys.path[:], sys.argv[1:] = sys.argv[3:], []
-from assay.tuning.worker import serve
+from assay.tuning.serving import serve
 serve(channel)
 """
 # Threads of other libraries would spin on after a user's candidate, and slow down the next one.
 _QUIET_POOLS = {"OPENBLAS_THREAD_TIMEOUT": "18", "GOMP_SPINCOUNT": "10000", "KMP_BLOCKTIME": "1"}
 _SHOWN_BYTES = 300
-
-
-def serve(channel: int) -> None:
-    from assay.tuning.bench import Bench
-    from assay.tuning.device_bench import DeviceBench
-
-    connection = Connection(channel)
-    bench: Bench | None = None
-    pid = os.getpid()
-    with suppress(EOFError):
-        while os.getpid() == pid:  # a candidate may fork
-            action, *arguments = connection.recv()
-            answer = None
-            try:
-                if action == "adopt":
-                    _adopt(*arguments)
-                elif action == "open":
-                    problem, *more = pickle.loads(arguments[0])[-1]
-                    bench = (DeviceBench if problem.device else Bench)(problem, *more)
-                elif action == "close":
-                    bench = None
-                else:
-                    answer = getattr(bench, action)(*arguments)
-            except BaseException as cause:
-                answer = Broken(f"{type(cause).__name__}: {cause}")
-            if os.getpid() == pid:
-                connection.send(answer)
-    os._exit(0)
-
-
-def _adopt(path: list[str], folder: str | None, environment: dict[str, str]) -> None:
-    """A user's function should find its modules and files as it does in the parent."""
-    sys.path[:] = path
-    os.environ.clear()
-    os.environ.update(environment)
-    if folder:
-        os.chdir(folder)
 
 
 class Broken(Exception):
