@@ -108,7 +108,7 @@ def test_a_sum_may_be_more_accurate_than_numpy():
     assert verdict_on([30_000] * 2, lambda x: x.sum(axis=0), x) == "wrong"
 
 
-def test_a_long_scan_is_read_about_once_and_has_noise_only_in_its_windows(monkeypatch):
+def test_a_long_scan_is_read_a_few_times_and_has_noise_only_in_its_windows(monkeypatch):
     x, read, shaken = np.full(2_000_000, 0.1, np.float32), [], []
     reference, shake = Scan.reference, NoisyRun._shake
     monkeypatch.setattr(Scan, "reference", lambda op, x: read.append(x.size) or reference(op, x))
@@ -116,7 +116,7 @@ def test_a_long_scan_is_read_about_once_and_has_noise_only_in_its_windows(monkey
         NoisyRun, "_shake", lambda run, x, *rest: shaken.append(x.size) or shake(run, x, *rest)
     )
     assert verdict_on(np.cumsum(wide(x)), np.cumsum, x).startswith("passed")
-    assert sum(read) < 6 * x.size and 0 < sum(shaken) < x.size / 4  # a noisy run takes three scans
+    assert sum(read) < 4 * x.size and 0 < sum(shaken) < x.size / 4
 
 
 @pytest.mark.full

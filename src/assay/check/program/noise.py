@@ -13,7 +13,7 @@ import numpy as np
 
 from assay.check.program import ties
 from assay.check.program.convolutions import magnitudes, tiled_axes
-from assay.check.program.layers import Layers, is_stored, reference, scattered, three_layers, unsure
+from assay.check.program.layers import Layers, ScanEnd, is_stored, reference, scattered, three_layers, unsure
 from assay.check.program.ties import computable, distance, is_inexact
 from assay.ir.dtypes import DType
 from assay.ir.graph import Array, Op
@@ -164,6 +164,8 @@ class NoisyRun:
 
     def _fold(self, op: Reduce | Scan, value: Layers) -> tuple[Any, Any, Any]:
         def over(kind: str, array: Array) -> Any:
+            if isinstance(op, ScanEnd):  # only the reference itself must add in sequence
+                return np.expand_dims(Reduce(kind, (op.axis,)).reference(array), op.axis)
             return replace(op, kind=kind).reference(np.asarray(array))
 
         x, shaken, carried = value
@@ -179,9 +181,9 @@ class NoisyRun:
         if op.kind in ("max", "min"):
             return result, self._either_zero(np.asarray(op.reference(shaken)), True), doubt
         # NumPy sums down a column in sequence, so the reference may be the less accurate side.
-        precise, limits = np.asarray(op.reference(_wide(shaken))), precision(x.dtype)
+        precise, limits = np.asarray(over(op.kind, _wide(shaken))), precision(x.dtype)
         terms: Any = max(x.size // max(result.size, 1), 1)
-        if isinstance(op, Scan) and result.shape == x.shape:
+        if type(op) is Scan:
             terms = np.arange(1, x.shape[op.axis] + 1).reshape(-1, *[1] * (x.ndim - 1 - op.axis))
         if op.kind == "prod":
             logs = np.log(np.abs(shaken).astype(np.float64))
