@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from assay.ir.graph import Node, Value
-from assay.ir.size import Dim, Shape, Symbol, evaluate, product, substitute
+from assay.ir.size import Dim, Shape, Symbol, estimate, evaluate, product, substitute, symbols
 from assay.ops import (
     FUNCTIONS,
     Attend,
@@ -27,7 +27,7 @@ from assay.ops import (
     View,
 )
 from assay.tracing.arrays import Recipe
-from assay.tracing.arrays.sizes import FOUND, Sizes
+from assay.tracing.arrays.sizes import Sizes
 
 # Rough times, in picoseconds so that they can be the factors of a polynomial in the sizes.
 _MICROSECOND = 10**6
@@ -74,7 +74,7 @@ def loss_of(recipe: Recipe, sizes: Sizes, is_numpy: bool) -> Loss | None:
         return None
 
     def size(values: Iterable[Value]) -> int:
-        return sum(value.dtype.size * sizes.typical(product(value.shape)) for value in values)
+        return sum(value.dtype.size * estimate(product(value.shape), sizes.hints) for value in values)
 
     added, saved = _Bill(), _Bill()
     for node in recipe.graph.nodes:
@@ -90,15 +90,16 @@ def loss_of(recipe: Recipe, sizes: Sizes, is_numpy: bool) -> Loss | None:
             is_numpy = is_numpy and not isinstance(node.op, Conv | Attend)
     time = added.total() - saved.total() * (1 if is_numpy else _INTERPRETED)
     return Loss(
-        substitute(time, _found_sizes(recipe, sizes)), max(in_python, key=lambda node: size(_copied(node)))
+        substitute(time, _found_sizes(time, recipe, sizes)),
+        max(in_python, key=lambda node: size(_copied(node))),
     )
 
 
-def _found_sizes(recipe: Recipe, sizes: Sizes) -> dict[Symbol, Dim]:
-    """Those that come from data are taken to grow with the inputs."""
+def _found_sizes(time: Dim, recipe: Recipe, sizes: Sizes) -> dict[Symbol, Dim]:
+    """Those that are not known before the call are taken to grow with the inputs."""
     total = sum(product(value.shape) for value in recipe.graph.inputs) + 1
-    found = (symbol for symbol in sizes.hints if symbol.name[0] == FOUND)
-    return {symbol: total * sizes.hints[symbol] // sizes.typical(total) for symbol in found}
+    found = symbols(time) - sizes.examples.keys()
+    return {symbol: total * estimate(symbol.dim, sizes.hints) // sizes.typical(total) for symbol in found}
 
 
 def _runs_in_python(node: Node) -> bool:
