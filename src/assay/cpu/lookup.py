@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 from assay.cpu.access import Memory, Point, Position
 from assay.cpu.task import CACHE_LINE
-from assay.ir.dtypes import I64, U64
+from assay.ir.dtypes import I64, U64, DType
 from assay.ir.size import Symbol
 from assay.kernels.expr import Apply, Element, Expr, Literal, Padded, Pick, Search, extent
+from assay.loops.builder import Builder
 from assay.loops.code import Value
 from assay.loops.combine import is_before
 from assay.loops.conversion import register_dtype
@@ -96,6 +97,22 @@ def _clipped(memory: Memory, node: Pick, point: Point, indices: Sequence[Value])
     return memory.load_at(node.body, point, steps)
 
 
+def _extremes(b: Builder, dtype: DType, vectors: Sequence[Value]) -> list[Value]:
+    """The first and the last of all lanes, in sorted order."""
+
+    def end(is_first: bool) -> Value:
+        def outer(x: Value, y: Value) -> Value:
+            return b.select(is_before(b, dtype, x, y), *((x, y) if is_first else (y, x)))
+
+        found = functools.reduce(outer, vectors)
+        while (lanes := found.lanes) > 1:
+            halves = range(lanes // 2), range(lanes // 2, lanes)
+            found = outer(*(b.shuffle(found, found, half) for half in halves))
+        return found
+
+    return [end(True), end(False)]
+
+
 def search(memory: Memory, node: Search, wanted: Sequence[tuple[Point, Value]]) -> list[Value]:
     """The place of each value. The searches share one loop without branches, so that their loads overlap."""
     b, (axis,), dtype = memory.b, node.over, node.body.dtype
@@ -107,15 +124,15 @@ def search(memory: Memory, node: Search, wanted: Sequence[tuple[Point, Value]]) 
             is_before(b, dtype, entry, value) if node.kind == "left" else ~is_before(b, dtype, value, entry)
         )
 
-    if max(widths) > 1 and node.body.axes <= {axis}:
+    if {value.lanes for _, value in wanted} == {max(widths)} != {1} and node.body.axes <= {axis}:
         # Values that are close, as in a sorted grid, take their first steps alike, and with no gather.
+        least, greatest = _extremes(b, dtype, [value for _, value in wanted])
         with b.repeat():
             b.break_if(length.get() <= 0)
             step = b.maximum(length.get() >> 1, 1)
             entry = memory.load_at(node.body, wanted[0][0], {axis: start.get() + (step - 1)})
-            moving = [moves(entry, value) for _, value in wanted]
-            with b.when(b.any(functools.reduce(operator.or_, moving))):
-                b.break_if(b.any(~functools.reduce(operator.and_, moving)))
+            with b.when(moves(entry, greatest)):
+                b.break_if(~moves(entry, least))
                 start.set(start.get() + step)
             length.set(length.get() - step)
     places = [b.variable(b.splat(start.get(), lanes)) for lanes in widths]
