@@ -70,6 +70,10 @@ class Settings:
             and all(starmap(_is_same, self._items))
         )
 
+    def changed_attribute(self) -> str | None:
+        """The name of one that has another value now."""
+        return next((item[1] for item in self._items if type(item[1]) is str and not _is_same(*item)), None)
+
 
 def variables_of(model: Any) -> list[Any]:
     """With those of its optimisers and metrics, in the same order in every process."""

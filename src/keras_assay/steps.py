@@ -57,6 +57,7 @@ class Step:
             raise error(TypeError, f"{self.name} is written for JAX. On Assay {advice}")
         self._model, self._function, self._trains = model, function, trains
         self._told: set[str] = set()
+        self._changes = 0
         self._lock = ProcessLock()
         self._forget()
 
@@ -87,7 +88,15 @@ class Step:
     def refresh(self) -> None:
         """Drops the programs if an attribute has changed that they may have been built on."""
         if self._settings and not job.is_first_alone() and job.on_any(not self._settings.are_current()):
+            name = self._settings.changed_attribute()
             self._forget()
+            self._changes += 1
+            if self._changes == VALUE_LIMIT:
+                what = f"the attribute `{name}`" if name else "an attribute"
+                problem = f"{self.name} is compiled again whenever {what} changes, now {VALUE_LIMIT} times"
+                self._warn(
+                    f"{problem}. Keep a number that changes in a keras.Variable, and assign to it", None
+                )
 
     def verdicts(self) -> list[str]:
         """Those of the programs' checks."""

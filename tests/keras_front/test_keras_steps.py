@@ -72,6 +72,15 @@ def test_a_changed_attribute_gives_the_new_answer(counted):
     assert_allclose(model.predict_on_batch(X), -5 * X.sum(1, keepdims=True), atol=1e-5)
 
 
+def test_an_attribute_that_keeps_changing_is_warned_of_once():
+    model = regression(scale := Scale())
+    with pytest.warns(assay.AssayWarning, match="`factor` changes.*keras.Variable") as seen:
+        for factor in range(2, 12):
+            scale.factor = float(factor)
+            assert_allclose(model.predict_on_batch(X), factor * X.sum(1, keepdims=True), atol=1e-4)
+    assert len(seen) == 1
+
+
 def test_a_default_of_the_class_may_be_changed_or_hidden():
     class Cooled(layers.Layer):
         temperature = 1.0
