@@ -12,7 +12,7 @@ import assay
 from assay.errors import InternalError
 from assay.ir.graph import Op
 from assay.ir.text import format_graph, parse_graph
-from assay.ir.verify import verify
+from assay.ir.verify import Verifier
 
 TEXTS = [TEXT, *map(format_graph, CASES.values())]
 WORDS = [
@@ -41,7 +41,7 @@ class AnyFunction(dict):
 def read(text):
     graph = parse_graph(text, AnyFunction(where=np.where))
     with contextlib.suppress(InternalError):
-        verify(graph)
+        Verifier().verify(graph)
     printed = format_graph(graph)
     try:
         again = parse_graph(printed, AnyFunction(where=np.where))

@@ -2,6 +2,8 @@
 
 import html.parser
 import pickle
+import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -76,6 +78,34 @@ def test_timing_changes_no_argument_and_counts_each_turn(tmp_path):
     assert_array_equal(base, np.ones((20000, 2)), strict=True)
     assert not data["untimed"] and data["steps"][-1]["seconds"] > 0 and data["steps"][-1]["double"]
     assert sum(step["operations"] for step in data["steps"]) == 6 * 20000
+
+
+def test_each_kernel_in_a_loop_has_the_time_of_all_its_turns(tmp_path):
+    def simulate(x, w):
+        return assay.scan(lambda x, _: (np.tanh(x @ w), x[0, 0]), x, length=200)
+
+    steps = data_of(assay.explain(simulate, X, np.eye(48, dtype=np.float32)), tmp_path)["steps"]
+    (product,) = (step for step in steps if "matmul" in step["ops"])
+    assert len(steps) > 2 and all(step["seconds"] > 0 for step in steps)
+    assert product["seconds"] > 200 * 2 * X.size * 48 / 2e12  # no two cores are faster
+
+
+def test_attention_keeps_the_lines_of_its_softmax(cache_dir, tmp_path):
+    def attend(q, k, v):
+        scores = q @ k.T
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        weights = weights / weights.sum(-1, keepdims=True)
+        return weights @ v
+
+    for _ in range(2):  # the second is from the cache
+        (step,) = data_of(assay.explain(attend, X, X + 1, X + 2), tmp_path)["steps"]
+        assert "attention" in step["ops"] and step["lines"] == [1, 2, 3, 4]
+
+
+def test_a_notebooks_cell_has_its_name(monkeypatch, tmp_path):
+    shell = Mock(**{"compile.format_code_name.return_value": ("Cell", "In[3]")})
+    monkeypatch.setitem(sys.modules, "IPython", Mock(get_ipython=lambda: shell))
+    assert {line[0] for line in data_of(assay.explain(lambda x: -x, X), tmp_path)["lines"]} == {"Cell In[3]"}
 
 
 def test_what_cannot_be_timed_says_why(tmp_path):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from assay.errors import Location
 from assay.ir.graph import Array, Op, TensorType
 from assay.ir.layouts import Way
 from assay.ops.contraction import Matmul
@@ -26,6 +28,10 @@ class Attend(Op):
 
     name = "attention"
     zeroes_nan: bool = False
+    absorbed: tuple[Location, ...] = field(default=(), compare=False)  # the softmax's lines, for reports
+
+    def attributes(self) -> dict[str, Any]:
+        return {"zeroes_nan": self.zeroes_nan}
 
     def infer(self, *inputs: TensorType) -> TensorType:
         self.require(inputs[0].dtype.is_float, "takes floats", *inputs)

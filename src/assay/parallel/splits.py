@@ -39,7 +39,9 @@ def assignment_for(splits: Splits, mesh: Mesh, step: Step) -> Assignment:
 
     def layout_of(x: Value, text: str) -> Layout:
         layout = parse_layout(text)
-        fits = all(p is None or (isinstance(p, Split) and x.shape[p.axis] % p.unit == 0) for p in layout)
+        fits = len(layout) == len(mesh) and all(
+            p is None or (isinstance(p, Split) and x.shape[p.axis] % p.unit == 0) for p in layout
+        )
         if not fits or not is_consistent(layout) or layout != canonical(x.shape, layout, mesh):  # type: ignore[arg-type]
             raise ValueError(text)
         return layout

@@ -98,7 +98,8 @@ def fuse_attention(graph: Graph) -> Graph:
         values = new[match.product.value.node.inputs[1]]
         dtype = F64 if F64 in (scores.dtype, values.dtype) else F32
         operands = _cast(builder, scores, dtype), _cast(builder, values, dtype)
-        result = builder.add(Attend(match.zeroes_nan), *operands)
+        lines = tuple(sorted({x.location for x in match.inside if x.location}))
+        result = builder.add(Attend(match.zeroes_nan, lines), *operands)
         return _cast(builder, _viewed(builder, result, match.product.path), node.output.dtype)
 
     return remove_dead_code(rewrite(graph, rule))

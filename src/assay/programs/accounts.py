@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 
 from assay.check.faults import Fault, Setback
 from assay.check.summaries import HostCallSummary, KernelSummary
+from assay.errors import Location
 from assay.generate import Generated
 from assay.ir.graph import Graph, Node
 from assay.ir.signature import Signature
 from assay.ir.size import Symbol, as_symbol
 from assay.kernels.steps import CallNative, RunOnHost, Step
-from assay.ops import HostCall, NativeCall
+from assay.ops import Attend, HostCall, NativeCall
 from assay.target import Target
 
 
@@ -35,11 +36,15 @@ def size_sources(graph: Graph, signature: Signature) -> dict[Symbol, tuple[int, 
     return sources | {s: (number, None) for number, s in enumerate(signature.sizes, len(graph.inputs))}
 
 
+def _lines_of(node: Node) -> tuple[Location | None, ...]:
+    return *(node.op.absorbed if isinstance(node.op, Attend) else ()), node.location
+
+
 def kernel_summary(nodes: Sequence[Node], code: Generated) -> KernelSummary:
     return KernelSummary(
         code.distinct.name,
         tuple(node.op.label for node in nodes) or ("copy",),
-        tuple(dict.fromkeys(node.location for node in nodes if node.location)),
+        tuple(dict.fromkeys(line for node in nodes for line in _lines_of(node) if line)),
         code.chosen,
         code.candidates,
         code.outcome.verdict,

@@ -156,7 +156,7 @@ function showSteps() {
     if (bar) bar.style.setProperty("--share", percent(step.seconds / longest));
     step.row = el("div", { class: "step", role: "option", id: `step${step.index}` },
       el("span", { class: `mark ${tone}`, title: step.verdict, role: "img", "aria-label": step.verdict }, sign),
-      span("name", step.name), span("text dim", step.ops ?? "host call"), bar, span("time", time(step.seconds)));
+      span("name", step.name), span("text dim", step.ops ?? "host call"), bar, step.seconds === 0 ? span("time dim", "not run") : span("time", time(step.seconds)));
     step.row.onclick = () => select(step);
     const source = step.lines.map((line) => lines[line][2]);
     step.words = [step.name, step.ops, step.verdict, ...source].join(" ").toLowerCase();

@@ -25,11 +25,12 @@ def page(report: Report) -> str:
     return markup.format(policy=policy, style=style, script=script, data=data)
 
 
-def framed(text: str) -> str:
+def framed(report: Report) -> str:
     """A page inside another, such as a notebook. Neither can reach the other's styles or scripts."""
+    height = 1030 if report.kernels or report.host_calls else 600 if report._plan else 200
     return (
-        '<iframe title="Assay report" sandbox="allow-scripts" style="width:100%;height:860px;border:0" '
-        f'srcdoc="{html.escape(text)}"></iframe>'
+        f'<iframe title="Assay report" sandbox="allow-scripts" style="width:100%;height:{height}px;border:0" '
+        f'srcdoc="{html.escape(page(report))}"></iframe>'
     )
 
 

@@ -128,7 +128,7 @@ class Report:
         """For Jupyter."""
         from assay.report.page import framed
 
-        return framed(self._page())
+        return framed(self)
 
     def __repr__(self) -> str:
         if self.fallback is not None:

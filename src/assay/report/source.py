@@ -5,9 +5,11 @@ from __future__ import annotations
 import ast
 import linecache
 import os
+import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -60,7 +62,10 @@ def _with_surroundings(numbers: set[int], texts: list[str]) -> set[int]:
 
 
 def _short_name(file: str) -> str:
-    """A path from this folder or from site-packages, and else the file's name alone."""
+    """A notebook's cell, a path from this folder or from site-packages, and else the file's name alone."""
+    with suppress(AttributeError, KeyError):  # without IPython, or with an old one
+        if cell := sys.modules["IPython"].get_ipython().compile.format_code_name(file):
+            return " ".join(cell)
     path = PurePath(file)
     if "site-packages" in path.parts:
         return file.rpartition("site-packages" + os.sep)[2]

@@ -5,7 +5,7 @@ Each gets the address of the frame as its first operand.
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from assay.ir.dtypes import I64
 from assay.ir.size import Size, Symbol
@@ -14,9 +14,9 @@ from assay.loops.builder import Builder
 from assay.loops.code import ADDRESS, Function, Value
 from assay.loops.sizes import emit_size
 from assay.runtime.frame import FRAME, Frame, Operand
-from assay.runtime.runner import FAILED, in_parallel
+from assay.runtime.runner import FAILED, IS_TIMED, in_parallel
 from assay.runtime.signals import SignalWatch
-from assay.runtime.threads import TASK
+from assay.runtime.threads import TASK, now
 
 # The runner takes longer for a step than a tiny kernel does, so a loop of a few kernels is written out.
 _MOST_WRITTEN_OUT = 64
@@ -73,14 +73,20 @@ def _changing(step: Count, frame: Frame, operands: list[Operand]) -> dict[int, S
     return changing
 
 
-def write_loop(step: Count, frame: Frame, b: Builder) -> None:
-    """Runs a whole short loop. The launches take their arguments from where the runner has put them."""
+def write_loop(step: Count, frame: Frame, table: Value, clocks: Sequence[int], b: Builder) -> None:
+    """Runs a whole short loop. The launches take their arguments from where the runner has put them.
+
+    When the table is timed, each launch adds its time to its word of the table in `clocks`.
+    """
     (values,) = b.arguments
     words, length = b.load(values, 0, ADDRESS), b.load(values, 1, I64)
     operands = [x for launch in step.body for x in frame.launch(launch)]
     changing = _changing(step, frame, operands)
     steady = {n: b.load(values, n, I64) for n, (_, second, _) in enumerate(operands, 2) if second in changing}
     watch = SignalWatch(b, _MOST_TURNS_BETWEEN_LOOKS)
+    is_timed, last = b.load(table, IS_TIMED, I64).ne(0), b.variable(0)
+    with b.when(is_timed, rare=True):
+        last.set(now(b))
     with b.loop(0, length) as turn:
         watch.count_turn(FAILED)
         position = length - 1 - turn if step.reverse else turn
@@ -93,7 +99,7 @@ def write_loop(step: Count, frame: Frame, b: Builder) -> None:
         for number, base in steady.items():
             b.store(values, number, base + emit_size(b, changing[operands[number - 2][1]], value_of))
         start = 2
-        for launch in step.body:
+        for launch, clock in zip(step.body, clocks, strict=True):
             task, arguments = (
                 Function(launch.function, TASK.parameters, TASK.result),
                 b.offset(values, start + 2, I64),
@@ -104,5 +110,8 @@ def write_loop(step: Count, frame: Frame, b: Builder) -> None:
                 status = in_parallel(b, b.address(task), arguments, b.load(values, start, I64), frame.threads)
             with b.when(status.ne(0), rare=True):
                 b.ret(status)
+            with b.when(is_timed, rare=True):
+                b.atomic("add", b.offset(table, clock, I64), (ended := now(b)) - last.get())
+                last.set(ended)
             start += len(frame.launch(launch))
     b.ret(0)

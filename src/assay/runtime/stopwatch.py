@@ -46,7 +46,6 @@ class Stopwatch:
         uses, seen = Counter(kernels), Counter[str]()
         seconds: list[float | None] = []
         for name in kernels:
-            # A short loop is one step, so the launches in it are missing.
             is_whole = phases[name] and not any(len(phase) % uses[name] for phase in phases[name])
             own = (_part(phase, seen[name], uses[name]) for phase in phases[name])
             seconds.append(sum(own) if is_whole else None)

@@ -51,9 +51,12 @@ class Table:
         self._writers: dict[str, Callable[[Builder], None]] = {}
         self.first = self._block(steps, runner.DONE)
         self.most_operands = max((len(row.operands) for row in self.rows), default=0)
-        self.words = np.zeros(
-            runner.ROWS + sum(runner.OPERANDS + 3 * len(row.operands) for row in self.rows), np.int64
-        )
+        self._starts: dict[_Row | int, int] = {runner.DONE: runner.DONE, runner.FAILED: runner.FAILED}
+        position = runner.ROWS
+        for row in self.rows:
+            self._starts[row] = position
+            position += runner.OPERANDS + 3 * len(row.operands)
+        self.words = np.zeros(position, np.int64)
 
     def _block(self, steps: Sequence[Step], then: _Row | int) -> _Row | int:
         for step in reversed(steps):
@@ -93,7 +96,15 @@ class Table:
                 return self._row(runner.NATIVE, operands, then, self._python(step, runner.FAILED))
             case Count() if is_short_loop(step):
                 operands = loop_operands(step, frame)
-                return self._row(self._function(partial(write_loop, step, frame)), operands, then)
+                # No row leads to these. They only hold the times of the launches in the loop.
+                clocks = [
+                    self._row(runner.LAUNCH, [x.function], then)
+                    for x in reversed(step.body)
+                    if isinstance(x, Launch)
+                ]
+                return self._row(
+                    self._function(partial(self._write_loop, step, clocks[::-1])), operands, then
+                )
             case Count():
                 own = [(frame.slot(FRAME), 0, 0), frame.size(step.length)]
                 frame.slot(step.symbol.dim)
@@ -143,6 +154,10 @@ class Table:
         self._writers[name := f"step{len(self._writers)}"] = write
         return name
 
+    def _write_loop(self, step: Count, clocks: Sequence[_Row], b: Builder) -> None:
+        words = [self._starts[row] + runner.NANOSECONDS for row in clocks]
+        write_loop(step, self.frame, b.address(self.symbol), words, b)
+
     def own_functions(self, target: Target) -> list[Function]:
         """The steps that only this program has. They are written last, when the frame has all its words."""
         functions = []
@@ -153,11 +168,7 @@ class Table:
 
     def fill(self, address_of: Callable[[str], int]) -> Stopwatch:
         """Writes the words, and gives what times the launches among them."""
-        starts: dict[_Row | int, int] = {runner.DONE: runner.DONE, runner.FAILED: runner.FAILED}
-        position = runner.ROWS
-        for row in self.rows:
-            starts[row] = position
-            position += runner.OPERANDS + 3 * len(row.operands)
+        starts = self._starts
         words = [starts[self.first], 0]
         for row in self.rows:
             words += (
