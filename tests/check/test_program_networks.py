@@ -8,7 +8,7 @@ import pytest
 
 import assay
 from assay import nn
-from assay.check.program import judging
+from assay.check.program import judging, replay, unrolling, windows
 from assay.check.program.rough import RoughRun
 from assay.ops import Conv, Elementwise, Matmul
 
@@ -115,6 +115,27 @@ def test_a_right_network_raises_no_alarm(programs, name):
         checked(np.random.default_rng(seed).permuted(x))
         assert programs[0].verdict.startswith("passed") or name in ("quantised", "argmax")
         assert "too long" not in programs[0].verdict and "raised" not in programs[0].verdict
+
+
+def test_attention_too_wide_for_memory_is_checked_a_layer_at_a_time(monkeypatch, programs):
+    monkeypatch.setattr(windows, "WORKING_BYTES", 1 << 20)
+    monkeypatch.setattr(replay, "KEPT_BYTES", 0)
+    monkeypatch.setattr(unrolling, "BASE_WORK", 1e6)  # too little to compute layers again
+    weights = layers(8, (16, 16), np.float32)
+
+    def network(x):
+        for mix, out in zip(weights[::2], weights[1::2], strict=True):
+            heads = (x @ mix[0] + mix[1]).reshape(-1, 2, 8).swapaxes(0, 1)
+            mixed = nn.softmax(heads @ heads.mT * 0.2) @ heads  # each head's scores take 0.6 MB
+            x = x + np.tanh(mixed.swapaxes(0, 1).reshape(x.shape) @ out[0])
+        return x
+
+    x = np.random.default_rng(0).standard_normal((400, 16), np.float32)
+    assay.jit(network, strict=True)(x)
+    assert programs[0].verdict.startswith("passed, whole")
+    faults.wrong_rewrite(monkeypatch)
+    with pytest.raises(assay.AssayError, match="the pass planted"):
+        assay.jit(network, strict=True)(x)
 
 
 def test_the_huge_numbers_of_a_mask_excuse_no_other_element(monkeypatch):

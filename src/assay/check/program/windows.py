@@ -27,6 +27,7 @@ from assay.check.program.cells import (
 )
 from assay.check.program.folds import Folds, Task, shifted
 from assay.check.program.layers import Apply, Layers, joined, moved, reference, three_layers
+from assay.check.program.stops import Stop, find_stops
 from assay.ir.graph import Op
 from assay.ops import (
     Broadcast,
@@ -75,6 +76,9 @@ class Plan:
         boxes = self.boxes[cell]
         return cell, boxes[0] if len(boxes) == 1 else next(b for b in boxes if contains(b, box))
 
+    def holders(self, requests: Sequence[Request]) -> list[Request]:
+        return [self.holder(cell, box) for cell, box in requests if cell in self.boxes and volume(box)]
+
     def reads(self, step: _Step) -> list[Request]:
         pairs = zip(step.cell.inputs, step.needed, strict=True)
         return [self.holder(cell, box) for cell, box in pairs if box is not None and cell in self.boxes]
@@ -109,9 +113,11 @@ class Evaluator:
         self._folds = Folds(self._read, self._compute, self._spend, self._chunk)
         self._remembered: dict[Cell, list[tuple[Box, Layers]]] = {}  # least recently used first
         self._remembered_bytes = 0
+        self._held: dict[Cell, list[tuple[Box, Layers]]] | None = None  # while it goes from stop to stop
 
     def read(self, requests: Sequence[Request], plan: Plan | None = None) -> list[Layers]:
         tasks, answer = [self._read(requests, plan)], None
+        self._held = None  # a read that ran out of budget has left its own
         with np.errstate(all="ignore"):
             while tasks:
                 try:
@@ -177,6 +183,10 @@ class Evaluator:
         sorts_in_vain = any(isinstance(s.cell.op, Ordering) and s.box[-1] != s.cell.box[-1] for s in large)
         if sorts_in_vain or not self._fits(plan, requests, spare_bytes):
             self._spend(STEP_WORK * len(plan.steps) / 2)
+            if self._held is None and self._appetite == 1:
+                stops = find_stops(plan, plan.holders(requests), WORKING_BYTES // 4)
+                if len(stops) > 1:
+                    return (yield self._read_in_stages(requests, stops))
             plan = self.plan(requests, chunked=True)
             if not self._fits(plan, requests):
                 return (yield self._read_halves(requests))
@@ -186,6 +196,30 @@ class Evaluator:
             self._remember(cell, box, value)
         self._spend(plan.work)
         return self._run(plan, requests)
+
+    def _read_in_stages(self, requests: Sequence[Request], stops: Sequence[Stop]) -> Task:
+        self._held = {}
+        for held, product in stops:
+            values = yield self._read(held)
+            self._held = {}
+            for (cell, box), value in zip(held, values, strict=True):
+                self._held.setdefault(cell, []).append((box, value))
+            value = yield self._read_product(*product)
+            self._held.setdefault(product[0], []).append((product[1], value))
+        values = yield self._read(requests)
+        self._held = None
+        return values
+
+    def _read_product(self, cell: Cell, box: Box) -> Task:
+        """A few heads or rows at a time, as long as those share little of their work."""
+        plan = self.plan([(cell, box)])
+        axis = next((axis for axis, length in enumerate(extents(box)[:-1]) if length > 1), None)
+        if axis is not None and not self._fits(plan, [(cell, box)]):
+            low, high = halves(box, axis)
+            if self.plan([(cell, low)]).work < 0.75 * plan.work:
+                parts = (yield self._read_product(cell, low)), (yield self._read_product(cell, high))
+                return joined(axis, *parts)
+        return (yield self._read([(cell, box)], plan))[0]
 
     def _read_halves(self, requests: Sequence[Request]) -> Task:
         if len(requests) > 1:
@@ -208,8 +242,7 @@ class Evaluator:
             return volume(box) * cell.dtype.size
 
         layers, owners = min(self._appetite, 3), plan.owners()
-        wanted = (plan.holder(cell, box) for cell, box in requests if cell in plan.boxes and volume(box))
-        live = {owners.get(request, request) for request in wanted}
+        live = {owners.get(request, request) for request in plan.holders(requests)}
         held = sum(size(*request) for request in live)
         for step in reversed(plan.steps):
             cell, box, needed = step
@@ -229,8 +262,7 @@ class Evaluator:
 
     def _run(self, plan: Plan, requests: Sequence[Request]) -> list[Layers]:
         values, uses = plan.known, dict[Request, int]()
-        wanted = [plan.holder(cell, box) for cell, box in requests if cell in plan.boxes and volume(box)]
-        for request in (*wanted, *(read for step in plan.steps for read in plan.reads(step))):
+        for request in (*plan.holders(requests), *(read for step in plan.steps for read in plan.reads(step))):
             uses[request] = uses.get(request, 0) + 1
         # Results of updates that nothing else sees, so that a chain of updates works on one copy.
         private: set[Request] = set()
@@ -321,6 +353,9 @@ class Evaluator:
             self._remembered_bytes -= sum(_bytes(old) for _, old in oldest)
 
     def _recall(self, cell: Cell, box: Box) -> Layers | None:
+        for outer, value in self._held.get(cell, ()) if self._held else ():
+            if contains(outer, box):
+                return moved(itemgetter(key_of(box, outer)), value)
         for outer, value in self._remembered.get(cell, ()):
             if contains(outer, box):
                 self._remembered[cell] = self._remembered.pop(cell)
