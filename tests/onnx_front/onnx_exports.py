@@ -1,4 +1,4 @@
-"""Exports generating models with their real weights, the first time that each is asked for."""
+"""Exports models, the first time that each is asked for. The `small_` ones have random weights."""
 
 import functools
 import hashlib
@@ -140,3 +140,50 @@ def t5_small_decoder():
         "states": (torch.zeros(2, 5, 512), {0: "batch", 1: "source"}),
     }
     return _exported(model, forward, inputs, ["logits"])
+
+
+def _seeded(kind, config):
+    import torch
+
+    torch.manual_seed(0)
+    return kind(config).eval()
+
+
+@_kept
+def whisper_tiny_encoder():
+    import torch
+    import transformers
+
+    encoder = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder
+    inputs = {"spectrum": (torch.zeros(1, 80, 3000), {0: "batch"})}
+    return _exported(encoder, lambda spectrum: encoder(spectrum)[0], inputs, ["states"])
+
+
+@_kept
+def small_detr():
+    import torch
+    import transformers
+
+    stages = {"embedding_size": 16, "hidden_sizes": [32, 64], "depths": [1, 1], "out_features": ["stage2"]}
+    sizes = {"d_model": 32, "encoder_ffn_dim": 48, "decoder_ffn_dim": 48, "num_queries": 10, "init_std": 0.2}
+    config = transformers.DetrConfig(
+        backbone_config=transformers.ResNetConfig(**stages), encoder_layers=1, decoder_layers=1, **sizes
+    )
+    model = _seeded(transformers.DetrForObjectDetection, config)
+    inputs = {
+        "image": (torch.zeros(2, 3, 48, 64), {0: "batch", 2: "height", 3: "width"}),
+        "mask": (torch.ones(2, 48, 64, dtype=torch.int64), {0: "batch", 1: "height", 2: "width"}),
+    }
+    return _exported(model, lambda image, mask: model(image, mask)[:2], inputs, ["logits", "boxes"])
+
+
+@_kept
+def small_deberta():
+    import transformers
+
+    sizes = {"vocab_size": 50, "hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 48}
+    relative = {"relative_attention": True, "position_buckets": 16, "pos_att_type": ["p2c", "c2p"]}
+    config = transformers.DebertaV2Config(num_hidden_layers=1, initializer_range=0.2, **sizes, **relative)
+    model = _seeded(transformers.DebertaV2Model, config)
+    inputs = {"input_ids": _tokens(5, "tokens"), "attention_mask": _tokens(5, "tokens")}
+    return _exported(model, lambda ids, mask: model(ids, mask)[0], inputs, ["states"])

@@ -125,3 +125,27 @@ def test_a_piper_voice_speaks_without_noise(load):
         scales = np.array([0, 1, 0], np.float32)
         both.run({"input": phonemes, "input_lengths": np.array([length]), "scales": scales})
     assert both.compiles[2:] == [0] * 4, (both.compiles, both.steps)
+
+
+def test_whisper_encodes_thirty_seconds(load):
+    both = load(exports.whisper_tiny_encoder(), 1e-3)
+    both.run({"spectrum": np.random.default_rng(0).standard_normal((1, 80, 3000), np.float32) / 3})
+    assert both.steps == [1]
+
+
+def test_detr_compiles_twice_for_padded_images_of_all_sizes(load):
+    both, rng = load(exports.small_detr()), np.random.default_rng(0)
+    for batch, height, width in [(2, 48, 64), (3, 53, 40), (2, 75, 91)]:
+        mask = np.ones((batch, height, width), np.int64)
+        mask[0, :, -17:] = 0
+        both.run({"image": rng.standard_normal((batch, 3, height, width), np.float32), "mask": mask})
+    assert (both.compiles, both.steps) == ([1, 1, 0], [1, 1, 1])
+
+
+def test_deberta_puts_far_positions_in_buckets(load):
+    both, rng = load(exports.small_deberta()), np.random.default_rng(0)
+    for shape in [(2, 7), (3, 40), (2, 130)]:
+        mask = np.ones(shape, np.int64)
+        mask[0, -3:] = 0
+        both.run({"input_ids": rng.integers(50, size=shape), "attention_mask": mask})
+    assert (both.compiles, both.steps) == ([1, 1, 0], [1, 1, 1])
