@@ -8,7 +8,7 @@ HAS_CARD := $(BIN)/python -m benchmarks.card
 unexport PYTHONDONTWRITEBYTECODE
 
 # ARGS goes to pytest or to the benchmarks, as in: make bench ARGS="softmax mlp --quick"
-.PHONY: demo test test-full test-gpu lint bench bench-compile bench-gpu bench-soak bench-growth
+.PHONY: demo test test-full test-wheel test-gpu lint bench bench-compile bench-gpu bench-soak bench-growth
 
 demo: $(VENV)/.installed-demo
 	$(BIN)/python examples/black_scholes.py
@@ -19,6 +19,15 @@ test: $(VENV)/.installed-test
 
 test-full: $(VENV)/.installed-test-full
 	$(BIN)/python -m pytest -n auto -m "full or not full" $(ARGS)
+
+# The installed package with no extra, as in: make test-wheel PINS="numpy==2.0.0 llvmlite==0.45.0"
+# The test that is left out imports every extra.
+test-wheel:
+	rm -rf build
+	$(PYTHON) -m venv --clear $(VENV)/wheel
+	$(VENV)/wheel/bin/python -m pip install --quiet --disable-pip-version-check . pytest $(PINS)
+	$(VENV)/wheel/bin/python -m pytest -k "not names_and_signatures" $(or $(ARGS),tests/jit tests/numpy_semantics)
+	$(if $(ARGS),,$(VENV)/wheel/bin/python -m benchmarks.newcomer)
 
 # These two need an NVIDIA card. Without one they say what is missing, and install no more than the driver's bindings.
 test-gpu: $(VENV)/.installed-cuda
