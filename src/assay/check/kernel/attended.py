@@ -6,8 +6,9 @@ import math
 
 import numpy as np
 
+from assay.check.floats import format_of
 from assay.check.kernel.bounded_sums import _matmul
-from assay.check.kernel.bounds import SLACK, Bounded, format_of, wide
+from assay.check.kernel.bounds import SLACK, Bounded, wide
 from assay.ir.dtypes import BOOL
 from assay.kernels.expr import Apply, Attended, Reduction, postorder
 

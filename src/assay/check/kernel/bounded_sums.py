@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from assay.check.kernel.bounds import SLACK, Bounded, format_of, is_whole, rounded, unknown_where, wide
+from assay.check.floats import format_of
+from assay.check.kernel.bounds import SLACK, Bounded, is_whole, rounded, unknown_where, wide
 from assay.ir.dtypes import DType
 from assay.ir.graph import Array
 from assay.ops import Reduce, Scan

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from assay.check.floats import ELEMENTARY, EXTREMES, format_of
 from assay.ir.dtypes import BOOL, DType
 from assay.ir.graph import Array
 from assay.ops import FUNCTIONS, Bitcast, Convert, Elementwise
@@ -21,9 +22,7 @@ from assay.ops import FUNCTIONS, Bitcast, Convert, Elementwise
 SLACK = 4  # an error up to this many times the bound is accepted
 _LEAST_ERROR = 2.0**-1074
 
-ELEMENTARY = frozenset(name for name, function in FUNCTIONS.items() if function.is_elementary)
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
-_EXTREMES = ("maximum", "minimum", "fmax", "fmin")
 # SciPy takes longer to import than a whole first call may.
 _WITHOUT_SCIPY: dict[str, Callable[[Array], Any]] = {
     "erf": lambda x: _each(math.erf, x),
@@ -35,20 +34,6 @@ _WITHOUT_SCIPY: dict[str, Callable[[Array], Any]] = {
 class Bounded(NamedTuple):
     value: Array  # in the dtype that the kernel has it in
     error: Array | None = None  # float64; None if it is 0 everywhere
-
-
-class Format(NamedTuple):
-    roundoff: float
-    tiny: float
-    largest: float
-
-
-@functools.cache
-def format_of(dtype: DType) -> Format:
-    digits, least, most = {"f16": (11, -24, 15), "bf16": (8, -133, 127), "f32": (24, -149, 127)}.get(
-        dtype.name, (53, -1074, 1023)
-    )
-    return Format(2.0**-digits, 2.0**least, (2 - 2.0 ** (1 - digits)) * 2.0**most)
 
 
 def wide(x: Array) -> Array:
@@ -138,7 +123,7 @@ class Arithmetic:
                 rounds &= ~(is_whole(a) & is_whole(b) & (size * roundoff < 1))
             own = np.where(size < largest, roundoff * (size + 2 * np.abs(wide(value))) + tiny, np.inf)
             return value, np.where(rounds, own, 0.0)
-        if name in _EXTREMES and np.any(zeros := (values[0] == 0) & (values[1] == 0)):
+        if name in EXTREMES and np.any(zeros := (values[0] == 0) & (values[1] == 0)):
             return value, zeros * tiny  # either sign
         return value, None
 
@@ -148,7 +133,7 @@ class Arithmetic:
             [arg.value for arg in args],
             [0.0 if arg.error is None else arg.error for arg in args],
         )
-        if name in ("add", "subtract", "negative", "absolute", "sin", "cos", "tanh", "erf", *_EXTREMES):
+        if name in ("add", "subtract", "negative", "absolute", "sin", "cos", "tanh", "erf", *EXTREMES):
             return np.asarray(sum(errors))  # no slope is much above 1
         if name in ("multiply", "guarded_multiply", "multiply_add"):
             both = errors[0] * errors[1]

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from assay.check.floats import format_of
 from assay.check.kernel.bounded_sums import bounded_sum
-from assay.check.kernel.bounds import Arithmetic, Bounded, format_of, is_whole, unknown_where, wide
+from assay.check.kernel.bounds import Arithmetic, Bounded, is_whole, unknown_where, wide
 from assay.ir.dtypes import DType
 from assay.ir.graph import Array
 from assay.kernels.expr import Lookup

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from assay.check.floats import ELEMENTARY, format_of
 from assay.check.kernel.attention_trials import attention_trials
-from assay.check.kernel.bounds import ELEMENTARY, format_of
 from assay.check.kernel.convolution_trials import chain_trials, convolution_trials
 from assay.check.kernel.gpu_trials import UNIT, aligned_sizes
 from assay.check.kernel.ranked import is_defined, ordering_trials

@@ -11,7 +11,8 @@ from functools import partial
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from assay.check.kernel.bounds import SLACK, Arithmetic, Bounded, format_of, rounded, wide
+from assay.check.floats import format_of
+from assay.check.kernel.bounds import SLACK, Arithmetic, Bounded, rounded, wide
 from assay.check.kernel.memory import GUARD
 from assay.check.kernel.reference import Grid, Memory, run_stages
 from assay.check.kernel.trials import Trial, pattern

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from assay.check.faults import Mismatch
-from assay.check.kernel.bounds import format_of, wide
+from assay.check.floats import format_of
+from assay.check.kernel.bounds import wide
 from assay.check.kernel.memory import POISON
 from assay.check.kernel.trials import pattern
 from assay.errors import error

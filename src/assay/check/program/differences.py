@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from assay.check.floats import format_of
 from assay.check.program.cells import Box, Cell, Readable, key_of
-from assay.check.program.noise import ROUNDED, SAME_BITS, precision
+from assay.check.program.noise import ROUNDED, SAME_BITS
 from assay.check.program.ties import computable, distance, is_inexact
 from assay.ir.graph import Array
 
@@ -100,12 +101,12 @@ class Doubted:
             return True
         nearby = np.abs(computable((self.window or self).expected))
         largest = nearby.max(where=np.isfinite(nearby), initial=0)
-        allowed = largest * math.sqrt(precision(self.expected.dtype).unit)
+        allowed = largest * math.sqrt(format_of(self.expected.dtype).roundoff)
         return bool((distance(self.got, self.expected) > allowed).any())
 
     def widen(self, box: Box, expected: Array, noisy: Array, doubt: Array) -> None:
         key = key_of(box, self.box)
-        factor = 8 if is_inexact(expected) and precision(expected.dtype).unit < 1e-10 else 4
+        factor = 8 if is_inexact(expected) and format_of(expected.dtype).roundoff < 1e-10 else 4
         allowed = factor * distance(expected, noisy) + cheap_tolerance(self.cell, expected)
         tolerance = np.maximum(self.tolerance[key], np.where(doubt, np.inf, allowed))
         error = distance(self.got[key], expected)
@@ -128,7 +129,7 @@ def cheap_tolerance(cell: Cell, expected: Array) -> Array | float:
     if cell.slack != ROUNDED or not is_inexact(expected):
         return 0.0
     size = np.abs(computable(expected))
-    return np.where(np.isfinite(size), size, 0) * (32 * precision(expected.dtype).unit)
+    return np.where(np.isfinite(size), size, 0) * (32 * format_of(expected.dtype).roundoff)
 
 
 def differs(got: Array, expected: Array, tolerance: Array | float | None) -> Array:

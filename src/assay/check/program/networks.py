@@ -11,11 +11,11 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from assay.check.floats import format_of
 from assay.check.program.cells import Box, Cell, Request, volume
 from assay.check.program.differences import Doubted, Tally, WrongElement, cheap_tolerance
 from assay.check.program.layers import Layers
 from assay.check.program.loops import Segment
-from assay.check.program.noise import precision
 from assay.check.program.rough import RoughRun
 from assay.check.program.ties import REACH, computable, distance, is_inexact
 from assay.check.program.windows import Evaluator, Plan
@@ -132,7 +132,7 @@ class _Array:
             return
         # Equal elements say nothing of the scale of errors, and may be a mask's huge numbers.
         sizes = _positive([np.abs(computable(each.expected[each.got != each.expected])) for each in windows])
-        self._larger, unit = _quantile(sizes, 0.9), precision(windows[0].expected.dtype).unit
+        self._larger, unit = _quantile(sizes, 0.9), format_of(windows[0].expected.dtype).roundoff
         if windows[0].expected.itemsize > 2:
             shared = _PLAIN_UNITS * unit * _quantile(sizes, 0.5)
             own = [np.nan_to_num(np.abs(each.expected), posinf=0) * (_PLAIN_UNITS * unit) for each in windows]

@@ -7,10 +7,11 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from assay.check.floats import ELEMENTARY, EXTREMES, format_of
 from assay.check.program import ties
 from assay.check.program.convolutions import magnitudes, tiled_axes
 from assay.check.program.layers import Layers, ScanEnd, is_stored, reference, scattered, three_layers, unsure
@@ -18,7 +19,6 @@ from assay.check.program.ties import computable, distance, is_inexact
 from assay.ir.dtypes import DType
 from assay.ir.graph import Array, Op
 from assay.ops import (
-    FUNCTIONS,
     Argsort,
     Bitcast,
     Conv,
@@ -42,21 +42,6 @@ _TILE_UNITS = 16  # roundings of the largest terms nearby, for each axis that Wi
 
 _EXACT_ON_WHOLE_NUMBERS = ("add", "subtract", "multiply", "guarded_multiply", "multiply_add")
 _ARITHMETIC = {*_EXACT_ON_WHOLE_NUMBERS, "divide", "guarded_divide", "sqrt", "floor_divide", "remainder"}
-_MATHS = {name for name, function in FUNCTIONS.items() if function.is_elementary}
-_EXTREMES = ("maximum", "minimum", "fmax", "fmin")
-
-
-class Precision(NamedTuple):
-    unit: float  # the largest relative error of one rounding
-    least_normal: float
-    largest: float
-
-
-@functools.cache
-def precision(dtype: np.dtype[Any]) -> Precision:
-    is_bfloat16 = dtype.kind == "V"
-    info = np.finfo(np.float32 if is_bfloat16 else dtype)
-    return Precision(2.0**-8 if is_bfloat16 else float(info.eps) / 2, float(info.tiny), float(info.max))
 
 
 def slack_of(op: Op, source: DType, result: DType) -> int:
@@ -70,9 +55,9 @@ def slack_of(op: Op, source: DType, result: DType) -> int:
     if not inexact:
         return SAME_BITS
     if isinstance(op, Elementwise):
-        if op.function in _ARITHMETIC or op.function in _MATHS:
+        if op.function in _ARITHMETIC or op.function in ELEMENTARY:
             return ROUNDED
-        return SAME_NUMBER if op.function in (*_EXTREMES, "signbit", "copysign") else SAME_BITS
+        return SAME_NUMBER if op.function in (*EXTREMES, "signbit", "copysign") else SAME_BITS
     if isinstance(op, Reduce | Scan):
         return ROUNDED if op.kind in ("sum", "prod") else SAME_NUMBER
     if isinstance(op, Matmul | Conv):
@@ -123,7 +108,7 @@ class NoisyRun:
         dtype = inputs[-1].dtype
         carried = doubts[0] | np.where(*inputs[:1], *doubts[1:]) if name == "where" else _any_of(doubts)
         doubt = carried | ties.unspecified(op, values)
-        if name in _MATHS and dtype.kind in "fV":
+        if name in ELEMENTARY and dtype.kind in "fV":
             precise = _precisely(name, inputs)
             result, noisy = precise.astype(dtype), precise if clean else _precisely(name, shaken)
             scale = np.abs(noisy)
@@ -139,9 +124,9 @@ class NoisyRun:
             if result.itemsize < dtype.itemsize:
                 rounds = rounds | (inputs[0] != shaken[0])
             return result, self._shake(result, noisy, np.abs(computable(noisy)) * rounds, 2, rounds), doubt
-        if is_inexact(result) and (name in _ARITHMETIC or name in _MATHS):
+        if is_inexact(result) and (name in _ARITHMETIC or name in ELEMENTARY):
             return result, *self._arithmetic(name, shaken, result, noisy, doubt)
-        if name in _EXTREMES and is_inexact(result):
+        if name in EXTREMES and is_inexact(result):
             return result, self._either_zero(noisy, (shaken[0] == 0) & (shaken[1] == 0)), doubt
         if not clean and (flipped := ties.other_side(op, values, result, self._draw(result) > 0)) is not None:
             # Flips in both directions could cancel in a sum, so most runs take only some.
@@ -159,7 +144,7 @@ class NoisyRun:
             if not np.isfinite(product).all():  # a fused multiply-add does not overflow here
                 doubt = doubt | (np.isinf(product) & np.isfinite(a) & np.isfinite(b))
         if name in _EXACT_ON_WHOLE_NUMBERS and all(map(is_whole, inputs)):
-            scale, underflows = scale * (scale * precision(result.dtype).unit >= 1), False
+            scale, underflows = scale * (scale * format_of(result.dtype).roundoff >= 1), False
         return self._shake(result, noisy, scale, 8 if result.dtype.kind == "c" else 2, underflows), doubt
 
     def _fold(self, op: Reduce | Scan, value: Layers) -> tuple[Any, Any, Any]:
@@ -181,7 +166,7 @@ class NoisyRun:
         if op.kind in ("max", "min"):
             return result, self._either_zero(np.asarray(op.reference(shaken)), True), doubt
         # NumPy sums down a column in sequence, so the reference may be the less accurate side.
-        precise, limits = np.asarray(over(op.kind, _wide(shaken))), precision(x.dtype)
+        precise, limits = np.asarray(over(op.kind, _wide(shaken))), format_of(x.dtype)
         terms: Any = max(x.size // max(result.size, 1), 1)
         if type(op) is Scan:
             terms = np.arange(1, x.shape[op.axis] + 1).reshape(-1, *[1] * (x.ndim - 1 - op.axis))
@@ -198,10 +183,10 @@ class NoisyRun:
             chain = np.minimum(terms, 64) + 8 * np.log2(terms)
             units = 2 + chain / 16 + (np.sqrt(terms) if isinstance(op, Scan) else 0)
         if is_whole(shaken):
-            scale = scale * (scale * limits.unit >= 1)
+            scale = scale * (scale * limits.roundoff >= 1)
         noisy = self._shake(result, precise, scale, units, False)
         if op.kind == "sum":
-            noisy = self._maybe_zero(noisy, precise, scale * (units * limits.unit))
+            noisy = self._maybe_zero(noisy, precise, scale * (units * limits.roundoff))
         return result, self._either_zero(noisy, True), doubt
 
     def _matmul(self, op: Matmul, left: Layers, right: Layers) -> tuple[Any, Any, Any]:
@@ -216,12 +201,12 @@ class NoisyRun:
         if (depth := a.shape[-1]) > DEEPEST_CHAIN:  # a BLAS may add all terms in a row, and be less accurate
             cuts = (slice(start, start + DEEPEST_CHAIN) for start in range(0, depth, DEEPEST_CHAIN))
             noisy = sum(_wide(op.reference(a[..., cut], b[..., cut, :])) for cut in cuts)
-        scale, limits = np.abs(a) @ np.abs(b), precision(result.dtype)
+        scale, limits = np.abs(a) @ np.abs(b), format_of(result.dtype)
         if not np.all(scale < limits.largest / 2):
             doubt = doubt | (np.abs(_finite(a)) @ np.abs(_finite(b)) >= limits.largest / 2)
         underflows: Any = False
         if is_whole(a) and is_whole(b):
-            scale = scale * (scale * limits.unit >= 1)
+            scale = scale * (scale * limits.roundoff >= 1)
         elif (scale < limits.least_normal).any():
             underflows = (a != 0).astype(np.float32) @ (b != 0).astype(np.float32) > 0
         noisy = self._shake(result, noisy, scale, 2 + min(depth, DEEPEST_CHAIN) / 16, underflows)
@@ -240,7 +225,7 @@ class NoisyRun:
             doubt = doubt | weights[2].any(tuple(range(w.ndim - 1)))
         if not is_inexact(result):
             return result, noisy, doubt
-        tiled, limits = len(tiled_axes(op, w.shape)), precision(result.dtype)
+        tiled, limits = len(tiled_axes(op, w.shape)), format_of(result.dtype)
         scale = magnitudes(op, np.abs(x), np.abs(w))
         largest = limits.largest / (2 * _TILE_UNITS**tiled)  # a tile's transforms magnify what they mix
         if not np.all(scale < largest) or not np.isfinite(w).all():
@@ -249,7 +234,7 @@ class NoisyRun:
             doubt = doubt | ~(spread < largest) | ~np.isfinite(w).all(tuple(range(w.ndim - 1)))
         underflows: Any = False
         if not tiled and is_whole(x) and is_whole(w):
-            scale = scale * (scale * limits.unit >= 1)
+            scale = scale * (scale * limits.roundoff >= 1)
         elif (scale < limits.least_normal).any():
             underflows = reached(x != 0, w != 0)
         depth = math.prod(w.shape[:-1])
@@ -310,7 +295,7 @@ class NoisyRun:
         self, op: Scatter, result: Array, base: Array, x: Array, indices: Sequence[Array]
     ) -> tuple[Array, Any]:
         """Compiled code may take the terms in sequence, so the error can grow with their number."""
-        limits, count = precision(x.dtype), len(indices)
+        limits, count = format_of(x.dtype), len(indices)
         terms = Scatter("sum").reference(np.zeros(base.shape[:count]), np.ones(indices[0].shape), *indices)
         terms = terms.reshape(terms.shape + (1,) * (base.ndim - count))
         noisy = scattered(op, base, x, *indices)
@@ -319,10 +304,10 @@ class NoisyRun:
         scale = op.reference(np.abs(_finite(computable(base))), np.abs(_finite(computable(x))), *indices)
         overflows = scale >= limits.largest / 2
         if is_whole(x) and is_whole(base):
-            scale = scale * (scale * limits.unit >= 1)
+            scale = scale * (scale * limits.roundoff >= 1)
         units = np.minimum(terms, 2) + terms / 6
         shaken = self._shake(result, noisy, scale, units, False)
-        return self._maybe_zero(shaken, computable(noisy), scale * (units * limits.unit)), overflows
+        return self._maybe_zero(shaken, computable(noisy), scale * (units * limits.roundoff)), overflows
 
     def _maybe_zero(self, x: Array, precise: Array, error: Array) -> Array:
         """A sum that cancels within its noise may be exactly 0, which noise of either sign would miss."""
@@ -330,13 +315,13 @@ class NoisyRun:
 
     def _shake(self, result: Array, x: Array, scale: Any, units: Any, underflows: Any) -> Array:
         """`x`, moved by up to `units` roundings of `scale`, in the dtype of `result`."""
-        limits, x = precision(result.dtype), computable(np.asarray(x))
+        limits, x = format_of(result.dtype), computable(np.asarray(x))
         if np.any(scale < limits.least_normal):  # below it, errors no longer shrink
             scale = np.where(underflows, np.maximum(scale, limits.least_normal), scale)
         noise = self._draw(result)
         if x.dtype.kind == "c":
             noise = noise + 1j * self._draw(result, 1) * (x.imag != 0)
-        step = scale * (noise * (units * limits.unit))
+        step = scale * (noise * (units * limits.roundoff))
         return np.where(np.isfinite(step) & (step != 0), x + step, x).astype(result.dtype)
 
     def _either_zero(self, x: Array, free: Any) -> Array:

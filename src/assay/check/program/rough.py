@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from assay.check.floats import format_of
 from assay.check.program.convolutions import magnitudes, tiled_axes
 from assay.check.program.layers import Layers, reference
-from assay.check.program.noise import DEEPEST_CHAIN, ROUNDED, draws, is_whole, precision, slack_of
+from assay.check.program.noise import DEEPEST_CHAIN, ROUNDED, draws, is_whole, slack_of
 from assay.check.program.ties import computable, is_inexact
 from assay.ir.dtypes import from_numpy
 from assay.ir.graph import Array, Op
@@ -66,7 +67,7 @@ class RoughRun:
 
     def _shaken(self, x: Array, scale: Any, dtype: np.dtype[Any], number: int) -> Array:
         """`scale` is given for each element, or by a function of some elements."""
-        limits, loudness = precision(dtype), self._loudness
+        limits, loudness = format_of(dtype), self._loudness
         if dtype.itemsize == 2:
             loudness = max(min(loudness, _LOUDEST_HALF), -_LOUDEST_HALF)
         start = hash((self._seed, number)) % _PERIOD
@@ -81,7 +82,7 @@ class RoughRun:
                 size = np.where(size < limits.largest / 16, size, 0)
             if (is_tiny := (size < limits.least_normal) & (size > 0)).any():  # errors no longer shrink there
                 size = np.where(is_tiny, limits.least_normal, size)
-            shaken[part] = flat[part] + noise[: x.size - first] * (size * (loudness * limits.unit))
+            shaken[part] = flat[part] + noise[: x.size - first] * (size * (loudness * limits.roundoff))
         return shaken.reshape(x.shape)
 
 
@@ -130,7 +131,7 @@ def _contraction_scale(op: Matmul | Conv, a: Array, b: Array, result: Array) -> 
 
 
 def _norms(subscripts: str, x: Array) -> Array:
-    squares, limits = np.einsum(subscripts, x, x), precision(x.dtype)
-    if not ((squares > limits.least_normal / limits.unit) & (squares < np.inf)).all():
+    squares, limits = np.einsum(subscripts, x, x), format_of(x.dtype)
+    if not ((squares > limits.least_normal / limits.roundoff) & (squares < np.inf)).all():
         squares = np.einsum(subscripts, x, x, dtype=np.float64)  # slower, but they stay in range
     return np.asarray(np.sqrt(squares), x.dtype)

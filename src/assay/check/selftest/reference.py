@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from assay.ir.dtypes import BF16, F16, F32, F64, DType
+from assay.check.floats import BINARY_FORMATS
+from assay.ir.dtypes import F64, DType
 from assay.ir.graph import Array
 from assay.loops.maths.step_down import C_NAMES
 
-# Bits of fraction, and the power of 2 that overflows.
-_FORMATS = {F16: (10, 16), BF16: (7, 128), F32: (23, 128), F64: (52, 1024)}
 # What the C library's float64 functions may err by, in ULP. The worst that glibc lists is 5, for erfc.
 _LIBRARY_ERROR = 6.0
 _LONG_DOUBLE_IS_LONGER = np.finfo(np.longdouble).nmant > 52
@@ -80,7 +79,7 @@ def _library_function(function: str) -> Any:
 
 def ulp(function: str, dtype: DType, operands: Sequence[Array], exact: Array) -> Array:
     """The spacing of floats at the exact results, or at the terms that may have cancelled in them."""
-    fraction_bits, top = _FORMATS[dtype]
+    fraction_bits, top = BINARY_FORMATS[dtype]
     size = abs(exact)
     if function in _ADDS_POWERS:  # the added term also inherits the rounding of x - y
         gap = np.fmin(abs(operands[0].astype(exact.dtype) - operands[1].astype(exact.dtype)), 2000)
@@ -93,7 +92,7 @@ def errors(function: str, dtype: DType, operands: Sequence[Array], got: Array, e
     """In ULP. A wrong NaN, infinity or sign of zero counts as infinite."""
     got = got.astype(np.float64).astype(exact.dtype)
     # Where infinity would be if the floats went on.
-    top = np.fmin(np.ldexp(exact.dtype.type(1), _FORMATS[dtype][1]), np.finfo(exact.dtype).max)
+    top = np.fmin(np.ldexp(exact.dtype.type(1), BINARY_FORMATS[dtype][1]), np.finfo(exact.dtype).max)
     distance = abs(np.clip(got, -top, top) - np.clip(exact, -top, top))
     result = (distance / ulp(function, dtype, operands, exact)).astype(np.float64)
     wrong_zero = (exact == 0) & (np.signbit(got) != np.signbit(exact)) & (function not in _ADDS_POWERS)

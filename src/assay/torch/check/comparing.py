@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from assay.check.program.noise import precision
+from assay.check.floats import format_of
 from assay.check.program.ties import computable, distance, is_inexact
 from assay.ir.graph import Array
 from assay.torch.crossing import to_array
@@ -21,7 +21,7 @@ _FEW = 1e-3  # the share of indices or flags that near ties may well change
 
 def rounding(dtype: np.dtype[Any]) -> float:
     """The `relative_errors` that need no explanation. An op on 16-bit floats rounds only once."""
-    return precision(dtype).unit * (16 if dtype.itemsize > 2 else 2)
+    return format_of(dtype).roundoff * (16 if dtype.itemsize > 2 else 2)
 
 
 def relative_errors(ours: Array, eager: Array) -> Array:
@@ -32,7 +32,7 @@ def relative_errors(ours: Array, eager: Array) -> Array:
     sample = differing[:: max(len(differing) // _SAMPLE, 1) | 1]
     sample = np.sort(sample[np.isfinite(sample)])
     shared = 3 * float(sample[len(sample) // 2]) if len(sample) else 0.0
-    limits = precision(eager.dtype)
+    limits = format_of(eager.dtype)
     return np.asarray(errors / np.fmin(sizes + (shared + limits.least_normal), limits.largest))
 
 
