@@ -14,7 +14,7 @@ import pytest
 import assay
 import assay.programs.making
 from assay.check.faults import CheckError
-from assay.check.program import replay, windows
+from assay.check.program import evaluator, replay
 from assay.compile import compile_graph
 from assay.ir.graph import rewrite
 from assay.ir.text import parse_graph
@@ -429,7 +429,7 @@ def test_a_chain_of_large_reductions_uses_spare_memory_or_says_so(monkeypatch, p
             x = x / x.sum(axis, keepdims=True)
         return x
 
-    monkeypatch.setattr(windows, "WORKING_BYTES", 1 << 20)
+    monkeypatch.setattr(evaluator, "WORKING_BYTES", 1 << 20)
     assay.jit(balance)(np.ones((512, 512)))
     monkeypatch.setattr(replay, "KEPT_BYTES", 0)
     assay.jit(balance)(np.ones((512, 512)))

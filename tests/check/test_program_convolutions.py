@@ -12,8 +12,9 @@ import assay
 import assay.programs.making
 from assay import nn
 from assay.check.faults import CheckError
-from assay.check.program import windows
-from assay.check.program.cells import Cell, key_of
+from assay.check.program import evaluator
+from assay.check.program.boxes import key_of
+from assay.check.program.cells import Cell
 from assay.check.program.noise import NoisyRun
 from assay.ir.dtypes import F64
 from assay.ir.graph import rewrite
@@ -46,9 +47,9 @@ def plant_shift(monkeypatch, which):
     monkeypatch.setattr(assay.programs.making, "GRAPH_PASSES", (first, planted, *rest))
 
 
-@pytest.mark.parametrize("working_bytes", [windows.WORKING_BYTES, 8192])
+@pytest.mark.parametrize("working_bytes", [evaluator.WORKING_BYTES, 8192])
 def test_any_box_equals_that_part_of_the_whole(monkeypatch, working_bytes):
-    monkeypatch.setattr(windows, "WORKING_BYTES", working_bytes)
+    monkeypatch.setattr(evaluator, "WORKING_BYTES", working_bytes)
     rng = np.random.default_rng(0)
     for _ in range(150):
         rank, groups, channels, outputs = rng.integers(1, 4, 4).tolist()
@@ -70,7 +71,7 @@ def test_any_box_equals_that_part_of_the_whole(monkeypatch, working_bytes):
         cell = Cell(4, F64, whole.shape, op=op, inputs=tuple(operands))
         ends = [sorted(rng.integers(n, size=2).tolist()) for n in whole.shape]
         box = tuple((first, last + 1) for first, last in ends)
-        ((part,),) = windows.Evaluator(np.inf).read([(cell, box)])
+        ((part,),) = evaluator.Evaluator(np.inf).read([(cell, box)])
         np.testing.assert_array_equal(part, whole[key_of(box)])
 
 

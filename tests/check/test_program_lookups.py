@@ -20,8 +20,8 @@ from test_program_rounding import DIRECTIONS, WHOLE, X, graph_of, ulps_off
 import assay
 from assay import ops
 from assay.check.faults import CheckError
-from assay.check.program import windows
-from assay.check.program.cells import key_of
+from assay.check.program import evaluator
+from assay.check.program.boxes import key_of
 from assay.check.program.examination import Examination
 from assay.check.program.replay import Call, Listening
 from assay.check.program.unrolling import Unrolling
@@ -103,10 +103,10 @@ NEAR_TIES = {
 }
 
 
-@pytest.mark.parametrize("memory", [windows.WORKING_BYTES, 1 << 19], ids=["whole", "in chunks"])
+@pytest.mark.parametrize("memory", [evaluator.WORKING_BYTES, 1 << 19], ids=["whole", "in chunks"])
 @pytest.mark.parametrize("case", NEAR_TIES)
 def test_near_ties_are_no_fault(monkeypatch, case, memory):
-    monkeypatch.setattr(windows, "WORKING_BYTES", memory)
+    monkeypatch.setattr(evaluator, "WORKING_BYTES", memory)
     assert "wrong" not in verdicts_with_another_exp(*NEAR_TIES[case])
 
 
@@ -252,7 +252,7 @@ def test_any_box_in_any_memory_matches_the_whole(monkeypatch, function, memory):
     x = random.integers(0, 9999, (3, 4000))
     graph = graph_of(function, x)
     (whole,) = interpret(graph, [x])
-    monkeypatch.setattr(windows, "WORKING_BYTES", memory)
+    monkeypatch.setattr(evaluator, "WORKING_BYTES", memory)
     unrolling = Unrolling(graph, [x], {})
     unrolling.evaluator.allowance = math.inf
     (cell,) = unrolling.next_event().cells
@@ -264,7 +264,7 @@ def test_any_box_in_any_memory_matches_the_whole(monkeypatch, function, memory):
 
 
 def test_a_long_sort_keeps_the_signs_of_zeros(monkeypatch):
-    monkeypatch.setattr(windows, "WORKING_BYTES", 1 << 16)
+    monkeypatch.setattr(evaluator, "WORKING_BYTES", 1 << 16)
     x = with_specials(np.arange(9000))
     right = ops.Sort().reference(x)
     assert verdict_on(right, np.sort, x).startswith("passed")

@@ -8,7 +8,7 @@ import pytest
 
 import assay
 from assay import nn
-from assay.check.program import judging, replay, unrolling, windows
+from assay.check.program import evaluator, judging, replay, unrolling
 from assay.check.program.rough import RoughRun
 from assay.ops import Conv, Elementwise, Matmul
 
@@ -118,7 +118,7 @@ def test_a_right_network_raises_no_alarm(programs, name):
 
 
 def test_attention_too_wide_for_memory_is_checked_a_layer_at_a_time(monkeypatch, programs):
-    monkeypatch.setattr(windows, "WORKING_BYTES", 1 << 20)
+    monkeypatch.setattr(evaluator, "WORKING_BYTES", 1 << 20)
     monkeypatch.setattr(replay, "KEPT_BYTES", 0)
     monkeypatch.setattr(unrolling, "BASE_WORK", 1e6)  # too little to compute layers again
     weights = layers(8, (16, 16), np.float32)

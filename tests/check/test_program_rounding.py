@@ -8,8 +8,8 @@ import pytest
 
 import assay
 import assay.tracing.attempt
-from assay.check.program import judging, windows
-from assay.check.program.cells import key_of
+from assay.check.program import evaluator, judging
+from assay.check.program.boxes import key_of
 from assay.check.program.differences import Tally
 from assay.check.program.judging import compare
 from assay.check.program.noise import NoisyRun
@@ -174,7 +174,7 @@ def rewritten(x):
 )
 @pytest.mark.parametrize("memory", [8000, 20_000, 1 << 20])
 def test_any_box_in_any_memory_matches_the_whole(monkeypatch, function, memory):
-    monkeypatch.setattr(windows, "WORKING_BYTES", memory)
+    monkeypatch.setattr(evaluator, "WORKING_BYTES", memory)
     x = RANDOM.integers(-99, 99, (10, 12, 7))
     graph, whole = graph_of(function, x), function(x)
     for _ in range(6):

@@ -7,7 +7,7 @@ import pytest
 import assay
 from assay.check.program import examination, judging, rough
 from assay.check.program.cells import OverBudget
-from assay.check.program.windows import Evaluator
+from assay.check.program.evaluator import Evaluator
 from assay.ir.graph import rewrite
 from assay.ops import Constant, Elementwise
 from assay.programs import making

@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeAlias, cast
 
 import numpy as np
 
+from assay.check.program.boxes import Box, extents, volume, with_range
 from assay.check.program.bundles import Bundle, Native, Pick
 from assay.check.program.convolutions import Part, conv_work, whole_groups
 from assay.errors import Location
@@ -38,8 +39,6 @@ from assay.ops import (
     View,
 )
 from assay.ops.restride import Restride, restrided
-
-Box: TypeAlias = tuple[tuple[int, int], ...]  # a start and a stop for each axis
 
 
 class OverBudget(Exception):
@@ -74,7 +73,7 @@ class Cell:
     data: Readable | None = None
     op: Op | None = None
     inputs: tuple[Cell, ...] = ()
-    slack: int = 0  # how far compiled code may differ: see `noise.slack_of`
+    slack: int = 0  # how far compiled code may differ: see `slack_of`
     depth_cost: float = 0.0  # of one element, along its dearest chain of inputs
     layers: int = 0  # the most matmuls and convolutions on one chain of inputs
     box: Box = field(init=False)  # all of it
@@ -84,46 +83,6 @@ class Cell:
 
 
 Request: TypeAlias = tuple[Cell, Box]
-
-
-def extents(box: Box) -> tuple[int, ...]:
-    return tuple([stop - start for start, stop in box])
-
-
-def volume(box: Box) -> int:
-    count = 1
-    for start, stop in box:
-        count *= stop - start
-    return count
-
-
-def contains(outer: Box, inner: Box) -> bool:
-    return outer == inner or all(a <= c and d <= b for (a, b), (c, d) in zip(outer, inner, strict=True))
-
-
-def hull(one: Box, other: Box) -> Box:
-    return tuple([(min(a, c), max(b, d)) for (a, b), (c, d) in zip(one, other, strict=True)])
-
-
-def key_of(box: Box, within: Box | None = None) -> tuple[Any, ...]:
-    """The index that picks `box` from an array that holds `within`, or else all."""
-    origin = within or ((0, 0),) * len(box)
-    return (*[slice(a - low, b - low) for (a, b), (low, _) in zip(box, origin, strict=True)], ...)
-
-
-def box_of(key: tuple[Any, ...]) -> Box:
-    """Undoes `key_of`."""
-    return tuple((part.start, part.stop) for part in key[:-1])
-
-
-def with_range(box: Box, axis: int, start: int, stop: int) -> Box:
-    return (*box[:axis], (start, stop), *box[axis + 1 :])
-
-
-def halves(box: Box, axis: int) -> tuple[Box, Box]:
-    start, stop = box[axis]
-    middle = (start + stop) // 2
-    return with_range(box, axis, start, middle), with_range(box, axis, middle, stop)
 
 
 def work_of(cell: Cell, box: Box, needed: list[Box | None]) -> float:

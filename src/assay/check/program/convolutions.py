@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
+from assay.check.program.boxes import Box
 from assay.ir.graph import Array
 from assay.ops import Conv
-
-if TYPE_CHECKING:
-    from assay.check.program.cells import Box
 
 # Winograd's F(4, 3) makes four results together, so each shares in the errors of three neighbours a side.
 _NEIGHBOURS = 3

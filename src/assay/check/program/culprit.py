@@ -12,19 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from assay.check.build import Avoid, Build
+from assay.check.program.boxes import key_of
 from assay.check.program.bundles import error_text
-from assay.check.program.cells import Cell, key_of
+from assay.check.program.cells import Cell
 from assay.check.program.differences import Doubted, Tally
-from assay.check.program.examination import (
-    Finding,
-    Moment,
-    Stop,
-    failed_node,
-    heard,
-    moment_of,
-)
-from assay.check.program.judging import choose_windows, compare
+from assay.check.program.examination import Finding, Moment, Stop, failed_node, heard, moment_of
+from assay.check.program.judging import compare
 from assay.check.program.replay import Call, Listening, Site, site_of
+from assay.check.program.sampling import choose_windows
 from assay.check.program.unrolling import BASE_WORK, OnDemand, Unrolling
 from assay.errors import Location
 from assay.ir.graph import Array, Graph

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from assay.check.floats import format_of
-from assay.check.program.cells import Box, Cell, Readable, key_of
-from assay.check.program.noise import ROUNDED, SAME_BITS
+from assay.check.program.boxes import Box, key_of
+from assay.check.program.cells import Cell, Readable
+from assay.check.program.slack import ROUNDED, SAME_BITS
 from assay.check.program.ties import computable, distance, is_inexact
 from assay.ir.graph import Array
 

@@ -9,18 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from assay.check.program.cells import (
-    Box,
-    Cell,
-    Request,
-    conv_part,
-    extents,
-    halves,
-    is_free,
-    volume,
-    with_range,
-    work_of,
-)
+from assay.check.program.boxes import Box, extents, halves, volume, with_range
+from assay.check.program.cells import Cell, Request, conv_part, is_free, work_of
 from assay.check.program.convolutions import Part
 from assay.check.program.layers import Layers, ScanEnd, doubted, joined, moved, unsure
 from assay.check.program.rows import LongRow

@@ -18,9 +18,9 @@ from assay.check.program import ties
 from assay.check.program.bundles import Bundle, picks_of
 from assay.check.program.cells import TOO_MANY_TURNS, Cell, OverBudget, Unfollowed
 from assay.check.program.layers import Apply, Layers, doubted, joined, reference, three_layers
-from assay.check.program.noise import ROUNDED
 from assay.check.program.replay import calls_host, may_raise
 from assay.check.program.rough import RoughRun
+from assay.check.program.slack import ROUNDED
 from assay.check.program.turns import JUMPY, Run, Traits, Turns, is_small, shape_of
 from assay.ir.dtypes import I64
 from assay.ir.graph import Array, Node

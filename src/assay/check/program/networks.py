@@ -12,13 +12,15 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from assay.check.floats import format_of
-from assay.check.program.cells import Box, Cell, Request, volume
+from assay.check.program.boxes import Box, volume
+from assay.check.program.cells import Cell, Request
 from assay.check.program.differences import Doubted, Tally, WrongElement, cheap_tolerance
+from assay.check.program.evaluator import Evaluator
 from assay.check.program.layers import Layers
 from assay.check.program.loops import Segment
+from assay.check.program.plans import Plan
 from assay.check.program.rough import RoughRun
 from assay.check.program.ties import REACH, computable, distance, is_inexact
-from assay.check.program.windows import Evaluator, Plan
 from assay.ir.graph import Array
 from assay.ops import Conv, Matmul, Reduce
 

@@ -15,12 +15,12 @@ from assay.check.floats import ELEMENTARY, EXTREMES, format_of
 from assay.check.program import ties
 from assay.check.program.convolutions import magnitudes, tiled_axes
 from assay.check.program.layers import Layers, ScanEnd, is_stored, reference, scattered, three_layers, unsure
+from assay.check.program.shaking import Shaker
+from assay.check.program.slack import ARITHMETIC, EXACT_ON_WHOLE_NUMBERS
 from assay.check.program.ties import computable, distance, is_inexact
-from assay.ir.dtypes import DType
 from assay.ir.graph import Array, Op
 from assay.ops import (
     Argsort,
-    Bitcast,
     Conv,
     Convert,
     Elementwise,
@@ -34,44 +34,13 @@ from assay.ops import (
     Sort,
 )
 
-# How far compiled code may differ from the reference.
-SAME_BITS, SAME_NUMBER, ROUNDED = range(3)
 APPETITE = 16  # memory for one op, in multiples of an operand
 DEEPEST_CHAIN = 512  # terms that a compiled matmul adds in a row
 _TILE_UNITS = 16  # roundings of the largest terms nearby, for each axis that Winograd's method may take
 
-_EXACT_ON_WHOLE_NUMBERS = ("add", "subtract", "multiply", "guarded_multiply", "multiply_add")
-_ARITHMETIC = {*_EXACT_ON_WHOLE_NUMBERS, "divide", "guarded_divide", "sqrt", "floor_divide", "remainder"}
 
-
-def slack_of(op: Op, source: DType, result: DType) -> int:
-    """The freedom that an op adds. `source` is the dtype of its last input."""
-    inexact = source.kind in "fc"
-    if isinstance(op, Convert):
-        widens = inexact and source.size < result.size and (source.kind, result.kind) != ("f", "c")
-        return ROUNDED if result.kind in "fc" and not widens else SAME_NUMBER if inexact else SAME_BITS
-    if isinstance(op, Scatter) and result.kind in "fc":
-        return {"set": SAME_BITS, "max": SAME_NUMBER, "min": SAME_NUMBER}.get(op.kind, ROUNDED)
-    if not inexact:
-        return SAME_BITS
-    if isinstance(op, Elementwise):
-        if op.function in _ARITHMETIC or op.function in ELEMENTARY:
-            return ROUNDED
-        return SAME_NUMBER if op.function in (*EXTREMES, "signbit", "copysign") else SAME_BITS
-    if isinstance(op, Reduce | Scan):
-        return ROUNDED if op.kind in ("sum", "prod") else SAME_NUMBER
-    if isinstance(op, Matmul | Conv):
-        return ROUNDED
-    return SAME_NUMBER if isinstance(op, Bitcast) else SAME_BITS
-
-
-class NoisyRun:
-    """Real errors may be independent, the same for equal values, or all one way. Runs take these in turn."""
-
-    def __init__(self, run: int) -> None:
-        self._run = run
-        self._style = ("independent", "independent", "by value", "one way")[run % 4]
-        self._number = self._draws = 0
+class NoisyRun(Shaker):
+    """An `Apply` that gives three layers."""
 
     def __call__(self, op: Op, values: Sequence[Layers], number: int) -> Layers:
         self._number = number
@@ -124,7 +93,7 @@ class NoisyRun:
             if result.itemsize < dtype.itemsize:
                 rounds = rounds | (inputs[0] != shaken[0])
             return result, self._shake(result, noisy, np.abs(computable(noisy)) * rounds, 2, rounds), doubt
-        if is_inexact(result) and (name in _ARITHMETIC or name in ELEMENTARY):
+        if is_inexact(result) and (name in ARITHMETIC or name in ELEMENTARY):
             return result, *self._arithmetic(name, shaken, result, noisy, doubt)
         if name in EXTREMES and is_inexact(result):
             return result, self._either_zero(noisy, (shaken[0] == 0) & (shaken[1] == 0)), doubt
@@ -143,7 +112,7 @@ class NoisyRun:
             scale, underflows = np.maximum(scale, product), (a != 0) & (b != 0)
             if not np.isfinite(product).all():  # a fused multiply-add does not overflow here
                 doubt = doubt | (np.isinf(product) & np.isfinite(a) & np.isfinite(b))
-        if name in _EXACT_ON_WHOLE_NUMBERS and all(map(is_whole, inputs)):
+        if name in EXACT_ON_WHOLE_NUMBERS and all(map(all_whole, inputs)):
             scale, underflows = scale * (scale * format_of(result.dtype).roundoff >= 1), False
         return self._shake(result, noisy, scale, 8 if result.dtype.kind == "c" else 2, underflows), doubt
 
@@ -182,7 +151,7 @@ class NoisyRun:
                 doubt = doubt | (over("sum", np.abs(_finite(shaken))) >= limits.largest / 2)
             chain = np.minimum(terms, 64) + 8 * np.log2(terms)
             units = 2 + chain / 16 + (np.sqrt(terms) if isinstance(op, Scan) else 0)
-        if is_whole(shaken):
+        if all_whole(shaken):
             scale = scale * (scale * limits.roundoff >= 1)
         noisy = self._shake(result, precise, scale, units, False)
         if op.kind == "sum":
@@ -205,7 +174,7 @@ class NoisyRun:
         if not np.all(scale < limits.largest / 2):
             doubt = doubt | (np.abs(_finite(a)) @ np.abs(_finite(b)) >= limits.largest / 2)
         underflows: Any = False
-        if is_whole(a) and is_whole(b):
+        if all_whole(a) and all_whole(b):
             scale = scale * (scale * limits.roundoff >= 1)
         elif (scale < limits.least_normal).any():
             underflows = (a != 0).astype(np.float32) @ (b != 0).astype(np.float32) > 0
@@ -233,7 +202,7 @@ class NoisyRun:
             spread = scale if tiled else magnitudes(op, np.abs(_finite(x)), np.abs(_finite(w)))
             doubt = doubt | ~(spread < largest) | ~np.isfinite(w).all(tuple(range(w.ndim - 1)))
         underflows: Any = False
-        if not tiled and is_whole(x) and is_whole(w):
+        if not tiled and all_whole(x) and all_whole(w):
             scale = scale * (scale * limits.roundoff >= 1)
         elif (scale < limits.least_normal).any():
             underflows = reached(x != 0, w != 0)
@@ -303,52 +272,11 @@ class NoisyRun:
             return self._shake(result, noisy, np.abs(computable(noisy)), terms, terms > 0), np.False_
         scale = op.reference(np.abs(_finite(computable(base))), np.abs(_finite(computable(x))), *indices)
         overflows = scale >= limits.largest / 2
-        if is_whole(x) and is_whole(base):
+        if all_whole(x) and all_whole(base):
             scale = scale * (scale * limits.roundoff >= 1)
         units = np.minimum(terms, 2) + terms / 6
         shaken = self._shake(result, noisy, scale, units, False)
         return self._maybe_zero(shaken, computable(noisy), scale * (units * limits.roundoff)), overflows
-
-    def _maybe_zero(self, x: Array, precise: Array, error: Array) -> Array:
-        """A sum that cancels within its noise may be exactly 0, which noise of either sign would miss."""
-        return np.where(np.abs(precise) < error, np.zeros_like(x), x) if self._run % 4 == 1 else x
-
-    def _shake(self, result: Array, x: Array, scale: Any, units: Any, underflows: Any) -> Array:
-        """`x`, moved by up to `units` roundings of `scale`, in the dtype of `result`."""
-        limits, x = format_of(result.dtype), computable(np.asarray(x))
-        if np.any(scale < limits.least_normal):  # below it, errors no longer shrink
-            scale = np.where(underflows, np.maximum(scale, limits.least_normal), scale)
-        noise = self._draw(result)
-        if x.dtype.kind == "c":
-            noise = noise + 1j * self._draw(result, 1) * (x.imag != 0)
-        step = scale * (noise * (units * limits.roundoff))
-        return np.where(np.isfinite(step) & (step != 0), x + step, x).astype(result.dtype)
-
-    def _either_zero(self, x: Array, free: Any) -> Array:
-        zero = (x == 0) & free
-        return np.where(zero & (self._draw(x, 2) > 0), -x, x) if np.any(zero) else x
-
-    def _draw(self, like: Array, salt: int = 0) -> Array:
-        if self._style == "independent":
-            self._draws += 1
-            bits = np.arange(like.size, dtype=np.uint32).reshape(like.shape)
-        elif self._style == "by value":
-            wide = np.real(like).astype(np.float64).reshape(-1).view(np.uint64)
-            bits = (wide ^ (wide >> 32)).astype(np.uint32).reshape(like.shape)
-        else:
-            bits = np.zeros((), np.uint32)
-        return draws(bits, hash((self._run, self._number, self._draws, salt)))
-
-
-def draws(bits: Array, seed: int) -> Array:
-    """For each 32-bit word, a number of either sign whose magnitude lies between 0.5 and 1."""
-    mixed = np.array(bits, ndmin=1)
-    mixed += np.uint32(seed >> 16 & 0xFFFFFFFF)
-    for factor in (0x85EBCA6B, 0xC2B2AE35):  # MurmurHash3's finaliser
-        mixed ^= mixed >> 15
-        mixed *= np.uint32(factor)
-    # The bits of a float32 with a random sign and mantissa, and the exponent of 0.5.
-    return ((mixed & 0x807FFFFF) | 0x3F000000).view(np.float32).reshape(bits.shape)
 
 
 def _picked(op: Op, x: Layers, *others: Layers) -> tuple[Any, Any, Any]:
@@ -374,7 +302,7 @@ def _any_of(masks: Sequence[Array]) -> Any:
     return functools.reduce(operator.or_, filter(is_stored, masks), np.False_)
 
 
-def is_whole(x: Array) -> bool:
+def all_whole(x: Array) -> bool:
     return all(np.array_equal(part, np.rint(part)) for part in (x.flat[:4], x))
 
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from assay.check.program.cells import Box, OverBudget, Readable, box_of, contains, key_of
+from assay.check.program.boxes import Box, box_of, contains, key_of
+from assay.check.program.cells import OverBudget, Readable
 from assay.ir.graph import Array, Graph, GraphBuilder, Node, Op, Value, map_regions, rewrite
 from assay.ir.regions import all_nodes
 from assay.ir.signature import Signature

@@ -15,7 +15,9 @@ import numpy as np
 from assay.check.floats import format_of
 from assay.check.program.convolutions import magnitudes, tiled_axes
 from assay.check.program.layers import Layers, reference
-from assay.check.program.noise import DEEPEST_CHAIN, ROUNDED, draws, is_whole, slack_of
+from assay.check.program.noise import DEEPEST_CHAIN, all_whole
+from assay.check.program.shaking import draws
+from assay.check.program.slack import ROUNDED, slack_of
 from assay.check.program.ties import computable, is_inexact
 from assay.ir.dtypes import from_numpy
 from assay.ir.graph import Array, Op
@@ -53,7 +55,7 @@ class RoughRun:
             # NumPy sums down a column in sequence, so the reference may be the less accurate side.
             x = _wide_sum(op, inputs[0])
             units = math.sqrt(inputs[0].shape[op.axis]) if isinstance(op, Scan) else 2
-            scale = 0.0 if is_whole(inputs[0]) else units * op.reference(np.abs(computable(inputs[0])))
+            scale = 0.0 if all_whole(inputs[0]) else units * op.reference(np.abs(computable(inputs[0])))
         elif is_real and isinstance(op, Elementwise | Convert):
             is_elementary = isinstance(op, Elementwise) and FUNCTIONS[op.function].is_elementary
             narrows = isinstance(op, Convert) and result.itemsize == 2

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from assay.check.program import ties
-from assay.check.program.cells import Box, Cell, OverBudget, Request
+from assay.check.program.boxes import Box
+from assay.check.program.cells import Cell, OverBudget, Request
 from assay.check.program.layers import Layers, doubted, unsure
 from assay.ir.graph import Array
 from assay.ops import Nonzero, Sort, TopK

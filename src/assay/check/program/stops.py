@@ -10,11 +10,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from assay.check.program.cells import Request, volume
+from assay.check.program.boxes import volume
+from assay.check.program.cells import Request
 from assay.ops import Matmul
 
 if TYPE_CHECKING:
-    from assay.check.program.windows import Plan
+    from assay.check.program.plans import Plan
 
 
 class Stop(NamedTuple):

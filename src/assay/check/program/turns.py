@@ -14,8 +14,8 @@ from assay.check.program import ties
 from assay.check.program.bundles import Failure, call_native
 from assay.check.program.cells import TOO_MANY_TURNS, Cell, OverBudget, work_of
 from assay.check.program.layers import Apply, Layers, doubted, moved, reference, three_layers, unsure
-from assay.check.program.noise import ROUNDED, SAME_BITS, slack_of
 from assay.check.program.replay import live_nodes
+from assay.check.program.slack import ROUNDED, SAME_BITS, slack_of
 from assay.ir.graph import Graph, Node, Op, Value
 from assay.ir.regions import all_nodes, sizes_in
 from assay.ir.size import Symbol, evaluate

@@ -8,13 +8,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from assay.check.program.boxes import box_of
 from assay.check.program.bundles import Bundle, Failure, Native, picks_of
-from assay.check.program.cells import Cell, OverBudget, Readable, box_of, work_of
+from assay.check.program.cells import Cell, OverBudget, Readable, work_of
+from assay.check.program.evaluator import WORKING_BYTES, Evaluator
 from assay.check.program.loops import Loops
-from assay.check.program.noise import ROUNDED, SAME_BITS, slack_of
+from assay.check.program.plans import STEP_WORK
 from assay.check.program.replay import live_nodes
+from assay.check.program.slack import ROUNDED, SAME_BITS, slack_of
 from assay.check.program.turns import shape_of
-from assay.check.program.windows import STEP_WORK, WORKING_BYTES, Evaluator
 from assay.errors import Location
 from assay.ir.dtypes import F32, I64, U8, DType
 from assay.ir.graph import Array, Graph, Node, Op

@@ -5,28 +5,18 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from operator import itemgetter
-from typing import NamedTuple
 
 import numpy as np
 
 from assay.check.program import cells
+from assay.check.program.boxes import Box, contains, extents, halves, key_of, volume
 from assay.check.program.bundles import Bundle, Pick
-from assay.check.program.cells import (
-    Box,
-    Cell,
-    OverBudget,
-    Request,
-    contains,
-    extents,
-    halves,
-    key_of,
-    volume,
-)
+from assay.check.program.cells import Cell, OverBudget, Request
 from assay.check.program.folds import Folds, Task, shifted
 from assay.check.program.layers import Apply, Layers, joined, moved, reference, three_layers
+from assay.check.program.plans import MOST_BOXES, STEP_WORK, Plan, Step, add_box
 from assay.check.program.stops import Stop, find_stops
 from assay.ir.graph import Op
 from assay.ops import (
@@ -39,59 +29,16 @@ from assay.ops import (
     Scan,
     Scatter,
     SearchSorted,
-    Transpose,
     Update,
     View,
 )
 from assay.ops.restride import Restride
 
 WORKING_BYTES = 48 << 20
-STEP_WORK = 20_000  # Python's own time for one op on one box
 _REMEMBERED_BYTES = 16 << 20
 _SMALL_BYTES = 64 << 10
-_MOST_BOXES = 24
 _LONGEST_CHUNKED_CHAIN = 12  # of convolutions; chunks of a deeper network would use up any allowance
 _NO_ROOM = "one element needs more memory than the check may use"
-
-
-class _Step(NamedTuple):
-    cell: Cell
-    box: Box
-    needed: list[Box | None]
-
-
-@dataclass
-class Plan:
-    steps: list[_Step] = field(default_factory=list)  # inputs first
-    known: dict[Request, Layers] = field(default_factory=dict)
-    folds: list[Request] = field(default_factory=list)  # to be computed in chunks beforehand
-    boxes: dict[Cell, list[Box]] = field(default_factory=dict)
-    element_work: float = 0.0
-
-    @property
-    def work(self) -> float:
-        return self.element_work + STEP_WORK * len(self.steps)
-
-    def holder(self, cell: Cell, box: Box) -> Request:
-        boxes = self.boxes[cell]
-        return cell, boxes[0] if len(boxes) == 1 else next(b for b in boxes if contains(b, box))
-
-    def holders(self, requests: Sequence[Request]) -> list[Request]:
-        return [self.holder(cell, box) for cell, box in requests if cell in self.boxes and volume(box)]
-
-    def reads(self, step: _Step) -> list[Request]:
-        pairs = zip(step.cell.inputs, step.needed, strict=True)
-        return [self.holder(cell, box) for cell, box in pairs if box is not None and cell in self.boxes]
-
-    def owners(self) -> dict[Request, Request]:
-        """For each view that takes no memory of its own, what it keeps alive."""
-        found: dict[Request, Request] = {}
-        for step in self.steps:
-            if isinstance(step.cell.op, Transpose | Broadcast) and (reads := self.reads(step)):
-                owner = found.get(reads[0], reads[0])
-                if not isinstance(owner[0].op, Update):  # what is updated in place is copied for a view
-                    found[step.cell, step.box] = owner
-        return found
 
 
 class Evaluator:
@@ -143,7 +90,7 @@ class Evaluator:
                 if cell not in plan.boxes:
                     heapq.heappush(waiting, (-cell.number, cell))
                 box = cells.rounded_up(cell, box, self._chunk)
-                _merge(plan.boxes.setdefault(cell, []), box, STEP_WORK / (1 + cell.depth_cost))
+                add_box(plan.boxes.setdefault(cell, []), box, STEP_WORK / (1 + cell.depth_cost))
 
         for request in requests:
             demand(*request)
@@ -157,7 +104,7 @@ class Evaluator:
                 if chunked and self._folds.is_large(cell, needed):
                     plan.folds.append((cell, box))
                     continue
-                plan.steps.append(_Step(cell, box, needed))
+                plan.steps.append(Step(cell, box, needed))
                 plan.element_work += cells.work_of(cell, box, needed)
                 for source, part in zip(cell.inputs, needed, strict=True):
                     demand(source, part)
@@ -346,7 +293,7 @@ class Evaluator:
         entries = self._remembered.setdefault(cell, [])
         entries.append((box, value))
         self._remembered_bytes += _bytes(value)
-        if len(entries) > _MOST_BOXES:
+        if len(entries) > MOST_BOXES:
             self._remembered_bytes -= _bytes(entries.pop(0)[1])
         while self._remembered_bytes > _REMEMBERED_BYTES:
             oldest = self._remembered.pop(next(iter(self._remembered)))
@@ -372,22 +319,6 @@ def _scratch_factor(cell: Cell, appetite: int) -> int:
 
 def _bytes(value: Layers) -> int:
     return sum(layer.nbytes + 500 for layer in value)
-
-
-def _merge(boxes: list[Box], box: Box, spare: float) -> None:
-    """Adds a box, joined with those near it: a chain of stencils must not multiply the boxes."""
-    for position in reversed(range(len(boxes))):
-        if boxes[position] == box:
-            return
-        both = cells.hull(boxes[position], box)
-        if volume(both) <= volume(boxes[position]) + volume(box) + spare:
-            del boxes[position]
-            box = both
-    if len(boxes) >= _MOST_BOXES:
-        nearest = min(boxes, key=lambda other: volume(cells.hull(other, box)) - volume(other))
-        boxes.remove(nearest)
-        box = cells.hull(nearest, box)
-    boxes.append(box)
 
 
 def _updated(
