@@ -84,7 +84,7 @@ class Generated:
     def implementation(self) -> Implementation:
         if self.config or self.handover:
             return self.phases
-        from assay.check.kernel.reference import StandIn
+        from assay.check.kernel.stand_in import StandIn
 
         return StandIn(self.distinct.kernel, self.distinct.buffers, self.distinct.kernel.sizes)
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from assay.check.faults import save_script
 from assay.check.kernel import check_kernel, run_here
+from assay.check.kernel.memory import aligned_bytes
 from assay.check.kernel.on_device import OnDevice
 from assay.cpu.task import CACHE_LINE
 from assay.ir.graph import Array
@@ -28,7 +29,7 @@ from assay.runtime.shared import runtime
 from assay.schedules import Config, candidates, schedule
 from assay.tuning.check_added import check_added
 from assay.tuning.handover import Handover, bare_op
-from assay.tuning.memory import RealBuffer, aligned_bytes, numbers, uses_of
+from assay.tuning.memory import RealBuffer, numbers, uses_of
 from assay.tuning.problem import Problem
 from assay.tuning.verdict import Verdict, describe_exception, over_limit
 

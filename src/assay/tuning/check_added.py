@@ -11,8 +11,8 @@ import numpy as np
 from assay.check.faults import Mismatch
 from assay.check.kernel.bounded_sums import bounded_sum
 from assay.check.kernel.bounds import Bounded, agrees, wide
-from assay.check.kernel.memory import POISON
-from assay.check.kernel.reference import Grid
+from assay.check.kernel.grid import Grid
+from assay.check.kernel.memory import POISON, shown
 from assay.check.kernel.trials import can_run
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, symbols
@@ -119,11 +119,10 @@ def _mismatch(handover: Handover, out: Array, a: Array, b: Array, attributes: di
             wrong = ~agrees(got, expected, dtype)
         if wrong.any():
             index = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
-            is_unwritten = got[index].tobytes() == bytes([POISON]) * dtype.size
             is_clamped = not got[wrong].any() and (expected.value[wrong] < 0).all()
             mismatch = Mismatch(
                 (index[0] + start, *index[1:]),
-                "nothing new" if is_unwritten else got[index],
+                shown(got[index]),
                 expected.value[index],
                 "on seeded data, `out`",
                 "only the negative results, as after a ReLU" if is_clamped else None,

@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from assay.check.kernel.memory import POISON, lazy_zeros
-from assay.check.kernel.reference import Grid, accesses
+from assay.check.kernel.grid import Grid, accesses
+from assay.check.kernel.memory import POISON, aligned_bytes
 from assay.check.kernel.trials import can_run
 from assay.cpu.task import CACHE_LINE
 from assay.ir.dtypes import DType
@@ -54,12 +54,6 @@ def typical_sizes(kernel: Kernel, hints: Mapping[Symbol, int]) -> tuple[dict[Sym
             break
         sizes = smaller
     return sizes, sizes != real
-
-
-def aligned_bytes(count: int, is_sparse: bool = False) -> Array:
-    """NumPy's own memory has the huge pages of a real array, which a sparse one would fill in vain."""
-    room = (lazy_zeros if is_sparse else np.zeros)(count + CACHE_LINE, np.dtype(np.uint8))
-    return room[-room.ctypes.data % CACHE_LINE :][:count]
 
 
 def numbers(dtype: DType, seed: int, signed: bool) -> Array:

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from assay.check.floats import format_of
-from assay.check.kernel.bounded_sums import _matmul
+from assay.check.kernel.bounded_sums import sum_of_products
 from assay.check.kernel.bounds import SLACK, Bounded, wide
 from assay.ir.dtypes import BOOL
 from assay.kernels.expr import Apply, Attended, Reduction, postorder
@@ -38,12 +38,12 @@ def attend_bounded(node: Attended, scores: Bounded, values: Bounded, shape: tupl
     is_finite = np.isfinite(v)
     sizes = np.where(is_finite, np.abs(v), 0.0)
     if is_finite.all():
-        result = _matmul(weights, v)
+        result = sum_of_products(weights, v)
     else:  # a BLAS may skip the zeros of one side, and with them the NaN of 0 * inf
         result = np.einsum("k...,k...->...", np.where(weights > tiny / 2, weights, 0 * weights), v)
     sums = roundoff * (2 + (min(count, 128) + count / 32) / 8)
     share = doubt + sums * weights
-    bound = _matmul(share, sizes) + share.sum(axis=0) * np.abs(result) + (count + 1) * tiny
+    bound = sum_of_products(share, sizes) + share.sum(axis=0) * np.abs(result) + (count + 1) * tiny
     is_known = (SLACK * doubt.sum(axis=0) < _MOST_DOUBT) & (np.abs(result) + SLACK * bound < largest)
     bound = np.where(is_known, bound, np.inf)
 
@@ -51,7 +51,7 @@ def attend_bounded(node: Attended, scores: Bounded, values: Bounded, shape: tupl
     is_sure = np.all(np.broadcast_to(error, s.shape) < math.inf, axis=0) & (~np.isfinite(result) | is_zeroed)
     if np.isinf(v).any():
         may_vanish = (highest > tiny / 8) & (weights - SLACK * (highest - weights) < 8 * tiny)
-        is_sure = is_sure & (_matmul(wide(may_vanish), wide(np.isinf(v))) == 0)
+        is_sure = is_sure & (sum_of_products(wide(may_vanish), wide(np.isinf(v))) == 0)
     return Bounded(result.astype(node.dtype.numpy), np.where(is_sure, 0.0, bound))
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from assay.check.kernel.data import Sizes, Trial, pattern
 from assay.cpu.attention import MOST_KEYS
-from assay.ir.dtypes import DType
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, evaluate, symbols
 from assay.kernels.attention import take_apart
@@ -23,30 +23,28 @@ _TINY = 3  # no product of such lengths is large
 def attention_trials(
     stage: Stage,
     lengths: Sequence[Symbol],
-    complete: Callable[[Mapping[Symbol, int]], dict[Symbol, int]],
-    settings: Sequence[dict[Symbol, int]],
-    pattern: Callable[[DType, str, int], Array],
-) -> Iterator[tuple[dict[Symbol, int], str, dict[Buffer, Array]]]:
-    """Sizes, a kind of data, and what some buffers hold in its place."""
+    complete: Callable[[Mapping[Symbol, int]], Sizes],
+    settings: Sequence[Sizes],
+) -> Iterator[Trial]:
     parts = take_apart(stage)
     heads = [parts.column, *([parts.product.depth] if parts.product else [])]
     outer = set(stage.axes) - {parts.query, *heads}
     of_batch = {symbol for axis in outer for symbol in symbols(extent(axis))}
 
-    def sizes(batch: int, queries: int, keys: int, head: int = _HEAD_SIZE) -> dict[Symbol, int]:
+    def sizes(batch: int, queries: int, keys: int, head: int = _HEAD_SIZE) -> Sizes:
         chosen = dict.fromkeys(lengths, batch)
         for axes, length in ((heads, head), ([parts.query], queries), ([parts.key], keys)):
             for axis in axes:
                 chosen = lengthened(chosen, axis, length)
         return complete(chosen)
 
-    def lengthened(chosen: dict[Symbol, int], axis: Symbol, length: int) -> dict[Symbol, int]:
+    def lengthened(chosen: Sizes, axis: Symbol, length: int) -> Sizes:
         """Of an extent that multiplies sizes, such as an image's pixels, only one factor grows."""
         own = [s for s in lengths if s in symbols(extent(axis))]
         if length <= _TINY or len(own) < 2:
             return chosen | dict.fromkeys(own, length)
 
-        def excess(option: dict[Symbol, int]) -> int:
+        def excess(option: Sizes) -> int:
             return evaluate(extent(axis), complete(option)) - length
 
         own = [s for s in own if s not in of_batch] or own
@@ -59,16 +57,16 @@ def attention_trials(
         content[np.arange(1, len(numbers) + 1) * 2741] = numbers
         return {buffer: content}
 
-    yield sizes(2, 21, 29), "signed", {}
+    yield Trial(sizes(2, 21, 29), "signed")
     # In about half the rows a later block of keys raises the maximum: a little, and then past exp's range.
-    yield sizes(1, _QUERIES, 2 * MOST_KEYS + 13) | settings[0], "signed", {}
+    yield Trial(sizes(1, _QUERIES, 2 * MOST_KEYS + 13) | settings[0], "signed")
     if has_index_mask(parts.node.body, parts.key):  # only late queries may see a second block
-        yield sizes(1, MOST_KEYS + 29, MOST_KEYS + 29) | settings[0], "signed", {}
+        yield Trial(sizes(1, MOST_KEYS + 29, MOST_KEYS + 29) | settings[0], "signed")
     several = sizes(1, 37, MOST_KEYS + 37) | settings[-1]
-    yield several, "whole", {}
+    yield Trial(several, "whole")
     # These must come out even where a mask hides them.
-    yield several, "signed", spoiled(parts.node.values.buffer, np.inf, np.nan, -np.inf)
+    yield Trial(several, "signed", contents=spoiled(parts.node.values.buffer, np.inf, np.nan, -np.inf))
     if parts.product:
-        yield sizes(1, 21, 61), "signed", spoiled(parts.product.keys.buffer, np.nan)
+        yield Trial(sizes(1, 21, 61), "signed", contents=spoiled(parts.product.keys.buffer, np.nan))
     for case in ((1, 1, 1, 1), (1, 3, 0), (1, 0, 3), (1, 3, 3, 0), (0, 3, 3)):
-        yield sizes(*case), "signed", {}
+        yield Trial(sizes(*case), "signed")

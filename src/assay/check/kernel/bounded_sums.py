@@ -91,25 +91,27 @@ def contract(a: Array, b: Array, dtype: DType, whole_numbers: bool, is_padded: b
         largest = len(a) * math.prod(max(int(x.max(initial=0)), -int(x.min(initial=0))) for x in (a, b))
         if dtype.is_integer and largest < 2**53:  # exact in floats, which NumPy multiplies far sooner
             exact = np.float32 if largest < 2**24 else np.float64
-            return Bounded(_matmul(a.astype(exact), b.astype(exact)).astype(np.int64).astype(dtype.numpy))
-        return Bounded(_matmul(a, b))
+            return Bounded(
+                sum_of_products(a.astype(exact), b.astype(exact)).astype(np.int64).astype(dtype.numpy)
+            )
+        return Bounded(sum_of_products(a, b))
     a, b = _dense(a), _dense(b)
     whole = whole_numbers and bool(is_whole(a).all() and is_whole(b).all())
     largest_term = (
         math.prod(float(max(x.max(initial=0), -x.min(initial=0))) for x in (a, b)) if whole else math.inf
     )
     if largest_term * len(a) * format_of(dtype).roundoff < 1:  # every partial sum is exact
-        return Bounded(_matmul(a, b) + dtype.numpy.type(0))
+        return Bounded(sum_of_products(a, b) + dtype.numpy.type(0))
     a, b, doubt = wide(a), wide(b), None
     if not (np.isfinite(a).all() and np.isfinite(b).all()):
         # A BLAS may skip the zeros of one side, and with them the NaN of 0 * inf.
         total = np.einsum("k...,k...->...", a, b)
         if is_padded:
-            doubt = unknown_where(_matmul(wide(a == 0), wide(~np.isfinite(b))) > 0)
+            doubt = unknown_where(sum_of_products(wide(a == 0), wide(~np.isfinite(b))) > 0)
         a, b = (np.where(np.isfinite(x), x, 0.0) for x in (a, b))
     else:
-        total = _matmul(a, b) + 0.0
-    magnitude = _matmul(np.abs(a), np.abs(b))
+        total = sum_of_products(a, b) + 0.0
+    magnitude = sum_of_products(np.abs(a), np.abs(b))
     chain = len(a) if dtype.size == 8 else min(len(a), 512)  # in float64 the reference rounds too
     return bounded_sum(np.asarray(total).astype(dtype.numpy), dtype, magnitude, len(a), chain, whole, doubt)
 
@@ -122,15 +124,16 @@ def _dense(x: Array) -> Array:
 def contract_inexact(a: Array, error: Array, b: Array, dtype: DType) -> Bounded:
     """As `contract`, for a padded `a` of floats that may be off by `error`."""
     total, is_known, is_finite = contract(a, b, dtype, False, True), error < np.inf, np.isfinite(b)
-    carried = _matmul(np.where(is_known, error, 0.0), np.where(is_finite, np.abs(wide(b)), 0.0))
+    carried = sum_of_products(np.where(is_known, error, 0.0), np.where(is_finite, np.abs(wide(b)), 0.0))
     if not (is_known.all() and is_finite.all()):  # times an infinity, the sign of a small number counts
-        doubt = ~is_known.all(0) | (_matmul(wide(SLACK * error > np.abs(a)), wide(~is_finite)) > 0)
+        doubt = ~is_known.all(0) | (sum_of_products(wide(SLACK * error > np.abs(a)), wide(~is_finite)) > 0)
         carried = np.where(doubt, np.inf, carried)
     own = np.where(np.isfinite(total.value) | (carried == np.inf), carried, 0.0)
     return rounded(total.value, dtype, None, own if total.error is None else own + total.error)
 
 
-def _matmul(a: Array, b: Array) -> Array:
+def sum_of_products(a: Array, b: Array) -> Array:
+    """`(a * b).sum(0)`, as a matmul."""
     shape = np.broadcast_shapes(a.shape, b.shape)
     axes = range(1, len(shape))
     rows, columns = ([i for i in axes if x.shape[i] != 1 and y.shape[i] == 1] for x, y in ((a, b), (b, a)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from assay.check.kernel.data import DATA_KINDS, Sizes, Trial
 from assay.cpu.convolution.chain import BAND, STRIP
 from assay.ir.size import Symbol, estimate, evaluate, symbols
 from assay.kernels.chain import Link
@@ -13,8 +14,6 @@ from assay.kernels.expr import Hints, extent
 from assay.kernels.kernel import Kernel
 from assay.kernels.reference_work import CHECKED_WORK, reference_work
 from assay.loops.phase import Phase
-
-Sizes = dict[Symbol, int]
 
 # Two images show a row that is read from the neighbour in place of padding. Five rows have a top, a middle
 # and a bottom, and one more than any tile of rows that divides four.
@@ -32,9 +31,8 @@ def convolution_trials(
     hints: Hints,
     lengths: Sequence[Symbol],
     complete: Callable[[Mapping[Symbol, int]], Sizes],
-    kinds: Sequence[str],
-) -> Iterator[tuple[Sizes, str]]:
-    """Whole numbers, the first of the `kinds`, get the larger size. The rest get what time allows."""
+) -> Iterator[Trial]:
+    """Whole numbers get the larger size. The other kinds of data get what time allows."""
     pixels = (*parts.batch, *(way.position for way in parts.directions if way.position))
     is_gradient = parts.is_weight_gradient(hints)
     images, channels = (
@@ -68,10 +66,12 @@ def convolution_trials(
         for phase in phases
     ]
     small = grown(lambda sizes: count(pixels, sizes) >= _LEAST_PIXELS)
-    yield grown(lambda sizes: all(evaluate(tasks, sizes) >= number for tasks, number in wanted)), kinds[0]
+    yield Trial(
+        grown(lambda sizes: all(evaluate(tasks, sizes) >= number for tasks, number in wanted)), "whole"
+    )
     # Each trial makes the weights anew, packs them and looks for changes in them.
     work = reference_work(kernel, small) + count(tuple(parts.w.axes), small)
-    yield from ((small, kind) for kind in kinds[1 : 1 + int(2 * CHECKED_WORK / max(work, 1))])
+    yield from (Trial(small, kind) for kind in DATA_KINDS[1 : 1 + int(2 * CHECKED_WORK / max(work, 1))])
 
 
 def chain_trials(
@@ -79,7 +79,7 @@ def chain_trials(
     phases: Sequence[Phase],
     lengths: Sequence[Symbol],
     complete: Callable[[Mapping[Symbol, int]], Sizes],
-) -> Iterator[tuple[Sizes, str]]:
+) -> Iterator[Trial]:
     """Several images and strips with bands of one row; bands of the real height; and special numbers."""
     last, band = links[-1], estimate(phases[0].choices.get(BAND, 1), {})
 
@@ -93,6 +93,6 @@ def chain_trials(
                 chosen |= {symbol: chosen[symbol] + 1 for symbol in own}
         return complete(chosen)
 
-    yield sizes(_IMAGES, 3) | {STRIP: 2, BAND: 1}, "whole"
-    yield sizes(1, band + 1) | {STRIP: band + 1, BAND: band}, "signed"
-    yield sizes(1, 1), "sprinkled"
+    yield Trial(sizes(_IMAGES, 3) | {STRIP: 2, BAND: 1}, "whole")
+    yield Trial(sizes(1, band + 1) | {STRIP: band + 1, BAND: band}, "signed")
+    yield Trial(sizes(1, 1), "sprinkled")

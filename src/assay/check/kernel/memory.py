@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import mmap
+import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,8 +13,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from assay.check.kernel.bounds import Bounded
-from assay.check.kernel.reference import Grid, accesses
-from assay.check.kernel.trials import Trial, pattern
+from assay.check.kernel.data import Trial, pattern
+from assay.check.kernel.grid import Grid, accesses
+from assay.cpu.task import CACHE_LINE
 from assay.ir.graph import Array
 from assay.ir.size import Symbol
 from assay.kernels.expr import Buffer, Element
@@ -25,7 +27,7 @@ _BLOCK = 64
 _JOINED_BLOCKS = 64  # a shorter gap is quicker to copy than to skip
 # Small loops with the large strides of the real arrays touch little of what they span.
 _LARGEST_DENSE_BYTES = 16 << 20
-_MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
+_MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0  # the mmap module lacks the name before Python 3.13
 
 
 def lazy_zeros(count: int, dtype: np.dtype[Any]) -> Array:
@@ -34,6 +36,17 @@ def lazy_zeros(count: int, dtype: np.dtype[Any]) -> Array:
         return np.zeros(count, dtype)
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
     return np.frombuffer(mmap.mmap(-1, count * dtype.itemsize, flags), dtype)
+
+
+def aligned_bytes(count: int, is_sparse: bool = False) -> Array:
+    """NumPy's own memory has the huge pages of a real array, which a sparse one would fill in vain."""
+    room = (lazy_zeros if is_sparse else np.zeros)(count + CACHE_LINE, np.dtype(np.uint8))
+    return room[-room.ctypes.data % CACHE_LINE :][:count]
+
+
+def shown(element: Any) -> Any:
+    """A result's element, for a message."""
+    return "nothing new" if element.tobytes() == bytes([POISON]) * element.itemsize else element
 
 
 def _repeated(content: Array, length: int) -> Array:

@@ -6,17 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from assay.check.kernel.data import Sizes, Trial, uniform
 from assay.cpu.scatter import LONGEST_TILE
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, evaluate
 from assay.kernels.expr import Buffer, Element, Hints, extent, postorder
 from assay.kernels.scatter_layout import lay_out
 from assay.kernels.stage import Stage
-
-Sizes = dict[Symbol, int]
-Case = tuple[
-    Sizes, str, dict[Buffer, Array]
-]  # sizes, a kind of data, and what some buffers hold in its place
 
 _FEW, _ROW = 5, 21  # a row should have a whole vector and a tail
 
@@ -27,8 +23,7 @@ def scatter_trials(
     even: Sizes,
     grown: Callable[[Sequence[Symbol], int, int], Sizes],
     settings: Sequence[Sizes],
-    noise: Callable[[int], Array],
-) -> Iterator[Case]:
+) -> Iterator[Trial]:
     """`grown` gives sizes at which some axes pass one length if they can, and the others have a second.
 
     `settings` are values for the phases' choices.
@@ -41,7 +36,7 @@ def scatter_trials(
     crowded = grown(tiled, 4 * LONGEST_TILE, others)
     usual = {"sum": "whole", "prod": "positive"}.get(node.kind, "signed")
 
-    def case(sizes: Sizes, positions: Callable[[int, int], Array], data: str = usual) -> Case:
+    def case(sizes: Sizes, positions: Callable[[int, int], Array], data: str = usual) -> Trial:
         """`positions` gives an index's numbers, from the number of its bins and a seed."""
         contents: dict[Buffer, Array] = {}
         for axis, index in layout.indices.items():
@@ -53,11 +48,11 @@ def scatter_trials(
                 contents[read.buffer] = np.array([1] if is_scale else numbers, np.int64).astype(
                     read.dtype.numpy
                 )
-        return sizes, data, contents
+        return Trial(sizes, data, contents=contents)
 
     def spread(bins: int, seed: int) -> Array:
         margin = 1 + bins // 16  # past both ends
-        return np.floor(noise(seed) * (bins + 2 * margin)) - margin
+        return np.floor(uniform(seed)[0] * (bins + 2 * margin)) - margin
 
     def runs(bins: int, seed: int) -> Array:
         """All in the last bin but one or two, so that some tiles only seem to hold one index."""
@@ -70,7 +65,7 @@ def scatter_trials(
         if crowded != sparse:
             yield case(crowded | setting, spread)
         if is_from_floats:  # their large values may leave an index in doubt, and with it every bin
-            yield sparse | setting, "whole", {}
+            yield Trial(sparse | setting, "whole")
     for setting in settings[:2]:
         yield case(crowded | setting, runs)
     yield case(even, spread, "edges" if node.dtype.is_float else usual)

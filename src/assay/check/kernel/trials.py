@@ -1,40 +1,28 @@
-"""The sizes and the seeded data that a kernel is tried on."""
+"""The sizes and the kinds of data that a kernel is tried on."""
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
-import numpy as np
-
-from assay.check.floats import ELEMENTARY, format_of
+from assay.check.floats import ELEMENTARY
 from assay.check.kernel.attention_trials import attention_trials
 from assay.check.kernel.convolution_trials import chain_trials, convolution_trials
+from assay.check.kernel.data import DATA_KINDS, PERIOD, Sizes, Trial
 from assay.check.kernel.gpu_trials import UNIT, aligned_sizes
-from assay.check.kernel.ranked import is_defined, ordering_trials
-from assay.check.kernel.reference import Grid
+from assay.check.kernel.grid import Grid
+from assay.check.kernel.ordering_trials import ordering_trials
+from assay.check.kernel.ranked import is_defined
 from assay.check.kernel.scatter_trials import scatter_trials
-from assay.ir.dtypes import BOOL, DType
-from assay.ir.graph import Array
 from assay.ir.size import Symbol, coefficient, evaluate, symbols, terms
 from assay.kernels.chain import links_of
 from assay.kernels.convolution import geometry
-from assay.kernels.expr import Apply, Buffer, Hints, Ranked, Scattered, extent
+from assay.kernels.expr import Apply, Hints, Ranked, Scattered, extent
 from assay.kernels.kernel import Kernel
 from assay.kernels.reference_work import CHECKED_WORK, reference_work
 from assay.kernels.stage import stride
 from assay.loops.phase import Phase
 from assay.ops import FUNCTIONS, Elementwise
-
-PERIOD = 4093  # a prime, so that the data falls differently on every row and lane
-# Whole numbers make sums exact, which shows one dropped term. Positive ones keep logarithms and roots finite.
-# Extreme ones take the rare paths of maths functions; sprinkled ones leave some rows of a sum clean.
-DATA_KINDS = ("whole", "signed", "extreme", "positive", "sprinkled")
-# For some kernels only. Code is copied for each unrolled vector and for the tail, and a copy may see so few
-# elements that it takes a rare path only if all of them do. A lost NaN shows only where it is the only one.
-_SPECIAL_KINDS = ("huge", "edges", "missing", "tied")
 
 # With vectors of 4 to 64 lanes, unrolled or not, each of these leaves a whole vector and a tail.
 # The longer ones leave several vectors, so that the loop after an unrolled one has to go round.
@@ -47,132 +35,143 @@ _LEAST_WORK = 10_000  # a smaller trial is no quicker, and meets fewer numbers
 _MOST_GROWN = 4  # how many sizes get a trial in which they are the long one
 
 
-class Trial(NamedTuple):
-    sizes: dict[Symbol, int]
-    data: str
-    spacing: int = 0  # for "missing" data: one element in about this many is NaN
-    contents: Mapping[Buffer, Array] = {}  # what some buffers repeat in place of that data
-    is_aligned: bool | None = None  # whether its buffers on a GPU are; with None, those of every other trial
-
-
 def trials(
     kernel: Kernel, phases: Sequence[Phase], hints: Hints, fixed: Mapping[Symbol, int]
 ) -> Iterator[Trial]:
     """`fixed` are the sizes that have one value in the program. The others may take any, so each gets every
     path of its loops tried now: empty, a tail alone, unrolled vectors, blocks and several tasks.
     """
-    settings = _settings(phases)
-    extents = [extent(axis) for stage in kernel.stages for axis in stage.all_axes]
-    factors = [(m[0] if len(m) == 1 else None, f) for dim in extents for m, f in terms(dim).items()]
-    shrinking = {symbol for symbol, factor in factors if factor < 0}  # such as the start of a slice
-    lengths = [
-        s
-        for s in dict.fromkeys(s for dim in extents for s in sorted(symbols(dim), key=repr))
-        if s not in shrinking
-    ]
+    sizer, first = _Sizer(kernel, phases, hints, fixed), kernel.stages[0]
+    lengths, complete, settings = sizer.lengths, sizer.complete, sizer.settings
+    for aligned in aligned_sizes(kernel, phases, hints, lengths, complete) if sizer.block_threads else ():
+        yield Trial(aligned, _data_for_long_rows(kernel), is_aligned=True)
+    if links := links_of(kernel):
+        yield from chain_trials(links, phases, lengths, complete)
+        yield from _least_trials(sizer)
+    elif parts := geometry(first):
+        yield from convolution_trials(kernel, parts, phases, hints, lengths, complete)
+        yield from _least_trials(sizer)
+    elif first.attention:
+        yield from attention_trials(first, lengths, complete, settings)
+    elif isinstance(first.value, Ranked):
+        yield from ordering_trials(first, lengths, complete, settings)
+    else:
+        even = sizer.even()
+        yield from _even_trials(kernel, even)
+        yield from _long_trials(sizer, phases, even)
+        yield from _least_trials(sizer)
+        if isinstance(first.value, Scattered):
+            yield from scatter_trials(first, hints, even, sizer.grown, settings)
 
-    def complete(chosen: Mapping[Symbol, int], unit: int = 1) -> dict[Symbol, int]:
-        sizes = {symbol: min(size, fixed.get(symbol, size)) for symbol, size in chosen.items()}
+
+class _Sizer:
+    """Finds values for a kernel's symbols. Those in `lengths` are chosen, and the others follow."""
+
+    def __init__(
+        self, kernel: Kernel, phases: Sequence[Phase], hints: Hints, fixed: Mapping[Symbol, int]
+    ) -> None:
+        self.kernel, self.hints, self.fixed, self.settings = kernel, hints, fixed, _settings(phases)
+        self.block_threads = max(phase.function.threads for phase in phases)  # 0 on a CPU
+        self._extents = extents = [extent(axis) for stage in kernel.stages for axis in stage.all_axes]
+        # Such as the start of a slice.
+        self._shrinking = {m[0] for dim in extents for m, f in terms(dim).items() if len(m) == 1 and f < 0}
+        in_order = dict.fromkeys(s for dim in extents for s in sorted(symbols(dim), key=repr))
+        self.lengths = [symbol for symbol in in_order if symbol not in self._shrinking]
+
+    def complete(self, chosen: Mapping[Symbol, int], unit: int = 1) -> Sizes:
+        """All the sizes, given some. Strides are multiples of `unit`."""
+        extents = self._extents
+        sizes = {symbol: min(size, self.fixed.get(symbol, size)) for symbol, size in chosen.items()}
         sizes |= {s: 1 for dim in extents for s in symbols(dim) if s not in sizes}
         least = min(*chosen.values(), 1, 1)
         for step in range(12):  # an extent such as n - 8 needs a larger n
             if all(evaluate(dim, sizes) >= least for dim in extents):
                 break
             for symbol in (s for dim in extents if evaluate(dim, sizes) < least for s in symbols(dim)):
-                sizes[symbol] += 0 if symbol in shrinking else 2**step
-        return _with_strides(kernel, sizes, hints, unit) | settings[0]
-
-    def least_trials() -> Iterator[Trial]:
-        for length in (1, 0) if any(symbol not in fixed for symbol in lengths) else ():
-            sizes = complete(dict.fromkeys(lengths, length))
-            yield from (Trial(sizes | setting, "signed") for setting in settings[:2])
-
-    is_gpu = any(phase.function.threads for phase in phases)
-    # The extremes of many small whole numbers are always the same.
-    long_data = "signed" if _extreme_axes(kernel) else "whole"
-    for aligned in aligned_sizes(kernel, phases, hints, lengths, complete) if is_gpu else ():
-        yield Trial(aligned, long_data, is_aligned=True)
-    if links := links_of(kernel):
-        yield from (Trial(*trial) for trial in chain_trials(links, phases, lengths, complete))
-        yield from least_trials()
-        return
-    if parts := geometry(kernel.stages[0]):
-        convolved = convolution_trials(kernel, parts, phases, hints, lengths, complete, DATA_KINDS)
-        yield from (Trial(sizes, data) for sizes, data in convolved)
-        yield from least_trials()
-        return
-    if kernel.stages[0].attention:
-        attended = attention_trials(kernel.stages[0], lengths, complete, settings, pattern)
-        yield from (Trial(sizes, data, contents=contents) for sizes, data, contents in attended)
-        return
-    if isinstance(kernel.stages[0].value, Ranked):
-        found = ordering_trials(kernel.stages[0], lengths, complete, settings, pattern)
-        yield from (Trial(sizes, data, contents=contents) for sizes, data, contents in found)
-        return
+                sizes[symbol] += 0 if symbol in self._shrinking else 2**step
+        return _with_strides(self.kernel, sizes, self.hints, unit) | self.settings[0]
 
     def longest(
-        sizes_for: Callable[[int], dict[Symbol, int]],
-        budget: float,
-        enough: Callable[[int, dict[Symbol, int]], bool],
-    ) -> dict[Symbol, int]:
+        self, growing: Sequence[Symbol], others: int, budget: float, is_enough: Callable[[int, Sizes], bool]
+    ) -> Sizes:
+        """Gives the `growing` lengths ever larger values, while the rest stay at `others`."""
+
+        def sizes_for(length: int) -> Sizes:
+            return self.complete(dict.fromkeys(self.lengths, others) | dict.fromkeys(growing, length))
+
         best = sizes_for(_LENGTHS[0])
         for length in _LENGTHS[1:]:
             sizes = sizes_for(length)
-            if sizes == best or reference_work(kernel, sizes) > budget or not can_run(kernel, sizes):
+            if (
+                sizes == best
+                or reference_work(self.kernel, sizes) > budget
+                or not can_run(self.kernel, sizes)
+            ):
                 break
             best = sizes
-            if enough(length, sizes):
+            if is_enough(length, sizes):
                 break
         return best
 
-    is_rows = not kernel.stages[0].has_own_schedule and any(s.combine or s.reductions for s in kernel.stages)
-    past_blocks = max(_PAST_BLOCKED_SUMS, is_rows * _PAST_A_TURN * max(x.function.threads for x in phases))
+    def even(self) -> Sizes:
+        """All lengths alike, with enough numbers for each kind of data to show what it can."""
 
-    def has_all_paths(length: int, sizes: dict[Symbol, int]) -> bool:
-        return length > past_blocks and evaluate(phases[0].tasks, sizes) >= _ENOUGH_TASKS
+        def is_enough(length: int, sizes: Sizes) -> bool:
+            return length > 256 and reference_work(self.kernel, sizes) >= _LEAST_WORK
 
-    def has_enough_numbers(length: int, sizes: dict[Symbol, int]) -> bool:
-        return length > 256 and reference_work(kernel, sizes) >= _LEAST_WORK
+        return self.longest(self.lengths, 0, CHECKED_WORK / 4, is_enough)
 
-    even = longest(lambda n: complete(dict.fromkeys(lengths, n)), CHECKED_WORK / 4, has_enough_numbers)
+    def grown(self, axes: Sequence[Symbol], least: int, others: int) -> Sizes:
+        """These axes pass one length if they can, and the others have a second."""
+        own = [symbol for symbol in self.lengths if any(symbol in symbols(extent(axis)) for axis in axes)]
+        return self.longest(own, others, CHECKED_WORK, lambda length, _: length > least)
+
+
+def _even_trials(kernel: Kernel, even: Sizes) -> Iterator[Trial]:
     affordable = max(int(len(DATA_KINDS) * CHECKED_WORK / max(reference_work(kernel, even), 1)), 2)
     yield from (Trial(even, data) for data in DATA_KINDS[:affordable])
     if affordable >= len(DATA_KINDS):
         yield from _special_trials(kernel, even)
-    seen = [even]
+
+
+def _long_trials(sizer: _Sizer, phases: Sequence[Phase], even: Sizes) -> Iterator[Trial]:
+    """Each length in turn is the long one, with blocks and several tasks."""
+    kernel, lengths, seen = sizer.kernel, sizer.lengths, [even]
+    is_rows = not kernel.stages[0].has_own_schedule and any(s.combine or s.reductions for s in kernel.stages)
+    past_blocks = max(_PAST_BLOCKED_SUMS, is_rows * _PAST_A_TURN * sizer.block_threads)
+
+    def has_all_paths(length: int, sizes: Sizes) -> bool:
+        return length > past_blocks and evaluate(phases[0].tasks, sizes) >= _ENOUGH_TASKS
+
     for symbol in lengths[:_MOST_GROWN]:
-        others = dict.fromkeys(lengths, 3)
-        budget = 3 * CHECKED_WORK / min(len(lengths), _MOST_GROWN)
-        sizes = longest(lambda n: complete(others | {symbol: n}), budget, has_all_paths)  # noqa: B023
+        sizes = sizer.longest([symbol], 3, 3 * CHECKED_WORK / min(len(lengths), _MOST_GROWN), has_all_paths)
         if sizes not in seen:
             seen.append(sizes)
-            yield Trial(sizes, long_data, is_aligned=False)
-            if is_gpu and is_rows:  # the long loops have a copy with wide loads
+            yield Trial(sizes, data := _data_for_long_rows(kernel), is_aligned=False)
+            if sizer.block_threads and is_rows:  # the long loops have a copy with wide loads
                 wide = dict.fromkeys(lengths, 4) | {symbol: sizes[symbol] + -sizes[symbol] % UNIT}
-                yield Trial(complete(wide, UNIT), long_data, is_aligned=True)
-    yield from least_trials()
-    if isinstance(kernel.stages[0].value, Scattered):
-
-        def grown(axes: Sequence[Symbol], least: int, others: int) -> dict[Symbol, int]:
-            own = [symbol for symbol in lengths if any(symbol in symbols(extent(axis)) for axis in axes)]
-            return longest(
-                lambda n: complete(dict.fromkeys(lengths, others) | dict.fromkeys(own, n)),
-                CHECKED_WORK,
-                lambda length, _: length > least,
-            )
-
-        cases = scatter_trials(kernel.stages[0], hints, even, grown, settings, lambda seed: _noise(seed)[0])
-        yield from (Trial(sizes, data, contents=contents) for sizes, data, contents in cases)
+                yield Trial(sizer.complete(wide, UNIT), data, is_aligned=True)
 
 
-def _settings(phases: Sequence[Phase]) -> list[dict[Symbol, int]]:
+def _least_trials(sizer: _Sizer) -> Iterator[Trial]:
+    for length in (1, 0) if any(symbol not in sizer.fixed for symbol in sizer.lengths) else ():
+        sizes = sizer.complete(dict.fromkeys(sizer.lengths, length))
+        yield from (Trial(sizes | setting, "signed") for setting in sizer.settings[:2])
+
+
+def _data_for_long_rows(kernel: Kernel) -> str:
+    """The extremes of many small whole numbers are always the same."""
+    return "signed" if _extreme_axes(kernel) else "whole"
+
+
+def _settings(phases: Sequence[Phase]) -> list[Sizes]:
     """Values for the phases' choices: all 3, all 1, and each 1 among others that are not."""
     choices = list(dict.fromkeys(symbol for phase in phases for symbol in phase.choices))
     mixed = [dict.fromkeys(choices, 2) | {symbol: 1} for symbol in choices if len(choices) > 1]
     return [dict.fromkeys(choices, 3), dict.fromkeys(choices, 1), *mixed] if choices else [{}]
 
 
-def _special_trials(kernel: Kernel, sizes: dict[Symbol, int]) -> Iterator[Trial]:
+def _special_trials(kernel: Kernel, sizes: Sizes) -> Iterator[Trial]:
     ops = [node.op for stage in kernel.stages for node in stage.expressions if isinstance(node, Apply)]
     names = {op.function for op in ops if isinstance(op, Elementwise)} & ELEMENTARY
     if names & _PERIODIC:
@@ -194,7 +193,7 @@ def _extreme_axes(kernel: Kernel) -> list[Sequence[Symbol]]:
     return [axes for kind, axes in found if kind not in (None, "sum", "prod")]
 
 
-def _with_strides(kernel: Kernel, sizes: dict[Symbol, int], hints: Hints, unit: int) -> dict[Symbol, int]:
+def _with_strides(kernel: Kernel, sizes: Sizes, hints: Hints, unit: int) -> Sizes:
     """Values for the symbols that are in no extent, such that no two points write to one place."""
     if all(symbol in sizes for symbol in kernel.sizes):
         return sizes
@@ -223,56 +222,3 @@ def can_run(kernel: Kernel, sizes: Mapping[Symbol, int]) -> bool:
                 return False
             reach += step * (count - 1)
     return True
-
-
-@functools.lru_cache(maxsize=256)
-def pattern(dtype: DType, data: str, seed: int, spacing: int = 0) -> Array:
-    """`PERIOD` elements, which a buffer repeats."""
-    noise = _noise(seed + 1000 * (DATA_KINDS + _SPECIAL_KINDS).index(data))
-    with np.errstate(all="ignore"):
-        if dtype is BOOL:
-            # A long `any` or `all` of even odds has one answer.
-            return np.asarray(noise[0] < {"positive": 0.995, "sprinkled": 0.005}.get(data, 0.5))
-        small = np.floor(noise[0] * 7) - (0 if dtype.kind == "u" else 3)
-        if dtype.is_integer:
-            odd = (2 * small + 1).astype(dtype.numpy)  # a long product of even numbers wraps to 0
-            plain = {"whole": small.astype(dtype.numpy), "positive": odd}.get(
-                data, (noise[0] * 100 - 30).astype(np.int64)
-            )
-            limits = np.iinfo(dtype.numpy)
-            edges = np.array(
-                [limits.min, limits.max, limits.min + 1, 0, 1, dtype.bits - 1, dtype.bits], dtype.numpy
-            )
-            anything = (noise[1] * 2.0**63).astype(np.int64) * 2654435761 >> (noise[3] * 64).astype(np.int64)
-        else:
-            signed = (2 * noise[0] - 1) * 2.0 ** np.floor(4 * noise[1] - 2)
-            plain = {"whole": small, "positive": 0.05 + 0.9 * noise[0]}.get(data, signed)
-            _, tiny, largest = format_of(dtype)
-            edges = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, 0.5, tiny, -tiny, largest, -largest])
-            if data == "huge":
-                plain = signed * largest ** (0.2 + 0.75 * noise[3])
-            elif data == "missing":
-                plain = np.where(noise[2] * spacing < 1, np.nan, signed)
-            # Mostly the sizes at which functions change their method, but some of every size.
-            anything = signed
-            if data == "extreme":
-                spread = np.where(noise[1] * 4 % 1 < 0.5, 1, 7 / np.log2(largest))
-                anything = signed * largest ** ((2 * noise[3] - 1) ** 3 * spread)
-        plain, edges, anything = (x.astype(dtype.numpy) for x in (plain, edges, anything))
-    edge = edges[(noise[3] * len(edges)).astype(int)]
-    if data == "tied":
-        peaks = np.where(noise[3] < 0.5, 100, 0 if dtype.kind == "u" else -100).astype(dtype.numpy)
-        return np.where(noise[2] < 0.04, peaks, plain)
-    if data == "edges":
-        return np.asarray(edge)
-    if data == "extreme":
-        return np.where(noise[2] < 0.15, edge, anything)
-    return np.where(noise[2] < 0.004, edge, plain) if data == "sprinkled" else plain
-
-
-def _noise(seed: int) -> Array:
-    """Four rows of numbers in [0, 1). A hash, since `numpy.random` is slow to import."""
-    x = (np.arange(4 * PERIOD, dtype=np.uint64) + np.uint64((seed + 1) << 20)) * np.uint64(0x9E3779B97F4A7C15)
-    for shift in (30, 27, 31):
-        x = (x ^ (x >> np.uint64(shift))) * np.uint64(0xBF58476D1CE4E5B9)
-    return np.asarray((x >> np.uint64(11)).reshape(4, PERIOD) * 2.0**-53)

@@ -13,9 +13,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from assay.check.floats import format_of
 from assay.check.kernel.bounds import SLACK, Arithmetic, Bounded, rounded, wide
+from assay.check.kernel.data import Trial, pattern
+from assay.check.kernel.grid import Grid
 from assay.check.kernel.memory import GUARD
-from assay.check.kernel.reference import Grid, Memory, run_stages
-from assay.check.kernel.trials import Trial, pattern
+from assay.check.kernel.reference import Memory, run_stages
 from assay.cpu.convolution.winograd_transforms import LARGEST_RESULT, TAPS
 from assay.cpu.finish import with_product
 from assay.ir.graph import Array

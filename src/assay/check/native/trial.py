@@ -10,8 +10,8 @@ import numpy as np
 from assay.check.faults import Mismatch
 from assay.check.floats import format_of
 from assay.check.kernel.bounds import wide
-from assay.check.kernel.memory import POISON
-from assay.check.kernel.trials import pattern
+from assay.check.kernel.data import pattern
+from assay.check.kernel.memory import POISON, shown
 from assay.errors import error
 from assay.ir.dtypes import DType, from_numpy
 from assay.ir.graph import Array
@@ -117,9 +117,8 @@ def _mismatches(
             wrong &= ~_is_close(value, right, others, 32 + 4 * math.sqrt(terms))
         if wrong.any():
             index = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
-            is_unwritten = value[index].tobytes() == bytes([POISON]) * value.itemsize
             where = "its result" if len(got) == 1 else f"result {number}"
-            yield Mismatch(index, "nothing new" if is_unwritten else value[index], right[index], where)
+            yield Mismatch(index, shown(value[index]), right[index], where)
 
 
 def _reruns(op: NativeCall, inputs: Sequence[Array], like: Sequence[Array]) -> Iterator[list[Array]]:
