@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from assay import config
+from assay.check.scripts import save_script
 from assay.errors import AssayError, Location, warn
 from assay.ir.graph import Array
 from assay.llvm.machine import llvm_version
@@ -106,18 +104,6 @@ def announce(faults: Sequence[Fault | Setback], function: str, strict: bool) -> 
             f"{message}\nWithout strict=True, Assay would work round this and give the right answer."
         )
     warn(message, faults[0].location)
-
-
-def save_script(script: str) -> str:
-    try:
-        if folder := config.dump_dir():
-            folder.mkdir(parents=True, exist_ok=True)
-        handle, path = tempfile.mkstemp(".py", "assay-fault-", folder)
-        with os.fdopen(handle, "w", encoding="utf-8") as file:
-            file.write(script)
-    except OSError as cause:
-        return f"A script that reproduces it could not be written ({cause})."
-    return f"Please report it with the script {path}."
 
 
 def lane_pattern(wrong: Array, lanes: int, judged: Array | None = None) -> str | None:

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from assay.check.faults import save_script
 from assay.check.kernel import check_kernel, run_here
 from assay.check.kernel.memory import aligned_bytes
 from assay.check.kernel.on_device import OnDevice
+from assay.check.scripts import save_script
 from assay.cpu.task import CACHE_LINE
 from assay.ir.graph import Array
 from assay.ir.size import Symbol, evaluate

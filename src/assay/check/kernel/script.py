@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from assay.check.scripts import COMPILING
 from assay.ir.graph import Array
 from assay.llvm.machine import llvm_version
 from assay.target import Target
@@ -29,7 +30,7 @@ _TEMPLATE = '''\
 import base64, ctypes, sys, zlib
 import numpy as np
 
-TRIPLE, CPU, FEATURES = {machine!r}
+MACHINE = {machine!r}
 CALLS = {calls!r}
 REGION, BYTE = {place!r}
 DTYPE, EXPECTED, TOLERANCE = {dtype!r}, {expected!r}, float({tolerance!r})
@@ -55,24 +56,9 @@ print("got", got[0], "expected", expected[0], "within", TOLERANCE)
 is_right = got.tobytes() == EXPECTED or (got != got and expected != expected)
 sys.exit(0 if is_right or (TOLERANCE and abs(float(got[0]) - float(expected[0])) <= TOLERANCE) else 1)
 '''
-_ON_CPU = """\
-import llvmlite.binding as llvm
-
-llvm.initialize_native_target()
-llvm.initialize_native_asmprinter()
-machine = llvm.Target.from_triple(TRIPLE).create_target_machine(CPU, FEATURES, 2, "pic", "small")
-module = llvm.parse_assembly(CODE)
-module.data_layout = str(machine.target_data)
-passes = llvm.create_new_module_pass_manager()
-passes.add_sroa_pass()
-passes.add_dead_code_elimination_pass()
-passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-linker = llvm.JITLibraryBuilder().add_current_process().add_object_img(machine.emit_object(module))
-for name, _, _ in CALLS:
-    linker.export_symbol(name)
-engine = llvm.create_lljit_compiler()
-library = linker.link(engine, "kernel")
-
+_ON_CPU = f"""\
+NAMES = [name for name, _, _ in CALLS]
+{COMPILING}
 for name, tasks, arguments in CALLS:
     words = [x if isinstance(x, int) else regions[x[0]].ctypes.data + x[1] for x in arguments]
     function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)(library[name])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from assay import config
 from assay.check.program.replay import Call, site_of
+from assay.check.scripts import new_file
 from assay.ir.dtypes import DType
 from assay.ir.graph import Array, Graph, GraphBuilder, Node, Value, map_regions, rewrite
 from assay.ir.size import Dim, Symbol, estimate, evaluate, ordered_terms
@@ -195,10 +194,7 @@ class _Writer:
             if isinstance(x, np.ndarray)
         }
         try:
-            if folder := config.dump_dir():
-                folder.mkdir(parents=True, exist_ok=True)
-            handle, path = tempfile.mkstemp(".npz", "assay-fault-", folder)
-            with os.fdopen(handle, "wb") as file:
+            with new_file(".npz") as (file, path):
                 np.savez(file, **arrays)
         except OSError:
             return None

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from assay.check.faults import Mismatch
+from assay.check.scripts import COMPILING
 from assay.ir.graph import Array
 from assay.llvm.machine import llvm_version
 from assay.target import Target
@@ -16,30 +17,16 @@ _TEMPLATE = '''\
 import ctypes
 import sys
 
-import llvmlite.binding as llvm
 import numpy as np
 from numpy import inf, nan
 
 INPUTS = np.array({inputs}, np.{dtype})
 INDEX, EXPECTED, TOLERANCE = {index}, {expected!r}, {tolerance!r}
-TEXT = r"""
+MACHINE, NAMES = {machine!r}, [{symbol!r}]
+CODE = r"""
 {text}"""
 
-llvm.initialize_native_target()
-llvm.initialize_native_asmprinter()
-machine = llvm.Target.from_triple({target.triple!r}).create_target_machine(
-    cpu={target.cpu!r}, features={target.features!r}, opt=2, reloc="pic", codemodel="small"
-)
-module = llvm.parse_assembly(TEXT)
-module.data_layout = str(machine.target_data)
-passes = llvm.create_new_module_pass_manager()
-passes.add_sroa_pass()
-passes.add_dead_code_elimination_pass()
-passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-engine = llvm.create_lljit_compiler()
-linker = llvm.JITLibraryBuilder().add_current_process().add_object_img(machine.emit_object(module))
-library = linker.export_symbol({symbol!r}).link(engine, "fault")
-
+{compiling}
 out = np.full_like(INPUTS[0], {unwritten})
 run = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 2, *[ctypes.c_void_p] * (1 + len(INPUTS)))
 run(library[{symbol!r}])(1, len(out), out.ctypes.data, *(x.ctypes.data for x in INPUTS))
@@ -62,6 +49,8 @@ def script(
     return _TEMPLATE.format(
         where=mismatch.where.removeprefix("the self-test's "),
         target=target,
+        machine=(target.triple, target.cpu, target.features),
+        compiling=COMPILING,
         version=llvm_version(),
         inputs=[x.tolist() for x in inputs],
         dtype=inputs[0].dtype.name,
