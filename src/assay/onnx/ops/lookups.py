@@ -11,9 +11,6 @@ from assay.tracing.arrays.arguments import require_all
 def looked_up(table: Any, positions: Any, name: str) -> Any:
     """Rows of a table. A negative position is an error too."""
     rows = picked(table, [positions])
-    require_all(
-        (positions >= 0) & (positions < table.shape[0]),
-        ValueError,
-        f"one of the {name} lies outside its table",
-    )
+    is_inside = (positions >= 0) & (positions < table.shape[0])
+    require_all(is_inside, ValueError, f"one of the {name} lies outside its table")
     return rows
