@@ -8,7 +8,7 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-_hints = functools.cache(typing.get_type_hints)
+_hints: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 def check_fields(record: Any) -> None:

@@ -134,6 +134,7 @@ def test_a_result_may_replace_its_residual():
 
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)], ids=["channels first", "channels last"])
 @pytest.mark.parametrize("window", [1, 3])
+@pytest.mark.halved
 def test_a_chain_has_one_kernel_for_each_convolution(order, window):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((2, 24, 12, 12), np.float32).transpose(order).copy().transpose(np.argsort(order))

@@ -24,6 +24,7 @@ from assay.target import TARGETS
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.halved
 def test_some_candidates(each_target, seed):
     check_candidates(100 * len(each_target) + seed, most=2)
 

@@ -56,6 +56,7 @@ def test_many_cases_pass_their_checks(each_target, each_form_of_weights, seed):
     check_random_case(seed, "first")
 
 
+@pytest.mark.halved
 def test_one_program_serves_every_size(each_form_of_weights):
     w = np.float32(np.random.default_rng(1).integers(-3, 4, (3, 3, 11, 21)))
     check_any_size("winograd", w, tolerance=1e-3)

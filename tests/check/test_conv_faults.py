@@ -144,6 +144,7 @@ def test_a_right_convolution_passes(monkeypatch, program):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.halved
 def test_a_planted_fault_is_found(monkeypatch, fault):
     program, *change = FAULTS[fault]
     plant(monkeypatch, *change)

@@ -108,6 +108,7 @@ FAULTS = [
 
 
 @pytest.mark.parametrize(("name", "where", "old", "new"), FAULTS, ids=[f"{f[0]}, {f[1]}" for f in FAULTS])
+@pytest.mark.halved
 def test_a_planted_fault_is_caught(plant, name, where, old, new):
     def spoil(function):
         if function[1] != where:

@@ -116,6 +116,7 @@ QUICK = {("cnn", faults.swapped_weights), ("transformer", faults.wrong_rewrite)}
     ],
     indirect=["case"],
 )
+@pytest.mark.halved
 def test_a_fault_in_one_middle_layer_is_caught_and_the_answer_is_right(monkeypatch, cache_dir, case, fault):
     model, feed = case
     fault(monkeypatch)

@@ -131,6 +131,7 @@ def test_a_right_scatter_passes(monkeypatch, program):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.halved
 def test_a_planted_fault_is_found(monkeypatch, fault):
     program, (owner, name), old, new = FAULTS[fault]
     method = getattr(owner, name)

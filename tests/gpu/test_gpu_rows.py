@@ -93,6 +93,7 @@ def test_every_candidate_passes_the_checks(name, number, monkeypatch):
         (lambda x: np.ascontiguousarray(x.T), [(40, 50), (64, 32), (1, 70), (33, 3), (0, 0)]),
     ],
 )
+@pytest.mark.halved
 def test_one_program_serves_sizes_far_from_the_first(function, shapes, each_gpu):
     fast = assay.jit(function, strict=True, check="off")
     for number, shape in enumerate(shapes):

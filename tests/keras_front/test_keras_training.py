@@ -68,6 +68,7 @@ def trained(build, samples, batch_size, **options):
 
 
 @pytest.mark.parametrize("model", [("bridge",), ("repeat", False), ("repeat", True)], ids=str)
+@pytest.mark.halved
 def test_the_graphs_that_are_not_series_parallel(model, counted):
     def run():
         return trained(lambda: example(*model), 300, 32)

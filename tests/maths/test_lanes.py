@@ -73,7 +73,7 @@ def test_a_library_call_would_be_noticed():
         assert outside_symbols(target, [(lambda b, x: x % (x + 1.0), [F64])], 1) == {"fmod"}
 
 
-@pytest.mark.parametrize("lanes", [1, 4])
+@pytest.mark.parametrize("lanes", [pytest.param(1, marks=pytest.mark.full), 4])
 @pytest.mark.parametrize("target", TARGETS.values(), ids=list(TARGETS))
 def test_everything_compiles_without_library_calls(target, lanes):
     real_dtypes = [d for d in DTYPES.values() if d.kind != "c"]

@@ -48,6 +48,7 @@ def test_on_plain_arrays(layer):
 
 
 @each_layer
+@pytest.mark.halved
 def test_derivatives_outside_jit(layer):
     for seed in range(12 if "pool" in layer else 3):
         case = random_case(layer, seed)

@@ -122,6 +122,7 @@ def test_integer_means(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["int32", "float16", "float32", "float64"])
+@pytest.mark.halved
 def test_spreads_with_a_dtype_or_a_mean(dtype):
     def function(x):
         centre = x.mean(1, keepdims=True)

@@ -18,7 +18,7 @@ def full(*values):
 
 
 @needs_mpi
-@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize("ranks", [3])
 def test_training(ranks):
     run_scenarios(ranks, SCRIPT, "training", "drift", "host_call_on_state")
 

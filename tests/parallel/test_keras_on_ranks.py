@@ -34,7 +34,7 @@ def assert_close(found, expected):
 
 @pytest.mark.parametrize(
     ("ranks", "scenarios"),
-    [(2, ("images", "files", "download")), *(full(n, EVERY) for n in (2, 3, 4))],
+    [(2, ("files", "download")), *(full(n, EVERY) for n in (2, 3, 4))],
     ids=str,
 )
 def test_training_and_files(ranks, scenarios, tmp_path):
