@@ -21,10 +21,10 @@ from assay.kernels.distinct import find_distinct
 from assay.llvm.machine import object_code
 from assay.llvm.module import module_text
 from assay.loops.phase import Machine
+from assay.passes.fusion import pipeline
 from assay.passes.fusion.build_stages import build_stages
 from assay.passes.fusion.chain_convolutions import chain_convolutions
 from assay.passes.fusion.group_stages import group_stages
-from assay.programs import making
 from assay.schedules import candidates, schedule
 from assay.target import TARGETS
 
@@ -32,7 +32,7 @@ from assay.target import TARGETS
 @pytest.fixture
 def small_images_too(monkeypatch):
     monkeypatch.setattr(
-        making, "chain_convolutions", lambda steps, hints, _: chain_convolutions(steps, hints, 0)
+        pipeline, "chain_convolutions", lambda steps, hints, _: chain_convolutions(steps, hints, 0)
     )
 
 

@@ -20,6 +20,7 @@ from assay.ir.graph import rewrite
 from assay.ir.text import parse_graph
 from assay.loops import elementwise
 from assay.ops import Constant, Elementwise, Require
+from assay.passes.fusion import pipeline
 
 pytestmark = pytest.mark.usefixtures("script_folder")
 
@@ -185,9 +186,9 @@ def test_always_checks_later_calls_too(monkeypatch):
 
 
 def test_a_fault_in_fusion_turns_it_off(monkeypatch):
-    build_stages = assay.programs.making.build_stages
+    build_stages = pipeline.build_stages
     monkeypatch.setattr(
-        assay.programs.making,
+        pipeline,
         "build_stages",
         lambda graph, *rest: build_stages(rewrite(graph, swapping("maximum", "minimum")), *rest),
     )
