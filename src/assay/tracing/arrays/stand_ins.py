@@ -79,9 +79,10 @@ class _Module(StandIn):
 @functools.lru_cache(maxsize=256)
 def starts_of_calls(code: CodeType) -> frozenset[int]:
     """The offsets of the instructions whose source text begins where that of a call does."""
-    starts = {step: (p.lineno, p.col_offset) for step in dis.get_instructions(code) if (p := step.positions)}
-    calls = {start for step, start in starts.items() if step.opname.startswith("CALL") and None not in start}
-    return frozenset(step.offset for step, start in starts.items() if start in calls)
+    # No dict: on newer Pythons an instruction may hold a list, and so has no hash.
+    starts = [(x, (p.lineno, p.col_offset)) for x in dis.get_instructions(code) if (p := x.positions)]
+    calls = {start for step, start in starts if step.opname.startswith("CALL") and None not in start}
+    return frozenset(step.offset for step, start in starts if start in calls)
 
 
 @functools.lru_cache(maxsize=256)
