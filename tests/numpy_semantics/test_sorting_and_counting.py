@@ -249,6 +249,20 @@ def test_ufunc_at(dtype):
     agree(function, (x + 12).astype(dtype) if dtype != "bool" else x > 0, bins(12, 9) - 4, v.astype(dtype))
 
 
+def test_ufunc_at_takes_a_python_number_as_this_numpy_does():
+    def outcome(function, number):
+        x = np.ones(2, np.uint8)
+        try:
+            function(x, np.array([0, 0]), number)
+        except OverflowError:
+            return "overflow"
+        return x.tolist()
+
+    jitted = assay.jit(lambda x, i, number: np.add.at(x, i, number), strict=True)
+    for number in (300, 7, -1, 1.5):
+        assert outcome(jitted, number) == outcome(np.add.at, number)
+
+
 def test_ufunc_at_with_other_dtypes_and_keys():
     def function(x, n, i, v):
         np.add.at(x, (slice(None), i), v)
@@ -256,7 +270,7 @@ def test_ufunc_at_with_other_dtypes_and_keys():
         np.multiply.at(x, x > 3, 1.1)
         np.add.at(x, (0, slice(2)), 1)
         np.minimum.at(n, i, v)
-        np.add.at(n, i, 2**40 + 3)
+        np.add.at(n, i, np.int64(2**40 + 3))
         np.maximum.at(n, i, np.arange(3))
 
     agree(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,13 @@ from assay.ops import Gather, Loop, Scatter
 from assay.tracing.arrays.broadcasting import stretches_to
 from assay.tracing.arrays.examples import NOTHING
 from assay.tracing.arrays.keys import basic_view, is_index_array, parse
-from assay.tracing.arrays.operands import as_array, element_type, integer_range
+from assay.tracing.arrays.operands import as_array, element_type, integer_range, value_of
 from assay.tracing.arrays.picking import Picked
 from assay.tracing.arrays.regions import Region
 from assay.tracing.arrays.state import NoLowering, active
 from assay.tracing.arrays.table import implements
-from assay.tracing.arrays.traced_array import new_array
+from assay.tracing.arrays.traced_array import TracedArray, new_array
+from assay.tracing.arrays.traced_scalar import is_python_number
 from assay.tracing.arrays.ufuncs import call_ufunc, loop_types
 from assay.tracing.arrays.value_ranges import lies_within
 
@@ -37,7 +39,7 @@ _MISFIT = "array is not broadcastable to correct shape"
 def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     if b is None or not isinstance(a, np.ndarray) or (ufunc.nin, ufunc.nout, ufunc.signature) != (2, 1, None):
         raise NoLowering("it has no lowering")
-    trace, x, terms = active(), as_array(a), as_array(b)  # a Python number is not weak here
+    trace, x, terms = active(), as_array(a), _terms(ufunc, a, b)
     x.require_writable()
     parts = parse(x, indices)
     if not any(is_index_array(item) for item, _ in parts):  # nothing is repeated
@@ -62,6 +64,23 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     picked.write(
         trace.convert(trace.add(Scatter(kind), trace.convert(base, dtype), updates, *places), x.element)
     )
+
+
+def _terms(ufunc: np.ufunc, a: Any, b: Any) -> TracedArray:
+    if not is_python_number(b) or isinstance(b, bool) or not _has_weak_numbers():
+        return as_array(b)
+    dtype = loop_types(ufunc, (a.dtype, (b.__class__.__name__,), None), None, "unsafe")[1]
+    return new_array(value_of(b, element_type(dtype)))
+
+
+@functools.cache
+def _has_weak_numbers() -> bool:
+    """Whether a Python number takes the array's dtype, as in a call. That depends on NumPy's version."""
+    try:
+        np.add.at(np.zeros(1, np.uint8), 0, -1)
+    except OverflowError:
+        return True
+    return False
 
 
 def _working_type(kind: str, base: Value, terms: Value, count: Dim, loop: DType) -> DType | None:
