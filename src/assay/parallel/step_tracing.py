@@ -131,9 +131,6 @@ class StepAttempt(Attempt):
                 self._renewals[value] = new[k] = new[k].copy()
         return tree.build(new)
 
-    def _weigh_host_calls(self) -> Failure | None:
-        return None
-
     def _compile(self) -> Failure | None:
         if self._mistake:
             return None
