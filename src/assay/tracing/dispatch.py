@@ -56,7 +56,7 @@ def _unguarded(function: Callable[..., Any], then: Callable[..., Any]) -> Callab
             return then(*args, **kwargs)
         left -= 1
         counts["fallbacks"] += 1
-        return function(*args, **kwargs)
+        return function(*args, **kwargs) if kwargs else function(*args)  # `**` makes a dict
 
     return call
 
