@@ -68,9 +68,12 @@ def test_the_node_tests_of_onnx(fuzz_models):
         (node("ReduceSum", "x f", "y"), "ReduceSum: its input 'axes' must hold integers, not float32"),
         (node("Gather", "x f", "y"), "Gather: its input 'indices' must hold integers"),
         (node("ReduceMax", "x", "y", keepdims=2), "keepdims must be 0 or 1, not 2"),
+        (node("Constant", [], ["", "y"], value=AXES), "must have one output"),
+        (node("If", "f", "y", then_branch=BRANCH), "needs a graph as its attribute 'else_branch'"),
+        (node("LRN", "image", "y", size=2**42), "bytes for intermediates, and this machine has"),
     ],
 )
-def test_what_runtimes_would_read_differently_is_refused(own, words):
-    feed = {"x": MATRIX, "f": np.float32([1])}
+def test_what_the_checker_of_onnx_lets_pass_is_refused(own, words):
+    feed = {"x": MATRIX, "f": np.float32([1]), "image": IMAGE}
     with pytest.raises(assay.AssayError, match=words):
         session_of(model_of([own], feed)).run(None, feed)

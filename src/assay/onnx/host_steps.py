@@ -65,7 +65,7 @@ def _naming_errors(
 ) -> list[Any]:
     try:
         return run(node, runner, operands)
-    except (ValueError, IndexError) as cause:
+    except (ValueError, IndexError, TypeError, AttributeError) as cause:  # operands of the wrong kind too
         if isinstance(cause, AssayError):
             raise
         raise node.blamed(cause) from cause

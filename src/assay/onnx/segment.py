@@ -15,11 +15,12 @@ from assay import config
 from assay.cache.notes import still_stand
 from assay.compile import Compiled, compile_graph
 from assay.counters import count
-from assay.errors import is_meant, warn
+from assay.errors import error, is_meant, warn
 from assay.interpret import interpret
 from assay.ir.graph import Graph
 from assay.ir.regions import all_nodes
 from assay.ir.signature import bind_sizes
+from assay.onnx import room
 from assay.onnx.settings import Settings
 from assay.onnx.shelf import Shelf, new_mark
 from assay.ops import HostCall
@@ -168,7 +169,7 @@ class Segment:
 
 def _compiled(recipe: Recipe, settings: Settings, cache: bool) -> Compiled | None:
     try:
-        return compile_graph(
+        compiled = compile_graph(
             recipe.graph,
             recipe.signature,
             settings.name,
@@ -185,6 +186,12 @@ def _compiled(recipe: Recipe, settings: Settings, cache: bool) -> Compiled | Non
         problem = f"the compiler failed with {type(fault).__name__}: {fault}"
         warn(f"{settings.name} runs in NumPy, as {problem}. This is a fault in Assay: please report it")
         return None
+    # Each node's results fit, but a lowering may need far more on the way, as for a huge padding.
+    is_exact = settings.device == "cpu" and not recipe.signature.hints
+    if is_exact and (needed := compiled.build.image.arena_bytes) > room.memory_bytes():
+        problem = f"needs {needed:,} bytes for intermediates, and this machine has {room.memory_bytes():,}"
+        raise error(MemoryError, f"{settings.name} {problem}; look for a huge window, padding or batch")
+    return compiled
 
 
 def _interpreted(recipe: Recipe) -> Callable[..., Any]:

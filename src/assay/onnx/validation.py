@@ -15,6 +15,9 @@ from assay.onnx.reference import is_known
 
 OLDEST_OPSET = 7
 _MOST_NODES_SHOWN = 20  # for each op
+_GRAPHS: dict[str, tuple[str, ...]] = {"If": ("then_branch", "else_branch")} | dict.fromkeys(
+    ("Loop", "Scan", "SequenceMap"), ("body",)
+)
 # Some runtimes take any number but 0 as true in these, and others only 1.
 _FLAGS = (
     "interleaved",
@@ -63,6 +66,7 @@ def check_graph(graph: Graph) -> None:
     context.ir_version = onnx.IR_VERSION
     for node in nodes:
         _check_node(node, context)
+        _check_unseen(node)
 
 
 def _check_node(node: Node, context: onnx.checker.C.CheckerContext) -> None:
@@ -80,11 +84,20 @@ def _check_node(node: Node, context: onnx.checker.C.CheckerContext) -> None:
             raise Damaged(f"has a malformed {node.location}: {name} must be 0 or 1, not {flag!r}")
 
 
+def _check_unseen(node: Node) -> None:
+    """ONNX's checker does not see a Constant, a node with graphs, or one whose op is newer than its opset."""
+    if node.op == "Constant" and len(node.outputs) != 1:
+        raise Damaged(f"has a malformed {node.location}: it must have one output, not {len(node.outputs)}")
+    for name in () if node.domain else _GRAPHS.get(node.op, ()):
+        if not isinstance(node.attributes.get(name), Graph):
+            raise Damaged(f"has a malformed {node.location}: it needs a graph as its attribute {name!r}")
+
+
 def require_integers(node: Node, operands: Sequence[Any]) -> None:
     """Where the op's definition takes nothing else, as for axes, indices and counts."""
     for place, name in _integer_inputs(node.domain, node.op, node.version):
         dtype = getattr(operands[place], "dtype", None) if place < len(operands) else None
-        if dtype is not None and "float" in dtype.name:
+        if dtype is not None and ("float" in dtype.name or dtype.kind == "c"):
             raise ValueError(f"its input {name!r} must hold integers, not {dtype}")
 
 
