@@ -31,8 +31,8 @@ FAULTS = {
     "a dropped tap": (
         "wide",
         LINE,
-        ".eq(0))",
-        ".eq(0)) & (indices[problem.taps[0]] * indices[problem.taps[1]] < 4)",
+        "b.constant(True, BOOL))",
+        "b.constant(True, BOOL)) & (indices[problem.taps[0]] * indices[problem.taps[1]] < 4)",
     ),
     "the top row lost": ("wide", LINE, ROWS, f"({ROWS} - 1)"),
     "the bottom row lost": ("wide", LINE, HEIGHT, f"({HEIGHT} - 1)"),

@@ -87,7 +87,7 @@ FAULTS = {
     "a lost part of rows": ("rows", *LOST_PART),
     "a lost part of a product": ("integer product", *LOST_PART),
     "a table that is not cleared": ("sum", (tasks._Tasks, "phase"), "self.part > 0", "self.part > 1"),
-    "a table cleared to +0.0": ("sum", (tables.Tables, "clearing"), "= -0.0 if", "= 0.0 if"),
+    "a table cleared to +0.0": ("sum", (tables.Tables, "clearing"), "neutral(kind, dtype)", "0.0"),
     "the wrong winner": ("set", *BACKWARDS),
     "a product out of order": ("product", *BACKWARDS),
     "a write past the end": ("set", *PAST_THE_END),
