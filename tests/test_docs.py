@@ -104,9 +104,9 @@ def test_commands_that_are_not_run_are_sound():
     shown = [code for text in PAGES.values() for kind, code in BLOCK.findall(text) if kind == "sh"]
     assert set(NOT_RUN) <= {shlex.join(words) for code in shown for words in commands(code)}
     everything, makefile = "\n".join(PAGES.values()), (ROOT / "Makefile").read_text()
-    targets = set(re.findall(r"^([\w-]+):", makefile, re.MULTILINE))
+    targets = set(" ".join(re.findall(r"^([\w -]+):", makefile, re.MULTILINE)).split())
     targets |= {f"bench-{path.stem}" for path in (ROOT / "benchmarks").glob("*.py")}
-    assert set(re.findall(r"(?:`|^)make ([\w-]+)(?=`| ARGS| +#)", everything, re.MULTILINE)) <= targets
+    assert set(re.findall(r"(?:`|^)make ([\w-]+)(?=`| [A-Z]+=| +#)", everything, re.MULTILINE)) <= targets
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     named = re.findall(r'(?:extra `|"\.\[)([\w,]+)', everything)
     assert named and set(",".join(named).split(",")) <= set(extras)
