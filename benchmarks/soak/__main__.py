@@ -105,7 +105,7 @@ def soak(minutes: float, compiles: int, rounds: int, cache: Path) -> list[str]:
     print(f"{', '.join(counts)}; {sum(os.times()[:4]):.0f} s of CPU time; {assay.stats()}")
     for name in ALLOWED_RISE:
         print(
-            "{}: at least {:,} in the second quarter, and {:,} in the last".format(
+            "{}: at least {:,} in the third quarter, and {:,} in the last".format(
                 name, *floors(samples, name)
             )
         )

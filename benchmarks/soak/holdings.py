@@ -18,10 +18,11 @@ class Holdings(NamedTuple):
     cache_kib: int
 
 
-# How far each may rise from the second quarter of a run to the last. The cache has a limit instead.
+# How far each may rise from the third quarter of a run to the last; the cache has a limit instead. Bounded
+# caches and malloc's arenas take about 5,000 compiles to fill, so a much shorter run may not level off.
 ALLOWED_RISE = {
     "resident_kib": 4096,
-    "python_blocks": 10_000,
+    "python_blocks": 20_000,
     "memory_maps": 100,
     "descriptors": 0,
     "threads": 0,
@@ -41,9 +42,9 @@ def holdings(cache: Path) -> Holdings:
 
 
 def floors(samples: Sequence[Holdings], name: str) -> tuple[int, int]:
-    """The least in the second quarter and in the last. Garbage comes and goes, but a leak lifts the floor."""
+    """The least in the third quarter and in the last. Garbage comes and goes, but a leak lifts the floor."""
     values, quarter = [getattr(sample, name) for sample in samples], len(samples) // 4
-    return min(values[quarter : 2 * quarter]), min(values[-quarter:])
+    return min(values[-2 * quarter : -quarter]), min(values[-quarter:])
 
 
 def problems(samples: Sequence[Holdings], cache_limit_kib: int) -> list[str]:

@@ -39,7 +39,7 @@ ENDINGS: dict[Callable[[Array], Array], float] = {
     lambda x: assay.scan(lambda total, row: (total + row, total), x[0], x)[1]: 2,
     lambda x: x @ x.T: 2,
     lambda x: np.sort(x, axis=0): 0.5,
-    lambda x: programs.softmax(x.astype(np.float64)): 0.5,
+    programs.softmax: 0.5,
 }
 
 
@@ -151,7 +151,7 @@ STEADY = (decay, picked, histogram, halvings, spectrum, softmax, gram, energy)
 
 @functools.cache
 def _lasting(function: Callable[..., Any]) -> Callable[..., Any]:
-    return assay.jit(function)
+    return assay.jit(function, strict=function is not spectrum)
 
 
 def run_steady(number: int) -> None:
