@@ -130,8 +130,10 @@ def halvings(x: Array, rate: float) -> Array:
     return assay.while_loop(lambda y: np.abs(y).max() > rate, lambda y: y / 2, x)
 
 
-def spectrum(x: Array, rate: float) -> Array:
-    return np.linalg.svd(x[:4, :4] * rate, compute_uv=False) + 1  # a host call
+def spectrum(x: Array, rate: float) -> tuple[Array, Array]:
+    """A host call, beside enough work that compiling pays at any size."""
+    wide = x[:4, :4].reshape(16, 1) * np.linspace(0, rate, 4096, dtype=np.float32)
+    return np.linalg.svd(x[:4, :4] * rate, compute_uv=False) + 1, np.tanh(wide)
 
 
 def softmax(x: Array, rate: float) -> Array:
