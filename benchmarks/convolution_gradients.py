@@ -3,9 +3,6 @@
 Run `python -m benchmarks.convolution_gradients [PART...]`. A call gives the gradients of the input and the
 weights, which are arguments. Assay gets channels-last arrays. PyTorch's oneDNN gets the faster of channels
 first and channels last.
-
-glibc gives PyTorch fresh pages for each large result, and the faults can take longer than the convolution.
-To compare the kernels alone, set MALLOC_MMAP_MAX_=0 and MALLOC_TRIM_THRESHOLD_=4000000000.
 """
 
 import sys
