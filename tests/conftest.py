@@ -32,6 +32,7 @@ def _own_temporary_folder(tmp_path_factory):
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
         pytest.MonkeyPatch.context() as patch,
     ):
+        os.chmod(folder, 0o1777)  # as the system's is, for tests that give up their privileges
         patch.setenv("TMPDIR", folder)
         patch.setattr(tempfile, "tempdir", folder)
         yield

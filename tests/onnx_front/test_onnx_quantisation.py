@@ -268,7 +268,7 @@ def test_weights_of_a_few_bits_stay_packed(kept, bits):
         ("QuantizeLinear", "x one z", {"output_dtype": TensorProto.INT8}, "the zero point is uint8"),
         ("DequantizeLinear", "q x", {"block_size": 2}, "needs (2, 2)"),
         ("MatMulInteger", "q w", {}, "shapes (2, 4) and (3, 4) can't be multiplied"),
-        ("MatMulInteger", "x w", {}, "must be uint8 or int8, not float32"),
+        ("MatMulInteger", "x w", {}, "must hold integers, not float32"),
         (
             "MatMulNBits",
             "x w three",
