@@ -73,6 +73,10 @@ def prepare(engine: str, name: str) -> dict[str, Any]:
     if engine == "assay":
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
             extras["first s"] = fresh.submit(first_seconds, name).result()
+    if engine == "torch":
+        import torch
+
+        torch.compiler.reset()  # or Dynamo takes this model for the last one with new sizes, and goes dynamic
     trials = {form: fitting(row, form, row.steps // 4) for form in FORMS[engine]}
     for call in trials.values() if len(trials) > 1 else ():
         call.function()
