@@ -1,10 +1,12 @@
 """The store under damage, crashes, races and bad folders."""
 
+import gc
 import os
 import random
 import resource
 import signal
 import stat
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +16,7 @@ import pytest
 from cache_helpers import NOBODY, Child, drop_privileges, files, key, told
 
 from assay.cache import Store, layout, space, store
+from assay.cache.locks import locked
 
 pytestmark = pytest.mark.filterwarnings("error::assay.AssayWarning")
 
@@ -201,6 +204,34 @@ def test_the_lock_of_a_killed_builder_is_free_although_its_child_lives(cache_dir
         os.kill(sleeper, signal.SIGKILL)
         os.close(reading)
         os.close(writing)
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_an_interrupt_at_any_call_leaves_no_lock_held(tmp_path):
+    def is_interrupted(calls):
+        def interrupt(frame, event, _):
+            nonlocal calls
+            calls -= event == "call" and frame.f_code.co_name != "remove"  # a weak reference's callback
+            if calls < 0:
+                raise KeyboardInterrupt
+
+        sys.setprofile(interrupt)
+        try:
+            with locked(tmp_path / "lock", 0):
+                pass
+        except KeyboardInterrupt:
+            return True
+        finally:
+            sys.setprofile(None)
+        return False
+
+    calls = 0
+    while is_interrupted(calls):
+        calls += 1
+        gc.collect(0)
+        with locked(tmp_path / "lock", 0):
+            pass
+    assert calls > 5
 
 
 def test_a_full_disk_costs_one_warning(cache_dir):

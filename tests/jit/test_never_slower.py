@@ -49,6 +49,15 @@ def test_calls_that_can_be_compiled_end_a_streak_of_plain_ones(counted):
     assert counted("fallbacks") - before == 2 * PLAIN_STREAK
 
 
+@pytest.mark.parametrize("turns", [[True, False], [False, True], [True, True, True, False]])
+def test_a_streak_ends_for_calls_that_take_turns(turns, counted):
+    fast = assay.jit(clipped)
+    with pytest.warns(assay.AssayWarning, match="plain Python"):
+        for branches in [True] * PLAIN_STREAK + turns * 2 * PLAIN_STREAK:
+            fast(X, branches)
+    assert counted("compiles") == 1
+
+
 def noisy(x, rng):
     return np.tanh(np.exp(x) + rng.normal())
 
@@ -89,9 +98,10 @@ def test_plain_python_is_not_preferred_where_it_would_interpret_or_is_forbidden(
         return assay.grad(lambda x: (x * x).sum())(x) + np.random.rand()
 
     slope, strict = assay.jit(gradient), assay.jit(positive_mean, strict=True)
+    layer = assay.jit(lambda x: assay.nn.softmax(x) + np.random.rand())
     with pytest.warns(assay.AssayWarning, match="as a host call"):
         for _ in range(1_000):
-            slope(X), strict(X, None)
+            slope(X), strict(X, None), layer(X)
     assert counted("fallbacks") == 0
 
 
@@ -121,6 +131,16 @@ def test_two_values_that_python_needs_do_not_multiply_the_compiles(counted):
             for a in range(12):
                 assert_array_equal(fast(X, "-" * a, "-" * b), X + a * b)
     assert (len(seen), counted("compiles"), counted("traces")) == (1, 8, 10)
+
+
+def test_a_flag_still_compiles_once_another_value_has_had_too_many(counted):
+    fast = assay.jit(lambda x, text, flag: x + len(text) if flag else -x, check="off")
+    with pytest.warns(assay.AssayWarning, match="over 8 values"):
+        for length in range(10):
+            fast(X, "-" * length, True)
+    before = counted("fallbacks")
+    assert_array_equal(fast(X, "-", False), -X)
+    assert counted("fallbacks") == before
 
 
 def test_complex_numbers_are_warned_of_once():

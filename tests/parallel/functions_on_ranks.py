@@ -178,6 +178,8 @@ def shared_errors():
     with raises(ValueError, "devices"):
         parallel.jit(np.negative, plan=parallel.search(np.negative, table, cluster=parallel.Cluster(5)))
     if ranks.size > 1:
+        with raises(ValueError, "on CPUs only"):
+            parallel.jit(assay.jit(np.negative, device="gpu-sim"))
         with raises(ValueError, "x differs between rank 0 and rank 1"):
             parallel.jit(lambda x: x.sum(), batch="x")(table + ranks.rank)
         with raises(

@@ -8,17 +8,19 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import FileIO
 from pathlib import Path
+from weakref import WeakValueDictionary
 
-# The descriptor of each lock file that is open, by path and thread.
-_open: dict[tuple[Path, int], int] = {}
+# The lock files that are open, by path and thread. Weak, so that one that an interrupt strands is closed.
+_open: WeakValueDictionary[tuple[str, int], FileIO] = WeakValueDictionary()
 _changing = threading.RLock()
 
 
 def _close_inherited() -> None:
     """A child's copy of a descriptor would keep the lock of a parent that is killed."""
-    while _open:
-        os.close(_open.popitem()[1])
+    for file in list(_open.values()):
+        file.close()
     _changing.release()
 
 
@@ -33,42 +35,39 @@ def locked(path: Path, patience: float, *, remove: bool = False) -> Iterator[int
 
     Raises `TimeoutError` after `patience` seconds, and at once if this thread is the holder.
     """
-    holder = (path, threading.get_ident())
-    if holder in _open:
+    holder = (str(path), threading.get_ident())
+    if (file := _open.get(holder)) and not file.closed:
         raise TimeoutError(f"this thread already holds {path}")
     deadline, pause = time.monotonic() + patience, 0.001
-    try:
-        while not _try_lock(holder):
-            _close(holder)
-            if time.monotonic() >= deadline:
-                raise TimeoutError(f"another process has held {path} for over {patience:g} s")
-            time.sleep(pause)
-            pause = min(2 * pause, 0.02)
+    while True:
+        with _changing:
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            file = _open[holder] = FileIO(descriptor, "r+")
         try:
-            yield _open[holder]
+            if _try_lock(descriptor, path):
+                try:
+                    yield descriptor
+                finally:
+                    if remove and not file.closed:  # in a forked child it is closed
+                        with suppress(OSError):
+                            os.unlink(path)
+                return
         finally:
-            if remove and holder in _open:  # in a forked child it is not
-                with suppress(OSError):
-                    os.unlink(path)
-    finally:
-        _close(holder)
+            with _changing:  # no Python function here, at whose start Ctrl-C could strike
+                file.close()
+        if time.monotonic() >= deadline:
+            raise TimeoutError(f"another process has held {path} for over {patience:g} s")
+        time.sleep(pause)
+        pause = min(2 * pause, 0.02)
 
 
-def _try_lock(holder: tuple[Path, int]) -> bool:
-    with _changing:
-        descriptor = _open[holder] = os.open(holder[0], os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+def _try_lock(descriptor: int, path: Path) -> bool:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         # The last holder may have removed it.
-        return os.path.samestat(os.fstat(descriptor), os.stat(holder[0]))
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
     except (BlockingIOError, PermissionError, FileNotFoundError):
         return False
     except OSError:
         # Some network file systems have no locks. Work may then be done twice, but never wrongly.
         return True
-
-
-def _close(holder: tuple[Path, int]) -> None:
-    with _changing:
-        if holder in _open:
-            os.close(_open.pop(holder))

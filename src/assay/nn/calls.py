@@ -123,6 +123,7 @@ class Call(Emitter):
 class _TracedCall(Call):
     def __init__(self, trace: Trace) -> None:
         self.trace, self.builder = trace, trace.builder
+        trace.has_layers = True
         self.is_differentiated = bool(trace.region and trace.region.gradients)
 
     def add(self, op: Op, *inputs: Value) -> Value:

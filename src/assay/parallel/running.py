@@ -102,6 +102,9 @@ class _OnRanks(_Function):
 
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
+        if (device := self._options.device) != "cpu":
+            problem = f"{self._name} is jitted for device={device!r}, but several ranks run on CPUs only"
+            raise error(ValueError, f"parallel.jit: {problem}")
         self._variants: list[Callable[..., Any]] = []  # newest first
         self._history, self._traces = History(), 0
         self._stand_ins: dict[tuple[Any, ...], Array] = {}

@@ -194,15 +194,15 @@ class Attempt:
             for key, source, value in held:
                 if (known := self.history.note_value(key, value)) is not None:
                     guards.require(f"{source.name} not in {guards.constant(known)}")
-                    reason = f"Python needs the value of `{source.label}`, which has had over {VALUE_LIMIT}"
-                    return Failure(f"{reason} values", None, advice, any_value=True)
+                    reason = f"Python needs the value of `{self.history.overfull}`, which has had"
+                    return Failure(f"{reason} over {VALUE_LIMIT} values", None, advice, any_value=True)
         return None
 
     def _weigh_host_calls(self) -> Failure | None:
         if self._options.strict:  # which names the call
             return None
         trace = self._reader.trace
-        is_numpy = self._options.device == "cpu" and not trace.regions_opened
+        is_numpy = self._options.device == "cpu" and not (trace.regions_opened or trace.has_layers)
         loss = loss_of(self._recipe, trace.sizes, is_numpy)
         if loss is not None and loss.at(trace.sizes) > TOLERATED:
             return self._not_worth_it(loss)

@@ -22,8 +22,9 @@ from assay.tracing.limits import VARIANT_LIMIT
 
 Site: TypeAlias = tuple[str, Location | None]  # of a warning, which is given once
 
-# After so many plain calls in a row, only one in so many is tested against the variants.
-PLAIN_STREAK = 64
+# After so many plain calls in a row, only one in so many is tested against the variants. A prime, so that
+# calls of a few kinds that take turns are all tested.
+PLAIN_STREAK = 61
 
 
 def make_jitted(function: Callable[..., Any], options: Options) -> Jitted:

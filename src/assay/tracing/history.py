@@ -26,10 +26,10 @@ class History:
     _layouts: dict[tuple[Key, int], _Layout] = field(default_factory=dict)
     _first_ints: dict[Key, int | None] = field(default_factory=dict)  # None once it has changed
     _values: dict[Key, frozenset[Any]] = field(default_factory=dict)
-    _is_full: bool = False  # some value has been one too many
+    overfull: str | None = None  # the label of the first scalar or size that had one value too many
 
     def copy(self) -> History:
-        return History(dict(self._layouts), dict(self._first_ints), dict(self._values), self._is_full)
+        return History(dict(self._layouts), dict(self._first_ints), dict(self._values), self.overfull)
 
     def of_ints(self) -> History:
         """With it, the next trace has static sizes, and may hold a scalar to yet another value."""
@@ -55,10 +55,12 @@ class History:
         """Count a value that a variant is held to. If it is one too many, gives the earlier ones.
 
         From then on any new value is too many, or each would be compiled with all values of the others.
+        A flag has only two.
         """
         known = self._values.get(key, frozenset())
-        if value not in known and len(known) >= (1 if self._is_full else VALUE_LIMIT):
-            self._is_full = True
+        most = 1 if self.overfull and not isinstance(value, bool) else VALUE_LIMIT
+        if value not in known and len(known) >= most:
+            self.overfull = self.overfull or key[0]
             return known
         self._values[key] = known | {value}
         return None

@@ -13,9 +13,7 @@ from assay.ir.graph import Node, Value
 from assay.ir.size import Dim, Shape, Symbol, estimate, evaluate, product, substitute, symbols
 from assay.ops import (
     FUNCTIONS,
-    Attend,
     Constant,
-    Conv,
     DefineSize,
     Elementwise,
     Gather,
@@ -87,7 +85,6 @@ def loss_of(recipe: Recipe, sizes: Sizes, is_numpy: bool) -> Loss | None:
             largest = sorted(touched, key=lambda value: size([value]))[-1:]
             is_scalar = not any(value.shape for value in largest)
             saved.add(_NUMPY_SCALAR_CALL if is_scalar else _NUMPY_CALL, _saved_on_a_byte(node), largest)
-            is_numpy = is_numpy and not isinstance(node.op, Conv | Attend)
     time = added.total() - saved.total() * (1 if is_numpy else _INTERPRETED)
     return Loss(
         substitute(time, _found_sizes(time, recipe, sizes)),

@@ -92,6 +92,15 @@ def judge_network(
     """Clears what rounding explains. What it can neither clear nor convict is left open."""
     positions = dict.fromkeys(each.position for each in doubted)
     arrays = [_Array([each for each in doubted if each.position == position]) for position in positions]
+    try:
+        is_telling = _clear(arrays, allowance, spare_bytes, sums)
+    finally:  # what is cleared stays so, however this ends
+        _record(arrays, tally)
+    return next(filter(None, (array.far_out() for array in arrays)), None) if is_telling else None
+
+
+def _clear(arrays: Sequence[_Array], allowance: float, spare_bytes: int, sums: LastSums | None) -> bool:
+    """Gives whether the noisy runs can also convict."""
     is_telling = True
     if sums:
         sums.clear(arrays, allowance)
@@ -105,13 +114,16 @@ def judge_network(
         for array in left:
             array.widen([next(values)[0] for _ in array.windows])
         is_telling &= run.is_telling
+    return is_telling
+
+
+def _record(arrays: Sequence[_Array], tally: Tally) -> None:
+    """Notes how wide the tolerances were."""
     # Some gradients are 0 but for rounding, such as that of attention's key bias.
     cancelled = [array for array in arrays if array.looseness > _LOOSEST]
     cancelled = cancelled if len(cancelled) <= _FEW * len(arrays) else []
     tally.cancelled += len(cancelled)
     for array in arrays:
-        if is_telling and (wrong := array.far_out()):
-            return wrong
         if array in cancelled:
             continue
         tally.looseness = max(tally.looseness, array.looseness)
@@ -119,7 +131,6 @@ def judge_network(
         tally.mostly_unjudged |= 2 * array.unjudged >= sum(each.got.size for each in array.windows)
     if tally.looseness > _LOOSEST:
         tally.gaps.append(_NO_DIGITS)
-    return None
 
 
 class _Array:

@@ -37,6 +37,7 @@ class Recorder:
         self.memo: dict[Any, Any] = {}  # each region has its own
         self.region: Region | None = None  # the innermost that is open
         self.regions_opened = 0
+        self.has_layers = False  # of `assay.nn`, which plain Python would interpret
         self.ended: dict[Value, Callable[[], NoReturn]] = {}  # values that may not be used, and what says so
         self._by_source: dict[str, Value] = {}
 
