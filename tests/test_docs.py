@@ -105,7 +105,7 @@ def test_commands_that_are_not_run_are_sound():
     assert set(NOT_RUN) <= {shlex.join(words) for code in shown for words in commands(code)}
     everything, makefile = "\n".join(PAGES.values()), (ROOT / "Makefile").read_text()
     targets = set(" ".join(re.findall(r"^([\w -]+):", makefile, re.MULTILINE)).split())
-    targets |= {f"bench-{path.stem}" for path in (ROOT / "benchmarks").glob("*.py")}
+    targets |= {f"bench-{path.stem}" for path in (ROOT / "benchmarks").iterdir()}
     assert set(re.findall(r"(?:`|^)make ([\w-]+)(?=`| [A-Z]+=| +#)", everything, re.MULTILINE)) <= targets
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     named = re.findall(r'(?:extra `|"\.\[)([\w,]+)', everything)

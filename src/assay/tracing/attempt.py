@@ -194,8 +194,8 @@ class Attempt:
             for key, source, value in held:
                 if (known := self.history.note_value(key, value)) is not None:
                     guards.require(f"{source.name} not in {guards.constant(known)}")
-                    reason = f"Python needs the value of `{self.history.overfull}`, which has had"
-                    return Failure(f"{reason} over {VALUE_LIMIT} values", None, advice, any_value=True)
+                    reason = f"Python needs the value of `{self.history.overfull}`, which has had over"
+                    return Failure(f"{reason} {VALUE_LIMIT} values", None, advice, any_value=True)
         return None
 
     def _weigh_host_calls(self) -> Failure | None:
