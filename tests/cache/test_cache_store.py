@@ -6,7 +6,6 @@ import random
 import resource
 import signal
 import stat
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from cache_helpers import NOBODY, Child, drop_privileges, files, key, told
+from profiling import collector_off, run_interrupted
 
 from assay.cache import Store, layout, space, store
 from assay.cache.locks import locked
@@ -208,29 +208,24 @@ def test_the_lock_of_a_killed_builder_is_free_although_its_child_lives(cache_dir
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 def test_an_interrupt_at_any_call_leaves_no_lock_held(tmp_path):
-    def is_interrupted(calls):
-        def interrupt(frame, event, _):
-            nonlocal calls
-            calls -= event == "call" and frame.f_code.co_name != "remove"  # a weak reference's callback
-            if calls < 0:
-                raise KeyboardInterrupt
-
-        sys.setprofile(interrupt)
-        try:
-            with locked(tmp_path / "lock", 0):
-                pass
-        except KeyboardInterrupt:
-            return True
-        finally:
-            sys.setprofile(None)
-        return False
-
-    calls = 0
-    while is_interrupted(calls):
-        calls += 1
-        gc.collect(0)
+    def lock():
         with locked(tmp_path / "lock", 0):
             pass
+
+    def is_interrupted(calls):
+        def is_due(frame):
+            nonlocal calls
+            calls -= frame.f_code.co_name != "remove"  # a weak reference's callback
+            return calls < 0
+
+        return run_interrupted(lock, is_due, ["call"])
+
+    calls = 0
+    with collector_off():  # so that what an interrupt strands stays young
+        while is_interrupted(calls):
+            calls += 1
+            gc.collect(0)
+            lock()
     assert calls > 5
 
 

@@ -1,8 +1,6 @@
 import functools
-import gc
 import os
 import signal
-import sys
 import threading
 import traceback
 import weakref
@@ -10,6 +8,7 @@ import weakref
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal, assert_equal
+from profiling import collector_off, python_calls
 
 import assay
 from assay.errors import InternalError
@@ -222,25 +221,16 @@ def test_a_failed_allocation_names_the_function():
 def test_arguments_are_not_kept_alive():
     fast, x = assay.jit(lambda table: table["x"] + 1, strict=True), np.ones(3)
     watched = weakref.ref(x)
-    gc.disable()  # a large array must not wait for the collector
-    try:
+    with collector_off():  # a large array must not wait for it
         fast({"x": x})
         del x
         assert watched() is None
-    finally:
-        gc.enable()
 
 
 def test_a_call_that_fits_has_one_python_frame():
-    fast, frames = assay.jit(lambda x, y: x * y + 1, strict=True), []
+    fast = assay.jit(lambda x, y: x * y + 1, strict=True)
     fast(X, X + 1)
-    y = X + 2
-    sys.setprofile(lambda frame, event, _: frames.append(frame.f_code.co_name) if event == "call" else None)
-    try:
-        fast(X, y)
-    finally:
-        sys.setprofile(None)
-    assert frames == ["variant"]
+    assert python_calls(fast, X, X + 2) == ["variant"]
 
 
 def test_racing_threads_compile_once(counted):

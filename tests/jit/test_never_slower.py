@@ -1,27 +1,16 @@
 """What keeps a jitted function from being slower than a plain one. Work is counted here, and never timed."""
 
-import sys
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from profiling import python_calls
 
 import assay
 from assay.tracing.dispatch import PLAIN_STREAK
 
 X = np.arange(4.0)
-
-
-def python_frames(call, times):
-    frames = []
-    sys.setprofile(lambda frame, event, _: frames.append(frame) if event == "call" else None)
-    try:
-        for _ in range(times):
-            call(X, True)
-    finally:
-        sys.setprofile(None)
-    return len(frames)
 
 
 def clipped(x, branches):
@@ -33,7 +22,8 @@ def test_a_function_that_stays_plain_has_one_frame_round_it(counted):
     with pytest.warns(assay.AssayWarning, match="plain Python"):
         for _ in range(PLAIN_STREAK):
             assert fast(X, True) is X
-    assert python_frames(fast, 10 * PLAIN_STREAK) < 2.2 * 10 * PLAIN_STREAK
+    frames = sum(len(python_calls(fast, X, True)) for _ in range(10 * PLAIN_STREAK))
+    assert frames < 2.2 * 10 * PLAIN_STREAK
     assert fast(X, branches=True) is X and counted("fallbacks") == 11 * PLAIN_STREAK + 1
 
 

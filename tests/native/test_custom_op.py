@@ -11,6 +11,7 @@ import cloudpickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from profiling import python_calls
 
 import assay
 
@@ -57,16 +58,6 @@ def make(library):
 
 def cubed(x):
     return x**3
-
-
-def python_calls(function, *args):
-    names = []
-    sys.setprofile(lambda frame, event, _: names.append(frame.f_code.co_name) if event == "call" else None)
-    try:
-        function(*args)
-    finally:
-        sys.setprofile(None)
-    return names
 
 
 @pytest.mark.parametrize("reference", [None, cubed])

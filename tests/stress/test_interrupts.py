@@ -1,16 +1,15 @@
 """Ctrl-C ends a loop or a compile, and leaves the process and the cache fit for use."""
 
-import gc
 import itertools
 import random
 import signal
-import sys
 import threading
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from profiling import run_interrupted
 
 import assay
 from assay.cache import space
@@ -83,25 +82,6 @@ def test_a_handler_that_returns_lets_a_scan_go_on():
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, earlier)
-
-
-def run_interrupted(call, is_due):
-    """Raises where Python would run a handler: as a function starts, or as one written in C returns."""
-
-    def watch(frame, event, _):
-        if event in ("call", "c_return") and is_due(frame):
-            raise KeyboardInterrupt
-
-    gc.disable()  # Python drops what a finaliser raises
-    sys.setprofile(watch)
-    try:
-        call()
-    except KeyboardInterrupt:
-        return True
-    finally:
-        sys.setprofile(None)
-        gc.enable()
-    return False
 
 
 def interrupt_a_compile(folder, number, is_due):
