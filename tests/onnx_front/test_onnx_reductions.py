@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from onnx_cases import NEWEST, assert_same, compare, model_of, node, reference, sample, session_of
+from onnx_cases import NEWEST, assert_same, compare, model_of, node, reference, runtime, sample, session_of
 
 import assay
 
@@ -63,6 +63,16 @@ def test_top_k_with_a_count_from_the_feed():
     assert compare(nodes, feeds).compiles == 2
     with pytest.raises(assay.AssayError, match="k is larger"):
         run(nodes, {**feeds[0], "k": np.array([10])})
+
+
+@pytest.mark.parametrize("dtype", [np.float32, *(pytest.param(t, marks=full) for t in ("f2", "f8"))])
+def test_top_k_takes_nan_for_the_greatest(dtype):
+    other_nan = (np.array(np.nan, dtype).view(f"i{np.dtype(dtype).itemsize}") + 1).view(dtype)
+    edges = np.array([np.nan, -np.nan, other_nan, np.inf, -np.inf, 0, -0.0, 1, -1], dtype)
+    feed = {"x": np.random.default_rng(0).choice(edges, (20, 12))}
+    nodes = [node("TopK", "x k", f"values{n} places{n}", largest=n) for n in (0, 1)]
+    for oracle in (reference, runtime):
+        compare(nodes, feed, {"k": np.array([10])}, oracle=oracle)
 
 
 def test_a_running_log_sum_exp_is_stable():

@@ -55,3 +55,12 @@ def moments(x: Any, axes: tuple[int, ...] | None) -> tuple[Any, Any, Any]:
     mean = x.mean(axis=axes, keepdims=True)
     deviations = x - mean
     return deviations, mean, (deviations * deviations).mean(axis=axes, keepdims=True)
+
+
+def reversed_keys(x: Any) -> Any:
+    """Integers in the opposite order, with the same ties. Negation would leave NaN the greatest."""
+    if not x.element.is_float:
+        return ~x
+    magnitude = np.abs(widened(x))
+    bits = magnitude.view(f"i{magnitude.itemsize}")
+    return np.where(x != x, numpy.iinfo(bits.dtype).min, np.where(x < 0, bits, -bits))

@@ -8,7 +8,7 @@ from typing import Any
 
 from assay import nn
 from assay.lowering import stepwise
-from assay.lowering.formulas import log_sum_exp, reduced
+from assay.lowering.formulas import log_sum_exp, reduced, reversed_keys
 from assay.onnx.ops.common import Lowering, axis_of, np, widened
 from assay.onnx.ops.numbers import truncated_quotient
 from assay.onnx.ops.table import lowers
@@ -99,6 +99,6 @@ def top_k(
     if largest:
         values, indices = nn.top_k(rows, k)
     else:
-        indices = nn.top_k(np.fmax(-rows, -math.inf) if x.element.is_float else ~rows, k)[1]  # NaN comes last
+        indices = nn.top_k(reversed_keys(rows), k)[1]
         values = np.take_along_axis(rows, indices, -1)
     return np.moveaxis(values, -1, axis), np.moveaxis(indices, -1, axis)

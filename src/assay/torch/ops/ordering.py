@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from assay.lowering.formulas import reversed_keys
 from assay.ops import Argsort, SearchSorted, Sort, TopK
-from assay.torch.ops.common import Lowering, aten, axis_of, np, widened
+from assay.torch.ops.common import Lowering, aten, axis_of, np
 from assay.torch.ops.moving import positions, require_inside, shaped, with_axis
 from assay.torch.ops.promotion import cast, common_type
 from assay.torch.ops.table import lowers
@@ -44,20 +45,11 @@ def _sort(node: Lowering, x: Any, dim: int = -1, descending: bool = False, stabl
     return _back(_at(rows, order), x, dim), _back(order, x, dim)
 
 
-def _reversed_keys(x: Any) -> Any:
-    """Integers in the opposite order. Negation would leave NaN the greatest."""
-    if not x.element.is_float:
-        return ~x
-    magnitude = np.abs(widened(x))
-    bits = magnitude.view(f"i{magnitude.itemsize}")
-    return np.where(x < 0, bits, -bits)
-
-
 @lowers(aten.topk.default)
 def _top(node: Lowering, x: Any, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     trace, rows, count = active(), _rows(x, dim), as_dim(k) if x.ndim else 1
     trace.require_size(rows.dims[-1], count, RuntimeError, "selected index k out of range")
-    order = new_array(trace.add(TopK(count), (rows if largest else _reversed_keys(rows)).read()))
+    order = new_array(trace.add(TopK(count), (rows if largest else reversed_keys(rows)).read()))
     return _back(_at(rows, order), x, dim), _back(order, x, dim)
 
 
