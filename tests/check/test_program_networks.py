@@ -8,7 +8,8 @@ import pytest
 
 import assay
 from assay import nn
-from assay.check.program import evaluator, judging, replay, unrolling
+from assay.check.program import evaluator, judging, networks, replay, unrolling
+from assay.check.program.cells import OverBudget
 from assay.check.program.rough import RoughRun
 from assay.ops import Conv, Elementwise, Matmul
 
@@ -136,6 +137,20 @@ def test_attention_too_wide_for_memory_is_checked_a_layer_at_a_time(monkeypatch,
     faults.wrong_rewrite(monkeypatch)
     with pytest.raises(assay.AssayError, match="the pass planted"):
         assay.jit(network, strict=True)(x)
+
+
+def test_what_was_cleared_before_the_budget_ran_out_has_its_tolerance_in_the_verdict(monkeypatch, programs):
+    def too_dear(*_):
+        raise OverBudget("it would take too long")
+
+    monkeypatch.setattr(networks, "RoughRun", lambda *_: too_dear)
+    monkeypatch.setattr(judging, "LastSums", lambda _: None)
+    # Only a rough run can clear the second result.
+    network, x = then(lambda y: (y, np.rint(y * 1e6).astype(int)), *transformer())
+    assay.jit(network, strict=True)(x)
+    verdict = programs[0].verdict
+    assert verdict.startswith("inconclusive") and "not traced to rounding" in verdict
+    assert "arrays were held to" in verdict
 
 
 def test_the_huge_numbers_of_a_mask_excuse_no_other_element(monkeypatch):
