@@ -1,5 +1,7 @@
 """Softmax and its kin from `scipy.special`."""
 
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -17,10 +19,18 @@ def test_it_means_what_scipy_means(function, dtype):
         return function(x, axis=1), function(x[:2]), function(x[1::4], 0)
 
     x = X.astype(dtype)
+    # Before 1.15, SciPy's logsumexp drops a term that is below the greatest one's last digit.
+    least = 2 * np.exp(-50) if function is special.logsumexp else 0
     with np.errstate(all="ignore"):
         for got, expected in zip(assay.jit(forms, strict=True)(x), forms(x), strict=True):
             assert type(got) is type(expected)
-            assert_allclose(got, expected, 8 * np.finfo(dtype).eps, strict=True)
+            assert_allclose(got, expected, 8 * np.finfo(dtype).eps, least, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_logsumexp_keeps_terms_far_below_the_greatest(dtype):
+    got = assay.jit(lambda x: special.logsumexp(x, axis=1), strict=True)(X.astype(dtype))
+    assert_allclose(got[0], math.log1p(math.exp(-50) + math.exp(-60)), 8 * np.finfo(dtype).eps)
 
 
 def test_logsumexp_has_its_derivatives_at_a_tie():
