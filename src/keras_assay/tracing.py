@@ -18,7 +18,7 @@ from assay.tracing.arrays.operands import as_array, frozen
 from assay.tracing.arrays.state import running
 from assay.tracing.arrays.traced_array import new_array
 from assay.tracing.control.eager import EagerTrace
-from assay.transforms.plain import without_markers
+from assay.transforms.expand_markers import without_markers
 from keras_assay.tensor import Tensor
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from assay.ops import Loop, Matmul
 from assay.passes.move_out_of_loops import move_out_of_loops, summed_outside
 from assay.passes.remove_dead_code import remove_dead_code
 from assay.tracing.arrays import Trace
-from assay.transforms.plain import without_markers
+from assay.transforms.expand_markers import without_markers
 
 RNG = np.random.default_rng(0)
 XS, W, U = (RNG.uniform(-1, 1, shape) for shape in ((5, 3, 6), (6, 6), (6, 6)))

@@ -12,8 +12,8 @@ from assay.ir.dtypes import BOOL
 from assay.ir.graph import GraphBuilder, TensorType
 from assay.ops import Cond, Loop
 from assay.ops.emitter import Emitter
+from assay.transforms.expand_markers import without_markers
 from assay.transforms.grad import differentiate
-from assay.transforms.plain import without_markers
 from assay.transforms.shard import Options, data_parallel
 
 MESHES = [(1,), (2,), (3,), (4,), (2, 2), (2, 3), (3, 2)]

@@ -14,8 +14,8 @@ from assay.ir.dtypes import F64
 from assay.ir.graph import GraphBuilder, TensorType
 from assay.ir.regions import all_nodes
 from assay.ir.text import format_graph
+from assay.transforms.expand_markers import without_markers
 from assay.transforms.grad import differentiate
-from assay.transforms.plain import without_markers
 from assay.transforms.vmap import batch
 
 INF, NAN = np.inf, np.nan

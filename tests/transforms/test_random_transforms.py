@@ -10,7 +10,7 @@ from assay.ir.dtypes import F64
 from assay.ir.graph import GraphBuilder, TensorType
 from assay.ir.text import format_graph
 from assay.ops.emitter import Emitter
-from assay.transforms.plain import without_markers
+from assay.transforms.expand_markers import without_markers
 
 SQUARE = TensorType(F64, (3, 3))
 

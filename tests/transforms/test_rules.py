@@ -22,7 +22,7 @@ from assay.ir.regions import all_nodes
 from assay.ir.signature import Signature
 from assay.ops import FUNCTIONS
 from assay.ops.derivatives import DERIVATIVES
-from assay.transforms.plain import without_markers
+from assay.transforms.expand_markers import without_markers
 
 WITHOUT_RULES = {
     "attention": "a pass makes it, after the transforms",

@@ -8,8 +8,8 @@ from assay.interpret import interpret
 from assay.ir.graph import GraphBuilder, TensorType
 from assay.ir.size import Symbol, evaluate
 from assay.ir.verify import Verifier
+from assay.transforms.expand_markers import without_markers
 from assay.transforms.grad import differentiate
-from assay.transforms.plain import without_markers
 from assay.transforms.vmap import batch
 
 SIZES = {Symbol("n"): 4, Symbol("m"): 3, Symbol("zero"): 0, Symbol("many"): 3}

@@ -25,7 +25,7 @@ from assay.tracing.arrays.storage import Order, Step, Storage
 from assay.tracing.arrays.traced_array import TracedArray
 from assay.tracing.arrays.traced_range import TracedRange
 from assay.tracing.arrays.traced_scalar import TracedScalar
-from assay.transforms.plain import without_markers
+from assay.transforms.expand_markers import without_markers
 
 if TYPE_CHECKING:
     from assay.tracing.arrays.trace import Trace

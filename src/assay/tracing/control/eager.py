@@ -30,7 +30,7 @@ from assay.tracing.history import History
 from assay.tracing.limits import BoundedTrace
 from assay.tracing.proxy import handle_of
 from assay.tracing.reader import Reader
-from assay.transforms.plain import without_markers
+from assay.transforms.expand_markers import without_markers
 
 LOST_GRADIENT = "it turns a differentiated value into a Python number or a real array, which have no gradient"
 
