@@ -44,7 +44,7 @@ class Misstep(Mismatch):
         return self.where
 
 
-class Finding(NamedTuple):
+class KernelFinding(NamedTuple):
     """Why one candidate of a kernel failed."""
 
     status: str  # "wrong_result", "redzone_modified" or, on a device, "crashed" or "launch_error"
@@ -58,7 +58,7 @@ class Outcome:
 
     verdict: str  # "passed", "inconclusive" or "failed"
     how: str
-    finding: Finding | None = None
+    finding: KernelFinding | None = None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
-from assay.check.faults import Fault, Finding, Outcome, Setback
+from assay.check.faults import Fault, KernelFinding, Outcome, Setback
 from assay.check.summaries import REFERENCE, CandidateSummary
 from assay.errors import InternalError, Location
 from assay.ir.graph import Node, Value
@@ -39,7 +39,7 @@ class Generated:
     config: Config | None = None  # None if the reference or a user's function runs
     phases: Sequence[Phase] = ()
     outcome: Outcome = field(default_factory=lambda: Outcome("unchecked", "checks are off"))
-    rejected: list[tuple[Config, Finding, str]] = field(default_factory=list)  # with the LLVM text
+    rejected: list[tuple[Config, KernelFinding, str]] = field(default_factory=list)  # with the LLVM text
     refused: list[CandidateSummary] = field(default_factory=list)  # by the verifier
     module: int = 0  # which of the objects has its functions
     listing: Listing | None = None  # on a GPU
@@ -70,7 +70,7 @@ class Generated:
         """Phases may share one."""
         return list(dict.fromkeys(phase.function for phase in self.phases))
 
-    def reject(self, finding: Finding, text: str) -> None:
+    def reject(self, finding: KernelFinding, text: str) -> None:
         assert self.config is not None
         self.rejected.append((self.config, finding, text))
         if self.selection:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from assay.check.faults import Finding, Mismatch, Misstep, lane_pattern
+from assay.check.faults import KernelFinding, Mismatch, Misstep, lane_pattern
 from assay.check.kernel.bounds import SLACK, Arithmetic, Bounded, agrees, wide
 from assay.check.kernel.data import Trial
 from assay.check.kernel.grid import Grid
@@ -51,7 +51,7 @@ class Attempt:
                 self.places[buffer] = self.add(memory.real, recipe), memory.origin * buffer.dtype.size
         self.calls = [self.call(phase) for phase in phases]
 
-    def run_on(self, device: OnDevice, is_shifted: bool) -> Finding | None:
+    def run_on(self, device: OnDevice, is_shifted: bool) -> KernelFinding | None:
         """The kernel's buffers are aligned for any load or, if shifted, only for one element."""
         from assay.devices.device import ALIGNMENT, DeviceFault  # a CPU's check needs none of the devices
 
@@ -116,13 +116,13 @@ class Attempt:
 
     def finding(
         self, status: str, mismatch: Mismatch, region: int, byte: int, expected: Array, tolerance: float = 0
-    ) -> Finding:
+    ) -> KernelFinding:
         script = functools.partial(
             self.script, self.target, self.recipes, self.calls, (region, byte), expected, tolerance
         )
-        return Finding(status, mismatch, script)
+        return KernelFinding(status, mismatch, script)
 
-    def compare(self, precise: bool) -> Finding | None:
+    def compare(self, precise: bool) -> KernelFinding | None:
         for number, start, stop in self.guarded:
             region = self.regions[number]
             changed = [*np.flatnonzero(region[:start] != 0xFF), *np.flatnonzero(region[stop:] != 0xFF) + stop]
@@ -143,7 +143,7 @@ class Attempt:
                     return finding
         return None
 
-    def compare_buffer(self, buffer: Buffer, memory: TrialBuffer) -> Finding | None:
+    def compare_buffer(self, buffer: Buffer, memory: TrialBuffer) -> KernelFinding | None:
         got = memory.observed()
         wrong = ~agrees(got, Bounded(memory.expected, memory.error), buffer.dtype)
         error = np.zeros(1) if memory.error is None else memory.error

@@ -12,7 +12,7 @@ from assay.check.build import Avoid, Build
 from assay.check.faults import CheckError, Fault, Mismatch, Misstep, announce, lane_pattern
 from assay.check.program.culprit import Culprit, Mended, Search, whole_compiler, without_compiler
 from assay.check.program.differences import WrongElement
-from assay.check.program.examination import Examination, Finding, rehearse
+from assay.check.program.examination import Examination, ProgramFinding, rehearse
 from assay.check.program.replay import Call, Listening, site_of, with_sites
 from assay.check.program.script import program_script
 from assay.ir.graph import Graph
@@ -149,14 +149,14 @@ _CANNOT_REPEAT = (
 )
 
 
-def _fault(call: Call, finding: Finding, culprit: Culprit, target: Target, device: str) -> Fault:
+def _fault(call: Call, finding: ProgramFinding, culprit: Culprit, target: Target, device: str) -> Fault:
     script = partial(program_script, call, target, device)
     return Fault(
         culprit.subject, culprit.location, target, _mismatch(call, finding, target), culprit.remedy, script
     )
 
 
-def _mismatch(call: Call, finding: Finding, target: Target) -> Mismatch:
+def _mismatch(call: Call, finding: ProgramFinding, target: Target) -> Mismatch:
     wrong, site = finding.wrong, finding.due.site
     if wrong is None:
         text = f"the compiled code {finding.done}, where the reference {finding.due}"

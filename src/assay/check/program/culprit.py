@@ -16,7 +16,7 @@ from assay.check.program.boxes import key_of
 from assay.check.program.bundles import error_text
 from assay.check.program.cells import Cell
 from assay.check.program.differences import Doubted, Tally
-from assay.check.program.examination import Finding, Moment, Stop, failed_node, heard, moment_of
+from assay.check.program.examination import Moment, ProgramFinding, Stop, failed_node, heard, moment_of
 from assay.check.program.judging import compare
 from assay.check.program.replay import Call, Listening, Site, site_of
 from assay.check.program.sampling import choose_windows
@@ -46,7 +46,7 @@ def without_compiler(build: Build, avoid: Avoid) -> Avoid:
     return replace(avoid, passes=avoid.passes | {name for name, _ in optional}, fusion=True)
 
 
-def whole_compiler(finding: Finding) -> Culprit:
+def whole_compiler(finding: ProgramFinding) -> Culprit:
     return Culprit("the compiled code", finding.location, "From now on every op runs as NumPy, unoptimised.")
 
 
@@ -54,7 +54,7 @@ class Search:
     """Each trial runs up to the moment of the finding, with the earlier host calls replayed."""
 
     def __init__(
-        self, call: Call, listening: Listening, finding: Finding, make_build: Callable[[Avoid], Build]
+        self, call: Call, listening: Listening, finding: ProgramFinding, make_build: Callable[[Avoid], Build]
     ) -> None:
         self._call, self._listening, self._finding = call, listening, finding
         self._make_build = make_build

@@ -40,7 +40,7 @@ class Moment:
 
 
 @dataclass(frozen=True)
-class Finding:
+class ProgramFinding:
     """Either the code did something other than `due`, or an array that it gave then was wrong."""
 
     due: Moment
@@ -109,7 +109,7 @@ class Examination:
 
     def __init__(self, call: Call, listening: Listening, run: Callable[..., Any], judge: bool = True) -> None:
         self.tally = Tally()
-        self.finding: Finding | None = None
+        self.finding: ProgramFinding | None = None
         self.results: Any = None
         self.error: Exception | None = None
         self._call = call
@@ -175,7 +175,7 @@ class Examination:
 
     def _compare(
         self, unrolling: Unrolling, done: Moment, arrays: Sequence[Array], location: Location | None
-    ) -> Finding | None:
+    ) -> ProgramFinding | None:
         unrolling.evaluator.spare_bytes = self._call.spare_bytes
         event = unrolling.next_event(self._answer)
         while (site := site_of(event.node)) and site is not done.site and not site.op.effect:
@@ -187,7 +187,7 @@ class Examination:
             if done.error and unrolling.may_miss_errors:
                 raise OverBudget("the error comes from code that is too dear to follow")
             source = event.failure or event.node
-            finding = Finding(due, done, source.location if source else location, shapes)
+            finding = ProgramFinding(due, done, source.location if source else location, shapes)
             steering = steering + unrolling.requirements
         else:
             if event.node and self._host_work is None:
@@ -199,7 +199,7 @@ class Examination:
             if wrong is None:
                 return None
             wrong = for_other_runs(wrong) if cut else wrong
-            finding = Finding(due, done, _line_of(cells[wrong.position]) or location, shapes, wrong)
+            finding = ProgramFinding(due, done, _line_of(cells[wrong.position]) or location, shapes, wrong)
         if not may_waver(steering) and not may_pass(unrolling.failing):
             return finding
         self._give_up("a near tie decides a branch, a size or an error")
