@@ -6,7 +6,7 @@ import math
 
 from assay.cpu.cutting import even_share, round_up
 from assay.cpu.product import Product, Range, Roles, TileConfig, block
-from assay.cpu.task import CACHE_LINE, TASK_COST
+from assay.cpu.task import CACHE_LINE, TASK_COST, TASKS_FOR_EACH_THREAD
 from assay.cpu.tile import STEPS_IN_TURN, pack_panel, pack_transposed, register_tile
 from assay.cpu.transpose import WIDEST
 from assay.ir.size import Symbol, ceil_divide, estimate, product
@@ -16,7 +16,6 @@ from assay.loops.builder import Variable
 from assay.loops.code import Value
 from assay.loops.phase import Machine, Phase
 
-_TASKS_FOR_EACH_THREAD = 6
 # Sizes, in level 2 caches: of the sums that a task keeps, and of what the last cache is trusted to hold.
 _CACHES_OF_SUMS, _CACHES_IN_LAST = 2, 16
 _LEADING_LINES = 3  # of a row; enough for the hardware to take up the stream
@@ -71,7 +70,7 @@ class Blocks(Product):
         packing = 0 if self.prepacked or tiles == 1 else _PACK_ROWS * tile_cost // config.rows
         affordable = batch * panels * (tiles * tile_cost + packing) // TASK_COST
         wanted = max(
-            min(_TASKS_FOR_EACH_THREAD * machine.threads if machine.threads > 1 else 1, affordable), 1
+            min(TASKS_FOR_EACH_THREAD * machine.threads if machine.threads > 1 else 1, affordable), 1
         )
         # Panels stay in the level 2 cache while the rows pass. If the last cache holds `a`, so that passes
         # are cheap, they leave as much room for the next ones to arrive.

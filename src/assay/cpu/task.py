@@ -19,6 +19,7 @@ CACHE_LINE = 64
 # A task should take about ten microseconds: long enough to pay for handing it out, short enough that the
 # threads finish together. In the cost model's units, which are roughly instructions.
 TASK_COST = 60_000
+TASKS_FOR_EACH_THREAD = 6  # in matmuls and attention, whose longer tasks reuse more of what they load
 
 _SCRATCH, _SCRATCH_BYTES, _FIRST_OPERAND = range(3)
 

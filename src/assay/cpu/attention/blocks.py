@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from assay.cpu.attention import softmax
 from assay.cpu.attention.products import most_rows, multiply
 from assay.cpu.rows import emit_subroutine
-from assay.cpu.task import TASK_COST, PhaseBuilder, Scope
+from assay.cpu.task import TASK_COST, TASKS_FOR_EACH_THREAD, PhaseBuilder, Scope
 from assay.cpu.tile import Sums, lanes_of, pack_panel
 from assay.cpu.transpose import WIDEST
 from assay.ir.dtypes import DType
@@ -41,7 +41,6 @@ from assay.ops import FUNCTIONS, Elementwise
 
 _MOST_UNIFORM_NODES = 6
 _PADDING = WIDEST  # rows; tiles and the transposer write whole squares
-_TASKS_FOR_EACH_THREAD = 6
 _MOST_QUERIES = 256  # in a task
 _TRIMMED_TOGETHER = 2  # tiles of keys
 
@@ -100,7 +99,7 @@ class Blocks:
         fitting = (
             self.target.l2_bytes // 4 // (max(sizes, 1) * self.config.vectors * self.target.vector_bytes)
         )
-        shared = count * points(parts.batch, hints) // (_TASKS_FOR_EACH_THREAD * threads)
+        shared = count * points(parts.batch, hints) // (TASKS_FOR_EACH_THREAD * threads)
         least = TASK_COST // max(points([parts.key], hints) * (sizes + 16) * self.config.vectors, 1)
         most = max(min(fitting, _MOST_QUERIES // self.width, max(shared, least)), 1)
         return max(math.ceil(count / max(math.ceil(count / most), 1)), 1)

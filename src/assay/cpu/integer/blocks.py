@@ -10,7 +10,7 @@ from assay.cpu.finish import with_product
 from assay.cpu.integer.tile import IntegerConfig, integer_tile
 from assay.cpu.integer.weights import BytePanels
 from assay.cpu.rows import emit_subroutine
-from assay.cpu.task import CACHE_LINE, TASK_COST, PhaseBuilder, Scope
+from assay.cpu.task import CACHE_LINE, TASK_COST, TASKS_FOR_EACH_THREAD, PhaseBuilder, Scope
 from assay.ir.dtypes import I32, I64
 from assay.ir.size import (
     Dim,
@@ -28,7 +28,6 @@ from assay.kernels.stage import Stage
 from assay.loops.code import Value
 from assay.loops.phase import Machine, Phase
 
-_TASKS_FOR_EACH_THREAD = 6
 _LEAST_TILES = 8  # of rows in a task, so that its weights are read from the nearer caches
 _CORNER = _ROW, _COLUMN, _ROWS, _COLUMNS = tuple(map(Symbol, ("_row", "_column", "_rows", "_columns")))
 
@@ -76,7 +75,7 @@ class Blocks:
         rows, panels = estimate(self.roles.rows, hints), estimate(self.all_panels, hints)
         tiles, batch = math.ceil(rows / config.rows), points(self.roles.batch, hints)
         cost = batch * tiles * panels * (estimate(self.steps, hints) + 8) * config.step_instructions
-        wanted = max(min(_TASKS_FOR_EACH_THREAD * machine.threads, 2 * cost // TASK_COST), 1)
+        wanted = max(min(TASKS_FOR_EACH_THREAD * machine.threads, 2 * cost // TASK_COST), 1)
         # The panels stay in the level 2 cache while the rows pass, and a tile's sums in the level 1 cache.
         most = min(
             target.l2_bytes // 4 // estimate(self.panel_bytes, hints),

@@ -21,6 +21,7 @@ from assay.ops import Elementwise
 
 _UPDATES_AHEAD = 128  # enough to cover a miss in the last cache
 _ROWS_AHEAD = 4
+_UNROLL = 4  # vectors of a row in one turn
 
 
 class Order(NamedTuple):
@@ -68,7 +69,7 @@ class Updates:
         for symbol in sorted({s for size in sizes for s in symbols(size) if s.extent is None}, key=repr):
             scope.size(symbol.dim)
 
-    def planned(self, axes: tuple[Symbol, ...], value: Expr, unroll: int = 4) -> tuple[Stage, Plan]:
+    def planned(self, axes: tuple[Symbol, ...], value: Expr) -> tuple[Stage, Plan]:
         """At the point that the symbols `at` name."""
         fixed = {axis: symbol.dim for axis, symbol in self.at.items()}
         stage, machine = merge_axes(Stage(axes, self.stage.target, value).with_axes(fixed, {})), self.machine
@@ -78,7 +79,7 @@ class Updates:
             if isinstance(length := extent(stage.axes[-1]), int):
                 width = min(width, value.dtype.size << length.bit_length() - 1)
             machine = replace(machine, target=replace(machine.target, masks_from=None), vector_bytes=width)
-        return stage, plan_stage(stage, machine, unroll)
+        return stage, plan_stage(stage, machine, _UNROLL)
 
     def locate(self, step: Value | None) -> Value:
         """Moves to the element that an update is for. Gives whether to take it."""
