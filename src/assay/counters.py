@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import threading
 import time
@@ -9,17 +10,17 @@ import time
 # `import assay` reads this module first.
 IMPORT_BEGAN = time.time_ns()
 
-# Where taking the lock would show, a caller may add to a count itself: the GIL is not handed over meanwhile.
-counts = dict.fromkeys(("traces", "compiles", "cache_hits", "host_calls", "fallbacks"), 0)
+_counts = dict.fromkeys(("traces", "compiles", "cache_hits", "host_calls", "fallbacks"), 0)
+plain_calls = ctypes.c_int64()  # further fallbacks, which native code counts
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def count(name: str) -> None:
     with _lock:
-        counts[name] += 1
+        _counts[name] += 1
 
 
 def stats() -> dict[str, int]:
     """Counts for this process: "traces", "compiles", "cache_hits", "host_calls" and "fallbacks"."""
-    return dict(counts)
+    return _counts | {"fallbacks": _counts["fallbacks"] + plain_calls.value}

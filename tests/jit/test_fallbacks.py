@@ -1,6 +1,8 @@
 import functools
+import itertools
 import os
 import signal
+import sys
 import threading
 import traceback
 import weakref
@@ -231,6 +233,36 @@ def test_a_call_that_fits_has_one_python_frame():
     fast = assay.jit(lambda x, y: x * y + 1, strict=True)
     fast(X, X + 1)
     assert python_calls(fast, X, X + 2) == ["variant"]
+    fast(X, y=X + 1)
+    assert python_calls(functools.partial(fast, y=X + 2), X) == ["variant"]
+
+
+def test_calls_of_any_form_reach_the_variant_that_fits(counted):
+    def weigh(a=1.0, b=2.0, *more, rest=3.0, **kwargs):
+        return X * a + 10 * b + 100 * sum(more) + 1000 * rest + sum(kwargs.values())
+
+    fast = assay.jit(weigh, strict=True, check="off")
+    forms = [((4.0, 5.0, 6.0)[:n], {}) for n in range(4)] + [
+        ((), {"b": 7.0}),
+        ((4.0,), {"rest": 8.0, "a0": 9.0}),
+    ]
+    for pair in itertools.product(forms, repeat=2):
+        for args, kwargs in pair:
+            assert_array_equal(fast(*args, **kwargs), weigh(*args, **kwargs))
+            assert_array_equal(fast.__call__(*args, **kwargs), weigh(*args, **kwargs))
+    assert counted("traces") == len(forms)
+
+
+def test_forwarding_a_call_keeps_no_reference_and_survives_an_empty_slot():
+    fast, x = assay.jit(lambda x: x + 1, strict=True, check="off"), X.copy()
+    fast(x)
+    before = [sys.getrefcount(item) for item in (x, fast, fast._positional)]
+    for _ in range(10):
+        fast(x)
+    assert [sys.getrefcount(item) for item in (x, fast, fast._positional)] == before
+    del fast.__call__
+    with pytest.raises(TypeError, match="not callable"):
+        fast(x=x)
 
 
 def test_racing_threads_compile_once(counted):

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from profiling import python_calls
 
 import assay
-from assay.tracing.dispatch import PLAIN_STREAK
+from assay.tracing.dispatch import LONG_PLAIN_STREAK, PLAIN_STREAK
 
 X = np.arange(4.0)
 
@@ -17,14 +17,26 @@ def clipped(x, branches):
     return x if branches and x[0] < 5 else np.minimum(x, 5)
 
 
-def test_a_function_that_stays_plain_has_one_frame_round_it(counted):
+def test_a_function_that_stays_plain_has_no_frame_round_it(counted):
     fast = assay.jit(clipped)
     with pytest.warns(assay.AssayWarning, match="plain Python"):
         for _ in range(PLAIN_STREAK):
             assert fast(X, True) is X
-    frames = sum(len(python_calls(fast, X, True)) for _ in range(10 * PLAIN_STREAK))
-    assert frames < 2.2 * 10 * PLAIN_STREAK
-    assert fast(X, branches=True) is X and counted("fallbacks") == 11 * PLAIN_STREAK + 1
+    tested = [n for n in range(1, 1500) if python_calls(fast, X, True) != ["clipped"]]
+    gaps = np.diff([0, *tested]).tolist()
+    assert gaps == [PLAIN_STREAK] * (LONG_PLAIN_STREAK // PLAIN_STREAK) + [LONG_PLAIN_STREAK] * 2
+    assert fast(X, branches=True) is X and counted("fallbacks") == PLAIN_STREAK + 1500
+
+
+def test_a_streak_goes_on_where_no_native_code_can_be_made(counted, monkeypatch):
+    def refuse():
+        raise PermissionError("executable memory")
+
+    monkeypatch.setattr("assay.tracing.dispatch.runtime", refuse)
+    fast = assay.jit(clipped)
+    with pytest.warns(assay.AssayWarning, match="plain Python"):
+        assert all(fast(X, True) is X for _ in range(3 * PLAIN_STREAK))
+    assert counted("fallbacks") == 3 * PLAIN_STREAK
 
 
 def test_calls_that_can_be_compiled_end_a_streak_of_plain_ones(counted):

@@ -25,6 +25,7 @@ _FIELDS: dict[str, tuple[int, DType]] = {
     "strides": (HEADER + 24, ADDRESS),
     "dtype": (HEADER + 40, ADDRESS),
     "flags": (HEADER + 48, I32),
+    "instance_size": (HEADER + 16, I64),  # of a type
 }
 ALIGNED, WRITABLE = 0x100, 0x400
 _METH_FASTCALL = 0x80
@@ -41,13 +42,14 @@ NEW_DICT = Function("PyDict_New", (), POINTER)
 NEW_INT = Function("PyLong_FromLongLong", (WORD,), POINTER)
 READ_INT = Function("PyLong_AsLongLongAndOverflow", (POINTER, POINTER), WORD)
 CALL = Function("PyObject_CallOneArg", (POINTER, POINTER), POINTER)
+VECTORCALL = Function("PyObject_Vectorcall", (POINTER, POINTER, WORD, POINTER), POINTER)
 CHECK_SIGNALS = Function("PyErr_CheckSignals", (), INT)
 NO_MEMORY = Function("PyErr_NoMemory", (), POINTER)
 SAVE_ERROR = Function("PyErr_Fetch", (POINTER, POINTER, POINTER))
 RESTORE_ERROR = Function("PyErr_Restore", (POINTER, POINTER, POINTER))
 _PYTHON_FUNCTIONS = (
     *(INCREF, DECREF, RELEASE_GIL, RESTORE_GIL, ENSURE_GIL, UNDO_ENSURE_GIL, NEW_TUPLE, SET_TUPLE_ITEM),
-    *(NEW_DICT, NEW_INT, READ_INT, CALL, CHECK_SIGNALS, NO_MEMORY, SAVE_ERROR, RESTORE_ERROR),
+    *(NEW_DICT, NEW_INT, READ_INT, CALL, VECTORCALL, CHECK_SIGNALS, NO_MEMORY, SAVE_ERROR, RESTORE_ERROR),
 )
 
 NEW_SCALAR = Function("PyArray_Scalar", (POINTER, POINTER, POINTER), POINTER)
@@ -73,15 +75,13 @@ def is_null(pointer: Value) -> Value:
     return pointer.to(I64).eq(0)
 
 
-def _api(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
+def api(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
     # A prototype of our own, since other packages set the types of the shared `ctypes.pythonapi.name`.
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
 def capsule_address(capsule: object, name: bytes | None) -> int:
-    return int(
-        _api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(capsule, name)
-    )
+    return int(api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(capsule, name))
 
 
 @functools.cache
@@ -101,12 +101,12 @@ def addresses() -> dict[str, int]:
 
 def keep_for_ever(instance: object) -> None:
     """For what native threads and arrays may still use while the interpreter shuts down."""
-    _api(INCREF.name, None, ctypes.py_object)(instance)
+    api(INCREF.name, None, ctypes.py_object)(instance)
 
 
 def new_capsule(address: int, name: bytes) -> object:
     keep_for_ever(name)
-    return _api("PyCapsule_New", ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
+    return api("PyCapsule_New", ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
         address, name, None
     )
 
@@ -124,5 +124,5 @@ class MethodDefinition(ctypes.Structure):
 
     def function(self, owner: object) -> Callable[..., Any]:
         """A built-in function whose `self` is `owner`, which must keep this definition and its code alive."""
-        new = _api("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+        new = api("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
         return new(ctypes.addressof(self), owner, None)  # type: ignore[no-any-return]

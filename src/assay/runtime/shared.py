@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from assay import config
 from assay.cache import Key, store
+from assay.counters import plain_calls
 from assay.llvm.machine import LOCK, Library, host, object_code
 from assay.llvm.module import module_text
 from assay.llvm.toolchain import Toolchain, toolchain
@@ -17,6 +18,7 @@ from assay.records import dataclass
 from assay.runtime import cpython
 from assay.runtime.allocator import AllocatorState, allocator_functions
 from assay.runtime.arrays import array_functions
+from assay.runtime.forwarding import PLAIN_CALLS, forward_function
 from assay.runtime.runner import PARALLEL_FOR_POINTER, runner_functions
 from assay.runtime.threads import OPENMP_FUNCTIONS, PARALLEL_FOR, PoolState, openmp_parallel_for, parallel_for
 from assay.target import TARGETS, Target, runnable_targets
@@ -38,6 +40,7 @@ def _build(description: _Description) -> bytes:
     target = description.target
     functions = [
         parallel_for(target),
+        forward_function(target),
         *allocator_functions(target),
         *array_functions(target),
         *runner_functions(target),
@@ -66,6 +69,7 @@ class Runtime:
         imports = cpython.addresses() | self.allocator.addresses
         imports |= {
             PoolState.symbol: self.pool.address,
+            PLAIN_CALLS: ctypes.addressof(plain_calls),
             PARALLEL_FOR_POINTER: ctypes.addressof(self.parallel_for),
         }
         names, _, code = _stored_code(_Description(plain_target(), toolchain())).partition(b"\n")

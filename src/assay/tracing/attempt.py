@@ -89,29 +89,29 @@ class Attempt:
         self.failure = failure
 
     def compiled_variant(
-        self, has_lost: Callable[[Failure, int], bool], plain: Callable[..., Any]
+        self, has_lost: Callable[[Failure, int], bool], plain: Callable[..., Any], keywords: bool
     ) -> Callable[..., Any]:
         """A call that is slower compiled tells `has_lost` why and by how much, and may then be `plain`."""
         assert self.compiled is not None
         if self._loss is None or (isinstance(self._loss.time, int) and self._loss.time <= 0):
-            return self.variant_calling(self.compiled.call)
-        recipe, constant, source = self._recipe, self._reader.guards.constant, self._reader.trace.sizes.source
+            return self.variant_calling(self.compiled.call, keywords=keywords)
+        recipe, guards, source = self._recipe, self._reader.guards, self._reader.trace.sizes.source
         # The compiled call has yet to test the shapes, and the estimate says nothing of others.
         fits = [
             f"{argument}.size == {source(product(value.shape))}"
             for argument, value in zip(recipe.arguments, recipe.graph.inputs, strict=True)
             if value.shape
         ]
-        tell = constant(functools.partial(has_lost, self._not_worth_it(self._loss)))
+        tell = guards.constant(functools.partial(has_lost, self._not_worth_it(self._loss)))
         lines = [
             f"try: loss = {source(self._loss.time)} if {' and '.join(fits) or True} else 0",
             f"except Exception: {LEAVE}",
-            f"if loss > 0 and {tell}(loss): return {constant(plain)}(args, kwargs)",
+            f"if loss > 0 and {tell}(loss): return {guards.constant(plain)}({guards.positional}, kwargs)",
         ]
-        return self.variant_calling(self.compiled.call, lines)
+        return self.variant_calling(self.compiled.call, lines, keywords)
 
     def variant_calling(
-        self, native: Callable[..., Any], before_call: Sequence[str] = ()
+        self, native: Callable[..., Any], before_call: Sequence[str] = (), keywords: bool = True
     ) -> Callable[..., Any]:
         reader = self._reader
         call = reader.guards.constant(native)
@@ -122,13 +122,12 @@ class Attempt:
         lines = ["try:", *(f"    {line}" for line in lines), handler]
         lines += ["finally:", *(f"    {line}" for line in reader.endings)] if reader.endings else []
         body = [*reader.preparations, *lines, *self._results.source(leaves)]
-        return reader.guards.function("compiled", body, self._recipe.namespace, self._name)
+        return reader.guards.function("compiled", body, self._recipe.namespace, self._name, keywords)
 
     def fallback_variant(self, plain: Callable[..., Any], loose: bool) -> Callable[..., Any]:
-        body = ["return plain(args, kwargs)"]
-        return self._reader.guards.function(
-            "loose" if loose else "fallback", body, {"plain": plain}, self._name
-        )
+        guards = self._reader.guards
+        body = [f"return plain({guards.positional}, kwargs)"]
+        return guards.function("loose" if loose else "fallback", body, {"plain": plain}, self._name)
 
     def _trace(
         self,
@@ -138,12 +137,8 @@ class Attempt:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> Failure | None:
-        reader, guards = self._reader, self._reader.guards
-        variables = [f"a{index}" for index in range(len(args))]
-        guards.run(f"[{', '.join(variables)}] = args")
-        # The order of keywords is visible to a function that takes **kwargs.
-        guards.require(f"[*kwargs] == {guards.constant([*kwargs])}" if kwargs else "not kwargs")
-        variables += [guards.variable(f"kwargs[{guards.constant(name)}]") for name in kwargs]
+        reader = self._reader
+        variables = reader.guards.arguments(len(args), [*kwargs])
         try:
             with on_device(self._options.device), reader.trace:
                 values = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -9,9 +10,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 from assay import config
 from assay.compile import Compiled
-from assay.counters import count, counts
+from assay.counters import count
 from assay.errors import AssayError, Location, error, warn
 from assay.locks import ProcessLock
+from assay.runtime.forwarding import FORWARD
+from assay.runtime.shared import runtime
 from assay.tracing.arrays import current_trace
 from assay.tracing.attempt import Attempt, Failure
 from assay.tracing.guards import MISS, on_miss
@@ -25,41 +28,29 @@ Site: TypeAlias = tuple[str, Location | None]  # of a warning, which is given on
 # After so many plain calls in a row, only one in so many is tested against the variants. A prime, so that
 # calls of a few kinds that take turns are all tested.
 PLAIN_STREAK = 61
+LONG_PLAIN_STREAK = 499  # likewise: a test that has left the caches can cost as much as ten small calls
 
 
 def make_jitted(function: Callable[..., Any], options: Options) -> Jitted:
     jitted = Jitted(function, options)
-    jitted.__call__ = Dispatcher(jitted, function, options).call
+    jitted._plain = function
+    jitted.__call__ = jitted._positional = Dispatcher(jitted, function, options).call
     return jitted
 
 
 class _Variant(NamedTuple):
     run: Callable[..., Any]  # returns MISS if the call doesn't fit
     front: Callable[..., Any]  # the same code, but hands a call that doesn't fit back to the dispatcher
+    keywords: bool  # whether these two can be given any
 
 
 def _settle(variant: _Variant, checks: list[Any], number: int, native: object) -> None:
     """Once a program is checked, its variant calls the native code directly and only the verdict is kept."""
     checked = checks[number]
-    for function in variant:
+    for function in (variant.run, variant.front):
         scope = function.__globals__
         scope.update({name: native for name, value in scope.items() if value is checked})
     checks[number] = SimpleNamespace(verdict=checked.verdict)
-
-
-def _unguarded(function: Callable[..., Any], then: Callable[..., Any]) -> Callable[..., Any]:
-    """Runs the next calls as plain Python, which is always right. Guards can cost more than a call."""
-    left = PLAIN_STREAK - 1
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        nonlocal left
-        if left <= 0:
-            return then(*args, **kwargs)
-        left -= 1
-        counts["fallbacks"] += 1
-        return function(*args, **kwargs) if kwargs else function(*args)  # `**` makes a dict
-
-    return call
 
 
 class Dispatcher:
@@ -93,9 +84,12 @@ class Dispatcher:
             while True:
                 compiled, fallbacks, streak = self._compiled, self._fallbacks, self._streak
                 for variant in compiled:
-                    if variant.run is not tried and (result := variant.run(*args, **kwargs)) is not MISS:
+                    if variant.run is tried or (kwargs and not variant.keywords):
+                        continue
+                    if (result := variant.run(*args, **kwargs)) is not MISS:
                         if self._streak <= streak:  # or else the variant chose plain Python
-                            self._streak, self._jitted.__call__ = 0, variant.front
+                            self._streak = 0
+                            self._route(variant.front if variant.keywords else self.call, variant.front)
                         return result
                 for fallback in fallbacks:
                     if (result := fallback(*args, **kwargs)) is not MISS:
@@ -117,13 +111,21 @@ class Dispatcher:
                 return self._fall_back(attempt, attempt.failure, args, kwargs)
         return self._give_up("what it reads changes faster than it can be compiled", args, kwargs)
 
+    def _route(self, any_call: Callable[..., Any], positional: Callable[..., Any]) -> None:
+        jitted = self._jitted
+        jitted.__call__, jitted._positional, jitted._plain_calls_left = any_call, positional, 0
+
+    def _forward_natively(self) -> None:
+        with contextlib.suppress(Exception):  # plain Python must work where no native code does
+            self._jitted._native_forward = runtime().addresses[FORWARD.name]
+
     def _add_variant(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Attempt:
         attempt = Attempt(self._function, self._options, self._history, args, kwargs)
         if attempt.compiled is not None:
             announce_host_calls(self._name, attempt.compiled, self._options.strict, self._warned)
             self._history = attempt.history
-            run = attempt.compiled_variant(self._has_lost, self._plain)
-            variant = _Variant(run, on_miss(run, functools.partial(self._missed, run)))
+            run = attempt.compiled_variant(self._has_lost, self._plain, bool(kwargs))
+            variant = _Variant(run, on_miss(run, functools.partial(self._missed, run)), bool(kwargs))
             checks = self._jitted._program_checks
             if checked := attempt.compiled.checked:
                 checked.settled = functools.partial(_settle, variant, checks, len(checks))
@@ -131,6 +133,7 @@ class Dispatcher:
             elif attempt.compiled.verdict:
                 checks.append(SimpleNamespace(verdict=attempt.compiled.verdict))
             self._compiled = (variant, *self._compiled)
+            self._forward_natively()
         elif attempt.failure is not None and attempt.failure.raised is None:
             self._add_fallback(attempt, attempt.failure)
         return attempt
@@ -151,10 +154,16 @@ class Dispatcher:
 
     def _plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         count("fallbacks")
-        self._streak += 1
+        self._streak = streak = self._streak + 1
         # No variant stays in front, so that the compiled call which ends the streak is seen.
-        is_long = self._streak >= PLAIN_STREAK and self._options.device == "cpu"
-        self._jitted.__call__ = _unguarded(self._function, self.call) if is_long else self.call
+        self._route(self.call, self.call)
+        if streak == PLAIN_STREAK:
+            self._forward_natively()
+        if streak >= PLAIN_STREAK and self._options.device == "cpu":
+            # Plain Python is always right, and guards can cost more than a call.
+            untested = (PLAIN_STREAK if streak < LONG_PLAIN_STREAK else LONG_PLAIN_STREAK) - 1
+            self._jitted._plain_calls_left = untested
+            self._streak += untested
         return self._run_plain(*args, **kwargs)
 
     def _give_up(self, reason: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

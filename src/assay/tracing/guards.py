@@ -13,14 +13,18 @@ Purpose: TypeAlias = Literal["compiled", "fallback", "loose"]
 MISS = object()
 LEAVE = "break"  # the statement by which generated code gives up on a call
 
+# A tuple of arguments and a dict of keywords would take a quarter of a call on scalars.
 _TEMPLATE = """\
-def variant(*args, **kwargs):
+def variant({parameters}):
     while True:
         try:
 {guards}
         except Exception:
             break
 {body}
+    args = {positional} + rest
+    while args and args[-1] is MISS:
+        args = args[:-1]
     return missed(args, kwargs)
 """
 
@@ -47,6 +51,20 @@ class Guards:
         self._names: dict[int, str] = {}
         self._variables: dict[str, str] = {}
         self._lines: dict[_Line, None] = {}
+        self._parameters: list[str] = []
+
+    def arguments(self, count: int, keywords: Sequence[str]) -> list[str]:
+        """Requires so many positional arguments and these keywords, and gives a variable for each."""
+        self._parameters = [f"a{index}" for index in range(count)]
+        self.require(f"not rest and a{count - 1} is not MISS" if count else "not rest")
+        # The order of keywords is visible to a function that takes **kwargs.
+        self.require(f"[*kwargs] == {self.constant([*keywords])}" if keywords else "not kwargs")
+        return self._parameters + [self.variable(f"kwargs[{self.constant(name)}]") for name in keywords]
+
+    @property
+    def positional(self) -> str:
+        """An expression for the tuple of the positional arguments."""
+        return f"({''.join(f'{name}, ' for name in self._parameters)})"
 
     def constant(self, value: Any) -> str:
         """An expression for this very object. The user's text enters generated code only through here."""
@@ -80,19 +98,36 @@ class Guards:
         self._lines[_Line(f"if not ({condition}): {LEAVE}", exact, native)] = None
 
     def function(
-        self, purpose: Purpose, body: Sequence[str], namespace: Mapping[str, Any], title: str
+        self,
+        purpose: Purpose,
+        body: Sequence[str],
+        namespace: Mapping[str, Any],
+        title: str,
+        keywords: bool = True,
     ) -> Callable[..., Any]:
-        """A function that takes the user's arguments and runs `body`, or returns MISS if a guard fails."""
+        """A function that takes the user's arguments and runs `body`, or returns MISS if a guard fails.
+
+        Without `keywords` it is quicker, and must be given none.
+        """
+        parameters = [f"{name}=MISS" for name in self._parameters] + ["/"] * bool(self._parameters)
         guards = [
             line.text
             for line in self._lines
             if not (line.native and purpose == "compiled") and not (line.exact and purpose == "loose")
         ]
         text = _TEMPLATE.format(
+            parameters=", ".join([*parameters, "*rest"] + ["**kwargs"] * keywords),
+            positional=self.positional,
             guards="\n".join(" " * 12 + line for line in guards or ["pass"]),
             body="\n".join(" " * 8 + line for line in body),
         )
-        scope = {**self._constants, **namespace, "missed": lambda args, kwargs: MISS}
+        scope = {
+            **self._constants,
+            **namespace,
+            "MISS": MISS,
+            "kwargs": {},
+            "missed": lambda args, kwargs: MISS,
+        }
         # The file name lies in this package, so that the frame is never taken for the user's.
         exec(compile(text, f"{__file__}: generated for {title!a}", "exec"), scope)
         return scope["variant"]
@@ -100,4 +135,5 @@ class Guards:
 
 def on_miss(variant: Callable[..., Any], missed: Callable[..., Any]) -> Callable[..., Any]:
     """A twin of a generated function that ends in `missed(args, kwargs)`, so that it needs no wrapper."""
-    return FunctionType(variant.__code__.replace(), {**variant.__globals__, "missed": missed})
+    scope = {**variant.__globals__, "missed": missed}
+    return FunctionType(variant.__code__.replace(), scope, None, variant.__defaults__)

@@ -10,6 +10,7 @@ from typing import Any
 
 from assay.errors import Location
 from assay.records import dataclass
+from assay.runtime.forwarding import Forwarder, with_native_call
 
 
 @dataclass(frozen=True)
@@ -21,12 +22,12 @@ class Options:
     device: str = "cpu"
 
 
-class Jitted:
-    # `__call__` is a slot, so each instance has its own: the generated function of its latest variant.
-    # A call then reaches the guards with no Python frame in between.
-    __slots__ = ("__call__", "__dict__", "__weakref__", "_binds", "_options", "_program_checks")
+@with_native_call
+class Jitted(Forwarder):
+    # It forwards to the generated function of its latest variant, so a call reaches the guards with no
+    # Python frame in between.
+    __slots__ = ("__dict__", "__weakref__", "_binds", "_options", "_program_checks")
 
-    __call__: Callable[..., Any]
     __wrapped__: Callable[..., Any]
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
