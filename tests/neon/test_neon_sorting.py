@@ -33,3 +33,14 @@ MORE_CASES = {
 def test_an_ordering_gives_numpys_result(neon, kind):
     function, *arguments = (CASES | MORE_CASES)[kind]
     assert_equal(run(neon, assay.jit(function, strict=True), *arguments), function(*arguments))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
+def test_close_values_walk_through_a_table(neon, dtype):
+    rng = np.random.default_rng(0)
+    table = np.sort(rng.integers(0, 1500, 1500)).astype(dtype)
+    values = (750 + 800 * np.sin(np.linspace(0, 7, 9001))).astype(dtype)
+    found = assay.jit(lambda a, v: np.searchsorted(a, v), strict=True)(table, values)
+    np.testing.assert_array_equal(found, np.searchsorted(table, values))
+    assert neon.launches

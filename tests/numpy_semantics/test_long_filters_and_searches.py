@@ -38,3 +38,46 @@ def test_sorted_values_with_ties_and_nans_find_their_places(side):
     grid = np.r_[np.repeat(np.arange(-48, 48) / 8, 21), [np.nan] * 37]
     calls = [(table, grid), (table, grid[::-1].copy()), (table, np.full_like(grid, 0.5))]
     agree_on_all(lambda a, v: np.searchsorted(a, v, side), calls)
+
+
+def close_values(rng, count):
+    """Places along a table of `count` entries: rising, falling, wandering and jumping, and past both ends."""
+    line = np.linspace(-20, count + 20, 4000)
+    wandering = count / 2 + np.cumsum(rng.normal(0, 3, line.size))
+    return line, line[::-1], wandering, rng.permutation(line.reshape(-1, 100)).ravel()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "side"),
+    [
+        pytest.param(dtype, side, marks=() if (dtype, side) == ("f8", "left") else pytest.mark.full)
+        for dtype in ("f8", "f4", "i4", "u8")
+        for side in ("left", "right")
+    ],
+)
+def test_close_values_walk_to_the_places_that_a_search_finds(dtype, side):
+    rng = np.random.default_rng(0)
+    search = assay.jit(lambda a, v: np.searchsorted(a, v, side), strict=True, check="off")
+    for count in (700, 2, 5, 128, 129, 257, 3000):
+        table = np.sort(rng.integers(0, count, count)).astype(dtype)
+        for line in close_values(rng, count):
+            values = line.round().clip(0 if dtype == "u8" else -np.inf).astype(dtype)
+            if table.dtype.kind == "f" and count > 128:
+                table[0], table[-3:] = -np.inf, [np.inf, np.nan, np.nan]
+                values[rng.integers(0, values.size, 12)] = [np.nan, np.inf, -np.inf] * 4
+            np.testing.assert_array_equal(search(table, values), np.searchsorted(table, values, side))
+            # In a table that is not sorted, a value's place must not depend on the values before it.
+            spoiled, order = table.copy(), rng.permutation(values.size)
+            spoiled[rng.integers(0, count, 2 + count // 200)] = rng.choice(table, 2 + count // 200)
+            np.testing.assert_array_equal(search(spoiled, values)[order], search(spoiled, values[order]))
+
+
+@pytest.mark.full
+def test_interp_on_a_fine_grid_that_hits_the_knots():
+    rng = np.random.default_rng(0)
+    knots, heights = np.sort(rng.integers(0, 900, 900)).astype(float), rng.normal(size=900)
+    heights[rng.integers(0, 900, 30)] = [np.nan, np.inf, -np.inf] * 10
+    interp = assay.jit(lambda x: np.interp(x, knots, heights), strict=True)
+    for line in close_values(rng, 900):
+        x = (4 * line).round() / 4
+        np.testing.assert_allclose(interp(x), np.interp(x, knots, heights), atol=1e-14)

@@ -13,6 +13,8 @@ from assay.kernels.expr import SHORT, Buffer, Element, Expr, Index, extent
 from assay.loops.code import Value
 from assay.loops.conversion import register_dtype
 
+MOST_SINGLE_LOADS = 4  # wider vectors have a gather instruction that is worth using
+
 
 class Position(NamedTuple):
     """`lanes` steps of one loop, from `base + delta` on. In a tail only the first `valid` exist."""
@@ -172,6 +174,10 @@ class Memory:
         for axis, value in steps.items():
             offsets = value * self.scope.size(self.form(element)[0].get(axis, 0)) + offsets
         dtype, fixed = register_dtype(element.dtype), element.buffer is not self.written
+        if mask is None and offsets.lanes <= MOST_SINGLE_LOADS:
+            # A gather would take each address out of a vector. Offsets are shared by tables that lie alike.
+            singles = (b.lane(offsets, lane) for lane in range(offsets.lanes))
+            return b.pack([b.load(pointer, offset, dtype, fixed=fixed) for offset in singles])
         return b.load(pointer, offsets, dtype, mask=mask, fixed=fixed)
 
     def _collect(self, vectors: Sequence[Value], sources: Sequence[tuple[int, int]]) -> Value:

@@ -1,4 +1,4 @@
-"""Reads at positions that come from data: gathers and binary searches. No position can leave the array."""
+"""Reads at positions that come from data. No position can leave the array."""
 
 from __future__ import annotations
 
@@ -6,18 +6,15 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from assay.cpu.access import Memory, Point, Position
+from assay.cpu.access import MOST_SINGLE_LOADS, Memory, Point, Position
 from assay.cpu.task import CACHE_LINE
-from assay.ir.dtypes import I64, U64, DType
+from assay.ir.dtypes import I64, U64
 from assay.ir.size import Symbol
-from assay.kernels.expr import Apply, Element, Expr, Literal, Padded, Pick, Search, extent
-from assay.loops.builder import Builder
+from assay.kernels.expr import Apply, Element, Expr, Literal, Padded, Pick, extent
 from assay.loops.code import Value
-from assay.loops.combine import is_before
 from assay.loops.conversion import register_dtype
 from assay.ops import Elementwise
 
-_MOST_SINGLE_LOADS = 4  # wider vectors have a gather instruction that is worth using
 _ROWS_AHEAD = 12
 _LESS, _WHERE = Elementwise("less"), Elementwise("where")
 
@@ -34,7 +31,7 @@ def pick(memory: Memory, node: Pick, point: Point, indices: Sequence[Value]) -> 
     if vector and steering and len(stored) == len(indices):
         if vector not in steering:
             _fetch_later_row(memory, node, point, stored, steering[-1], vector)
-        elif point[vector].valid is None and point[vector].lanes <= _MOST_SINGLE_LOADS:
+        elif point[vector].valid is None and point[vector].lanes <= MOST_SINGLE_LOADS:
             return _lane_by_lane(memory, node, point, indices, stored, vector)
     return _clipped(memory, node, point, indices)
 
@@ -95,54 +92,3 @@ def _clipped(memory: Memory, node: Pick, point: Point, indices: Sequence[Value])
         for axis, index in zip(node.over, indices, strict=True)
     }
     return memory.load_at(node.body, point, steps)
-
-
-def _extremes(b: Builder, dtype: DType, vectors: Sequence[Value]) -> list[Value]:
-    """The first and the last of all lanes, in sorted order."""
-
-    def end(is_first: bool) -> Value:
-        def outer(x: Value, y: Value) -> Value:
-            return b.select(is_before(b, dtype, x, y), *((x, y) if is_first else (y, x)))
-
-        found = functools.reduce(outer, vectors)
-        while (lanes := found.lanes) > 1:
-            halves = range(lanes // 2), range(lanes // 2, lanes)
-            found = outer(*(b.shuffle(found, found, half) for half in halves))
-        return found
-
-    return [end(True), end(False)]
-
-
-def search(memory: Memory, node: Search, wanted: Sequence[tuple[Point, Value]]) -> list[Value]:
-    """The place of each value. The searches share one loop without branches, so that their loads overlap."""
-    b, (axis,), dtype = memory.b, node.over, node.body.dtype
-    widths = [max((point[a].lanes for a in node.axes), default=1) for point, _ in wanted]
-    start, length = b.variable(b.constant(0, I64)), b.variable(memory.scope.size(extent(axis)))
-
-    def moves(entry: Value, value: Value) -> Value:
-        return (
-            is_before(b, dtype, entry, value) if node.kind == "left" else ~is_before(b, dtype, value, entry)
-        )
-
-    if {value.lanes for _, value in wanted} == {max(widths)} != {1} and node.body.axes <= {axis}:
-        # Values that are close, as in a sorted grid, take their first steps alike, and with no gather.
-        least, greatest = _extremes(b, dtype, [value for _, value in wanted])
-        with b.repeat():
-            b.break_if(length.get() <= 0)
-            step = b.maximum(length.get() >> 1, 1)
-            entry = memory.load_at(node.body, wanted[0][0], {axis: start.get() + (step - 1)})
-            with b.when(moves(entry, greatest)):
-                b.break_if(~moves(entry, least))
-                start.set(start.get() + step)
-            length.set(length.get() - step)
-    places = [b.variable(b.splat(start.get(), lanes)) for lanes in widths]
-    with b.repeat():
-        b.break_if(length.get() <= 0)
-        step = b.maximum(length.get() >> 1, 1)
-        for place, (point, value) in zip(places, wanted, strict=True):
-            found = place.get()
-            entry = memory.load_at(node.body, point, {axis: found + (step - 1)})
-            # LLVM would make a branch of a select.
-            place.set(found + (step & (0 - moves(entry, value).to(I64))))
-        length.set(length.get() - step)
-    return [place.get() for place in places]

@@ -10,7 +10,8 @@ import itertools
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from assay.cpu.access import Memory, Point, Position, Prefetch, key
-from assay.cpu.lookup import pick, search
+from assay.cpu.lookup import pick
+from assay.cpu.search import Searcher
 from assay.cpu.sweep import sweep, sweep_tail, sweep_whole
 from assay.cpu.task import Scope
 from assay.cpu.vectorise import Plan, body_cost, copies_that_fit
@@ -53,6 +54,8 @@ class _Nest:
         self.scope, self.b, self.stage, self.plan = scope, scope.b, stage, plan
         self.memory = Memory(scope, stage.target.buffer, prefetches, plan.unsure)
         self.strips: dict[Symbol, tuple[Value, Value]] = {}
+        searches = (node for node in stage.expressions if isinstance(node, Search))
+        self.searchers = {node: Searcher(self.memory, node) for node in searches}
 
     def emit(self) -> None:
         self.emit_strips([axis for axis in self.plan.loops if axis in self.plan.packs.values()])
@@ -118,7 +121,7 @@ class _Nest:
                 results = self.reduce(node, [points[number] for number in firsts.values()])
             elif isinstance(node, Search):
                 wanted = [(points[i], values[node.operands[0]][i]) for i in firsts.values()]
-                results = search(self.memory, node, wanted)
+                results = self.searchers[node].places(wanted)
             elif isinstance(node, Apply):
                 copies = [[values[arg][i] for arg in node.operands] for i in firsts.values()]
                 results = compute_side_by_side(self.b, node, copies)

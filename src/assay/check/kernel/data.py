@@ -20,7 +20,7 @@ PERIOD = 4093  # a prime, so that the data falls differently on every row and la
 DATA_KINDS = ("whole", "signed", "extreme", "positive", "sprinkled")
 # For some kernels only. Code is copied for each unrolled vector and for the tail, and a copy may see so few
 # elements that it takes a rare path only if all of them do. A lost NaN shows only where it is the only one.
-_SPECIAL_KINDS = ("huge", "edges", "missing", "tied")
+_SPECIAL_KINDS = ("huge", "edges", "missing", "tied", "rising")
 
 
 Sizes = dict[Symbol, int]
@@ -72,6 +72,8 @@ def pattern(dtype: DType, data: str, seed: int, spacing: int = 0) -> Array:
     if data == "tied":
         peaks = np.where(noise[3] < 0.5, 100, 0 if dtype.kind == "u" else -100).astype(dtype.numpy)
         return np.where(noise[2] < 0.04, peaks, plain)
+    if data == "rising":
+        return np.sort(plain)
     if data == "edges":
         return np.asarray(edge)
     if data == "extreme":

@@ -17,7 +17,7 @@ from assay.check.kernel.scatter_trials import scatter_trials
 from assay.ir.size import Symbol, coefficient, evaluate, symbols, terms
 from assay.kernels.chain import links_of
 from assay.kernels.convolution import geometry
-from assay.kernels.expr import Apply, Hints, Ranked, Scattered, extent
+from assay.kernels.expr import Apply, Hints, Ranked, Scattered, Search, extent
 from assay.kernels.kernel import Kernel
 from assay.kernels.reference_work import CHECKED_WORK, reference_work
 from assay.kernels.stage import stride
@@ -182,6 +182,8 @@ def _special_trials(kernel: Kernel, sizes: Sizes) -> Iterator[Trial]:
         yield Trial(sizes, "missing", min(max(*counts, 2), PERIOD // 4))
     if any(node.kind.startswith("arg") for stage in kernel.stages for node in stage.reductions):
         yield Trial(sizes, "tied")  # among whole numbers the first extreme is always in the first vector
+    if any(isinstance(node, Search) for stage in kernel.stages for node in stage.expressions):
+        yield Trial(sizes, "rising")  # close values walk through a sorted table
 
 
 def _extreme_axes(kernel: Kernel) -> list[Sequence[Symbol]]:
