@@ -8,11 +8,11 @@ import re
 import sys
 import threading
 import time
-import warnings
 
 import numpy as np
 import pytest
 from tuning_helpers import A, B, by_name, keep_candidates, kernel_of, product, right
+from warning_records import recorded
 
 import assay
 from assay.check.summaries import STATUSES
@@ -206,7 +206,7 @@ def test_when_all_fail_each_has_a_line_and_the_reference_answers(deny, tune):
     deny('op = "matmul"\nalgorithm = ["tile", "rows"]')
     add_candidate("matmul", "raises", raises)
     b = B[:, :10].copy()
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with recorded() as caught:
         result, kernel = assay.jit(product, tune=tune)(A, b), kernel_of(product, A, b, tune=tune)
     np.testing.assert_allclose(result, A @ b, atol=1e-4)
     with pytest.raises(assay.AssayError) as raised:
@@ -228,3 +228,4 @@ def test_without_a_worker_the_default_runs(tmp_path, monkeypatch):
     with pytest.warns(assay.AssayWarning, match="can't be tuned, because .*missing did not start"):
         kernel = kernel_of()
     assert [c.status for c in kernel.candidates[:2]] == ["ok", "launch_error"]
+    assert worker._output.closed and worker._connection.closed and worker._lifeline.closed

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Pipe
 from typing import Any
 
@@ -84,8 +84,10 @@ class Worker:
         home = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
         descriptors = theirs.fileno(), watched.fileno()
         try:
-            with theirs, watched:
-                self._output = tempfile.TemporaryFile()  # noqa: SIM115
+            with theirs, watched, ExitStack() as on_failure:
+                on_failure.enter_context(self._connection)
+                on_failure.enter_context(self._lifeline)
+                self._output = on_failure.enter_context(tempfile.TemporaryFile())
                 self._process = subprocess.Popen(
                     [sys.executable, "-P", "-c", _START, *map(str, descriptors), *_with_home(path, home)],
                     stdin=subprocess.DEVNULL,
@@ -95,6 +97,7 @@ class Worker:
                     pass_fds=descriptors,
                     start_new_session=True,  # Ctrl-C is for the parent, which would take it for a crash
                 )
+                on_failure.pop_all()
         except OSError as cause:
             raise Broken(f"{sys.executable} did not start: {cause.strerror}") from None
 
