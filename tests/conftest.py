@@ -8,6 +8,7 @@ from collections import defaultdict
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
+import numpy as np
 import pytest
 from tuning_clock import TuningClock
 
@@ -36,6 +37,16 @@ def _own_temporary_folder(tmp_path_factory):
         patch.setenv("TMPDIR", folder)
         patch.setattr(tempfile, "tempdir", folder)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _same_draws_after_any_test(request):
+    """Winds a module's generators back, or a test's data would depend on the tests before it."""
+    generators = [x for x in request.function.__globals__.values() if type(x) is np.random.Generator]
+    states = [generator.bit_generator.state for generator in generators]
+    yield
+    for generator, state in zip(generators, states, strict=True):
+        generator.bit_generator.state = state
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from profiling import collector_off
 
 import assay
 from assay.compile import compile_graph
@@ -55,10 +56,11 @@ def test_a_written_argument_must_be_writable_and_apart():
 
 def test_calls_leak_no_references():
     call, x = compile_graph(parse_graph(ADD)).call, np.ones((10_000, 3), np.float32)
-    before = [sys.getrefcount(item) for item in (x, x.dtype, NotImplemented)]
-    for _ in range(100):
-        call(x, x), call(x, None)
-    assert [sys.getrefcount(item) for item in (x, x.dtype, NotImplemented)] == before
+    with collector_off():  # other tests' garbage refers to the dtype too
+        before = [sys.getrefcount(item) for item in (x, x.dtype, NotImplemented)]
+        for _ in range(100):
+            call(x, x), call(x, None)
+        assert [sys.getrefcount(item) for item in (x, x.dtype, NotImplemented)] == before
 
 
 def test_large_results_are_ordinary_arrays_from_a_bounded_pool():
@@ -68,9 +70,10 @@ def test_large_results_are_ordinary_arrays_from_a_bounded_pool():
     assert len({result.ctypes.data for result in results}) == 30
     assert np._core.multiarray.get_handler_name(np.empty(10**6)) == "default_allocator"
     last = results.pop()
-    del call, results
-    gc.collect()
-    assert MOST_POOLED_BYTES // 2 < runtime().allocator.pooled_bytes <= MOST_POOLED_BYTES
+    with collector_off():  # the blocks of other tests' garbage would push these out
+        del call, results
+        assert MOST_POOLED_BYTES // 2 < runtime().allocator.pooled_bytes <= MOST_POOLED_BYTES
+    gc.collect()  # the result must outlive its program
     assert last.flags.owndata and last.flags.writeable and last.base is None
     last.resize((2 * 10**6, 3), refcheck=False)
     assert last.sum(dtype=np.float64) == 6 * (10**6 - 29)

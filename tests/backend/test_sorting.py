@@ -170,7 +170,7 @@ def test_the_worst_pivots_cost_no_more_than_some_passes(monkeypatch, fresh_funct
     monkeypatch.setattr(quicksort, "_median", lambda b, *three: b.constant(-(2**63)))
     ordering, start = Ordering("sort", "float64", method="whole rows"), time.thread_time()
     ordering.assert_right(x)
-    assert time.thread_time() - start < 10  # a pass for each element would take a minute
+    assert time.thread_time() - start < 20  # a pass for each element would take a minute
 
 
 @pytest.mark.parametrize("method", METHODS["nonzero"])

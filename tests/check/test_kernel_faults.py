@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from mutant_programs import FIRST_SIZE, PROGRAMS, SIZES, Example, make_arguments
+from warning_records import recorded
 
 import assay
 from assay import generate
@@ -87,8 +88,7 @@ def does_nothing(text):
 
 
 def with_one_warning(function, *args):
-    with warnings.catch_warnings(record=True) as seen:
-        warnings.simplefilter("always")
+    with recorded() as seen:
         result = function(*args)
     assert [warning.category for warning in seen] == [assay.AssayWarning]
     return result, seen[0]

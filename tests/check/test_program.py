@@ -4,12 +4,12 @@ import re
 import runpy
 import threading
 import tracemalloc
-import warnings
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from warning_records import recorded
 
 import assay
 import assay.programs.making
@@ -71,8 +71,7 @@ def plant_kernels(monkeypatch, *functions):
 
 def faults_of(function, *args):
     """The result of a call, and its warnings of failed checks."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with recorded() as caught:
         result = function(*args)
     failed = [w for w in caught if "failed its check" in str(w.message)]
     assert all(w.category is assay.AssayWarning for w in failed)

@@ -1,12 +1,11 @@
 """The program check and the tuner on whole ONNX models, with ONNX Runtime as the oracle."""
 
-import warnings
-
 import network_faults as faults
 import numpy as np
 import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from warning_records import recorded
 
 import assay
 from assay.check.program import judging
@@ -120,7 +119,7 @@ QUICK = {("cnn", faults.swapped_weights), ("transformer", faults.wrong_rewrite)}
 def test_a_fault_in_one_middle_layer_is_caught_and_the_answer_is_right(monkeypatch, cache_dir, case, fault):
     model, feed = case
     fault(monkeypatch)
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with recorded() as caught:
         assert_right(InferenceSession(model), model, feed)
     (message,) = (str(warning.message) for warning in caught)
     assert "failed its check" in message and faults.FAULTS[fault] in message.split(" at ")[0]

@@ -1,10 +1,9 @@
 """The program check on deep networks: real verdicts, planted faults, and what must raise no alarm."""
 
-import warnings
-
 import network_faults as faults
 import numpy as np
 import pytest
+from warning_records import recorded
 
 import assay
 from assay import nn
@@ -88,7 +87,7 @@ def marked(*values, default):
 def test_a_fault_in_one_middle_layer_is_found_and_worked_round(monkeypatch, make, fault):
     network, x = make()
     fault(monkeypatch)
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with recorded() as caught:
         result = assay.jit(network)(x)
     (message,) = (str(warning.message) for warning in caught)
     assert "failed its check" in message and faults.FAULTS[fault] in message.split(" at ")[0]

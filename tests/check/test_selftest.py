@@ -7,11 +7,11 @@ import re
 import subprocess
 import sys
 import threading
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from warning_records import recorded, warned
 
 import assay
 from assay.check import selftest
@@ -252,7 +252,7 @@ def test_exp_of_ones_is_right_with_one_warning(plant, target, tmp_path):
     lanes = target.vector_bytes // 4
     plant(only_lane_0_right(lanes))
     function, x = assay.jit(exp_and_log), np.ones((3, 3), np.float32)
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with recorded() as caught:
         for _ in range(2):
             np.testing.assert_allclose(function(x), exp_and_log(x), rtol=3e-7)
     (warning,) = caught
@@ -271,7 +271,7 @@ def test_other_functions_of_the_kernel_stay_vectorised(plant, target, change, dt
         return np.exp(x) + np.sqrt(x)
 
     texts, x = plant(change), np.linspace(0, 3, 203).astype(dtype.numpy)
-    with pytest.warns(assay.AssayWarning, match="float32 exp") as caught:
+    with warned("float32 exp") as caught:
         result = assay.jit(mixed)(x)
     np.testing.assert_allclose(result, mixed(x), rtol=3 * np.finfo(x.dtype).eps)
     (kernel,) = (text for text in texts if "llvm.sqrt" in text and "@selftest_" not in text)
@@ -288,7 +288,7 @@ def test_stepped_down_power_of_constants_and_scalars(plant, spoiled):
     coefficient = number_text(float(np.float32(NUMBERS["expm1", 32][1])), F32)
     plant(lambda text: text.replace(spoiled.format(coefficient), spoiled.format(WRONG)))
     x = np.linspace(0, 3, 50, dtype=np.float32)
-    with pytest.warns(assay.AssayWarning, match="float32 power") as caught:
+    with warned("float32 power") as caught:
         np.testing.assert_allclose(assay.jit(powers)(x, 1.75), powers(x, 1.75), rtol=4e-7)
     assert len(caught) == 1 and str(caught[0].message).count("failed its check") == 1
 

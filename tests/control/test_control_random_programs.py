@@ -1,11 +1,11 @@
 """Random mixes of views, updates, branches and loops: compiled or not, each does what Python does."""
 
 import random
-import warnings
 
 import numpy as np
 import pytest
 from control_support import PYTHON, assert_same
+from warning_records import recorded
 
 import assay
 
@@ -91,8 +91,7 @@ def is_compiled_and_right(seed, jit=assay.jit):
             [rng.normal(size=shape) for shape in (3, 3, (3, 3))]
             for rng in map(np.random.default_rng, [turn] * 2)
         )
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
+        with recorded() as caught:
             assert_same((fast(*ours), ours), (program(PYTHON, *theirs), theirs), 1e-9)
         assert all("move that step out" in str(warning.message) for warning in caught), source
     return assay.stats()["fallbacks"] == fallbacks

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from warning_records import warned
 
 import assay
 import assay.tuning
@@ -83,7 +84,7 @@ def run_script_of(message):
 def test_a_wrong_kernel_gives_way_to_the_next_candidate(plant, change, words):
     plant(change)
     fast = assay.jit(difference, device=SIM)
-    with pytest.warns(assay.AssayWarning, match=f"on sm_80 .*{words}.*`second` passed") as told:
+    with warned(f"on sm_80 .*{words}.*`second` passed") as told:
         assert_array_equal(fast(X, Y), X - Y)
     if change is swaps_operands:
         shown = run_script_of(str(told[0].message))
@@ -164,7 +165,7 @@ def test_a_wrong_maths_function_fails_its_self_test(monkeypatch, tmp_path):
     monkeypatch.setattr(selftest, "_outcomes", {})
     monkeypatch.setattr(on_device, "apply", lambda *given: apply(*given) * 1.00001)
     fast = assay.jit(lambda x, y: (np.exp(x), y[0] + 1), device=SIM)
-    with pytest.warns(assay.AssayWarning, match="float32 exp .* on sm_80 .* run as NumPy") as told:
+    with warned("float32 exp .* on sm_80 .* run as NumPy") as told:
         assert_allclose(fast(X, Y)[0], np.exp(X), rtol=1e-6)
         verdicts = {tuple(k.ops): k.verdict for k in assay.explain(fast, X, Y).kernels}
     assert [verdict for ops, verdict in verdicts.items() if "exp" in ops] == ["replaced"]
@@ -188,7 +189,7 @@ def test_the_program_check_finds_a_wrong_pass_with_device_arrays(monkeypatch, tm
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setattr(making, "GRAPH_PASSES", (spoil, *making.GRAPH_PASSES))
     fast, x = assay.jit(f, device=SIM), to_device(open_device(SIM), X)
-    with pytest.warns(assay.AssayWarning, match="the pass spoil") as told:
+    with warned("the pass spoil") as told:
         assert_array_equal(np.asarray(fast(x, Y)), (X - Y) * 2)
     script = Path(re.search(r"script (\S+\.py)", str(told[0].message))[1]).read_text()
     with pytest.raises(SystemExit, match="1"):  # here, where the pass is still wrong

@@ -4,6 +4,7 @@ import dataclasses
 import gc
 import pickle
 import threading
+import time
 from collections import Counter
 
 import numpy as np
@@ -270,8 +271,8 @@ def test_each_kernel_can_be_timed():
     builder = GraphBuilder()
     result = builder.add(Elementwise("negative"), builder.input(TensorType(F32, X.shape)))
     build = compile_graph(builder.finish([result]), device=SIM).build
-    watch = Stopwatch.of(build.call)
+    watch, start = Stopwatch.of(build.call), time.perf_counter()
     watch.start()
     assert_array_equal(build.call(X)[0], -X)
     (seconds,) = watch.stop([kernel.name for kernel in build.kernels])
-    assert 0 < seconds < 10
+    assert 0 < seconds < time.perf_counter() - start

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal, assert_equal
+from warning_records import warned
 
 import assay
 from assay.tracing import dispatch
@@ -160,7 +161,7 @@ def test_a_scalar_that_python_needs_has_eight_values(counted):
     fast = assay.jit(f)
     for times in range(8):
         assert_array_equal(fast(X, times), X + times)
-    with pytest.warns(assay.AssayWarning, match="`times`.*over 8 values") as seen:
+    with warned("`times`.*over 8 values") as seen:
         for times in range(30):
             assert_array_equal(fast(X, times), X + times)
     assert (len(seen), counted("compiles"), counted("traces"), counted("fallbacks")) == (1, 8, 9, 22)
@@ -231,7 +232,7 @@ def test_strides_that_vary_compile_once_more(counted):
 def test_variants_are_bounded(monkeypatch, counted):
     monkeypatch.setattr(dispatch, "VARIANT_LIMIT", 3)
     fast = assay.jit(lambda x: x + x)
-    with pytest.warns(assay.AssayWarning, match="limit of 3 variants") as seen:
+    with warned("limit of 3 variants") as seen:
         for dtype in "fdilbB":
             assert_array_equal(fast(X.astype(dtype)), X * 2)
     assert (len(seen), counted("traces"), counted("fallbacks")) == (1, 3, 3)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal, assert_equal
 from profiling import collector_off, python_calls
+from warning_records import warned
 
 import assay
 from assay.errors import InternalError
@@ -40,7 +41,7 @@ def branches_on_data(x):
 
 def test_a_fallback_is_warned_of_once_with_its_line(counted):
     fast = assay.jit(branches_on_data)
-    with pytest.warns(assay.AssayWarning, match="branches_on_data runs as plain Python") as seen:
+    with warned("branches_on_data runs as plain Python") as seen:
         for size in range(1, 20):
             assert_array_equal(fast(np.arange(size) - 3.0), branches_on_data(np.arange(size) - 3.0))
     line = branches_on_data.__code__.co_firstlineno + 1
@@ -62,7 +63,7 @@ def test_a_fallback_is_warned_of_once_with_its_line(counted):
 @pytest.mark.parametrize("odd_first", [True, False])
 def test_odd_arrays_run_as_plain_python_and_leave_others_compiled(odd, odd_first, counted):
     fast = assay.jit(lambda x: x * 2 + 1)
-    with pytest.warns(assay.AssayWarning) as seen:
+    with warned() as seen:
         for x in [odd, X] * 3 if odd_first else [X, odd] * 3:
             assert repr(fast(x)) == repr(x * 2 + 1)
     assert (len(seen), counted("traces"), counted("fallbacks")) == (1, 2, 3)

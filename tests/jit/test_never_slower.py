@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from profiling import python_calls
+from warning_records import warned
 
 import assay
 from assay.tracing.dispatch import LONG_PLAIN_STREAK, PLAIN_STREAK
@@ -86,7 +87,7 @@ def test_small_calls_that_keep_losing_turn_plain_and_large_ones_stay_compiled(
             assert_allclose(fast(x, ours), function(x, theirs), 1e-12, 1e-14)
         return counted("fallbacks") - before
 
-    with pytest.warns(assay.AssayWarning) as seen:
+    with warned() as seen:
         assert fallbacks([*sizes, *[4] * 10]) == 0
         assert any(fallbacks([4]) for _ in range(2_000))
     (told,) = (str(warning.message) for warning in seen if "plain Python" in str(warning.message))
@@ -117,7 +118,7 @@ def test_plain_python_is_not_preferred_where_it_would_interpret_or_is_forbidden(
 )
 def test_a_size_that_python_needs_does_not_compile_for_ever(function, argument, name, counted):
     fast = assay.jit(function, check="off")
-    with pytest.warns(assay.AssayWarning, match=f"`{name}`.*over 8 values") as seen:
+    with warned(f"`{name}`.*over 8 values") as seen:
         for size in range(2, 30):
             assert_array_equal(fast(argument(size)), function(argument(size)))
     assert len(seen) == 1 and counted("compiles") <= 9 and counted("traces") <= 10
@@ -128,7 +129,7 @@ def test_a_size_that_python_needs_does_not_compile_for_ever(function, argument, 
 
 def test_two_values_that_python_needs_do_not_multiply_the_compiles(counted):
     fast = assay.jit(lambda x, a, b: x + len(a) * len(b), check="off")
-    with pytest.warns(assay.AssayWarning, match="over 8 values") as seen:
+    with warned("over 8 values") as seen:
         for b in range(5):
             for a in range(12):
                 assert_array_equal(fast(X, "-" * a, "-" * b), X + a * b)
@@ -146,6 +147,6 @@ def test_a_flag_still_compiles_once_another_value_has_had_too_many(counted):
 
 
 def test_complex_numbers_are_warned_of_once():
-    with pytest.warns(assay.AssayWarning, match="complex") as seen:
+    with warned("complex") as seen:
         assert_allclose(assay.jit(lambda x: np.abs(np.exp(1j * x) + 1))(X), np.abs(np.exp(1j * X) + 1))
     assert len(seen) == 1

@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pytest
 from numpy.testing import assert_equal
+from warning_records import recorded
 
 import assay
 
@@ -115,8 +116,7 @@ def run(program, wrap, capsys, caplog):
     function, x, record, ours = wrap(scope["f"]), np.arange(4.0, dtype=np.float32), [], []
     for _ in range(5):
         caplog.clear()
-        with warnings.catch_warnings(record=True) as seen, caplog.at_level(logging.INFO):
-            warnings.simplefilter("always")
+        with recorded() as seen, caplog.at_level(logging.INFO):
             result = function(x)
         ours += [str(w.message) for w in seen if w.category is assay.AssayWarning]
         theirs = [str(w.message) for w in seen if w.category is not assay.AssayWarning]

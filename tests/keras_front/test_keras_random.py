@@ -159,6 +159,7 @@ def test_threads_change_nothing():
 
 
 def test_a_large_initialiser_needs_little_more_than_its_result():
+    keras.initializers.HeNormal(seed=1)((2000, 1000))  # what a process does only once is done
     tracemalloc.start()
     try:
         weights = keras.initializers.HeNormal(seed=1)((2000, 1000))

@@ -9,6 +9,7 @@ import pytest
 from keras import layers, ops
 from keras_oracle import assert_same
 from numpy.testing import assert_allclose, assert_array_equal
+from warning_records import warned
 
 import assay
 from keras_assay.batches import flatten
@@ -74,7 +75,7 @@ def test_a_changed_attribute_gives_the_new_answer(counted):
 
 def test_an_attribute_that_keeps_changing_is_warned_of_once():
     model = regression(scale := Scale())
-    with pytest.warns(assay.AssayWarning, match="`factor` changes.*keras.Variable") as seen:
+    with warned("`factor` changes.*keras.Variable") as seen:
         for factor in range(2, 12):
             scale.factor = float(factor)
             assert_allclose(model.predict_on_batch(X), factor * X.sum(1, keepdims=True), atol=1e-4)
@@ -291,7 +292,7 @@ def test_an_untraceable_layer_is_named_and_runs_eagerly(counted):
         regression(layers.Lambda(flipped, name="flip"), run_eagerly=flag) for flag in (False, True)
     )
     assert "layer 'flip' (Lambda)" in assay.keras.explain(model, X, Y).fallback
-    with pytest.warns(assay.AssayWarning, match=r"runs eagerly.*Python bool.*layer 'flip'") as caught:
+    with warned(r"runs eagerly.*Python bool.*layer 'flip'") as caught:
         losses = [model.train_on_batch(x, Y) for x in (X, -X)]
     assert len(caught) == 1 and counted("fallbacks") == 2
     assert losses == [twin.train_on_batch(x, Y) for x in (X, -X)]

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from profiling import python_calls
+from warning_records import warned
 
 import assay
 
@@ -110,7 +111,7 @@ FAULTS = {
 def test_a_fault_is_found_and_the_reference_runs(make, symbol):
     op, x = make(symbol, reference=cubed), X.copy()
     jitted, before = assay.jit(lambda x: op(x) + 1), assay.stats()["host_calls"]
-    with pytest.warns(assay.AssayWarning, match=rf"{symbol} at .*test_custom_op.*{FAULTS[symbol]}") as caught:
+    with warned(rf"{symbol} at .*test_custom_op.*{FAULTS[symbol]}") as caught:
         for sign in (1, -1):
             assert_allclose(jitted(sign * x), cubed(sign * X) + 1, 1e-6, 1e-6)
     assert len(caught) == 1 and assay.stats()["host_calls"] >= before + 2

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from native_support import answer, needs, python, script, shared_library, write
+from warning_records import warned
 
 from assay import AssayError, AssayWarning
 from assay.native import build
@@ -109,7 +110,7 @@ def test_compile_error_shows_diagnostics_and_command():
 
 
 def test_compiler_warnings_are_shown():
-    with pytest.warns(AssayWarning, match="unused variable") as caught:
+    with warned("unused variable") as caught:
         build("int f() { int unused; return 0; }", flags=["-Wall"])
     assert caught[0].filename == __file__
 

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from scipy.special import expit
+from warning_records import warned
 
 import assay
 from assay.check import selftest
@@ -72,7 +73,7 @@ def test_the_fault_is_silent_without_checks(neon, plant, name):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_the_selftest_finds_it_and_keeps_two_lanes(neon, plant, name):
     plant()
-    with pytest.warns(assay.AssayWarning) as caught:
+    with warned() as caught:
         assert wrong_elements(name, check="first") == []
     (warning,) = caught
     subject = "exp" if name == "sigmoid" else name
@@ -85,7 +86,7 @@ def test_the_selftest_finds_it_and_keeps_two_lanes(neon, plant, name):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_the_kernel_check_finds_it_where_the_selftest_is_sound(neon, plant, name):
     plant(lambda text: "@selftest_" not in text)
-    with pytest.warns(assay.AssayWarning) as caught:
+    with warned() as caught:
         assert wrong_elements(name, check="first") == []
     (warning,) = caught
     assert re.search(r"kernel0 .* on neon .* lanes 1-3 of 4\.", str(warning.message)), warning.message

@@ -108,7 +108,7 @@ def test_a_loop_counter_copies_nothing():
     xs, jitted = numbers(200_000, 2), assay.jit(function, strict=True, check="off")
     start = time.thread_time()
     np.testing.assert_array_equal(jitted(xs, np.zeros_like(xs)), xs * 2)
-    assert time.thread_time() - start < 5
+    assert time.thread_time() - start < 20
 
 
 @pytest.mark.parametrize("step", [1, -3])

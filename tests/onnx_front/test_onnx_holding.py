@@ -1,7 +1,6 @@
 """What a session holds: one copy of the weights, its files, and its steps under threads and forks."""
 
 import copy
-import gc
 import os
 import signal
 import subprocess
@@ -9,11 +8,13 @@ import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import onnx
 import pytest
 from onnx_cases import model_of, node, sample
+from profiling import collector_off
 from stored_cases import (
     BUILT,
     NOTHING,
@@ -60,9 +61,10 @@ def test_nothing_keeps_the_model_or_the_graph(monkeypatch, check):
     ours = session(model(3), check)
     assert run(ours, seed=3) == BUILT
     assert watches and not any(watch() is not None for watch in watches)
-    held = len(weights._held)
-    del ours
-    assert len(weights._held) == held - 2
+    with collector_off():
+        held = len(weights._held)
+        del ours
+        assert len(weights._held) == held - 2
 
 
 def test_a_parcel_keeps_layouts_and_holds_overlapping_arrays_once():
@@ -113,15 +115,19 @@ def test_files_past_the_limit_of_descriptors_are_opened_again(tmp_path, monkeypa
 
 
 def test_a_session_closes_its_files(tmp_path):
-    path = save(tmp_path / "m.onnx")
-    gc.collect()
-    before = len(os.listdir("/dev/fd"))
-    ours = session(path)
-    assert len(os.listdir("/dev/fd")) == before + 1
+    def times_open():
+        count = 0
+        for descriptor in os.listdir("/dev/fd"):
+            with suppress(OSError):  # the listing's own is closed by now
+                count += os.path.samestat(os.fstat(int(descriptor)), path.stat())
+        return count
+
+    ours = session(path := save(tmp_path / "m.onnx"))
+    assert times_open() == 1
     with pytest.raises(TypeError, match="can't be pickled"):
         copy.deepcopy(ours._source)
     del ours
-    assert len(os.listdir("/dev/fd")) == before
+    assert times_open() == 0
 
 
 def test_files_that_cant_be_read_are_refused_with_the_cause(tmp_path):

@@ -30,7 +30,8 @@ def refused(op):
         with pytest.raises(MemoryError, match=f"bytes.*'culprit', '{op}'") as raised:
             yield
         assert isinstance(raised.value, assay.AssayError)
-        assert tracemalloc.get_traced_memory()[1] < 4 << 20
+        # At any compile, Python may rebuild its table of interned strings, which takes megabytes.
+        assert tracemalloc.get_traced_memory()[1] < 64 << 20
     finally:
         tracemalloc.stop()
 

@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import TensorProto, helper, numpy_helper
 from onnx_cases import model_of, node, runtime, sample, session_of
+from warning_records import warned
 
 import assay
 import assay.onnx
@@ -209,7 +210,7 @@ def test_a_host_call_is_warned_of_listed_and_counted():
     nodes = [node("Neg", "x", "y"), node("StringConcat", "text text", "twice", name="joiner")]
     model = model_of(nodes, feed)
     session, before = assay.onnx.InferenceSession(model), assay.stats()["host_calls"]
-    with pytest.warns(assay.AssayWarning, match="StringConcat as a host call.*joiner") as caught:
+    with warned("StringConcat as a host call.*joiner") as caught:
         results = [session.run(None, {**feed, "text": np.array(["a", "b"])}) for _ in range(2)]
     assert (len(caught), assay.stats()["host_calls"] - before) == (1, 2)
     assert_array_equal(results[1][0], -X)

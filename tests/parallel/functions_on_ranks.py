@@ -57,7 +57,9 @@ def split(fn, *args, **roles):
     step, mesh = trace_step(fn, args, roles.get("state", ()), roles["batch"]), (ranks.size,)
     shapes = {k: shape for k in step.renewed if (shape := step.graph.inputs[k].shape)}
     layouts = {k: canonical(shape, (Split(len(shape) - 1),), mesh) for k, shape in shapes.items()}
-    return parallel.jit(fn, plan=search_step(step, EAGER_TO_SPLIT, mesh=mesh, state_layouts=layouts), **roles)
+    # Each rank searches for itself, so none may run out of time.
+    plan = search_step(step, EAGER_TO_SPLIT, mesh=mesh, state_layouts=layouts, time_limit=1000)
+    return parallel.jit(fn, plan=plan, **roles)
 
 
 def training():

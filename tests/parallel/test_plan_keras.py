@@ -77,7 +77,7 @@ def test_the_command_plans_saves_shows_and_refuses(command):
     assert json.loads(command("s.py:make -n 2 --time-limit 1000 --json")[1])["optimal"] is True
     status, _, err = command("p.json -c small.toml")
     assert status == 2 and "another cluster: memory" in err
-    status, _, err = command("s.py:make -c small.toml --dot failed.dot")
+    status, _, err = command("s.py:make -c small.toml --time-limit 1000 --dot failed.dot")
     assert status == 2 and "no plan fits" in err and "matmul" in Path("failed.dot").read_text()
 
 

@@ -3,6 +3,7 @@
 import html.parser
 import pickle
 import sys
+import time
 from unittest.mock import Mock
 
 import numpy as np
@@ -33,7 +34,7 @@ def elements(text):
 
 
 def test_source_graph_work_and_reasons(tmp_path):
-    report = named_with_markup()
+    report, start = named_with_markup(), time.perf_counter()
     data = data_of(report, tmp_path)
     tanh, matmul, total, call = data["steps"]
     assert [line[2].split()[0] for line in data["lines"]] == ["def", "hidden", "return"]
@@ -42,7 +43,7 @@ def test_source_graph_work_and_reasons(tmp_path):
     assert (call["name"], call["reason"]) == ("numpy.fft.rfft", report.host_calls[0].reason)
     assert (matmul["operations"], matmul["bytes"]) == (2 * 64 * 48 * 32, X.nbytes + W.nbytes + 64 * 32 * 4)
     assert (tanh["bytes"], total["operations"]) == (2 * X.nbytes, 64 * 32)
-    assert all(0 < step["seconds"] < 1 for step in (tanh, matmul, total))
+    assert all(0 < step["seconds"] < time.perf_counter() - start for step in (tanh, matmul, total))
     assert [(x["op"], x["stored"], x["apart"]) for x in data["refusals"]] == [
         ("tanh", refusals.READ_FROM_MEMORY, refusals.OWN_SCHEDULE),
         ("matmul", refusals.PRODUCT_REREAD, refusals.OWN_SCHEDULE),

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from profiling import run_interrupted
+from profiling import collector_off, run_interrupted
 
 import assay
 from assay.cache import space
@@ -20,13 +20,15 @@ ENDLESS = 10**15
 
 @contextmanager
 def interrupted_soon():
-    earlier = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    """By CPU time, so that no stall brings it before the block. A finaliser would swallow it."""
+    earlier = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     try:
-        with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_REAL, 0.05)
+        with collector_off(), pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
             yield
     finally:
-        signal.signal(signal.SIGALRM, earlier)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, earlier)
 
 
 def step(x):

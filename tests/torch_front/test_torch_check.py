@@ -1,12 +1,12 @@
 """The check of the translation: wrong lowerings are caught, and rounding raises no alarm."""
 
-import gc
 import warnings
 import weakref
 
 import pytest
 import torch
 import torch.nn.functional as F
+from profiling import collector_off
 from torch import nn
 from torch_cases import compiled, copies
 
@@ -122,14 +122,11 @@ def test_draws_are_made_once_and_nothing_is_held():
     torch.testing.assert_close(found, run("off")[1], rtol=0, atol=0)
     made = checked(noisy, check="always")
     assert verdicts(made, torch.ones(8, 9))[0].startswith("passed")
-    gc.disable()
-    try:
+    with collector_off():
         results = made(x := torch.ones(8, 9))
         references = [weakref.ref(each.untyped_storage()) for each in (x, *results)]
         del x, results
         assert [reference() for reference in references] == [None] * 3
-    finally:
-        gc.enable()
 
 
 def test_ties_and_unspecified_values_raise_no_alarm():
