@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from profiling import collector_off
+from call_watching import collector_off
 
 import assay
 from assay.compile import compile_graph

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from cache_helpers import NOBODY, Child, drop_privileges, files, key, told
-from profiling import collector_off, run_interrupted
+from call_watching import collector_off, run_interrupted
 
 from assay.cache import Store, layout, space, store
 from assay.cache.locks import locked

@@ -9,8 +9,8 @@ import weakref
 
 import numpy as np
 import pytest
+from call_watching import collector_off, python_calls
 from numpy.testing import assert_array_equal, assert_equal
-from profiling import collector_off, python_calls
 from warning_records import warned
 
 import assay

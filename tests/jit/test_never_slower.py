@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from call_watching import python_calls
 from numpy.testing import assert_allclose, assert_array_equal
-from profiling import python_calls
 from warning_records import warned
 
 import assay

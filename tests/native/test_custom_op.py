@@ -10,8 +10,8 @@ from pathlib import Path
 import cloudpickle
 import numpy as np
 import pytest
+from call_watching import python_calls
 from numpy.testing import assert_allclose, assert_array_equal
-from profiling import python_calls
 from warning_records import warned
 
 import assay

@@ -13,8 +13,8 @@ from contextlib import suppress
 import numpy as np
 import onnx
 import pytest
+from call_watching import collector_off
 from onnx_cases import model_of, node, sample
-from profiling import collector_off
 from stored_cases import (
     BUILT,
     NOTHING,

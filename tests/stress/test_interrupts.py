@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+from call_watching import collector_off, run_interrupted
 from numpy.testing import assert_allclose, assert_array_equal
-from profiling import collector_off, run_interrupted
 
 import assay
 from assay.cache import space

@@ -6,7 +6,7 @@ import weakref
 import pytest
 import torch
 import torch.nn.functional as F
-from profiling import collector_off
+from call_watching import collector_off
 from torch import nn
 from torch_cases import compiled, copies
 
