@@ -58,7 +58,7 @@ def tracing_form(value: Any) -> tuple[Any] | None:
         return (value,)
     if issubclass(kind, type) and is_named_tuple(value) and is_plain_class(value):
         return (value,)
-    if _is_library_own(value) and (traced := arrays.stand_in(value)) is not value:
+    if is_library_own(value) and (traced := arrays.stand_in(value)) is not value:
         return (traced,)
     if issubclass(kind, type) and issubclass(value, np.generic | np.ndarray | np.dtype):
         # `np.datetime64("now")` reads the clock.
@@ -66,13 +66,13 @@ def tracing_form(value: Any) -> tuple[Any] | None:
     return None
 
 
-def _is_library_own(value: Any) -> bool:
+def is_library_own(value: Any) -> bool:
     """Whether this is a library's module, class or function, with no state or code of the user's in it."""
     kind = type(value)
     if kind is types.FunctionType:
         return is_library_function(value)
     if kind is types.BuiltinFunctionType:
-        return value.__self__ is None or _is_library_own(value.__self__)
+        return value.__self__ is None or is_library_own(value.__self__)
     if kind is np.ufunc:
         return not value.__name__.endswith("(vectorized)")  # made by np.frompyfunc
     if kind is types.ModuleType:

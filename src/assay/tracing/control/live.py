@@ -173,7 +173,7 @@ class _Callee:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         real = self.__real
-        form = stand_in(real)
+        form = stand_in(real) if library.is_library_own(real) else real  # a stand-in is kept for good
         if current_trace() is None or (form is real and not isinstance(real, type)):
             return live(real)(*args, **kwargs)
         if any(map(is_traced, leaves_of((args, kwargs)))):
