@@ -97,7 +97,7 @@ class Sums:
             self.b.store(tile, place, total.get())
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=16)  # each holds about 75 KB, and kernels that share one are written in a row
 def register_tile(
     target: Target, dtype: DType, rows: int, vectors: int, a_step: int | None, b_step: int | None
 ) -> Function:
