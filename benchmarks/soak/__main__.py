@@ -18,7 +18,7 @@ from pathlib import Path
 
 import assay
 from benchmarks.soak import work
-from benchmarks.soak.holdings import ALLOWED_RISE, Holdings, floors, holdings, problems
+from benchmarks.soak.holdings import LIMITS, Holdings, floors, holdings, problems
 
 CACHE_KIB = 16 << 10  # small, so that entries are evicted for most of the run
 CALLS_FOR_EACH_COMPILE, COMPILES_FOR_EACH_FORK = 10, 25
@@ -99,16 +99,13 @@ def soak(minutes: float, compiles: int, rounds: int, cache: Path) -> list[str]:
         numbers = range(compiles * round // rounds, compiles * (round + 1) // rounds)
         run.run_round(numbers, end - time.monotonic())
         time.sleep(max(end - time.monotonic(), 0.05))  # a thread outlives its join for a moment
-        samples.append(holdings(cache))
+        samples.append(holdings(cache, run.restless.let_go))
         show((f"{time.monotonic() - start:.0f}", assay.stats()["compiles"], *samples[-1]))
     counts = (f"{count:,} {job}s" for job, count in run.done.items())
     print(f"{', '.join(counts)}; {sum(os.times()[:4]):.0f} s of CPU time; {assay.stats()}")
-    for name in ALLOWED_RISE:
-        print(
-            "{}: at least {:,} in the third quarter, and {:,} in the last".format(
-                name, *floors(samples, name)
-            )
-        )
+    show(("least of", *(f"quarter {n}" for n in (1, 2, 3, 4)), "may rise by", "since quarter"))
+    for name, limit in LIMITS.items():
+        show((name, *floors(samples, name), limit.rise, limit.since))
     too_few = ["some programs were not compiled"] * (assay.stats()["compiles"] < compiles)
     return [*run.failures, *too_few, *problems(samples, CACHE_KIB)]
 

@@ -94,6 +94,7 @@ class Restless:
 
     def __init__(self) -> None:
         self._lock, self._signatures = threading.Lock(), 0
+        self._filling: Callable[..., Any] = shifted
         self._lasting = assay.jit(shifted, static="shift")
 
     def compile(self, number: int) -> None:
@@ -104,6 +105,10 @@ class Restless:
             self._signatures += 1
             jitted = self._filling
         self._call(jitted, number)
+
+    def let_go(self) -> None:
+        """Of the function that is being filled, whose size goes up and down."""
+        self._signatures, self._filling = 0, shifted
 
     def overfill(self, number: int) -> None:
         """In one function for the whole run, which is soon past that limit."""
