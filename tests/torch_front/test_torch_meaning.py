@@ -252,14 +252,33 @@ def test_as_strided_reads_outside_an_argument():
 
 @full
 @pytest.mark.parametrize("part", [slice(1, 3), slice(0, 2), slice(0, 5, 2)])
-def test_as_strided_reads_round_an_intermediate(part):
+@pytest.mark.parametrize("window", [((3, 3), (7, 2), 1), ((2, 2), (3, 1), 7)], ids=["wide", "narrow"])
+def test_as_strided_reads_round_an_intermediate(part, window):
+    """The narrow window would fit in the elements of `y`, which PyTorch's tracing takes for its storage."""
+
     def fn(x):
         y = torch.slice_scatter((x * 2)[part], x[:1], 0, 0, 1)
-        return (y.as_strided((3, 3), (7, 2), 1) + 1,)
+        return (y.as_strided(*window) + 1,)
 
     made, names = host_calls(fn, numbers(5, 6))
     assert names == ["aten.slice_scatter.default"]
     assert_same_memory(fn, lambda: [numbers(5, 6)], made)
+
+
+@full
+@pytest.mark.filterwarnings("ignore::assay.AssayWarning")
+def test_as_strided_reads_a_saved_tensor_where_it_really_starts():
+    def fn(x, w):
+        y, z = torch.slice_scatter((x * 2)[1:3], x[:1], 0, 0, 1), x[:2]
+        return sum(part * w for part in (y[:, :2], *(v.as_strided((2, 2), (3, 1), 7) for v in (y, z))))
+
+    def gradient(call, start):
+        w = torch.ones(2, 2, requires_grad=True)
+        return torch.autograd.grad(call(numbers(8, 6)[start : start + 5], w).sum(), w)
+
+    made = compiled(fn, strict=False)
+    for start in (1, 0, 2):
+        torch.testing.assert_close(gradient(made, start), gradient(fn, start))
 
 
 @torch.library.custom_op("assay_tests::shifted", mutates_args=())

@@ -9,7 +9,7 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import optimization_hint, statically_known_true
 
 from assay.torch.editing import ANY_SIZE
-from assay.torch.plan import Plan, aten
+from assay.torch.plan import Plan, aten, meta
 
 _READ_STORAGE = {
     getattr(aten, name).default
@@ -51,14 +51,19 @@ def with_hidden_elements(plan: Plan) -> set[fx.Node]:
         # A custom op that writes to views gets them by `as_strided`.
         for operand in node.all_input_nodes[:1] if is_read else node.kwargs.get("_all_bases", ()):
             *_, root = lineage(plan, operand)
-            if root.op == "call_function" and not _fills_storage(root):
+            if root.op == "call_function" and not _fills_storage(plan, root):
                 found.add(root)
     return found
 
 
-def _fills_storage(node: fx.Node) -> bool:
-    fake = node.meta["val"]
+def _fills_storage(plan: Plan, node: fx.Node) -> bool:
+    fake = meta(node)
     if node.target not in _COPY_STORAGE:  # whose gaps hold nothing, but still have to be there
         return statically_known_true(fake.numel() == 0) or dense_order(fake) is not None
-    is_all = statically_known_true(fake.untyped_storage().nbytes() == fake.numel() * fake.itemsize)
-    return is_all and dense_order(fake) is not None
+    # A fake copy may lack the offset and the storage of the real one, so ask what it is a copy of.
+    while node.target in _COPY_STORAGE:
+        *_, node = lineage(plan, node.all_input_nodes[0])
+        copied, size = meta(node), fake.numel() * fake.itemsize
+        if copied is None or not statically_known_true(copied.untyped_storage().nbytes() == size):
+            return False
+    return dense_order(fake) is not None

@@ -103,9 +103,10 @@ class Scope:
 
     def require_offset(self, node: fx.Node) -> None:
         """That a stored node starts where PyTorch expects in its storage, which Dynamo does not guard."""
-        is_saved = self.plan.role == "backward" and node in self.plan.inputs  # and may have been moved
-        if self._is_outside(node) and not is_saved:
-            self.trace.require_offset(node)
+        is_backward_input = self.plan.role == "backward" and node in self.plan.inputs
+        if self._is_outside(node) and not (is_backward_input and node.name.startswith("tangents")):
+            is_saved_result = is_backward_input and not node.name.startswith("primals")
+            self.trace.require_offset(node, may_have_moved=is_saved_result)
 
     def _is_outside(self, node: fx.Node) -> bool:
         return self.plan is self.trace.plan and self.trace.is_given(node)

@@ -82,10 +82,11 @@ class GraphTrace(ModelTrace):
         make = eager_function(self.plan, 0, 0, [node])
         return self._enter(node, make(self._args, self._made)[0], f"{self.prelude.name(make)}(args, made)[0]")
 
-    def require_offset(self, node: fx.Node) -> None:
+    def require_offset(self, node: fx.Node, may_have_moved: bool) -> None:
+        """A tensor that has moved, as into the result of compiled code, starts its new storage."""
         offset = self.plan.real(node, self._args, self._made).storage_offset()
         expected = meta(node).storage_offset()
-        if _is_symbolic(expected) or offset != int(expected):
+        if not (may_have_moved and offset == 0) and (_is_symbolic(expected) or offset != int(expected)):
             raise NoLowering("a tensor starts elsewhere in its storage than PyTorch expects")
         self.prelude.guard(f"{self.plan.place(node)}.storage_offset() == {offset}")
 
