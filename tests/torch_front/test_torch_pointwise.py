@@ -124,6 +124,26 @@ def test_casts():
     assert_each_like_eager(cases, x, rtol=0, atol=0)
 
 
+@pytest.mark.full
+@pytest.mark.filterwarnings("ignore::assay.AssayWarning")
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8], ids=str)
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("clamp", [torch.clamp, torch.nn.functional.hardtanh])
+def test_bounds_outside_the_dtype_do_what_this_pytorch_does(clamp, dynamic, dtype):
+    """Some versions wrap them or raise, and others ignore those that change nothing."""
+    x, made = edges(dtype)[1], compiled(lambda x, *ends: clamp(x, *ends), dynamic, False, strict=False)
+    for bounds in [(2, 9), (-3, 9), (2, 300), (-300, 300), (-5, -3), (300, 400)]:
+        try:
+            expected = clamp(x, *bounds)
+        except RuntimeError:
+            with pytest.raises(RuntimeError):
+                made(x, *bounds)
+        else:
+            before = assay.stats()["host_calls"]
+            assert torch.equal(made(x, *bounds), expected)
+            assert assay.stats()["host_calls"] == before
+
+
 def test_tensors_made_from_sizes_serve_every_size():
     def made(x):
         rows, columns = x.shape

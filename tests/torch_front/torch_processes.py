@@ -71,7 +71,8 @@ def data_loader(x, made, jitted):
         def __getitem__(self, number):
             return made(x * number, x), jitted(x.numpy())
 
-    loader = torch.utils.data.DataLoader(Products(), None, num_workers=2, timeout=120)
+    workers = {"num_workers": 2, "multiprocessing_context": "fork"}  # not the default from Python 3.14 on
+    loader = torch.utils.data.DataLoader(Products(), None, timeout=120, **workers)
     for number, (product, square) in enumerate(loader):
         torch.testing.assert_close(product, made(x * number, x))
         torch.testing.assert_close(square, x @ x, atol=1e-3, rtol=1e-4)

@@ -10,8 +10,9 @@ from assay.lowering.formulas import apply, tanh_of_softplus
 from assay.nn.activations import normal_distribution
 from assay.nn.calls import new_call
 from assay.torch.ops.common import Lowering, aten, np, widened
-from assay.torch.ops.promotion import fitted
+from assay.torch.ops.promotion import as_bound, fitted
 from assay.torch.ops.table import Function, lowers
+from assay.torch.ops.versions import ignores_far_bounds
 from assay.tracing.arrays import TracedArray
 from assay.tracing.arrays.state import NoLowering
 from assay.tracing.arrays.traced_array import new_array
@@ -181,9 +182,10 @@ def _threshold_backward(node: Lowering, g: Any, x: Any, threshold: Any) -> Any:
 
 @lowers(aten.hardtanh)
 def _hardtanh(node: Lowering, x: Any, min_val: Any = -1, max_val: Any = 1) -> Any:
-    if x.dtype == bool or (x.dtype.kind == "u" and min(min_val, max_val) < 0):
+    if x.dtype == bool or (x.dtype.kind == "u" and not ignores_far_bounds() and min(min_val, max_val) < 0):
         raise TypeError("the bounds do not suit the dtype")
-    return np.minimum(np.maximum(x, fitted(min_val, x.dtype)), fitted(max_val, x.dtype))
+    low, high = as_bound(min_val, x.dtype, is_upper=False), as_bound(max_val, x.dtype, is_upper=True)
+    return np.minimum(np.maximum(x, low), high)
 
 
 @on_floats(aten.hardtanh_backward)

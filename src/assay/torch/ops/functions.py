@@ -10,6 +10,7 @@ from assay.lowering.formulas import apply
 from assay.torch.ops.common import Lowering, aten, np
 from assay.torch.ops.promotion import cast, pointwise, with_dtype
 from assay.torch.ops.table import lowers
+from assay.torch.ops.versions import negative_zero_has_an_angle
 
 _SAME_NAMES = "exp exp2 expm1 log log2 log10 log1p sqrt sin cos tan sinh cosh tanh erf erfc hypot"
 _FUNCTIONS = {
@@ -27,7 +28,8 @@ pointwise(aten.rad2deg)(lambda x: x * (180 / math.pi))
 
 @pointwise(aten.angle)
 def _angle(x: Any) -> Any:
-    return np.where(np.isnan(x), x, np.where(x < 0, cast(math.pi, x.dtype), 0))
+    is_negative = np.signbit(x) if negative_zero_has_an_angle() else x < 0
+    return np.where(np.isnan(x), x, np.where(is_negative, cast(math.pi, x.dtype), 0))
 
 
 @pointwise(aten.sinc)

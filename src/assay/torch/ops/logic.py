@@ -9,7 +9,7 @@ import torch
 
 from assay.lowering.formulas import apply
 from assay.torch.ops.common import Lowering, aten, np, widened
-from assay.torch.ops.promotion import cast, common_type, fitted, is_tensor, pointwise, promoted
+from assay.torch.ops.promotion import as_bound, cast, common_type, fitted, is_tensor, pointwise, promoted
 from assay.torch.ops.table import lowers
 from assay.tracing.arrays.state import NoLowering, active
 
@@ -68,9 +68,9 @@ def _masked_fill(node: Lowering, x: Any, mask: Any, value: Any) -> Any:
 @lowers(aten.clamp, aten.clamp_min)
 def _clamp(node: Lowering, x: Any, min: Any = None, max: Any = None) -> Any:
     x = widened(cast(x, node.dtype))
-    for bound, nearer in ((min, np.maximum), (max, np.minimum)):
-        x = x if bound is None else nearer(x, widened(fitted(bound, node.dtype)))
-    return x
+    if min is not None:
+        x = np.maximum(x, widened(as_bound(min, node.dtype, is_upper=False)))
+    return x if max is None else np.minimum(x, widened(as_bound(max, node.dtype, is_upper=True)))
 
 
 @lowers(aten.clamp_max)

@@ -14,6 +14,7 @@ from assay.ir.graph import Value
 from assay.torch.crossing import numpy_type
 from assay.torch.ops.common import Lowering, widened
 from assay.torch.ops.table import lowers
+from assay.torch.ops.versions import ignores_far_bounds, rounds_float64_once
 from assay.tracing.arrays import TracedArray, TracedScalar
 from assay.tracing.arrays.operands import element_type, integer_range, value_of
 from assay.tracing.arrays.state import NoLowering, active
@@ -55,7 +56,7 @@ def _rounded(number: Any, element: DType) -> Any:
 
 
 def _steps(source: DType, target: DType) -> tuple[DType, ...]:
-    if target.is_half:  # PyTorch rounds twice
+    if target.is_half and not (source is F64 and rounds_float64_once()):  # PyTorch rounds twice
         return F32, target
     if source.is_float and target.is_integer and target.size < 4:  # -1.0 becomes 255 as uint8
         return I32, target
@@ -75,6 +76,20 @@ def fitted(x: Any, dtype: Any) -> Any:
     if is_known and not _fits(x, element):
         raise NoLowering(f"a number does not fit {element.numpy_name}")
     return cast(x, dtype)
+
+
+def as_bound(x: Any, dtype: Any, is_upper: bool) -> Any:
+    """`fitted`, for a bound of `clamp` or `hardtanh`."""
+    element = element_type(dtype)
+    if is_tensor(x) or not element.is_integer or element.size == 8 or not ignores_far_bounds():
+        return fitted(x, dtype)
+    low, high = integer_range(element)
+    if is_plain(x) or not x.is_from_data:
+        if x < low if is_upper else x > high:
+            raise NoLowering(f"a number does not fit {element.numpy_name}")
+        if is_plain(x):
+            return cast(min(max(x, low), high), dtype)
+    return cast(cast(x, I64.numpy).clip(low, high), dtype)
 
 
 def _fits(number: Any, element: DType) -> bool:
