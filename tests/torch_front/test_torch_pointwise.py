@@ -132,16 +132,18 @@ def test_casts():
 def test_bounds_outside_the_dtype_do_what_this_pytorch_does(clamp, dynamic, dtype):
     """Some versions wrap them or raise, and others ignore those that change nothing."""
     x, made = edges(dtype)[1], compiled(lambda x, *ends: clamp(x, *ends), dynamic, False, strict=False)
+    refused, before = [], assay.stats()["host_calls"]
     for bounds in [(2, 9), (-3, 9), (2, 300), (-300, 300), (-5, -3), (300, 400)]:
         try:
             expected = clamp(x, *bounds)
         except RuntimeError:
-            with pytest.raises(RuntimeError):
-                made(x, *bounds)
+            refused.append(bounds)
         else:
-            before = assay.stats()["host_calls"]
             assert torch.equal(made(x, *bounds), expected)
-            assert assay.stats()["host_calls"] == before
+    assert refused and assay.stats()["host_calls"] == before
+    for bounds in refused:  # last, as the host call that raises may then serve other bounds too
+        with pytest.raises(RuntimeError):
+            made(x, *bounds)
 
 
 def test_tensors_made_from_sizes_serve_every_size():
