@@ -347,3 +347,21 @@ def test_a_wrong_numpy_function_gets_no_right_kernel_rejected(monkeypatch, dtype
 def test_long_sums_of_equal_terms_are_no_fault(function, dtype):
     y = np.linspace(0.1, 1, 40, dtype=dtype)
     np.testing.assert_allclose(assay.jit(function, check="first", strict=True)(y), function(y), rtol=1e-3)
+
+
+def test_a_fault_on_subnormals_other_than_the_least_is_found(plant):
+    def flush(found):
+        name, kind, operand = found.groups()
+        whole, mask = kind.replace("double", "i64"), kind.replace("double", "i1")
+        return (
+            f"{name}.bits = bitcast {kind} {operand} to {whole}\n"
+            f"{name}.from2 = sub {whole} {name}.bits, splat (i64 2)\n"
+            f"{name}.faint = icmp ult {whole} {name}.from2, splat (i64 {2**48})\n"
+            f"{name}.kept = select {mask} {name}.faint, {kind} zeroinitializer, {kind} {operand}\n"
+        ) + found[0].replace(f" {operand})", f" {name}.kept)")
+
+    plant(lambda text: re.sub(r"(%\w+) = call (<\d+ x double>) @llvm\.fabs\.\w+\(.*? (%\w+)\)", flush, text))
+    fast, x = assay.jit(lambda x: np.log(np.abs(x))), np.ones(200)
+    with pytest.warns(assay.AssayWarning, match="failed its check"):
+        fast(x)
+    np.testing.assert_allclose(fast(x * 3e-320), np.log(x * 3e-320), 1e-15)

@@ -20,7 +20,7 @@ PERIOD = 4093  # a prime, so that the data falls differently on every row and la
 DATA_KINDS = ("whole", "signed", "extreme", "positive", "sprinkled")
 # For some kernels only. Code is copied for each unrolled vector and for the tail, and a copy may see so few
 # elements that it takes a rare path only if all of them do. A lost NaN shows only where it is the only one.
-_SPECIAL_KINDS = ("huge", "edges", "missing", "tied", "rising")
+_SPECIAL_KINDS = ("huge", "edges", "missing", "tied", "rising", "faint")
 
 
 Sizes = dict[Symbol, int]
@@ -29,7 +29,7 @@ Sizes = dict[Symbol, int]
 class Trial(NamedTuple):
     sizes: Sizes
     data: str
-    spacing: int = 0  # for "missing" data: one element in about this many is NaN
+    spacing: int = 0  # for "missing" data: NaNs lie this far apart, or a little more
     contents: Mapping[Buffer, Array] = {}  # what some buffers repeat in place of that data
     is_aligned: bool | None = None  # whether its buffers on a GPU are; with None, those of every other trial
 
@@ -56,12 +56,15 @@ def pattern(dtype: DType, data: str, seed: int, spacing: int = 0) -> Array:
         else:
             signed = (2 * noise[0] - 1) * 2.0 ** np.floor(4 * noise[1] - 2)
             plain = {"whole": small, "positive": 0.05 + 0.9 * noise[0]}.get(data, signed)
-            _, tiny, largest = format_of(dtype)
+            roundoff, tiny, largest = format_of(dtype)
             edges = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, 0.5, tiny, -tiny, largest, -largest])
             if data == "huge":
                 plain = signed * largest ** (0.2 + 0.75 * noise[3])
+            elif data == "faint":  # subnormal, and with every length of fraction
+                plain = np.where(noise[2] < 0.8, signed / 4 * roundoff ** -noise[3] * tiny, signed)
             elif data == "missing":
-                plain = np.where(noise[2] * spacing < 1, np.nan, signed)
+                places = np.cumsum(spacing * (1 + noise[2] / 3)).astype(int) - spacing
+                plain = np.where(np.isin(np.arange(PERIOD), places), np.nan, signed)
             # Mostly the sizes at which functions change their method, but some of every size.
             anything = signed
             if data == "extreme":

@@ -28,7 +28,9 @@ from assay.ops import FUNCTIONS, Elementwise
 # The longer ones leave several vectors, so that the loop after an unrolled one has to go round.
 _LENGTHS = (2, 5, 21, 85, *(64 * 2**power + 61 for power in range(1, 20)))
 _PERIODIC = {"sin", "cos", "tan"}  # huge angles have code of their own
+_SCALING = {"log", "log2", "log10", "power", "cbrt"}  # so have subnormal numbers
 _ENOUGH_TASKS = 3
+_ENOUGH_ROWS = 64
 _PAST_BLOCKED_SUMS = 1100
 _PAST_A_TURN = 48  # elements of a row for each thread of a GPU's block, so that its loop goes round
 _LEAST_WORK = 10_000  # a smaller trial is no quicker, and meets fewer numbers
@@ -57,7 +59,7 @@ def trials(
         yield from ordering_trials(first, lengths, complete, settings)
     else:
         even = sizer.even()
-        yield from _even_trials(kernel, even)
+        yield from _even_trials(sizer, even)
         yield from _long_trials(sizer, phases, even)
         yield from _least_trials(sizer)
         if isinstance(first.value, Scattered):
@@ -127,11 +129,12 @@ class _Sizer:
         return self.longest(own, others, CHECKED_WORK, lambda length, _: length > least)
 
 
-def _even_trials(kernel: Kernel, even: Sizes) -> Iterator[Trial]:
+def _even_trials(sizer: _Sizer, even: Sizes) -> Iterator[Trial]:
+    kernel = sizer.kernel
     affordable = max(int(len(DATA_KINDS) * CHECKED_WORK / max(reference_work(kernel, even), 1)), 2)
     yield from (Trial(even, data) for data in DATA_KINDS[:affordable])
     if affordable >= len(DATA_KINDS):
-        yield from _special_trials(kernel, even)
+        yield from _special_trials(sizer, even)
 
 
 def _long_trials(sizer: _Sizer, phases: Sequence[Phase], even: Sizes) -> Iterator[Trial]:
@@ -171,15 +174,22 @@ def _settings(phases: Sequence[Phase]) -> list[Sizes]:
     return [dict.fromkeys(choices, 3), dict.fromkeys(choices, 1), *mixed] if choices else [{}]
 
 
-def _special_trials(kernel: Kernel, sizes: Sizes) -> Iterator[Trial]:
+def _special_trials(sizer: _Sizer, sizes: Sizes) -> Iterator[Trial]:
+    kernel = sizer.kernel
     ops = [node.op for stage in kernel.stages for node in stage.expressions if isinstance(node, Apply)]
     names = {op.function for op in ops if isinstance(op, Elementwise)} & ELEMENTARY
     if names & _PERIODIC:
         yield Trial(sizes, "huge")
+    if names & _SCALING:
+        yield Trial(sizes, "faint")
     if any(FUNCTIONS[name].arity > 1 for name in names):  # their special cases are pairs
         yield Trial(sizes, "edges")
-    if counts := [math.prod(Grid.whole(sizes, axes).shape) for axes in _extreme_axes(kernel)]:
-        yield Trial(sizes, "missing", min(max(*counts, 2), PERIOD // 4))
+    if extremes := _extreme_axes(kernel):
+        # A row has about one NaN, so it takes many rows to reach each partial result.
+        more = sizer.longest(sizer.lengths, 0, CHECKED_WORK, lambda length, _: length > _ENOUGH_ROWS)
+        rows = max(sizes, more, key=lambda tried: reference_work(kernel, tried))
+        counts = [math.prod(Grid.whole(rows, axes).shape) for axes in extremes]
+        yield Trial(rows, "missing", min(max(*counts, 2), PERIOD // 2))
     if any(node.kind.startswith("arg") for stage in kernel.stages for node in stage.reductions):
         yield Trial(sizes, "tied")  # among whole numbers the first extreme is always in the first vector
     if any(isinstance(node, Search) for stage in kernel.stages for node in stage.expressions):
