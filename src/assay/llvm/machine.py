@@ -154,7 +154,9 @@ class Library:
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
-        self._engine = llvm.create_lljit_compiler(suppress_errors=True)
+        # JITLink maps an object in one piece. The older linker maps each section apart, and aborts the
+        # process if a huge array lies between two of them.
+        self._engine = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
         try:
             self._code = builder.link(self._engine, "assay")
         except RuntimeError as cause:
