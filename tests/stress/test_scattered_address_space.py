@@ -6,11 +6,12 @@ import sys
 # It leaves single free pages that lie 3 GiB apart, as huge arrays can, and takes every gap that comes first.
 PROGRAM = """
 import ctypes, mmap
-import numpy as np
-import assay
+from assay.llvm.machine import Library, object_code
+from assay.runtime.shared import plain_target
 
-x = np.linspace(0, 1, 100)
-assay.jit(lambda x: x + 1, strict=True)(x)
+text = "define double @scale(double %x) { %y = fmul double %x, 2.5 ret double %y }"
+code = object_code(text, plain_target())
+first = Library([code], ["scale"])
 libc = ctypes.CDLL(None)
 libc.mmap.restype = ctypes.c_size_t
 libc.mmap.argtypes = [ctypes.c_size_t] * 2 + [ctypes.c_int] * 3 + [ctypes.c_long]
@@ -26,7 +27,8 @@ for _ in range(1_000_000):
         break
 for number in range(1, count):
     assert libc.munmap(start + number * gap, mmap.PAGESIZE) == 0
-np.testing.assert_allclose(assay.jit(lambda x: np.sin(x), strict=True)(x), np.sin(x))
+second = Library([code], ["scale"])
+assert ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(second["scale"])(2) == 5
 """
 
 
