@@ -126,7 +126,8 @@ def _roundoff(result):
 def _own_error(evaluate, operands, result):
     """NumPy's distance from the answer in a higher precision. Ours may lie on the other side."""
     higher = np.longdouble if result.itemsize == 8 else np.float64
-    return distance(evaluate(*(np.asarray(x).astype(higher) for x in operands)), result)
+    error = distance(evaluate(*(np.asarray(x).astype(higher) for x in operands)), result)
+    return error * (1 + float(finfo(result.dtype).eps))  # and is rounded, where NumPy's may be 0
 
 
 def _growth(terms):

@@ -1,5 +1,7 @@
 """Runs a program with NumPy a line at a time, and keeps an error bound beside every element."""
 
+import re
+
 import numpy as np
 
 from .bounds import RULES, after_cast
@@ -62,6 +64,9 @@ class Reference:
                 shadow[...] = bound
         elif isinstance(result, np.generic):
             bound = self._stored_bound(step, evaluate, operands, bounds, value, result)
+            if step.rule == "exact":  # it has no operands, and may name a float64 that was computed
+                names = re.findall(r"\w+", step.formula)
+                bound = np.inf if any(self._scalars.get(name) for name in names) else 0.0
             self._scalars[step.destination] = np.asarray(bound)
 
     @staticmethod

@@ -28,3 +28,26 @@ def test_a_float64_with_a_copied_sign_narrows_to_float16():
 
     x = np.linspace(-1, 1, 15)
     np.testing.assert_array_equal(assay.jit(function, strict=True)(x), function(x), strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_product_whose_two_sides_are_one_element(dtype):
+    def function(x):
+        ones = np.ones_like(x)
+        return np.inner(np.swapaxes(ones, 0, 1), np.swapaxes(ones, 0, 1))
+
+    fast = assay.jit(function, strict=True)
+    for x in (np.zeros((7, 3), dtype), np.zeros((2, 17), dtype), np.zeros((40, 50), dtype)):
+        np.testing.assert_array_equal(fast(x), function(x), strict=True)
+
+
+def test_a_bool_element_takes_the_truth_of_an_array_of_size_1():
+    def function(x, size):
+        flags = x < 0
+        flags[1] = x[None, :size] / 4
+        return flags
+
+    fast, x = assay.jit(function, strict=True), np.arange(1.0, 4.0)
+    np.testing.assert_array_equal(fast(x, 1), function(x, 1), strict=True)
+    with pytest.raises(ValueError):
+        fast(x, 2)

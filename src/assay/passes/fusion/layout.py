@@ -59,9 +59,8 @@ def _order_of_product(
     product: Reduction, axes: Mapping[int, Symbol], rank: int, hints: Hints
 ) -> list[int] | None:
     """For a product by a constant: its rows and then its columns, however views have split or turned them."""
-    rows, columns = sorted(
-        (node for node in postorder(product.body) if isinstance(node, Element)), key=lambda x: x.buffer.frozen
-    )
+    reads = [node for node in postorder(product.body) if isinstance(node, Element)]
+    rows, columns = sorted((reads[0], reads[-1]), key=lambda x: x.buffer.frozen)  # they may be one
     if len(axes) < 3 or rows.buffer.frozen or not columns.buffer.frozen:
         return None
 

@@ -62,7 +62,10 @@ def _assign(view: TracedArray, source: Any, is_element: bool) -> None:
     if type(source) is TracedArray and source.storage is view.storage and source.steps == view.steps:
         return  # the last step of `x[key] += y`
     value = assigned_value(source, view.element)
-    is_strict = (is_element and not view.dims) or not isinstance(source, np.ndarray)
+    # A bool element takes the truth of any array of size 1.
+    is_strict = (is_element and not view.dims and view.element.kind != "b") or not isinstance(
+        source, np.ndarray
+    )
     if is_strict and len(value.shape) > view.ndim:  # only an array may have spare axes of size 1
         raise ValueError("setting an array element with a sequence.")
     store(view, value)
