@@ -87,6 +87,8 @@ def _map(step, evaluate, operands, bounds, result):
         bound = _unsure(given > reach, bound)
     if name in ("signbit", "copysign"):  # the sign of a NaN is unspecified
         bound = _unsure(np.isnan(values[-1]), bound)
+    if name in ("power", "float_power") and len(values) == 2:  # a whole exponent may lie between the ends
+        bound = _unsure((values[0] < 0) & (bounds[1] > 0), bound)
     if not is_float(result):
         return bound
     size, zeros = np.abs(wide(result)), sum(x == 0 for x in values)

@@ -34,7 +34,9 @@ def check(program, jit=assay.jit):
                 raise Mismatch("check", f"call {call}: {error}")
             if "a fault in Assay" in str(error):  # the lenient call would run as plain Python, and be right
                 raise Mismatch("crash", f"call {call}: {error}")
-            if isinstance(error, RuntimeError) and "strict=True" in str(error):
+            # NumPy lets `copyto` write to a read-only view of its source, and a trace does not.
+            is_read_only = expected_error is None and "read-only" in str(error)
+            if (isinstance(error, RuntimeError) or is_read_only) and "strict=True" in str(error):
                 # What is not compiled must still be right.
                 tally["refused"] += 1
                 tally[f"refused: {error}"] += 1

@@ -51,3 +51,13 @@ def test_a_bool_element_takes_the_truth_of_an_array_of_size_1():
     np.testing.assert_array_equal(fast(x, 1), function(x, 1), strict=True)
     with pytest.raises(ValueError):
         fast(x, 2)
+
+
+def test_a_slice_that_is_flattened_is_checked_at_sizes_that_are_neither_empty_nor_huge():
+    def function(x, start):
+        return np.outer(x[start:], x)
+
+    fast = assay.jit(function, strict=True)
+    for shape, start in (((9, 9), 2), ((9, 9), 3), ((17, 7), 2)):
+        x = np.arange(np.prod(shape), dtype=float).reshape(shape)
+        np.testing.assert_array_equal(fast(x, start), function(x, start), strict=True)

@@ -14,12 +14,12 @@ from assay.check.kernel.grid import Grid
 from assay.check.kernel.ordering_trials import ordering_trials
 from assay.check.kernel.ranked import is_defined
 from assay.check.kernel.scatter_trials import scatter_trials
-from assay.ir.size import Symbol, coefficient, evaluate, symbols, terms
+from assay.ir.size import Atom, Dim, Symbol, coefficient, evaluate, symbols, terms
 from assay.kernels.chain import links_of
 from assay.kernels.convolution import geometry
 from assay.kernels.expr import Apply, Hints, Ranked, Scattered, Search, extent
 from assay.kernels.kernel import Kernel
-from assay.kernels.reference_work import CHECKED_WORK, reference_work
+from assay.kernels.reference_work import CHECKED_WORK, reference_work, work_at
 from assay.kernels.stage import stride
 from assay.loops.phase import Phase
 from assay.ops import FUNCTIONS, Elementwise
@@ -66,6 +66,13 @@ def trials(
             yield from scatter_trials(first, hints, even, sizer.grown, settings)
 
 
+def _shrinking(dim: Dim) -> Iterator[Atom]:
+    """The symbols that make a length less, such as the start k of a slice in n - k, or in n m - k m."""
+    growing = {factor for term, times in terms(dim).items() if times > 0 for factor in term}
+    for term, times in terms(dim).items():
+        yield from (factor for factor in term if times < 0 and (len(term) == 1 or factor not in growing))
+
+
 class _Sizer:
     """Finds values for a kernel's symbols. Those in `lengths` are chosen, and the others follow."""
 
@@ -75,8 +82,7 @@ class _Sizer:
         self.kernel, self.hints, self.fixed, self.settings = kernel, hints, fixed, _settings(phases)
         self.block_threads = max(phase.function.threads for phase in phases)  # 0 on a CPU
         self._extents = extents = [extent(axis) for stage in kernel.stages for axis in stage.all_axes]
-        # Such as the start of a slice.
-        self._shrinking = {m[0] for dim in extents for m, f in terms(dim).items() if len(m) == 1 and f < 0}
+        self._shrinking = {symbol for dim in extents for symbol in _shrinking(dim)}
         in_order = dict.fromkeys(s for dim in extents for s in sorted(symbols(dim), key=repr))
         self.lengths = [symbol for symbol in in_order if symbol not in self._shrinking]
 
@@ -104,16 +110,16 @@ class _Sizer:
         best = sizes_for(_LENGTHS[0])
         for length in _LENGTHS[1:]:
             sizes = sizes_for(length)
-            if (
-                sizes == best
-                or reference_work(self.kernel, sizes) > budget
-                or not can_run(self.kernel, sizes)
-            ):
+            if sizes == best or self._work(sizes) > budget or not can_run(self.kernel, sizes):
                 break
             best = sizes
             if is_enough(length, sizes):
                 break
         return best
+
+    def _work(self, sizes: Sizes) -> float:
+        """An empty loop counts as one turn, or the lengths beside it could outgrow all memory."""
+        return work_at(self.kernel, lambda axis: max(evaluate(extent(axis), sizes), 1))
 
     def even(self) -> Sizes:
         """All lengths alike, with enough numbers for each kind of data to show what it can."""
