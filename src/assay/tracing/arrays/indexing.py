@@ -62,10 +62,8 @@ def _assign(view: TracedArray, source: Any, is_element: bool) -> None:
     if type(source) is TracedArray and source.storage is view.storage and source.steps == view.steps:
         return  # the last step of `x[key] += y`
     value = assigned_value(source, view.element)
-    # A bool element takes the truth of any array of size 1.
-    is_strict = (is_element and not view.dims and view.element.kind != "b") or not isinstance(
-        source, np.ndarray
-    )
+    is_number = is_element and not view.dims and view.element.kind != "b"  # a bool takes an array's truth
+    is_strict = is_number or not isinstance(source, np.ndarray)
     if is_strict and len(value.shape) > view.ndim:  # only an array may have spare axes of size 1
         raise ValueError("setting an array element with a sequence.")
     store(view, value)
