@@ -72,6 +72,8 @@ class Sums:
                     factor = b.load(left, number * step, dtype)
                     for total, column in zip(row, columns, strict=True):
                         total.set(b.fma(factor, column, total.get()))
+                # Or LLVM starts the next step early, for which a large tile has no registers left.
+                b.finish_first([total.get() for row in self.rows for total in row])
 
         whole = depth - depth % unroll
         if whole.constant != 0:

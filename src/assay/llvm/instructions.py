@@ -216,6 +216,11 @@ def _prefetch(w: Writer, v: Value) -> str:
     return w.intrinsic("llvm.prefetch.p0", "void", pair(w, v.args[0]), *options)
 
 
+def _finish_first(w: Writer, v: Value) -> str:
+    operands = ("v," if w.target.is_x86 else "w,") * len(v.args)  # in vector registers
+    return f'call void asm sideeffect "", "{operands}~{{memory}}"({", ".join(map(w.typed, v.args))})'
+
+
 def _atomic(w: Writer, v: Value) -> str:
     if v.attribute == "load":
         return f"load atomic i64, {w.typed(v.args[0])} seq_cst, align 8"
@@ -257,6 +262,7 @@ LOWERINGS: dict[str, Lowering] = {
     "load": _load,
     "store": _store,
     "prefetch": _prefetch,
+    "finish_first": _finish_first,
     "variable": lambda w, v: f"alloca {type_text(v.attribute)}",
     "local_array": lambda w, v: f"alloca [{v.attribute} x i8], align 64",
     "get": lambda w, v: f"load {type_text(v.type)}, {w.typed(v.args[0])}",

@@ -313,6 +313,10 @@ class Builder:
         """Ask for a cache line in the cache of that level. The address need not be valid."""
         self.effect("prefetch", None, pointer, attribute=level)
 
+    def finish_first(self, values: Sequence[Value]) -> None:
+        """Have these float vectors computed before any later load. It takes no instruction."""
+        self.effect("finish_first", None, *values)
+
     def local_array(self, size: int) -> Value:
         """A pointer to `size` bytes that last until the function returns."""
         return self.at_entry("local_array", POINTER, size)
