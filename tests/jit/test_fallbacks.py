@@ -266,6 +266,26 @@ def test_forwarding_a_call_keeps_no_reference_and_survives_an_empty_slot():
         fast(x=x)
 
 
+def test_what_leaves_a_slot_stays_alive():
+    """Without the GIL, another thread may have read the slot and not yet taken its reference."""
+    fast, held = assay.jit(lambda x, branches: x if branches and x[0] < 5 else -x), []
+    with pytest.warns(assay.AssayWarning, match="plain Python"):
+        for branches in (True, False, True, False):
+            held += weakref.ref(fast.__call__), weakref.ref(fast._positional)
+            fast(X, branches)
+    assert all(reference() for reference in held)
+
+
+def test_endless_recursion_in_plain_python_raises():
+    @assay.jit
+    def descend(x):
+        return descend(x) if x[0] < 5 else x
+
+    with pytest.warns(assay.AssayWarning, match="plain Python"), pytest.raises(RecursionError):
+        descend(X)
+    assert descend._native_forward
+
+
 def test_racing_threads_compile_once(counted):
     fast, start, results = assay.jit(lambda x, k: x * k, strict=True), threading.Barrier(6), {}
 

@@ -28,6 +28,8 @@ _ANY_CALL, _PLAIN, _POSITIONAL = range(3)
 
 
 class Forwarder:
+    """Keep alive what has been in a slot: without the GIL, another thread may be just about to call it."""
+
     # Python puts slots right after the header, in the order of their names.
     __slots__ = ("__call__", "_plain", "_positional")
 

@@ -74,8 +74,9 @@ class Dispatcher:
         self._lost = 0  # the time by which, by estimate, compiled calls have been slower than plain ones
         self._warned: set[Site] = set()
         self._lock = ProcessLock()
+        self.call = self._call  # bound once, since what has been in a slot of `jitted` must stay alive
 
-    def call(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._missed(None, args, kwargs)
 
     def _missed(self, tried: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
