@@ -5,9 +5,12 @@ import operator
 import pickle
 import subprocess
 import sys
+import typing
 from importlib import metadata
 from pathlib import Path
+from types import ModuleType
 
+import cloudpickle
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -158,6 +161,13 @@ def test_name_doc_and_signature_are_kept():
     assert inspect.signature(fast) == inspect.signature(plain)
 
 
+def test_annotations_are_those_of_the_function():
+    def annotated(x: np.ndarray) -> float: ...
+
+    assert typing.get_type_hints(assay.jit(annotated)) == {"x": np.ndarray, "return": float}
+    assert inspect.get_annotations(assay.jit(functools.partial(annotated))) == {}
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -203,6 +213,33 @@ def test_pickling_and_copying():
     twin = copy.deepcopy(model)
     twin.gain = 5.0
     assert_array_equal(twin.fast(X), X * 5)
+
+
+SCRIPT = """
+import assay
+
+@assay.jit(strict=True)
+def doubled(x, times):
+    return doubled(x * 2, times - 1) if times else x
+
+class Model:
+    @assay.jit(strict=True)
+    def forward(self, x):
+        return doubled(x, 2)
+"""
+
+
+@pytest.mark.parametrize("name", ["__main__", "registered"])
+def test_cloudpickle_sends_the_code_that_its_receiver_lacks(name, monkeypatch):
+    assert pickle.loads(cloudpickle.dumps(decorated)) is decorated
+    script = ModuleType(name)
+    with monkeypatch.context() as sender:
+        sender.setitem(sys.modules, name, script)
+        sender.setattr(cloudpickle.cloudpickle, "_PICKLE_BY_VALUE_MODULES", {"registered"})
+        exec(SCRIPT, vars(script))
+        assert pickle.loads(pickle.dumps(script.doubled)) is copy.deepcopy(script.doubled) is script.doubled
+        sent = cloudpickle.dumps(script.Model())
+    assert_array_equal(pickle.loads(sent).forward(X), X * 4)
 
 
 def test_disable(monkeypatch, counted):

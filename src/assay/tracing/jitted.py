@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from types import FunctionType, MethodType
+from types import FrameType, FunctionType, MethodType
 from typing import Any
 
 from assay.errors import Location
+from assay.locks import cached_property
 from assay.records import dataclass
 from assay.runtime.forwarding import Forwarder, with_native_call
 
@@ -41,11 +42,16 @@ class Jitted(Forwarder):
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return MethodType(self, instance) if instance is not None and self._binds else self
 
+    @cached_property
+    def __annotations__(self) -> dict[str, Any]:  # type: ignore[override]
+        """From Python 3.14 on, `update_wrapper` leaves them out, and those of this class would be found."""
+        return self.__wrapped__.__annotations__
+
     def __reduce__(self) -> str | tuple[Any, ...]:
         found: Any = sys.modules.get(self.__module__)
         for part in self.__qualname__.split("."):
             found = getattr(found, part, None)
-        if found is self:
+        if found is self and not _wants_code(sys._getframe().f_back, self.__module__):
             return self.__qualname__
         return self._reduce_by_value()
 
@@ -56,6 +62,17 @@ class Jitted(Forwarder):
 
     def __repr__(self) -> str:
         return f"<assay.jit of {self.__wrapped__!r}>"
+
+
+def _wants_code(pickler: FrameType | None, module: str) -> bool:
+    """Whether the frame is cloudpickle's, and it sends the functions of this module by value.
+
+    Its receiver can't import them. joblib and Ray have their own copies of it, so no one registry would do.
+    """
+    registered = pickler and pickler.f_globals.get("list_registry_pickle_by_value")
+    if not registered:
+        return False
+    return any(f"{module}.".startswith(f"{name}.") for name in ("__main__", *registered()))
 
 
 def name_of(function: Any) -> str:
