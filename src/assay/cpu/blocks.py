@@ -37,6 +37,11 @@ def is_wide(roles: Roles, machine: Machine) -> bool:
     return along_m == 1 and estimate(along_k, machine.hints) * roles.a.dtype.size > _WIDE_BYTES
 
 
+def _rounds(tasks: int, threads: int) -> float:
+    """How long equal tasks take, in the time of one."""
+    return math.ceil(tasks / threads) + _LATENESS * (threads > 1)
+
+
 class Blocks(Product):
     """One task multiplies a block of rows by a block of panels, for a few matrices of the batch.
 
@@ -81,6 +86,8 @@ class Blocks(Product):
         self.panels = even_share(panels, min(widest, max(panels * batch // wanted, 1)))
         cuts = batch * math.ceil(panels / self.panels)
         most = max(tiles * cuts // wanted, min(tiles, 16))
+        if packing:
+            most = self.least_packing(tiles, most, cuts)
         if not self.one_pass:
             # A pass touches each kept sum once, so reading them from further away beats packing `b` again.
             row_of_tiles = self.panels * self.width * config.rows * size
@@ -101,6 +108,17 @@ class Blocks(Product):
         self.packs = not in_place and self.prepacked is None
         self.strip_shape = round_up(_STRIP_ROWS, config.rows), round_up(config.depth, WIDEST)
 
+    def least_packing(self, tiles: int, most: int, cuts: int) -> int:
+        """The tiles of a task: `most`, or more if packing `b` less often makes up for fewer tasks."""
+
+        def time(row_cuts: int) -> float:
+            work = math.ceil(tiles / row_cuts) * self.config.rows + _PACK_ROWS
+            return _rounds(cuts * row_cuts, self.machine.threads) * work
+
+        finest = math.ceil(tiles / max(most, 1))
+        best = min(range(1, finest + 1), key=time, default=finest)
+        return most if best == finest else math.ceil(tiles / best)
+
     def least_copying(
         self, tiles: int, panels: int, fitting: int, threads: int, depth: int
     ) -> tuple[int, int]:
@@ -115,7 +133,7 @@ class Blocks(Product):
             tasks = batch * math.ceil(tiles / block[0]) * math.ceil(panels / block[1])
             work = (block[0] * config.rows + _PACK_ROWS) * (block[1] * config.vectors + TURN_VECTORS)
             sharing = 1 + _SHARED_ROW_STEPS / max(depth, 1) * (block[1] < panels)
-            return (math.ceil(tasks / threads) + _LATENESS * (threads > 1)) * work * sharing
+            return _rounds(tasks, threads) * work * sharing
 
         def shares(total: int, most: int) -> list[int]:
             fewest = math.ceil(total / max(most, 1))
