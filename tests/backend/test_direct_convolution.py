@@ -150,3 +150,13 @@ def test_a_chain_has_one_kernel_for_each_convolution(order, window):
     kernels = assay.explain(fast, x).kernels
     assert [sum("conv" in op for op in kernel.ops) for kernel in kernels] == [1, 1]
     assert not any(kernel.chosen.startswith("rows") for kernel in kernels)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16])
+def test_narrow_filters_are_transposed_within_their_memory(dtype):
+    """A vector of them can have more lanes than a transposed copy has spare rows."""
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(0, 4, shape).astype(dtype) for shape in ((1, 5, 6, 6), (70, 5, 1, 1)))
+    found = assay.jit(lambda x, w: assay.nn.conv(x, w, stride=2), strict=True)(x, w)
+    expected = np.einsum("nchw,oc->nohw", x[:, :, ::2, ::2], w[:, :, 0, 0])
+    np.testing.assert_array_equal(found, expected, strict=True)

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from assay.cpu.task import CACHE_LINE, INDEX
-from assay.cpu.transpose import transposer
+from assay.cpu.transpose import WIDEST, transposer
 from assay.ir.dtypes import BOOL, I64, DType
 from assay.loops.builder import Builder, Variable
 from assay.loops.code import POINTER, Function, Operand, Type, Value
@@ -139,7 +139,7 @@ def pack_transposed(
     filled: Operand,
 ) -> None:
     """`pack_panel` for a source whose columns are dense. Each row gets at least `filled` elements."""
-    (rows, columns), lanes = size, lanes_of(b.target, dtype)
+    (rows, columns), lanes = size, min(lanes_of(b.target, dtype), WIDEST)
     function = transposer(b.target, dtype.size, lanes)
     with b.loop(0, filled, lanes) as column:
         first = b.minimum(column, columns - 1)

@@ -10,7 +10,7 @@ from assay.loops.builder import Builder
 from assay.loops.code import POINTER, Function, Value
 from assay.target import Target
 
-WIDEST = 16
+WIDEST = 16  # callers keep so many spare rows
 _ROWS_AHEAD = 64
 
 
@@ -21,6 +21,7 @@ def transposer(target: Target, element_bytes: int, width: int) -> Function:
     Row r of the source becomes column r of the destination. That gets `width` columns, of which those past
     `rows` repeat the last, and room for `columns` rounded up to a multiple of `width` rows.
     """
+    assert width <= WIDEST
     dtype = UNSIGNED[element_bytes]
     b = Builder(target, "transpose", (POINTER, INDEX, INDEX, INDEX, POINTER, INDEX))
     source, source_step, rows, columns, destination, destination_step = b.arguments
