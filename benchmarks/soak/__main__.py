@@ -6,6 +6,7 @@ The exit status is 1 if an answer is wrong, a call or a child fails, or what the
 import argparse
 import faulthandler
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -97,7 +98,9 @@ def soak(minutes: float, compiles: int, rounds: int, cache: Path) -> list[str]:
     for round in range(rounds):
         end = start + 60 * minutes * (round + 1) / rounds
         numbers = range(compiles * round // rounds, compiles * (round + 1) // rounds)
+        signal.alarm(int(60 * minutes / rounds) + len(numbers) + 2 * CHILD_SECONDS)
         run.run_round(numbers, end - time.monotonic())
+        signal.alarm(0)
         time.sleep(max(end - time.monotonic(), 0.05))  # a thread outlives its join for a moment
         samples.append(holdings(cache, run.restless.let_go))
         show((f"{time.monotonic() - start:.0f}", assay.stats()["compiles"], *samples[-1]))
@@ -118,6 +121,7 @@ def main() -> int:
     options = parser.parse_args()
     if not 4 <= options.rounds <= options.compiles:
         parser.error("--rounds must be at least 4, and at most --compiles")
+    faulthandler.register(signal.SIGALRM, chain=True)  # a round that hangs ends the run, with every stack
     warnings.simplefilter("error", assay.AssayWarning)
     for message in EXPECTED_WARNINGS:
         warnings.filterwarnings("ignore", message)

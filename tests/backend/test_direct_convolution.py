@@ -45,7 +45,8 @@ def algorithms_for(name):
 
 
 def preferring(algorithm):
-    return lambda configs: next((c for c in configs if c.algorithm == algorithm), configs[0])
+    """And anything before Winograd's, which rounds even whole numbers."""
+    return lambda configs: min(configs, key=lambda c: (c.algorithm != algorithm, c.algorithm == "winograd"))
 
 
 @pytest.mark.parametrize("name", CASES)
