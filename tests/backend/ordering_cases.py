@@ -67,7 +67,7 @@ class Ordering:
 
 def expected(kind, x, count):
     if kind == "sort":
-        return np.sort(x)
+        return np.sort(x, kind="stable")  # with AVX-512, the default of NumPy 2.4 misorders some float16
     if kind == "argsort":
         return np.argsort(x, kind="stable")
     if kind == "top_k":
