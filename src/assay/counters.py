@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import threading
 import time
+
+from assay.forks import hold_during_fork
 
 # `import assay` reads this module first.
 IMPORT_BEGAN = time.time_ns()
 
 _counts = dict.fromkeys(("traces", "compiles", "cache_hits", "host_calls", "fallbacks"), 0)
 plain_calls = ctypes.c_int64()  # further fallbacks, which native code counts
-_lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_lock = hold_during_fork(threading.RLock())
 
 
 def count(name: str) -> None:

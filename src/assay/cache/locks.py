@@ -12,21 +12,20 @@ from io import FileIO
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from assay.forks import hold_during_fork
+
 # The lock files that are open, by path and thread. Weak, so that one that an interrupt strands is closed.
 _open: WeakValueDictionary[tuple[str, int], FileIO] = WeakValueDictionary()
-_changing = threading.RLock()
+_changing = hold_during_fork(threading.RLock())
 
 
 def _close_inherited() -> None:
     """A child's copy of a descriptor would keep the lock of a parent that is killed."""
     for file in list(_open.values()):
         file.close()
-    _changing.release()
 
 
-os.register_at_fork(
-    before=_changing.acquire, after_in_parent=_changing.release, after_in_child=_close_inherited
-)
+os.register_at_fork(after_in_child=_close_inherited)
 
 
 @contextmanager

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import ParamSpec, TypeVar
 
 import llvmlite.binding as llvm
 
-import assay.cache  # noqa: F401  (its fork handlers first: a thread may use the store while it holds LOCK)
+import assay.cache  # noqa: F401  (its lock comes first: a thread may use the store while it holds LOCK)
 from assay.errors import InternalError
+from assay.forks import hold_during_fork
 from assay.target import Host, Target
 
 # llvmlite holds this lock during each call into LLVM. A child forked while another thread had it
 # would wait for ever, or find LLVM's data half changed.
 LOCK = llvm.ffi.lib._lock._lock
-os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
+hold_during_fork(LOCK)
 
 # llvmlite loses 1.5 KB with each pass builder. One for good would slow down: each run adds a callback.
 _RUNS_OF_A_BUILDER, _runs = 64, itertools.count()

@@ -18,6 +18,7 @@ from typing import Any
 
 from assay import config
 from assay.errors import error
+from assay.forks import hold_during_fork
 from assay.locks import cached_property
 from assay.native import jax_targets, symbols, tensorflow_ops, torch_ops, undefined
 from assay.native.recipe import Recipe
@@ -67,8 +68,7 @@ class Opened:
 
 
 _opened: dict[tuple[str, str | None], Opened] = {}
-_lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_lock = hold_during_fork(threading.RLock())
 
 
 def for_framework(binary: Binary) -> Any:
