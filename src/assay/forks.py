@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import _imp
-import gc
 import os
 import sys
 import threading
 import time
 from contextlib import ExitStack
 from types import FrameType
+
+from assay.collector import collector_paused
 
 IMPORT_PATIENCE = 10  # seconds; the import may itself be waiting for the thread that forks
 
@@ -46,13 +47,8 @@ def _after() -> None:
 
 def _is_importing() -> bool:
     """Whether another thread imports a part of Assay, or something for it."""
-    collects = gc.isenabled()
-    gc.disable()  # Python 3.11 can deadlock if a finaliser runs inside the next call
-    try:
+    with collector_paused():  # Python 3.11 can deadlock if a finaliser runs inside the next call
         frames = sys._current_frames()
-    finally:
-        if collects:
-            gc.enable()
     del frames[threading.get_ident()]  # it holds this very frame, which would make a cycle
     return any(map(_imports_for_assay, frames.values()))
 

@@ -9,11 +9,12 @@ from typing import Any
 import keras
 import numpy as np
 
+from assay.collector import collector_paused
 from assay.errors import error
 from assay.keras.explaining import batch_of, step_of
 from assay.parallel.cluster import Cluster
 from assay.parallel.plan import Plan
-from assay.parallel.searching import check_options, collector_paused, search_step
+from assay.parallel.searching import check_options, search_step
 from assay.parallel.step import Step
 from keras_assay.batches import batch_array, flatten
 from keras_assay.recording import Recording

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import math
 import numbers
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from assay.collector import collector_paused
 from assay.dump import Dump
 from assay.errors import error
 from assay.ir.layouts import Layout, Mesh, shard_bytes
@@ -32,18 +31,6 @@ from assay.transforms.shard import Assignment, data_parallel
 _SHARE_FOR_SOLVING = 0.8  # of the time limit; the rest is for overruns and for writing the plan down
 _UNTIED_SITES_A_SECOND = 1500  # times meshes: a larger graph is searched only with its cheap ops tied
 _QUICK_ENTRIES = 5e7
-
-
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """A large step makes millions of objects and little garbage, so collecting would take a third longer."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def search(
@@ -77,6 +64,7 @@ def check_options(cluster: Any, time_limit: Any) -> None:
         raise error(ValueError if is_number else TypeError, problem)
 
 
+# A large step makes millions of objects and little garbage, so collecting would take a third longer.
 @collector_paused()
 def search_step(
     step: Step,
